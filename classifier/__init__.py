@@ -1,0 +1,1 @@
+"""Corpus recipes and recordings, training, and the shipped model."""

@@ -1,0 +1,1 @@
+"""What is known per kernel, and the recipes of the lab guests."""

@@ -1,0 +1,1 @@
+"""Watch unmodified Linux guests from the virtualisation host."""

@@ -1,0 +1,3 @@
+from underwatch._cli.main import main
+
+main()

@@ -1,0 +1,40 @@
+"""The `underwatch` command: finds the subcommand, and turns errors into exit codes."""
+
+import importlib
+import os
+import sys
+
+import click
+
+from underwatch._errors import Error, GuestError
+
+_COMMANDS = ("corpus", "doctor", "lab", "protect", "ps", "replay", "trace", "train")
+
+
+class _Commands(click.Group):
+    """Imports only the command that runs, since training's imports alone take a second."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        command: click.Command = importlib.import_module(f"underwatch._cli.{cmd_name}").command
+        return command
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="underwatch")
+def _underwatch() -> None:
+    """Protect and trace unmodified Linux guests from the virtualisation host."""
+
+
+def main() -> None:
+    try:
+        _underwatch(prog_name="underwatch")
+    except (Error, OSError) as error:
+        click.echo(f"underwatch: {error}", err=True)
+        # Standard output may be what failed, and Python would try it again on the way out.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        sys.exit(3 if isinstance(error, GuestError) else 2)

@@ -1,0 +1,1 @@
+//! System calls by name, decoded as strace does.

@@ -1,0 +1,1 @@
+//! Windows, forests and stages over file operations.

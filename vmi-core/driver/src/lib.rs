@@ -1,0 +1,8 @@
+//! Guest RAM, run state and traps, as a hypervisor offers them.
+
+mod mapping;
+mod ram;
+mod vcpu;
+
+pub use ram::{Backing, PhysAddr, Ram, Region, Unreadable};
+pub use vcpu::VcpuState;

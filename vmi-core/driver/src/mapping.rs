@@ -1,0 +1,95 @@
+//! A read-only mapping of a file that another process may write at any moment.
+
+use std::fs::File;
+use std::io;
+use std::ops::Range;
+use std::os::fd::AsRawFd;
+
+#[derive(Debug)]
+pub struct Mapping {
+    base: *const u8,
+    length: usize,
+    file: File,
+}
+
+// SAFETY: the mapping is never written through, and is only read with volatile accesses.
+unsafe impl Send for Mapping {}
+// SAFETY: as above.
+unsafe impl Sync for Mapping {}
+
+impl Mapping {
+    pub fn new(file: File) -> io::Result<Self> {
+        let length = file.metadata()?.len() as usize;
+        let flags = libc::MAP_SHARED | libc::MAP_NORESERVE;
+        // SAFETY: a new mapping at an address of the kernel's choice aliases nothing.
+        let base = unsafe {
+            libc::mmap(std::ptr::null_mut(), length, libc::PROT_READ, flags, file.as_raw_fd(), 0)
+        };
+        if base == libc::MAP_FAILED {
+            return Err(io::Error::last_os_error());
+        }
+        Ok(Self { base: base.cast(), length, file })
+    }
+
+    #[inline]
+    fn at(&self, offset: u64, length: usize) -> Option<*const u8> {
+        let end = offset.checked_add(length as u64)?;
+        (end <= self.length as u64).then(|| self.base.wrapping_add(offset as usize))
+    }
+
+    #[inline]
+    pub fn read(&self, offset: u64, buffer: &mut [u8]) -> Option<()> {
+        let from = self.at(offset, buffer.len())?;
+        // Whole words where alignment allows, so that an aligned field is never torn.
+        let lead = from.align_offset(8).min(buffer.len());
+        let words = (buffer.len() - lead) / 8;
+        let to = buffer.as_mut_ptr();
+        // SAFETY: `at` checked the source range, `buffer` is as long, and the words are aligned.
+        unsafe {
+            for i in (0..lead).chain(lead + words * 8..buffer.len()) {
+                to.add(i).write(from.add(i).read_volatile());
+            }
+            let (from, to) = (from.add(lead).cast::<u64>(), to.add(lead).cast::<u64>());
+            for i in 0..words {
+                to.add(i).write_unaligned(from.add(i).read_volatile());
+            }
+        }
+        Some(())
+    }
+
+    #[inline]
+    pub fn read_words<const N: usize>(&self, offset: u64) -> Option<[u64; N]> {
+        let from = self.at(offset, N * 8)?.cast::<u64>();
+        if !from.is_aligned() {
+            let mut bytes = [[0; 8]; N];
+            self.read(offset, bytes.as_flattened_mut())?;
+            return Some(bytes.map(u64::from_le_bytes));
+        }
+        // SAFETY: the range is inside the mapping, and aligned.
+        Some(std::array::from_fn(|i| unsafe { from.add(i).read_volatile() }))
+    }
+
+    /// The parts of `within` that are not holes. Reading a hole of shared memory would allocate it.
+    pub fn populated(&self, within: Range<u64>) -> Vec<Range<u64>> {
+        // SAFETY: `lseek` takes no pointer, and nothing here uses the file's position.
+        let seek =
+            |from: u64, what| unsafe { libc::lseek(self.file.as_raw_fd(), from as i64, what) };
+        let mut found = Vec::new();
+        let mut at = within.start;
+        while at < within.end {
+            let Ok(start) = u64::try_from(seek(at, libc::SEEK_DATA)) else { break };
+            at = u64::try_from(seek(start, libc::SEEK_HOLE)).unwrap_or(within.end).max(start + 1);
+            if start < within.end {
+                found.push(start..at.min(within.end));
+            }
+        }
+        found
+    }
+}
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        // SAFETY: this is the range that `new` mapped, and no pointer into it outlives `self`.
+        unsafe { libc::munmap(self.base.cast_mut().cast(), self.length) };
+    }
+}

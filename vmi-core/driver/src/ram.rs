@@ -1,0 +1,136 @@
+//! Guest RAM, by guest-physical address.
+
+use std::fs::File;
+use std::io;
+use std::ops::Range;
+use std::sync::Arc;
+
+use crate::mapping::Mapping;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct PhysAddr(pub u64);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{size} bytes at physical address {:#x} are not in the guest's RAM", address.0)]
+pub struct Unreadable {
+    pub address: PhysAddr,
+    pub size: usize,
+}
+
+/// Where the bytes of a region come from.
+#[derive(Clone, Debug)]
+pub struct Backing(Route);
+
+#[derive(Clone, Debug)]
+enum Route {
+    Mapped(Arc<Mapping>),
+    Process(i32),
+}
+
+impl Backing {
+    /// Shared guest RAM or a dump. A region's `offset` is into the file.
+    pub fn map(file: File) -> io::Result<Self> {
+        Ok(Self(Route::Mapped(Arc::new(Mapping::new(file)?))))
+    }
+
+    /// The private memory of a process, at a system call a read. A region's `offset` is an address.
+    pub fn process(pid: i32) -> Self {
+        Self(Route::Process(pid))
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Region {
+    pub start: PhysAddr,
+    pub length: u64,
+    pub backing: Backing,
+    pub offset: u64,
+}
+
+/// Reads never allocate or lock. Any byte may change between two reads.
+#[derive(Clone, Debug)]
+pub struct Ram {
+    regions: Vec<Region>,
+}
+
+impl Ram {
+    pub fn new(mut regions: Vec<Region>) -> Self {
+        // Most reads then end their search at the first region.
+        regions.sort_by_key(|region| std::cmp::Reverse(region.length));
+        Self { regions }
+    }
+
+    pub fn size(&self) -> u64 {
+        self.regions.iter().map(|region| region.length).sum()
+    }
+
+    /// Whether reads are plain loads, rather than system calls.
+    pub fn is_mapped(&self) -> bool {
+        self.regions.iter().all(|region| matches!(region.backing.0, Route::Mapped(_)))
+    }
+
+    #[inline]
+    fn locate(&self, address: PhysAddr, size: usize) -> Option<(&Route, u64)> {
+        self.regions.iter().find_map(|region| {
+            let into = address.0.checked_sub(region.start.0)?;
+            let fits = size as u64 <= region.length.checked_sub(into)?;
+            fits.then(|| (&region.backing.0, region.offset.wrapping_add(into)))
+        })
+    }
+
+    /// Fills `buffer` from one region.
+    #[inline]
+    pub fn read(&self, address: PhysAddr, buffer: &mut [u8]) -> Result<(), Unreadable> {
+        let size = buffer.len();
+        match self.locate(address, size) {
+            Some((Route::Mapped(mapping), offset)) => mapping.read(offset, buffer),
+            Some((Route::Process(pid), offset)) => read_process(*pid, offset, buffer),
+            None => None,
+        }
+        .ok_or(Unreadable { address, size })
+    }
+
+    /// Consecutive words, lowest address first.
+    #[inline]
+    pub fn read_words<const N: usize>(&self, address: PhysAddr) -> Result<[u64; N], Unreadable> {
+        match self.locate(address, N * 8) {
+            Some((Route::Mapped(mapping), offset)) => mapping.read_words(offset),
+            Some((Route::Process(pid), offset)) => {
+                let mut bytes = [[0; 8]; N];
+                read_process(*pid, offset, bytes.as_flattened_mut())
+                    .map(|()| bytes.map(u64::from_le_bytes))
+            }
+            None => None,
+        }
+        .ok_or(Unreadable { address, size: N * 8 })
+    }
+
+    #[inline]
+    pub fn read_u64(&self, address: PhysAddr) -> Result<u64, Unreadable> {
+        self.read_words(address).map(|[word]| word)
+    }
+
+    /// The physical ranges worth scanning, in order: RAM that was never touched may be left out.
+    pub fn populated(&self) -> Vec<Range<u64>> {
+        let mut ranges = Vec::new();
+        for region in &self.regions {
+            let within = region.offset..region.offset.saturating_add(region.length);
+            let physical = |offset: u64| region.start.0.saturating_add(offset - region.offset);
+            let parts = match &region.backing.0 {
+                Route::Mapped(mapping) => mapping.populated(within),
+                Route::Process(_) => vec![within],
+            };
+            ranges.extend(parts.into_iter().map(|part| physical(part.start)..physical(part.end)));
+        }
+        ranges.sort_by_key(|range| range.start);
+        ranges
+    }
+}
+
+fn read_process(pid: i32, address: u64, buffer: &mut [u8]) -> Option<()> {
+    let local = libc::iovec { iov_base: buffer.as_mut_ptr().cast(), iov_len: buffer.len() };
+    let remote = libc::iovec { iov_base: address as *mut _, iov_len: buffer.len() };
+    // SAFETY: `local` is exactly `buffer`; the kernel checks `remote` against the other process.
+    let read = unsafe { libc::process_vm_readv(pid, &local, 1, &remote, 1, 0) };
+    (read == buffer.len() as isize).then_some(())
+}

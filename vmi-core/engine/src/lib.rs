@@ -1,0 +1,1 @@
+//! One watch on one guest, from the driver to the verdict.

@@ -1,0 +1,1 @@
+//! The one mapping from calls to file operations.

@@ -1,0 +1,1 @@
+//! Page walks and a model of the guest's Linux kernel.

@@ -1,0 +1,229 @@
+//! What a call's arguments pointed to while it ran.
+//!
+//! Items lie end to end in one byte string, so that the poller can gather them without allocating
+//! and pass them through its ring. Trace files do not use this encoding.
+
+/// The descriptor number that stands for the working folder, as `AT_FDCWD` does.
+pub const CWD: i32 = -100;
+/// The descriptor number that stands for the process's root folder.
+pub const ROOT: i32 = i32::MIN;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Phase {
+    Entry,
+    Exit,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum FileKind {
+    /// A regular file that stores data: not one of procfs, sysfs and their like.
+    Regular,
+    Directory,
+    Socket,
+    Pipe,
+    Device,
+    #[default]
+    Other,
+}
+
+const KINDS: [FileKind; 6] = {
+    use FileKind::*;
+    [Regular, Directory, Socket, Pipe, Device, Other]
+};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct OpenFile<'a> {
+    pub kind: FileKind,
+    /// Whether opening this descriptor created the file.
+    pub created: bool,
+    /// The `O_` flags of the open file.
+    pub flags: u32,
+    pub size: Option<u64>,
+    pub position: Option<u64>,
+    /// As `/proc/PID/fd` shows it from the root of the process's mount namespace, such as
+    /// `/jail/etc/passwd`, `pipe:[12]` or `/tmp/x (deleted)`. Empty when it could not be read.
+    pub path: &'a [u8],
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Mapping<'a> {
+    pub start: u64,
+    pub end: u64,
+    /// Where in the file `start` lies.
+    pub offset: u64,
+    pub file: OpenFile<'a>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Item<'a> {
+    Memory {
+        address: u64,
+        bytes: &'a [u8],
+    },
+    Descriptor {
+        fd: i32,
+        file: OpenFile<'a>,
+    },
+    /// A shared, writable mapping of a regular file.
+    Mapping(Mapping<'a>),
+    /// An io_uring submission queue entry.
+    Submission(&'a [u8; 64]),
+}
+
+#[derive(Clone, Default, PartialEq, Eq)]
+pub struct Evidence(Vec<u8>);
+
+/// Tag, phase and length, then three words whose meaning depends on the tag.
+const HEADER: usize = 6 + 3 * 8;
+const FILE: usize = 6 + 2 * 8;
+const UNKNOWN: u64 = u64::MAX;
+
+impl Evidence {
+    /// What one item takes beyond its bytes or path.
+    pub const ITEM_OVERHEAD: usize = HEADER + FILE;
+
+    pub fn with_capacity(bytes: usize) -> Self {
+        Self(Vec::with_capacity(bytes))
+    }
+
+    /// How many more bytes fit without allocating.
+    pub fn room(&self) -> usize {
+        self.0.capacity() - self.0.len()
+    }
+
+    pub fn clear(&mut self) {
+        self.0.clear();
+    }
+
+    pub fn encoded(&self) -> &[u8] {
+        &self.0
+    }
+
+    /// Adds the items of another's [`encoded`](Self::encoded) bytes.
+    pub fn extend_encoded(&mut self, encoded: &[u8]) {
+        self.0.extend_from_slice(encoded);
+    }
+
+    pub fn push(&mut self, phase: Phase, item: Item<'_>) {
+        let (tag, words, file, bytes) = match item {
+            Item::Memory { address, bytes } => (0, [address, 0, 0], None, bytes),
+            Item::Descriptor { fd, file } => (1, [fd as u64, 0, 0], Some(file), file.path),
+            Item::Mapping(m) => (2, [m.start, m.end, m.offset], Some(m.file), m.file.path),
+            Item::Submission(entry) => (3, [0; 3], None, &entry[..]),
+        };
+        let length = bytes.len() + file.map_or(0, |_| FILE);
+        self.0.extend([tag, phase as u8]);
+        self.0.extend((length as u32).to_le_bytes());
+        for word in words {
+            self.0.extend(word.to_le_bytes());
+        }
+        if let Some(file) = file {
+            self.0.extend([file.kind as u8, u8::from(file.created)]);
+            self.0.extend(file.flags.to_le_bytes());
+            self.0.extend(file.size.unwrap_or(UNKNOWN).to_le_bytes());
+            self.0.extend(file.position.unwrap_or(UNKNOWN).to_le_bytes());
+        }
+        self.0.extend_from_slice(bytes);
+    }
+
+    pub fn items(&self) -> impl Iterator<Item = (Phase, Item<'_>)> {
+        let mut rest = &self.0[..];
+        std::iter::from_fn(move || decode(&mut rest))
+    }
+
+    /// The longest stretch that was copied from `address` on.
+    pub fn memory(&self, phase: Phase, address: u64) -> Option<&[u8]> {
+        self.of(phase)
+            .filter_map(|item| match item {
+                Item::Memory { address: start, bytes } => {
+                    bytes.get(usize::try_from(address.checked_sub(start)?).ok()?..)
+                }
+                _ => None,
+            })
+            .filter(|bytes| !bytes.is_empty())
+            .max_by_key(|bytes| bytes.len())
+    }
+
+    pub fn descriptor(&self, phase: Phase, wanted: i32) -> Option<OpenFile<'_>> {
+        self.of(phase).find_map(|item| match item {
+            Item::Descriptor { fd, file } if fd == wanted => Some(file),
+            _ => None,
+        })
+    }
+
+    /// The items of one phase, in the order in which they were fetched.
+    pub fn of(&self, wanted: Phase) -> impl Iterator<Item = Item<'_>> {
+        self.items().filter(move |(phase, _)| *phase == wanted).map(|(_, item)| item)
+    }
+}
+
+impl std::fmt::Debug for Evidence {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_list().entries(self.items()).finish()
+    }
+}
+
+fn take<const N: usize>(rest: &mut &[u8]) -> Option<[u8; N]> {
+    let (first, after) = rest.split_first_chunk()?;
+    *rest = after;
+    Some(*first)
+}
+
+fn word(rest: &mut &[u8]) -> Option<u64> {
+    take(rest).map(u64::from_le_bytes)
+}
+
+fn decode<'a>(rest: &mut &'a [u8]) -> Option<(Phase, Item<'a>)> {
+    let [tag, phase] = take(rest)?;
+    let length = u32::from_le_bytes(take(rest)?) as usize;
+    let (first, end, offset) = (word(rest)?, word(rest)?, word(rest)?);
+    let (body, after) = rest.split_at_checked(length)?;
+    *rest = after;
+    let item = match tag {
+        0 => Item::Memory { address: first, bytes: body },
+        1 => Item::Descriptor { fd: first as i32, file: decode_file(body)? },
+        2 => Item::Mapping(Mapping { start: first, end, offset, file: decode_file(body)? }),
+        _ => Item::Submission(body.try_into().ok()?),
+    };
+    Some((if phase == 0 { Phase::Entry } else { Phase::Exit }, item))
+}
+
+fn decode_file(mut body: &[u8]) -> Option<OpenFile<'_>> {
+    let known = |value| (value != UNKNOWN).then_some(value);
+    let [kind, created] = take(&mut body)?;
+    Some(OpenFile {
+        kind: *KINDS.get(usize::from(kind))?,
+        created: created != 0,
+        flags: u32::from_le_bytes(take(&mut body)?),
+        size: known(word(&mut body)?),
+        position: known(word(&mut body)?),
+        path: body,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn items_come_back_as_they_went_in() {
+        let file = OpenFile {
+            kind: FileKind::Pipe,
+            size: Some(0),
+            path: b"pipe:[1]",
+            ..Default::default()
+        };
+        let items = [
+            (Phase::Entry, Item::Memory { address: 7, bytes: b"abc" }),
+            (Phase::Exit, Item::Descriptor { fd: ROOT, file }),
+            (Phase::Entry, Item::Mapping(Mapping { start: 1, end: 2, offset: 3, file })),
+            (Phase::Entry, Item::Submission(&[9; 64])),
+        ];
+        let mut evidence = Evidence::default();
+        items.iter().for_each(|(phase, item)| evidence.push(*phase, *item));
+        assert_eq!(evidence.items().collect::<Vec<_>>(), items);
+        assert_eq!(evidence.memory(Phase::Entry, 8), Some(&b"bc"[..]));
+        assert_eq!(evidence.memory(Phase::Entry, 10), None);
+        assert_eq!(evidence.memory(Phase::Exit, 7), None);
+    }
+}

@@ -1,0 +1,19 @@
+//! What is observed in a guest: calls, file operations and processes.
+//!
+//! These types are the same in a live run, in a trace file and in training.
+
+mod call;
+mod content;
+mod event;
+mod evidence;
+mod fetch;
+mod file_op;
+mod text;
+
+pub use call::{Abi, Call, Invocation, Source};
+pub use content::Content;
+pub use event::{BlindSpot, Event, Exit, Gap, Process, ProcessKey};
+pub use evidence::{CWD, Evidence, FileKind, Item, Mapping, OpenFile, Phase, ROOT};
+pub use fetch::Fetch;
+pub use file_op::{FileOp, OpKind};
+pub use text::{Comm, Escaped};

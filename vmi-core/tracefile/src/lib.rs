@@ -1,0 +1,1 @@
+//! Recorded traces and strace logs.
