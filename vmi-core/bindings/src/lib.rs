@@ -1,5 +1,7 @@
 //! The engine as a Python extension module.
 
+pub mod errors;
+
 use pyo3::prelude::*;
 
 #[pymodule]

@@ -1,0 +1,12 @@
+//! Rust errors as the exceptions of `underwatch._errors`.
+
+use std::fmt::Display;
+
+use pyo3::prelude::*;
+
+pyo3::import_exception!(underwatch._errors, InputError);
+
+/// An argument or a file cannot be used.
+pub fn input(error: impl Display) -> PyErr {
+    InputError::new_err(error.to_string())
+}
