@@ -1,0 +1,84 @@
+"""The workloads, read from recipes/, and the frozen test split."""
+
+import functools
+import random
+import tomllib
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from underwatch._errors import InputError
+
+# Chosen before anything was recorded or trained. Moving a group would spoil every figure on them.
+FROZEN_PATTERNS = frozenset(
+    {"archive-delete", "every-nth-block", "notes", "rename-over", "threads"}
+)
+FROZEN_PROGRAMS = frozenset(
+    {"7z", "borg", "grep", "keepassxc", "lame", "optipng"}
+    | {"perl", "pip", "procmail", "redis", "zip", "zstd"}
+)
+
+_RECIPES = Path(__file__).with_name("recipes")
+_ATTACK_CHOICES: Mapping[str, Sequence[str | int]] = {
+    "BUILD": ["scrambler", "scrambler-musl"],
+    "CHUNK": [4096, 8192, 16384, 32768, 65536, 1048576],
+    "SUFFIX": [".locked", ".enc", ".x7k2q", ".crypt", ".0", ".dat", ".encrypted", ".bak"],
+}
+
+
+@dataclass(frozen=True)
+class Workload:
+    """One recipe. docs/corpus.md describes the fields."""
+
+    name: str
+    attack: bool
+    about: str
+    group: str
+    run: str
+    tool: str = ""
+    hard: bool = False
+    packages: str = "tools"
+    documents: Sequence[int] = (100, 150)
+    formats: Sequence[str] = ()
+    vary: Mapping[str, Sequence[str | int]] = field(default_factory=dict)
+    key: str = "underwatch-lab"
+    delay: int = 0
+    slices: bool = False
+    prepare: str = ""
+    check: str = ""
+    undo: str = 'unscramble "$KEY" <"$1" >original'
+
+    @property
+    def frozen(self) -> bool:
+        return self.group in (FROZEN_PATTERNS if self.attack else FROZEN_PROGRAMS)
+
+    def variables(self, seed: int) -> dict[str, str]:
+        """What the recipe's scripts find in their environment. Neighbouring seeds differ."""
+        choices = {**(_ATTACK_CHOICES if self.attack else {}), **self.vary}
+        drawn = {"SEED": str(seed), "KEY": self.key, "DELAY": str(self.delay)}
+        for name, values in {**choices, "ORDER": [0, seed]}.items():
+            shuffled = random.Random(f"{self.name} {name}").sample(values, len(values))
+            drawn[name] = str(shuffled[seed % len(values)])
+        return drawn
+
+
+@functools.cache
+def workloads() -> tuple[Workload, ...]:
+    """Every workload, the attacks first."""
+    found = [
+        Workload(name, path.stem == "attacks", **fields)
+        for path in sorted(_RECIPES.glob("*.toml"))
+        for name, fields in tomllib.loads(path.read_text()).items()
+    ]
+    return tuple(sorted(found, key=lambda workload: not workload.attack))
+
+
+def select(names: Iterable[str]) -> list[Workload]:
+    """The workloads with these names, or all of them for no names."""
+    known = {workload.name: workload for workload in workloads()}
+    try:
+        return [known[name] for name in dict.fromkeys(names) or known]
+    except KeyError as error:
+        raise InputError(
+            f"there is no workload named {error}; `underwatch corpus list` shows them all"
+        ) from None

@@ -1,0 +1,89 @@
+"""The recordings: a trace file for each run, and one index of what is known about them."""
+
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from underwatch._classifier.corpus.catalogue import workloads
+from underwatch._errors import InputError
+
+FOLDER = Path(__file__).resolve().with_name("recordings")
+_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Recording:
+    path: Path
+    workload: str
+    seed: int
+    attack: bool
+    group: str
+    """The I/O pattern of an attack, or the program of a benign run. No split parts a group."""
+    frozen: bool
+    """Whether it is in the frozen test set."""
+    root_pid: int
+    """The workload's first process, a session leader. All but its family is background."""
+    documents: int
+    """How many victim files there were, under /home/user/documents."""
+    attack_begins: int | None = None
+    """For an attack that starts out benign, when it turns, on the trace's clock in nanoseconds."""
+
+
+@dataclass(frozen=True)
+class Entry:
+    """What the index keeps of a run. Labels are not kept: they follow from the recipe."""
+
+    workload: str
+    seed: int
+    kernel: str
+    root_pid: int
+    documents: int
+    attack_begins: int | None
+    seen: int
+    missed: int
+
+
+def trace_path(folder: Path, workload: str, seed: int) -> Path:
+    return folder / f"{workload}.{seed}.trace"
+
+
+def entries(folder: Path) -> list[Entry]:
+    path = folder / "index.jsonl"
+    if not path.exists():
+        return []
+    try:
+        header, *rows = map(json.loads, path.read_text().splitlines())
+        if header != {"version": _VERSION}:
+            raise ValueError(f"it is not of version {_VERSION}")
+        return [Entry(**row) for row in rows]
+    except (TypeError, ValueError) as error:
+        raise InputError(f"cannot read {path}: {error}; delete it and record again") from None
+
+
+def add(folder: Path, entry: Entry) -> None:
+    """Enters a run in the index, in place of an earlier one of the same workload and seed."""
+    runs = {(run.workload, run.seed): run for run in [*entries(folder), entry]}
+    rows = [{"version": _VERSION}, *(asdict(runs[key]) for key in sorted(runs))]
+    draft = folder / "index.jsonl.new"
+    draft.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    draft.replace(folder / "index.jsonl")
+
+
+def recordings(folder: Path = FOLDER) -> list[Recording]:
+    """The recorded runs of every workload, by default those that ship with underwatch."""
+    known = {workload.name: workload for workload in workloads()}
+    return [
+        Recording(
+            path=trace_path(folder, entry.workload, entry.seed),
+            workload=entry.workload,
+            seed=entry.seed,
+            attack=workload.attack,
+            group=workload.group,
+            frozen=workload.frozen,
+            root_pid=entry.root_pid,
+            documents=entry.documents,
+            attack_begins=entry.attack_begins,
+        )
+        for entry in entries(folder)
+        if (workload := known.get(entry.workload))
+    ]
