@@ -1,0 +1,2 @@
+// Runs the commands that arrive on this descriptor.
+_Noreturn void serve(int host);

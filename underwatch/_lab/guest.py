@@ -1,0 +1,240 @@
+"""Booting a lab guest, and working in it."""
+
+import io
+import os
+import shlex
+import socket
+import tarfile
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from underwatch._errors import GuestError, InputError
+from underwatch._lab import disk, documents, qemu, root, tools
+from underwatch._lab.agent import Agent, CommandTimeout, Job, Result, Sink
+from underwatch._lab.spec import Spec
+
+_BOOT_TIMEOUT = 300
+_TRANSFER_TIMEOUT = 600
+
+
+class Guest:
+    """Commands run in bash, as root unless told otherwise, in /home/user."""
+
+    def __init__(self, spec: Spec, folder: Path, cleanup: ExitStack) -> None:
+        self.spec = spec
+        self.qmp = spec.qmp or folder / "qmp"
+        self.console = folder / "console.log"
+        self._operator = folder / "operator"
+        qemu.check_socket_path(self._operator, "set TMPDIR to a shorter path")
+        binary = tools.find(spec.qemu or "qemu-system-x86_64")
+        home = documents.generate(spec.documents, spec.seed)
+        self.documents = home.manifest
+        """The SHA-256 of each generated document, by its absolute path in the guest."""
+        images = {"root": root.image(spec.packages), "home": home.image()}
+        disks = {name: disk.overlay(x, folder / f"{name}.qcow2") for name, x in images.items()}
+        self.console.touch()
+        ours, theirs = socket.socketpair()
+        self._agent = Agent(ours, self.check)
+        cleanup.callback(self._agent.close)
+        with theirs:
+            monitors = [self.qmp, self._operator]
+            arguments = qemu.arguments(spec, disks, monitors, self.console, theirs.fileno())
+            self._qemu = qemu.Process([binary, *arguments], theirs, folder / "qemu.log")
+        cleanup.callback(self.qmp.unlink, missing_ok=True)
+        cleanup.callback(self._qemu.kill)
+        self.pid = self._qemu.pid
+        self._console_start = 0
+
+    @property
+    def ram(self) -> Path:
+        """The file behind shared RAM."""
+        if self.spec.ram_file:
+            return self.spec.ram_file
+        for descriptor in Path(f"/proc/{self.pid}/fd").iterdir():
+            with suppress(FileNotFoundError):
+                if "memfd:memory-backend" in str(descriptor.readlink()):
+                    return descriptor
+        raise InputError("this guest's RAM is not shared")
+
+    def check(self) -> None:
+        """Raises if QEMU has exited or the kernel has panicked."""
+        self._qemu.check()
+        with self.console.open("rb") as console:
+            console.seek(max(self._console_start, self.console.stat().st_size - 65536))
+            log = console.read().decode(errors="replace")
+        if (at := log.find("Kernel panic")) >= 0 and "\n" in log[at:]:
+            lines = log[: log.index("\n", at)].splitlines()[-8:]
+            raise GuestError("the guest's kernel panicked:\n" + "\n".join(map(_printable, lines)))
+
+    def operator(self, command: str, arguments: Mapping[str, object] | None = None) -> Any:
+        """Runs a QMP command as the VM's operator would, leaving `qmp` free."""
+        return qemu.execute(self._operator, command, arguments or {})
+
+    def monitor(self, command: str) -> str:
+        """Runs a command of QEMU's human monitor, such as `savevm NAME`."""
+        return str(self.operator("human-monitor-command", {"command-line": command}))
+
+    @property
+    def paused(self) -> bool:
+        return not self.operator("query-status")["running"]
+
+    def start(
+        self,
+        command: str,
+        *,
+        user: str | None = None,
+        stdin: bytes | None = b"",
+        stdout: Sink | None = None,
+        stderr: Sink | None = None,
+        terminal: bool = False,
+    ) -> Job:
+        """Returns at once, even if the guest is paused. Output goes to the sinks, or the result."""
+        if user:
+            name = shlex.quote(user)
+            command = (
+                f"USER={name} exec setpriv --reuid {name} --regid {name} --init-groups "
+                f"bash -c {shlex.quote(command)}"
+            )
+        job = self._agent.start(command, terminal, stdout, stderr)
+        if stdin is not None:
+            job.send(stdin)
+            job.close_input()
+        return job
+
+    def run(
+        self,
+        command: str,
+        timeout: float | None = 60,
+        check: bool = True,
+        *,
+        user: str | None = None,
+        stdin: bytes = b"",
+    ) -> Result:
+        job = self.start(command, user=user, stdin=stdin)
+        try:
+            return job.wait(timeout, check=check)
+        except CommandTimeout:
+            job.kill()
+            raise
+
+    def put(self, path: str, data: bytes | str | Path, mode: int = 0o644) -> None:
+        """Writes a file. A `Path` is a file or folder of the host, and keeps its own modes."""
+        if isinstance(data, Path):
+            self._unpack(_archive({str(PurePosixPath("/home/user", path)): data}))
+            return
+        target, folder = shlex.quote(path), shlex.quote(str(PurePosixPath(path).parent))
+        self.run(
+            f"mkdir -p -- {folder} && cat > {target} && chmod {mode:o} -- {target}",
+            _TRANSFER_TIMEOUT,
+            stdin=data.encode() if isinstance(data, str) else data,
+        )
+
+    def get(self, path: str) -> bytes:
+        return self.run(f"cat -- {shlex.quote(path)}", _TRANSFER_TIMEOUT).stdout
+
+    def damaged(self) -> list[str]:
+        """The documents that are missing or changed."""
+        listing = self.run(
+            "xargs -0r sha256sum --zero",
+            _TRANSFER_TIMEOUT,
+            check=False,
+            stdin="\0".join(self.documents).encode(),
+        )
+        found = {line[66:]: line[:64] for line in listing.output.split("\0")}
+        return [path for path, digest in self.documents.items() if found.get(path) != digest]
+
+    def restore_documents(self, seed: int | None = None, count: int | None = None) -> None:
+        """Replaces the documents folder with a pristine one."""
+        home = documents.generate(
+            self.spec.documents if count is None else count,
+            self.spec.seed if seed is None else seed,
+        )
+        self.run(f"rm -rf {documents.FOLDER}", _TRANSFER_TIMEOUT)
+        self._unpack(home.archive.read_bytes())
+        self.documents = home.manifest
+
+    def reboot(self, *, sync: bool = True) -> None:
+        """Resets the machine and waits until it answers. A paused one cannot sync."""
+        if sync:
+            self.run("sync", _TRANSFER_TIMEOUT)
+        boots = self._agent.boots
+        self._console_start = self.console.stat().st_size
+        self.operator("system_reset")
+        self.operator("cont")
+        self._await_boot(boots + 1)
+
+    def save(self, name: str) -> None:
+        """Takes a snapshot of RAM and disks."""
+        self._snapshot(f"savevm {name}")
+
+    def load(self, name: str) -> None:
+        self._snapshot(f"loadvm {name}")
+
+    def _snapshot(self, command: str) -> None:
+        if complaint := self.monitor(command).strip():
+            raise GuestError(f"QEMU did not carry out {command}: {complaint}")
+
+    def _await_boot(self, number: int) -> None:
+        if not self._agent.until(lambda: self._agent.boots >= number, _BOOT_TIMEOUT):
+            lines = self.console.read_text(errors="replace").splitlines()[-8:]
+            log = "\n".join(map(_printable, lines))
+            raise GuestError(f"the guest did not boot within {_BOOT_TIMEOUT} s:\n{log}")
+
+    def _unpack(self, archive: bytes) -> None:
+        command = "tar -xf - -b 128 -C / --keep-directory-symlink --warning=no-timestamp"
+        self.run(command, _TRANSFER_TIMEOUT, stdin=archive)
+
+
+def _printable(line: str) -> str:
+    return "".join(character if character.isprintable() else "?" for character in line)
+
+
+def _archive(files: Mapping[str, Path]) -> bytes:
+    def as_root(member: tarfile.TarInfo) -> tarfile.TarInfo:
+        return member.replace(uid=0, gid=0, uname="root", gname="root")
+
+    data = io.BytesIO()
+    with tarfile.open(fileobj=data, mode="w", format=tarfile.GNU_FORMAT) as archive:
+        for target, source in files.items():
+            try:
+                archive.add(source.resolve(), target.strip("/"), filter=as_root)
+            except OSError as error:
+                raise InputError(f"cannot put {source} in the guest: {error.strerror}") from error
+    return data.getvalue()
+
+
+def _check_socket(path: Path) -> None:
+    """QEMU would delete whatever is in the way."""
+    qemu.check_socket_path(path, "choose a shorter path")
+    if not path.parent.is_dir():
+        raise InputError(f"the folder {path.parent} does not exist: create it first")
+    if not os.path.lexists(path):
+        return
+    if path.is_socket():
+        with socket.socket(socket.AF_UNIX) as probe:
+            probe.setblocking(False)
+            try:
+                probe.connect(str(path))
+            except ConnectionRefusedError:
+                return
+            except OSError:
+                pass
+    raise InputError(f"{path} is in use: choose another path for the QMP socket")
+
+
+@contextmanager
+def boot(spec: Spec) -> Iterator[Guest]:
+    """A running guest. It ends with the block, and everything it wrote is thrown away."""
+    if spec.qmp:
+        _check_socket(spec.qmp)
+    files = _archive(spec.files)
+    with ExitStack() as cleanup:
+        folder = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="underwatch-lab-"))
+        guest = Guest(spec, Path(folder), cleanup)
+        guest._await_boot(1)
+        if spec.files:
+            guest._unpack(files)
+        yield guest

@@ -1,0 +1,150 @@
+"""The QEMU process of a lab guest."""
+
+import asyncio
+import logging
+import os
+import re
+import socket
+import subprocess
+import threading
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from qemu.qmp import QMPClient, QMPError
+
+from underwatch._errors import GuestError, InputError
+from underwatch._lab import kernel, tools
+from underwatch._lab.spec import Spec
+
+_MAX_SOCKET_PATH = 107
+# A busy host must not make the guest distrust its timers, or change how it reads the time.
+_COMMAND_LINE = (
+    "console=ttyS0 loglevel=5 no_timer_check tsc=reliable cryptomgr.notests underwatch.lab=1"
+)
+
+logging.getLogger("qemu.qmp").addHandler(logging.NullHandler())
+
+
+def accelerator(wanted: str | None) -> str:
+    wanted = wanted or os.environ.get("UNDERWATCH_ACCEL")
+    if wanted not in (None, "", "kvm", "tcg"):
+        raise InputError(f"there is no accelerator {wanted!r}: use kvm or tcg")
+    if wanted == "tcg":
+        return "tcg"
+    # Some hosts offer the device without the hardware behind it.
+    hardware = re.search(r"^flags.* (vmx|svm)\b", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+    if hardware and os.access("/dev/kvm", os.R_OK | os.W_OK):
+        return "kvm"
+    if wanted == "kvm":
+        fix = "join the kvm group" if hardware else "turn on VT-x or AMD-V"
+        raise InputError(f"KVM cannot be used on this host: {fix}, or use tcg")
+    return "tcg"
+
+
+def check_socket_path(path: Path, fix: str) -> None:
+    if len(os.fsencode(path)) > _MAX_SOCKET_PATH:
+        raise InputError(f"{path} is longer than a socket's {_MAX_SOCKET_PATH} bytes: {fix}")
+
+
+def _value(path: Path) -> str:
+    return str(path).replace(",", ",,")
+
+
+def arguments(
+    spec: Spec, disks: Mapping[str, Path], monitors: Sequence[Path], console: Path, port: int
+) -> list[str]:
+    accel = accelerator(spec.accel)
+    memory = f"id=ram,size={spec.memory_mib}M,share={'on' if spec.shared_ram else 'off'}"
+    options = [
+        ("-accel", accel),
+        # Without RDRAND, the first program that wants random numbers waits for seconds.
+        ("-cpu", spec.cpu or ("host" if accel == "kvm" else "qemu64,+rdrand")),
+        ("-machine", spec.machine),
+        ("-smp", str(spec.vcpus)),
+        ("-m", str(spec.memory_mib)),
+        ("-display", "none"),
+        ("-nic", "none"),
+        ("-kernel", str(kernel.image(spec.kernel))),
+        ("-initrd", str(kernel.initramfs(spec.kernel, spec.modules))),
+        ("-append", f"{_COMMAND_LINE} {spec.append}".strip()),
+        ("-serial", f"file:{console}"),
+        ("-chardev", f"socket,id=agent,fd={port}"),
+        ("-device", "virtio-serial-pci,max_ports=2"),
+        ("-device", "virtserialport,chardev=agent"),
+    ]
+    if spec.ram_file:
+        options.append(
+            ("-object", f"memory-backend-file,{memory},mem-path={_value(spec.ram_file)}")
+        )
+    elif spec.shared_ram:
+        options.append(("-object", f"memory-backend-memfd,{memory}"))
+    if spec.ram_file or spec.shared_ram:
+        options.append(("-machine", "memory-backend=ram"))
+    for name, path in disks.items():
+        drive = f"if=none,id={name}-disk,format=qcow2,cache=unsafe,file={_value(path)}"
+        options += [("-drive", drive), ("-device", f"virtio-blk-pci,id={name},drive={name}-disk")]
+    options += [("-qmp", f"unix:{_value(path)},server=on,wait=off") for path in monitors]
+    words = [word for option in options for word in option]
+    return ["-nodefaults", "-no-user-config", *words, *spec.extra]
+
+
+class Process:
+    """A QEMU that cannot outlive us."""
+
+    def __init__(self, command: Sequence[str], port: socket.socket, log: Path) -> None:
+        self._log = log
+        started: Future[subprocess.Popen[bytes]] = Future()
+        command = [tools.find("setpriv"), "--pdeathsig", "KILL", *command]
+
+        # The death signal comes when the parent *thread* ends, so that thread must stay.
+        def parent() -> None:
+            try:
+                with log.open("wb") as output:
+                    child = subprocess.Popen(
+                        command,
+                        stdin=subprocess.DEVNULL,
+                        stdout=output,
+                        stderr=output,
+                        pass_fds=[port.fileno()],
+                        process_group=0,
+                    )
+            except (OSError, ValueError) as error:
+                started.set_exception(InputError(f"cannot start QEMU: {error}"))
+                return
+            started.set_result(child)
+            child.wait()
+
+        threading.Thread(target=parent, daemon=True).start()
+        self._child = started.result()
+        self.pid = self._child.pid
+
+    def check(self) -> None:
+        if (status := self._child.returncode) is not None:
+            said = self._log.read_text(errors="replace").strip()[-2000:]
+            raise GuestError(f"QEMU exited with status {status}" + (f": {said}" if said else ""))
+
+    def kill(self) -> None:
+        self._child.kill()
+        self._child.wait()
+
+
+def execute(monitor: Path, command: str, arguments: Mapping[str, object]) -> Any:
+    """Connects for one command, since QEMU queues events without limit for a client that idles."""
+
+    async def exchange() -> object:
+        client = QMPClient()
+        await client.connect(str(monitor))
+        try:
+            return await client.execute(command, arguments)
+        finally:
+            if command != "quit":
+                await client.disconnect()
+
+    # A thread of its own, since the caller's may already run an event loop.
+    with ThreadPoolExecutor(1) as thread:
+        try:
+            return thread.submit(asyncio.run, asyncio.wait_for(exchange(), 120)).result()
+        except (QMPError, OSError, EOFError) as error:
+            raise GuestError(f"QEMU did not carry out {command}: {error}") from error

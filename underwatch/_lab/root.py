@@ -1,0 +1,57 @@
+"""A Debian root file system, put together from packages that are each unpacked only once."""
+
+import logging
+import os
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+from underwatch._errors import InputError
+from underwatch._lab import apt, cache, configure, disk, recipe, tools
+
+_MERGED = ("bin", "sbin", "lib", "lib32", "lib64", "libx32")
+_log = logging.getLogger(__name__)
+
+
+def image(packages: Sequence[str]) -> Path:
+    apt.check_names(packages)
+    names = sorted(set(packages))
+
+    def build(into: Path) -> None:
+        _log.info("Building a root file system, which is kept for next time")
+        try:
+            unpacked = apt.Archive(recipe.ROOT["suite"]).unpack([*recipe.ROOT["packages"], *names])
+        except tools.ToolError as error:
+            raise InputError(
+                f"cannot get the guest's packages; check their names and the network: {error}"
+            ) from error
+        tree = into / "tree"
+        for name in _MERGED:
+            (tree / "usr" / name).mkdir(parents=True)
+            (tree / name).symlink_to(f"usr/{name}")
+        owned = {package: _link(package / "files", tree, "") for package in unpacked}
+        configure.apply(tree, owned)
+        disk.make(tree, into / "root.img", owner=0)
+        shutil.rmtree(tree)
+
+    inputs = cache.key(names, recipe.ROOT, Path(configure.__file__))
+    return cache.entry("roots", inputs, build) / "root.img"
+
+
+def _link(package: Path, tree: Path, folder: str) -> list[str]:
+    """Hard-links one folder of a package into the tree, and lists what it held."""
+    names = []
+    for entry in os.scandir(package / folder):
+        name = f"{folder}{entry.name}"
+        target = configure.inside(tree, name)
+        if name in recipe.ROOT["omit"]:
+            continue
+        names.append(name)
+        if entry.is_dir(follow_symlinks=False):
+            if not os.path.lexists(target):
+                target.mkdir()
+                shutil.copymode(entry, target)
+            names += _link(package, tree, f"{name}/")
+        elif not os.path.lexists(target):
+            os.link(entry, target, follow_symlinks=False)
+    return names
