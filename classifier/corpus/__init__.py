@@ -1,6 +1,7 @@
 """The labelled runs that the detector is trained and tested on. See docs/corpus.md."""
 
 from underwatch._classifier.corpus.catalogue import Workload, workloads
+from underwatch._classifier.corpus.guests import scrambler
 from underwatch._classifier.corpus.index import Recording, recordings
 
-__all__ = ["Recording", "Workload", "recordings", "workloads"]
+__all__ = ["Recording", "Workload", "recordings", "scrambler", "workloads"]

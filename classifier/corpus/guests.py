@@ -1,0 +1,74 @@
+"""The lab guests that workloads run in."""
+
+import itertools
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from underwatch._classifier.corpus.catalogue import Workload
+from underwatch._lab import Guest, Spec, apt, boot, program, recipe
+
+FIXTURES = Path(__file__).resolve().with_name("fixtures")
+GUEST_FIXTURES = "/usr/local/lib/corpus"
+DOCUMENTS = "/home/user/documents"
+ORIGINALS = "/home/originals"
+DOCUMENT_COUNT = 400
+
+# Few sets, since each is a root file system to build and a guest to boot.
+_PACKAGES = {
+    "bare": "",
+    "tools": "7zip age borgbackup bzip2 ccrypt gnupg lz4 openssl pass perl python3 restic rsync "
+    "sqlite3 unzip vim xz-utils zip zstd",
+    "server": "curl gcc git libc6-dev logrotate make nginx postgresql procmail python3-pip "
+    "python3-setuptools-whl redis-server",
+    "desktop": "flac graphicsmagick jpegoptim keepassxc lame optipng qpdf sox webp",
+}
+
+
+def scrambler() -> Path:
+    """The demo's scrambler, a static program that runs only in a lab guest.
+
+    `scrambler FOLDER` overwrites each file in place and adds `.scrambled` to its name. The folder
+    is /home/user/documents or lies in it.
+    """
+    return program(FIXTURES / "scrambler.c")
+
+
+def _with_musl(source: Path) -> Path:
+    """Links against Debian's musl-dev, unpacked, so that the host needs no musl-gcc."""
+    [package] = apt.Archive(recipe.ROOT["suite"]).unpack(["musl-dev"], dependencies=False)
+    headers, libraries = (package / f"files/usr/{x}/x86_64-linux-musl" for x in ("include", "lib"))
+    objects = [str(libraries / name) for name in ("crt1.o", "crti.o", "libc.a", "crtn.o")]
+    search = ["-nostdinc", "-isystem", str(headers), "-iwithprefix", "include"]
+    return program(source, [*search, "-nostdlib", *objects, "-lgcc"])
+
+
+def _spec(packages: str, seed: int) -> Spec:
+    programs = {"scrambler": scrambler(), "unscramble": program(FIXTURES / "unscramble.c")}
+    if packages == "tools":
+        programs["pool"] = program(FIXTURES / "pool.c")
+        programs |= {f"{x}-musl": _with_musl(FIXTURES / f"{x}.c") for x in ("pool", "scrambler")}
+    return Spec(
+        kernel="6.1" if seed % 2 else "6.12",
+        memory_mib=1024,
+        packages=_PACKAGES[packages].split(),
+        files={GUEST_FIXTURES: FIXTURES} | {f"/usr/local/bin/{n}": p for n, p in programs.items()},
+        documents=DOCUMENT_COUNT,
+        seed=seed,
+    )
+
+
+@contextmanager
+def guest_for(packages: str, seed: int) -> Iterator[Guest]:
+    """A guest whose documents have been set aside, for each run to take a copy."""
+    with boot(_spec(packages, seed)) as guest:
+        # The agent, our parent, must outrun an attack when it is told to kill one.
+        guest.run(f"mv {DOCUMENTS} {ORIGINALS} && chrt --fifo --reset-on-fork --pid 1 $PPID")
+        yield guest
+
+
+def batches(workloads: Iterable[Workload]) -> Iterator[tuple[str, list[Workload]]]:
+    """The workloads that can share a boot, with the name of their package set."""
+    ordered = sorted(workloads, key=lambda workload: list(_PACKAGES).index(workload.packages))
+    for packages, batch in itertools.groupby(ordered, lambda workload: workload.packages):
+        yield packages, list(batch)
