@@ -1,1 +1,22 @@
 //! The one mapping from calls to file operations.
+//!
+//! A call becomes a `Request`, whichever way it was made. [`fetch`] then copies what the request
+//! points to while the call runs, and [`Mapper`] later turns that evidence into file operations.
+
+mod buffer;
+mod counted;
+mod gather;
+mod mapper;
+mod operations;
+mod path;
+mod queue;
+mod recorded;
+mod request;
+mod route;
+mod transfer;
+
+pub use counted::counted;
+pub use gather::fetch;
+pub use mapper::Mapper;
+pub use path::{is_kernel_path, resolve};
+pub use route::is_relevant;

@@ -1,0 +1,145 @@
+//! Copies what the mapping will need while the call still runs. Nothing here allocates.
+
+use uw_record::{Fetch, FileKind, Invocation, Phase, ROOT};
+
+use crate::buffer::Buffer;
+use crate::path::PATH_MAX;
+use crate::queue;
+use crate::request::{At, Name, Place, Request};
+use crate::route::{Direction, Route};
+
+/// How many writes of one batch have their data sampled.
+const SAMPLED_WRITES: usize = 8;
+
+/// Asks for the evidence that [`Mapper::map`](crate::Mapper::map) needs of one phase of a call.
+pub fn fetch(invocation: &Invocation, phase: Phase, fetch: &mut impl Fetch) {
+    let Some(route) = Route::of(invocation.abi, invocation.number) else { return };
+    if invocation.ret.is_some_and(|ret| ret < 0) {
+        return;
+    }
+    if queue::is_queued(route) {
+        if phase == Phase::Entry {
+            batch(route, invocation, fetch);
+        }
+    } else if let Some(request) = Request::of(route, invocation, fetch) {
+        match (phase, invocation.ret) {
+            (Phase::Entry, _) => {
+                if let Some(data) = entry(request, fetch) {
+                    data.sample(u64::MAX, fetch, |_| ());
+                }
+            }
+            (Phase::Exit, Some(ret)) => exit(request, ret as u64, fetch),
+            (Phase::Exit, None) => {}
+        }
+    }
+}
+
+/// Data comes last, so that it cannot crowd a batch's later requests out of the evidence.
+fn batch(route: Route, invocation: &Invocation, fetch: &mut impl Fetch) {
+    let mut writes = [None; SAMPLED_WRITES];
+    let mut free = writes.iter_mut();
+    queue::visit(route, invocation, fetch, |fetch, request| {
+        if let Some(data) = request.ok().and_then(|request| entry(request, fetch)) {
+            if let Some(slot) = free.next() {
+                *slot = Some(data);
+            }
+        }
+    });
+    for data in writes.into_iter().flatten() {
+        data.sample(u64::MAX, fetch, |_| ());
+    }
+}
+
+/// Returns the data that the request writes to a regular file, which is still to be fetched.
+fn entry(request: Request, fetch: &mut impl Fetch) -> Option<Buffer> {
+    match request {
+        Request::Transfer { direction, place, buffer } => {
+            if is_regular(place.fd, fetch) {
+                // Copies the vector, which gives the size of a call whose result is not seen.
+                buffer.length(fetch);
+                return (direction == Direction::Write).then_some(buffer);
+            }
+        }
+        Request::Copy { from, to, .. } | Request::Reflink { from, to, .. } => {
+            place(from, fetch);
+            place(to, fetch);
+        }
+        Request::Ftruncate { fd, .. }
+        | Request::Erase { fd, .. }
+        | Request::List { fd }
+        | Request::Map { fd, .. } => {
+            fetch.descriptor(fd);
+        }
+        Request::Open { name: None, .. } | Request::Unprotect { .. } => {}
+        Request::Open { name: Some(only), .. }
+        | Request::Create(only)
+        | Request::Truncate { name: only, .. }
+        | Request::Unlink(only) => name(only, fetch),
+        Request::Rename { from, to, .. } => {
+            name(from, fetch);
+            name(to, fetch);
+        }
+        Request::Flush { address, length, .. } => {
+            return fetch.shared_mapping(address).then_some(Buffer::Flat { address, length });
+        }
+    }
+    None
+}
+
+fn exit(request: Request, ret: u64, fetch: &mut impl Fetch) {
+    match request {
+        Request::Transfer { .. } | Request::Copy { .. } if ret == 0 => {}
+        Request::Transfer { direction: Direction::Read, place, buffer } => {
+            if !is_regular(place.fd, fetch) {
+                return;
+            }
+            buffer.sample(ret, fetch, |_| ());
+        }
+        Request::Transfer { place: Place { fd, at: At::Position | At::End }, .. } => {
+            fetch.descriptor(fd);
+        }
+        Request::Copy { from, to, .. } => {
+            place(from, fetch);
+            place(to, fetch);
+        }
+        Request::Open { .. } => {
+            fetch.descriptor(ret as i32);
+        }
+        Request::Unprotect { address, .. } => {
+            fetch.shared_mapping(address);
+        }
+        // A name on a page that was absent at entry has been faulted in by now.
+        Request::Create(only) | Request::Truncate { name: only, .. } | Request::Unlink(only) => {
+            fetch.string(only.address, PATH_MAX);
+        }
+        Request::Rename { from, to, .. } => {
+            fetch.string(from.address, PATH_MAX);
+            fetch.string(to.address, PATH_MAX);
+        }
+        _ => {}
+    }
+}
+
+fn is_regular(fd: i32, fetch: &mut impl Fetch) -> bool {
+    fetch.descriptor(fd) == Some(FileKind::Regular)
+}
+
+fn place(place: Place, fetch: &mut impl Fetch) {
+    if let (true, At::Pointer { address, size }) = (is_regular(place.fd, fetch), place.at) {
+        fetch.memory(address, size);
+    }
+}
+
+fn name(name: Name, fetch: &mut impl Fetch) {
+    let (relative, needs_root) = match fetch.string(name.address, PATH_MAX) {
+        Some([b'/', ..]) => (false, true),
+        Some(text @ [.., 0]) => (true, text.windows(2).any(|pair| pair == b"..")),
+        _ => (true, true),
+    };
+    if relative {
+        fetch.descriptor(name.folder);
+    }
+    if needs_root {
+        fetch.descriptor(ROOT);
+    }
+}

@@ -1,0 +1,89 @@
+//! A call's evidence, read back the way that it was fetched.
+
+use uw_record::{Content, Evidence, Fetch, FileKind, Item, Mapping, OpenFile, Phase, ROOT};
+
+use crate::buffer::Buffer;
+use crate::path::{PATH_MAX, is_shared_memory, resolve, undeleted};
+use crate::request::Name;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Recorded<'a> {
+    pub evidence: &'a Evidence,
+    pub phase: Phase,
+}
+
+impl<'a> Recorded<'a> {
+    pub fn at(self, phase: Phase) -> Self {
+        Self { phase, ..self }
+    }
+
+    /// The file behind `fd`, if it is one that stores data.
+    pub fn regular(self, fd: i32) -> Option<OpenFile<'a>> {
+        self.evidence.descriptor(self.phase, fd).filter(stores_data)
+    }
+
+    pub fn mapping(self, address: u64) -> Option<Mapping<'a>> {
+        self.evidence.of(self.phase).find_map(|item| match item {
+            Item::Mapping(mapping) if (mapping.start..mapping.end).contains(&address) => {
+                stores_data(&mapping.file).then_some(mapping)
+            }
+            _ => None,
+        })
+    }
+
+    pub fn content(mut self, buffer: Buffer, moved: u64) -> Option<Content> {
+        if let Buffer::Flat { address, length } = buffer {
+            return Content::of(self.memory(address, length.min(moved) as usize)?);
+        }
+        let mut sample = Vec::with_capacity(Content::SAMPLE);
+        buffer.sample(moved, &mut self, |bytes| sample.extend_from_slice(bytes));
+        Content::of(&sample)
+    }
+
+    /// Empty when the name, or the folder that it starts from, could not be read.
+    pub fn path(self, name: Name) -> Vec<u8> {
+        let folder = |fd| {
+            let path = self.evidence.descriptor(Phase::Entry, fd)?.path;
+            (!path.is_empty()).then(|| undeleted(path))
+        };
+        let resolved = || {
+            let text = [Phase::Entry, Phase::Exit].into_iter().find_map(|phase| {
+                let bytes = self.evidence.memory(phase, name.address)?;
+                Some(&bytes[..bytes.iter().take(PATH_MAX).position(|&byte| byte == 0)?])
+            })?;
+            let start = folder(if text.starts_with(b"/") { ROOT } else { name.folder })?;
+            Some(resolve(folder(ROOT).unwrap_or(b"/"), start, text))
+        };
+        resolved().unwrap_or_default()
+    }
+}
+
+fn stores_data(file: &OpenFile<'_>) -> bool {
+    file.kind == FileKind::Regular && !is_shared_memory(file.path)
+}
+
+impl Fetch for Recorded<'_> {
+    fn memory(&mut self, address: u64, length: usize) -> Option<&[u8]> {
+        let bytes = self.evidence.memory(self.phase, address)?;
+        Some(&bytes[..bytes.len().min(length)])
+    }
+
+    fn string(&mut self, address: u64, limit: usize) -> Option<&[u8]> {
+        self.memory(address, limit)?.split_inclusive(|&byte| byte == 0).next()
+    }
+
+    fn descriptor(&mut self, fd: i32) -> Option<FileKind> {
+        Some(self.evidence.descriptor(self.phase, fd)?.kind)
+    }
+
+    fn shared_mapping(&mut self, address: u64) -> bool {
+        self.mapping(address).is_some()
+    }
+
+    fn submission(&mut self, _ring: i32, index: u32) -> Option<[u8; 64]> {
+        self.evidence
+            .of(self.phase)
+            .filter_map(|item| if let Item::Submission(entry) = item { Some(*entry) } else { None })
+            .nth(index as usize)
+    }
+}

@@ -1,0 +1,261 @@
+//! What a call asks of the kernel, with the differences between its variants and ABIs taken out.
+
+use uw_record::{Abi, CWD, Fetch, Invocation};
+
+use crate::buffer::{Buffer, word, word_size};
+use crate::route::{Direction, Route};
+
+pub(crate) const O_CREAT: u64 = 0o100;
+pub(crate) const O_EXCL: u64 = 0o200;
+pub(crate) const O_TRUNC: u64 = 0o1000;
+const O_PATH: u64 = 0o10000000;
+const AT_REMOVEDIR: u64 = 0x200;
+const RENAME_EXCHANGE: u64 = 2;
+const RWF_APPEND: u64 = 0x10;
+const FICLONE: u32 = 0x4004_9409;
+const FICLONERANGE: u32 = 0x4020_940d;
+/// `PUNCH_HOLE`, `COLLAPSE_RANGE`, `ZERO_RANGE`, `INSERT_RANGE` and `WRITE_ZEROES`.
+const FALLOCATE_DESTROYS: u64 = 0x02 | 0x08 | 0x10 | 0x20 | 0x80;
+const PROT_WRITE: u64 = 2;
+const PROT_ANY: u64 = 7;
+const MAP_SHARED: u64 = 1;
+const MAP_ANONYMOUS: u64 = 0x20;
+const S_IFMT: u64 = 0o170000;
+const S_IFREG: u64 = 0o100000;
+
+/// A path in the caller's memory, and the folder that it is relative to.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Name {
+    pub folder: i32,
+    pub address: u64,
+}
+
+impl Name {
+    pub fn at(folder: u64, address: u64) -> Self {
+        Self { folder: folder as i32, address }
+    }
+
+    fn plain(address: u64) -> Self {
+        Self { folder: CWD, address }
+    }
+}
+
+/// Where in a file a transfer begins.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum At {
+    Position,
+    Offset(u64),
+    /// An offset in the caller's memory, which the kernel advances.
+    Pointer {
+        address: u64,
+        size: usize,
+    },
+    End,
+}
+
+impl At {
+    /// As `preadv2`, AIO and io_uring take it: -1 stands for the descriptor's position.
+    pub fn flagged(direction: Direction, offset: u64, flags: u64) -> Self {
+        match offset {
+            _ if direction == Direction::Write && flags & RWF_APPEND != 0 => Self::End,
+            u64::MAX => Self::Position,
+            _ => Self::Offset(offset),
+        }
+    }
+
+    fn pointer(address: u64, size: usize) -> Self {
+        if address == 0 { Self::Position } else { Self::Pointer { address, size } }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Place {
+    pub fd: i32,
+    pub at: At,
+}
+
+impl Place {
+    pub fn new(fd: u64, at: At) -> Self {
+        Self { fd: fd as i32, at }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Request {
+    Transfer {
+        direction: Direction,
+        place: Place,
+        buffer: Buffer,
+    },
+    Copy {
+        from: Place,
+        to: Place,
+        length: u64,
+    },
+    /// A copy that shares blocks, and returns 0 instead of a length.
+    Reflink {
+        from: Place,
+        to: Place,
+        length: u64,
+    },
+    /// An open that may create or truncate.
+    Open {
+        name: Option<Name>,
+        flags: u64,
+    },
+    Create(Name),
+    Truncate {
+        name: Name,
+        length: u64,
+    },
+    Ftruncate {
+        fd: i32,
+        length: u64,
+    },
+    Erase {
+        fd: i32,
+        offset: u64,
+        length: u64,
+    },
+    Unlink(Name),
+    Rename {
+        from: Name,
+        to: Name,
+        exchange: bool,
+    },
+    List {
+        fd: i32,
+    },
+    Map {
+        direction: Direction,
+        fd: i32,
+        offset: u64,
+        length: u64,
+    },
+    /// Makes memory writable, which may be a shared mapping.
+    Unprotect {
+        address: u64,
+        length: u64,
+    },
+    /// Syncs or unmaps memory, which may be a shared mapping.
+    Flush {
+        address: u64,
+        length: u64,
+        unmaps: bool,
+    },
+}
+
+impl Request {
+    /// `None` when these arguments cannot amount to a file operation. Some lie in `memory`.
+    pub fn of(route: Route, call: &Invocation, memory: &mut impl Fetch) -> Option<Self> {
+        let [a, b, c, d, e, f] = call.args;
+        let narrow = call.abi == Abi::I386;
+        let wide = |low: u64, high: u64| if narrow { low | high << 32 } else { low };
+        let flat = Buffer::Flat { address: b, length: c };
+        let vector = Buffer::Vector { address: b, count: c, abi: call.abi };
+        let transfer =
+            |direction, at, buffer| Self::Transfer { direction, place: Place::new(a, at), buffer };
+        let sendfile = |size| Self::Copy {
+            from: Place::new(b, At::pointer(c, size)),
+            to: Place::new(a, At::Position),
+            length: d,
+        };
+        Some(match route {
+            Route::Plain(way) => transfer(way, At::Position, flat),
+            Route::Positional(way) => transfer(way, At::Offset(wide(d, e)), flat),
+            Route::Vectored(way) => transfer(way, At::Position, vector),
+            Route::VectoredAt(way) => transfer(way, At::Offset(wide(d, e)), vector),
+            Route::VectoredFlags(way) => transfer(way, At::flagged(way, wide(d, e), f), vector),
+            Route::Sendfile => sendfile(word_size(call.abi)),
+            Route::Sendfile64 => sendfile(8),
+            Route::Splice | Route::CopyFileRange => Self::Copy {
+                from: Place::new(a, At::pointer(b, 8)),
+                to: Place::new(c, At::pointer(d, 8)),
+                length: e,
+            },
+            Route::Ioctl => Self::reflink(a, b as u32, c, memory)?,
+            Route::Creat => Self::open(Some(Name::plain(a)), O_CREAT | O_TRUNC)?,
+            Route::Open => Self::open(Some(Name::plain(a)), b)?,
+            Route::Openat => Self::open(Some(Name::at(a, b)), c)?,
+            Route::Openat2 => Self::open(Some(Name::at(a, b)), word(memory, c, 8)?)?,
+            Route::OpenByHandle => Self::open(None, c & !O_CREAT)?,
+            Route::Mknod => Self::mknod(Name::plain(a), b)?,
+            Route::Mknodat => Self::mknod(Name::at(a, b), c)?,
+            Route::Link => Self::Create(Name::plain(b)),
+            Route::Linkat => Self::Create(Name::at(c, d)),
+            Route::Truncate => Self::Truncate { name: Name::plain(a), length: b },
+            Route::Truncate64 => Self::Truncate { name: Name::plain(a), length: wide(b, c) },
+            Route::Ftruncate => Self::Ftruncate { fd: a as i32, length: b },
+            Route::Ftruncate64 => Self::Ftruncate { fd: a as i32, length: wide(b, c) },
+            Route::Fallocate if narrow => Self::fallocate(a, b, wide(c, d), wide(e, f))?,
+            Route::Fallocate => Self::fallocate(a, b, c, d)?,
+            Route::Unlink => Self::Unlink(Name::plain(a)),
+            Route::Unlinkat => Self::unlink(Name::at(a, b), c)?,
+            Route::Rename => Self::rename(Name::plain(a), Name::plain(b), 0),
+            Route::Renameat => Self::rename(Name::at(a, b), Name::at(c, d), 0),
+            Route::Renameat2 => Self::rename(Name::at(a, b), Name::at(c, d), e),
+            Route::Getdents => Self::List { fd: a as i32 },
+            // i386's first mmap takes a pointer to its six arguments.
+            Route::Mmap if narrow => Self::map(words(memory, a, 4)?)?,
+            Route::Mmap => Self::map(call.args)?,
+            Route::Mmap2 => Self::map([a, b, c, d, e, f << 12])?,
+            Route::Mprotect if c & PROT_WRITE != 0 => Self::Unprotect { address: a, length: b },
+            Route::Msync => Self::Flush { address: a, length: b, unmaps: false },
+            Route::Munmap => Self::Flush { address: a, length: b, unmaps: true },
+            Route::Mprotect | Route::AioSubmit | Route::RingSetup | Route::RingEnter => {
+                return None;
+            }
+        })
+    }
+
+    pub fn open(name: Option<Name>, flags: u64) -> Option<Self> {
+        (flags & (O_CREAT | O_TRUNC) != 0 && flags & O_PATH == 0)
+            .then_some(Self::Open { name, flags })
+    }
+
+    pub fn fallocate(fd: u64, mode: u64, offset: u64, length: u64) -> Option<Self> {
+        (mode & FALLOCATE_DESTROYS != 0).then_some(Self::Erase { fd: fd as i32, offset, length })
+    }
+
+    pub fn unlink(name: Name, flags: u64) -> Option<Self> {
+        (flags & AT_REMOVEDIR == 0).then_some(Self::Unlink(name))
+    }
+
+    pub fn rename(from: Name, to: Name, flags: u64) -> Self {
+        Self::Rename { from, to, exchange: flags & RENAME_EXCHANGE != 0 }
+    }
+
+    fn mknod(name: Name, mode: u64) -> Option<Self> {
+        matches!(mode & S_IFMT, 0 | S_IFREG).then_some(Self::Create(name))
+    }
+
+    fn map([_, length, protection, flags, fd, offset]: [u64; 6]) -> Option<Self> {
+        let writes = flags & MAP_SHARED != 0 && protection & PROT_WRITE != 0;
+        let direction = if writes { Direction::Write } else { Direction::Read };
+        (flags & MAP_ANONYMOUS == 0 && protection & PROT_ANY != 0).then_some(Self::Map {
+            direction,
+            fd: fd as i32,
+            offset,
+            length,
+        })
+    }
+
+    fn reflink(fd: u64, command: u32, argument: u64, memory: &mut impl Fetch) -> Option<Self> {
+        let [source, from, length, to] = match command {
+            FICLONE => [argument, 0, 0, 0],
+            FICLONERANGE => words(memory, argument, 8)?,
+            _ => return None,
+        };
+        Some(Self::Reflink {
+            from: Place::new(source, At::Offset(from)),
+            to: Place::new(fd, At::Offset(to)),
+            // No length means "to the end of the source".
+            length: if length == 0 { u64::MAX } else { length },
+        })
+    }
+}
+
+fn words<const N: usize>(memory: &mut impl Fetch, address: u64, size: usize) -> Option<[u64; N]> {
+    let bytes = memory.memory(address, N * size)?.get(..N * size)?;
+    Some(std::array::from_fn(|index| crate::buffer::field(bytes, index * size, size)))
+}
