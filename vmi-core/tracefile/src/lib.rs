@@ -1,1 +1,29 @@
 //! Recorded traces and strace logs.
+
+mod error;
+mod reader;
+mod trace;
+
+pub use error::{Problem, ReadError};
+pub use reader::Reader;
+pub use trace::Writer;
+
+/// Where and how a trace was recorded.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Header {
+    pub kernel: String,
+    pub vcpus: u32,
+    pub driver: String,
+    pub mode: String,
+    /// Nanoseconds since 1970.
+    pub started: u64,
+}
+
+/// The summary of the run that a trace records.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Totals {
+    pub seen: u64,
+    pub missed: u64,
+    pub dropped: u64,
+    pub trapped: u64,
+}

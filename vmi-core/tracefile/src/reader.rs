@@ -1,0 +1,97 @@
+//! Opens a file as whatever its first bytes say that it is.
+
+use std::fs::File;
+use std::io::{Cursor, Read};
+use std::path::{Path, PathBuf};
+
+use uw_record::Event;
+
+use crate::trace::{MAGIC, Trace};
+use crate::{Header, Problem, ReadError, Totals};
+
+pub(crate) type Input = Box<dyn Read + Send>;
+
+/// The events of a trace or of an strace log. It ends after its first error.
+pub struct Reader {
+    path: PathBuf,
+    header: Header,
+    format: Format,
+    ended: bool,
+}
+
+enum Format {
+    Trace(Box<Trace>),
+}
+
+impl Reader {
+    /// Reads forward only, so `path` may be a pipe.
+    pub fn open(path: &Path) -> Result<Self, ReadError> {
+        match File::open(path) {
+            Ok(file) => Self::new(file, path),
+            Err(error) => Err(ReadError { path: path.into(), problem: error.into() }),
+        }
+    }
+
+    /// Reads from any source. Errors call it `name`.
+    pub fn new(input: impl Read + Send + 'static, name: &Path) -> Result<Self, ReadError> {
+        match recognise(Box::new(input)) {
+            Ok((header, format)) => Ok(Self { path: name.into(), header, format, ended: false }),
+            Err(problem) => Err(ReadError { path: name.into(), problem }),
+        }
+    }
+
+    pub fn header(&self) -> &Header {
+        &self.header
+    }
+
+    /// Known once every event has been read.
+    pub fn totals(&self) -> Option<Totals> {
+        match &self.format {
+            Format::Trace(trace) => trace.totals(),
+        }
+    }
+
+    /// What the file lacks, in plain words. Complete once every event has been read.
+    pub fn notes(&self) -> Vec<String> {
+        match &self.format {
+            Format::Trace(trace) => trace.notes(),
+        }
+    }
+}
+
+impl Iterator for Reader {
+    type Item = Result<Event, ReadError>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        if self.ended {
+            return None;
+        }
+        let next = match &mut self.format {
+            Format::Trace(trace) => trace.next_event(),
+        };
+        self.ended = !matches!(next, Ok(Some(_)));
+        next.map_err(|problem| ReadError { path: self.path.clone(), problem }).transpose()
+    }
+}
+
+fn recognise(mut input: Input) -> Result<(Header, Format), Problem> {
+    let mut start = Vec::new();
+    input.by_ref().take(MAGIC.len() as u64).read_to_end(&mut start)?;
+    let is_trace = MAGIC.starts_with(&start);
+    match start[..] {
+        [] => return Err(Problem::Empty),
+        [0x7f, b'E', b'L', b'F', ..] => return Err(Problem::Foreign("a program or a memory dump")),
+        [0x1f, 0x8b, ..] => return Err(Problem::Packed("gzip")),
+        [0xfd, b'7', b'z', b'X', b'Z', ..] => return Err(Problem::Packed("xz")),
+        [0x28, 0xb5, 0x2f, 0xfd, ..] => return Err(Problem::Packed("zstd")),
+        [b'P', b'K', 3, 4, ..] => return Err(Problem::Packed("zip")),
+        _ => {}
+    }
+    let input = Box::new(Cursor::new(start).chain(input));
+    if is_trace {
+        let (header, trace) = Trace::open(input)?;
+        Ok((header, Format::Trace(Box::new(trace))))
+    } else {
+        Err(Problem::Foreign("some other kind of file"))
+    }
+}

@@ -1,0 +1,143 @@
+//! Reads a trace.
+
+use std::io::Read;
+use std::mem::take;
+use std::vec::IntoIter;
+
+use prost::Message;
+use uw_record::{Event, ProcessKey};
+
+use super::columns::{Columns, Unpacker};
+use super::frame::{self, Fault};
+use super::{MAGIC, MAX_RECORD, MAX_TABLES, VERSION, proto, records};
+use crate::reader::Input;
+use crate::{Header, Problem, Totals};
+
+const MALFORMED: Fault = Fault::Corrupt("an event is malformed");
+
+pub(crate) struct Trace {
+    input: Input,
+    shapes: IntoIter<u32>,
+    times: IntoIter<i64>,
+    processes: IntoIter<i64>,
+    records: IntoIter<Vec<u8>>,
+    columns: Columns,
+    unpacker: Unpacker,
+    time: u64,
+    process: u64,
+    events: u64,
+    unknown: u64,
+    totals: Option<Totals>,
+}
+
+impl Trace {
+    pub fn open(mut input: Input) -> Result<(Header, Self), Problem> {
+        let found = input
+            .read_exact(&mut [0; MAGIC.len()])
+            .and_then(|()| frame::read_u32(&mut input))
+            .map_err(|error| problem(error.into(), 0))?;
+        if found > VERSION {
+            return Err(Problem::TooNew { found, known: VERSION });
+        }
+        let message = frame::read(&mut input).map_err(|fault| problem(fault, 0))?;
+        let (VERSION, Ok(header)) = (found, proto::Header::decode(&message[..])) else {
+            return Err(Problem::Corrupt { events: 0, cause: "its header is malformed" });
+        };
+        let proto::Header { kernel, vcpus, driver, mode, started } = header;
+        let [kernel, driver, mode] =
+            [kernel, driver, mode].map(|text| text.replace(char::is_control, " "));
+        let trace = Self {
+            input,
+            shapes: IntoIter::default(),
+            times: IntoIter::default(),
+            processes: IntoIter::default(),
+            records: IntoIter::default(),
+            columns: Columns::default(),
+            unpacker: Unpacker::default(),
+            time: 0,
+            process: 0,
+            events: 0,
+            unknown: 0,
+            totals: None,
+        };
+        Ok((Header { kernel, vcpus, driver, mode, started }, trace))
+    }
+
+    pub fn totals(&self) -> Option<Totals> {
+        self.totals
+    }
+
+    pub fn notes(&self) -> Vec<String> {
+        let note =
+            format!("{} events of a newer kind were skipped; upgrade to read them", self.unknown);
+        Vec::from_iter((self.unknown > 0).then_some(note))
+    }
+
+    pub fn next_event(&mut self) -> Result<Option<Event>, Problem> {
+        let event = self.advance().map_err(|fault| problem(fault, self.events))?;
+        self.events += 1;
+        Ok(event)
+    }
+
+    fn advance(&mut self) -> Result<Option<Event>, Fault> {
+        loop {
+            let Some(shape) = self.shapes.next() else {
+                if self.totals.is_none() {
+                    self.next_block()?;
+                    continue;
+                }
+                return match self.input.read(&mut [0])? {
+                    0 => Ok(None),
+                    _ => Err(Fault::Corrupt("there is more data after its end")),
+                };
+            };
+            self.time = self.time.wrapping_add_signed(self.times.next().ok_or(MALFORMED)?);
+            self.process =
+                self.process.wrapping_add_signed(self.processes.next().ok_or(MALFORMED)?);
+            let process = ProcessKey(self.process);
+            if shape != 0 {
+                let op = self.unpacker.unpack(shape, self.time, process, &mut self.columns);
+                if self.unpacker.weight > MAX_TABLES {
+                    return Err(Fault::Corrupt("its tables are over the limit of 32 MiB"));
+                }
+                return Ok(Some(Event::FileOp(op.ok_or(MALFORMED)?)));
+            }
+            let record = self.records.next().filter(|record| record.len() <= MAX_RECORD);
+            let record = record.and_then(|record| proto::Record::decode(&record[..]).ok());
+            match record.ok_or(MALFORMED)?.event {
+                Some(stored) => {
+                    return records::load(stored, self.time, process).map(Some).ok_or(MALFORMED);
+                }
+                None => self.unknown += 1,
+            }
+        }
+    }
+
+    fn next_block(&mut self) -> Result<(), Fault> {
+        let message = frame::read(&mut self.input)?;
+        let mut block = proto::Block::decode(&message[..]).map_err(|_| MALFORMED)?;
+        if block.reset {
+            self.unpacker = Unpacker::default();
+        }
+        self.totals = block.totals.map(|proto::Totals { seen, missed, dropped, trapped }| Totals {
+            seen,
+            missed,
+            dropped,
+            trapped,
+        });
+        self.shapes = take(&mut block.shapes).into_iter();
+        self.times = take(&mut block.times).into_iter();
+        self.processes = take(&mut block.processes).into_iter();
+        self.records = take(&mut block.records).into_iter();
+        self.columns = block.into();
+        Ok(())
+    }
+}
+
+fn problem(fault: Fault, events: u64) -> Problem {
+    match fault {
+        Fault::Io(error) => error.into(),
+        Fault::CutOff => Problem::CutOff { events },
+        Fault::Corrupt(cause) => Problem::Corrupt { events, cause },
+    }
+}
