@@ -2,12 +2,12 @@
 
 import json
 import os
-import signal
 import subprocess
 import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
+from signal import SIGCONT, SIGINT, SIGKILL, SIGTERM
 from typing import IO, Any
 
 import pytest
@@ -100,16 +100,16 @@ class Command:
             self._changed.wait_for(lambda: not self._open_streams, 10)
         return status
 
-    def stop(self, number: int = signal.SIGINT, timeout: float = 60) -> int:
+    def stop(self, number: int = SIGINT, timeout: float = 60) -> int:
         self.signal(number)
         return self.wait(timeout)
 
     def close(self) -> None:
-        self.signal(signal.SIGCONT)
+        self.signal(SIGCONT)
         try:
-            self.stop(signal.SIGTERM, 10)
+            self.stop(SIGTERM, 10)
         except subprocess.TimeoutExpired:
-            self.stop(signal.SIGKILL)
+            self.stop(SIGKILL)
 
 
 @pytest.fixture
