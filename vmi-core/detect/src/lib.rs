@@ -1,1 +1,35 @@
 //! Windows, forests and stages over file operations.
+//!
+//! A [`Detector`] takes events and gives [`Verdict`]s. It knows no guest, so live runs, replay and
+//! [`training`] share every feature.
+
+mod detector;
+mod features;
+mod forest;
+mod level;
+mod lineage;
+mod misses;
+mod mix;
+mod model;
+mod model_file;
+mod reasons;
+mod standing;
+mod story;
+mod subject;
+mod supply;
+mod tracker;
+pub mod training;
+mod verdict;
+
+/// The messages of `model.proto`.
+pub mod wire {
+    include!(concat!(env!("OUT_DIR"), "/underwatch.model.rs"));
+}
+
+pub use detector::{Detector, Watch};
+pub use features::{FEATURES, Feature, Features};
+pub use level::Levels;
+pub use model::Model;
+pub use model_file::{Flaw, ModelError};
+pub use supply::Supply;
+pub use verdict::{Alarm, Scope, StageChange, Verdict};

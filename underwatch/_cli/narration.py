@@ -1,0 +1,33 @@
+"""Stage changes and alarms, as lines for people."""
+
+from collections.abc import Mapping
+from typing import Any
+
+_PATHS_SHOWN = 3
+_ACTIONS = {"log": "logged only", "pause": "the guest is paused", "kill": "killed"}
+_CAUSES = {"missed": "polling missed most of a burst", "calm": "nothing suspicious lately"}
+
+
+def describe(event: Mapping[str, Any]) -> str:
+    """Words a `stage` or `alarm` object, whose guest text the engine has already escaped."""
+    who = f"{event['comm']} (pid {event['pid']})"
+    if event.get("scope") == "family":
+        who += " and its descendants"
+    return _alarm(who, event) if event["type"] == "alarm" else _stage(who, event)
+
+
+def _stage(who: str, event: Mapping[str, Any]) -> str:
+    watch = event.get("watch", "trapped" if event.get("needs_content") else "polled")
+    why = _CAUSES.get(event.get("cause", ""), f"score {event['score']:.2f}")
+    return f"{who}: stage {event['from']} -> {event['to']}, {watch} ({why})"
+
+
+def _alarm(who: str, event: Mapping[str, Any]) -> str:
+    files = event["files"]
+    headline = f"ALARM {event['id']}: {who} damaged {files} file{'' if files == 1 else 's'}"
+    if action := event.get("action"):
+        headline += f"; {_ACTIONS.get(action, action)}"
+    lines = [headline, *(f"  - {reason}" for reason in event.get("reasons", ()))]
+    if paths := event.get("paths"):
+        lines += ["  last damaged:", *(f"    {path}" for path in paths[-_PATHS_SHOWN:])]
+    return "\n".join(lines)

@@ -1,0 +1,142 @@
+//! Scores windows, moves processes between stages, and raises alarms.
+
+use uw_record::{Event, ProcessKey};
+
+use crate::lineage::Identity;
+use crate::reasons::reasons;
+use crate::subject::Subject;
+use crate::tracker::{Judge, Tracker};
+use crate::{Alarm, Model, Scope, StageChange, Verdict};
+
+pub struct Detector {
+    model: Model,
+    tracker: Tracker,
+    alarms: u64,
+}
+
+/// How closely a process is watched, for its own sake or that of a family.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Watch {
+    pub stage: u8,
+    pub trapped: bool,
+}
+
+impl Detector {
+    pub fn new(model: Model) -> Self {
+        Self { tracker: Tracker::new(model.0.lens.clone()), model, alarms: 0 }
+    }
+
+    /// Appends to `out` whatever the event changes.
+    pub fn observe(&mut self, event: &Event, out: &mut Vec<Verdict>) {
+        let time = match event {
+            Event::FileOp(op) => op.time,
+            Event::Call(call) => call.time,
+            Event::Gap(gap) => gap.time,
+            Event::Process(_) | Event::Exit(_) | Event::BlindSpot(_) => 0,
+        };
+        let mut court = Court { model: &self.model, time, alarms: &mut self.alarms, out };
+        self.tracker.observe(event, &mut court);
+    }
+
+    pub fn watch(&self, process: ProcessKey) -> Watch {
+        let rules = &self.model.0;
+        let lineage = &self.tracker.lineage;
+        let own = lineage.get(process).and_then(|member| member.own.as_ref());
+        let own = own.map_or(rules.lens.start, |own| own.standing.shown(rules));
+        let families = lineage.line(process).filter_map(|member| member.family.as_ref());
+        let stage = families.map(|family| family.standing.shown(rules)).fold(own, u8::max);
+        Watch { stage, trapped: rules.stages[usize::from(stage)].trapped }
+    }
+
+    /// How many processes it holds anything about.
+    pub fn processes(&self) -> usize {
+        self.tracker.lineage.len()
+    }
+}
+
+struct Court<'a> {
+    model: &'a Model,
+    time: u64,
+    alarms: &'a mut u64,
+    out: &'a mut Vec<Verdict>,
+}
+
+impl Court<'_> {
+    /// Lets `change` act on the subject, and reports it if that moves it.
+    fn moving<T>(
+        &mut self,
+        (who, scope, cause): (Identity, Scope, &'static str),
+        subject: &mut Subject,
+        change: impl FnOnce(&mut Subject) -> T,
+    ) -> T {
+        let rules = &self.model.0;
+        let from = subject.standing.shown(rules);
+        let result = change(subject);
+        let to = subject.standing.shown(rules);
+        if to != from {
+            self.out.push(Verdict::Stage(StageChange {
+                time: self.time,
+                process: who.process,
+                pid: who.pid,
+                comm: who.comm,
+                scope,
+                from,
+                to,
+                score: subject.standing.score,
+                needs_content: subject.standing.trapped(rules),
+                cause,
+            }));
+        }
+        result
+    }
+}
+
+impl Judge for Court<'_> {
+    fn window(&mut self, who: Identity, scope: Scope, subject: &mut Subject) -> bool {
+        let model = self.model;
+        self.moving((who, scope, "score"), subject, |subject| {
+            let mut standing = subject.standing;
+            let alarm = standing.judge(&model.0, !subject.misses.mostly(), |stage| {
+                model.score(stage, &subject.features(&model.0.lens, stage))
+            });
+            subject.standing = standing;
+            alarm
+        })
+    }
+
+    fn call(&mut self, who: Identity, scope: Scope, subject: &mut Subject) {
+        let rules = &self.model.0;
+        if subject.standing.trapped(rules) {
+            self.moving((who, scope, "calm"), subject, |subject| subject.standing.pass(rules));
+        }
+    }
+
+    fn gap(&mut self, who: Identity, scope: Scope, subject: &mut Subject) {
+        let rules = &self.model.0;
+        if subject.misses.call_for_a_look(rules.wire.missed_calls) {
+            self.moving((who, scope, "missed"), subject, |it| it.standing.look_closer(rules));
+        }
+    }
+
+    fn alarm(&mut self, who: Identity, scope: Scope, subject: &Subject, score: f32) {
+        let stages = &self.model.0.stages;
+        let (files, paths) = subject.ledger.losses.damage();
+        *self.alarms += 1;
+        self.out.push(Verdict::Alarm(Alarm {
+            id: format!("{}-{}-{}", self.time / 1_000_000_000, who.pid, self.alarms),
+            time: self.time,
+            process: who.process,
+            pid: who.pid,
+            comm: who.comm,
+            scope,
+            score,
+            files,
+            paths,
+            reasons: reasons(&subject.ledger.losses, score, stages[stages.len() - 1].up),
+        }));
+    }
+
+    fn suspects(&self, subject: &Subject) -> bool {
+        subject.standing.trapped(&self.model.0)
+    }
+}

@@ -1,0 +1,89 @@
+//! Random forests, laid out for scoring.
+
+use crate::{FEATURES, Features, Levels, wire};
+
+#[derive(Clone, Copy, Debug)]
+struct Node {
+    value: f32,
+    /// How far ahead the right child lies; 0 for a leaf.
+    right: u16,
+    feature: u8,
+}
+
+#[derive(Debug)]
+pub(crate) struct Forest {
+    nodes: Vec<Node>,
+    roots: Vec<usize>,
+    /// One bit for each feature that some branch tests.
+    tested: u64,
+}
+
+impl Forest {
+    const MAX_TREES: usize = 1000;
+
+    /// `features` leads from the file's numbering to ours.
+    pub fn new(forest: Option<&wire::Forest>, features: &[u8]) -> Result<Self, &'static str> {
+        let trees = forest.map_or(&[][..], |forest| &forest.trees);
+        if !(1..=Self::MAX_TREES).contains(&trees.len()) {
+            return Err("a forest must have 1 to 1,000 trees");
+        }
+        let mut forest = Self { nodes: Vec::new(), roots: Vec::new(), tested: 0 };
+        trees.iter().try_for_each(|tree| forest.plant(tree, features))?;
+        Ok(forest)
+    }
+
+    fn plant(&mut self, tree: &wire::Tree, features: &[u8]) -> Result<(), &'static str> {
+        let length = tree.value.len();
+        if !(1..=usize::from(u16::MAX)).contains(&length) {
+            return Err("a tree must have 1 to 65,535 nodes");
+        }
+        if tree.right.len() != length || tree.feature.len() != length {
+            return Err("a tree's lists differ in length");
+        }
+        self.roots.push(self.nodes.len());
+        for (at, &value) in tree.value.iter().enumerate() {
+            let right = tree.right[at] as usize;
+            if right == 0 {
+                if !(0.0..=1.0).contains(&value) {
+                    return Err("a leaf holds no probability");
+                }
+                self.nodes.push(Node { value, right: 0, feature: 0 });
+                continue;
+            }
+            // Children lie ahead of their parent and inside the tree, so every walk ends.
+            if right <= at + 1 || right >= length || value.is_nan() {
+                return Err("a branch leads nowhere");
+            }
+            let feature = features.get(tree.feature[at] as usize);
+            let feature = *feature.ok_or("a branch tests a feature that is not listed")?;
+            self.tested |= 1 << feature;
+            self.nodes.push(Node { value, right: (right - at) as u16, feature });
+        }
+        Ok(())
+    }
+
+    pub fn tests(&self, feature: usize) -> bool {
+        self.tested >> feature & 1 == 1
+    }
+
+    /// The first feature that it tests and that `levels` do not give.
+    pub fn beyond(&self, levels: Levels) -> Option<&'static str> {
+        let mut tested = FEATURES.iter().enumerate().filter(|(at, _)| self.tests(*at));
+        tested.find(|(_, feature)| !levels.cover(feature.needs)).map(|(_, feature)| feature.name)
+    }
+
+    pub fn score(&self, features: &Features) -> f32 {
+        let leaf = |&root: &usize| {
+            let mut at = root;
+            loop {
+                let node = self.nodes[at];
+                if node.right == 0 {
+                    return f64::from(node.value);
+                }
+                let left = features[usize::from(node.feature)] <= node.value;
+                at += if left { 1 } else { usize::from(node.right) };
+            }
+        };
+        (self.roots.iter().map(leaf).sum::<f64>() / self.roots.len() as f64) as f32
+    }
+}

@@ -1,0 +1,138 @@
+//! Who started whom.
+
+use rustc_hash::FxHashMap;
+use uw_record::{Comm, Process, ProcessKey};
+
+use crate::Scope;
+use crate::subject::Subject;
+
+/// An operation counts for this many ancestors at most.
+const MAX_ANCESTORS: usize = 12;
+/// Past this many processes, the idler half is taken to have ended unseen.
+const MAX_PROCESSES: usize = 32_768;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Identity {
+    pub process: ProcessKey,
+    pub pid: u32,
+    pub comm: Comm,
+}
+
+#[derive(Default)]
+pub(crate) struct Member {
+    pub identity: Identity,
+    pub session_leader: bool,
+    /// The widest scope in which it has been blamed.
+    pub blamed: Option<Scope>,
+    /// Whether its parent has been told that some of its calls were missed.
+    pub gap_shared: bool,
+    pub own: Option<Box<Subject>>,
+    pub family: Option<Box<Subject>>,
+    parent: Option<ProcessKey>,
+    children: u32,
+    ended: bool,
+    last_active: u64,
+}
+
+#[derive(Default)]
+pub(crate) struct Lineage {
+    members: FxHashMap<ProcessKey, Member>,
+    clock: u64,
+}
+
+impl Lineage {
+    pub fn len(&self) -> usize {
+        self.members.len()
+    }
+
+    pub fn get(&self, key: ProcessKey) -> Option<&Member> {
+        self.members.get(&key)
+    }
+
+    pub fn get_mut(&mut self, key: ProcessKey) -> Option<&mut Member> {
+        self.members.get_mut(&key)
+    }
+
+    /// The member for a process that has just done something, known before or not.
+    pub fn active(&mut self, key: ProcessKey) -> &mut Member {
+        if self.members.len() >= MAX_PROCESSES {
+            self.thin_out();
+        }
+        self.clock += 1;
+        let member = self.members.entry(key).or_default();
+        (member.identity.process, member.last_active) = (key, self.clock);
+        member
+    }
+
+    pub fn introduce(&mut self, process: &Process) {
+        let member = self.active(process.key);
+        member.identity = Identity { process: process.key, pid: process.pid, comm: process.comm };
+        member.session_leader = process.session_leader;
+        // Only a process with no kin yet is given a parent, so no stream can make a cycle.
+        let unrelated = member.parent.is_none() && member.children == 0;
+        let parent = process.parent.filter(|parent| unrelated && *parent != process.key);
+        if let Some(elder) = parent.and_then(|parent| self.members.get_mut(&parent)) {
+            elder.children += 1;
+            self.active(process.key).parent = parent;
+        }
+        if let Some(parent) = parent {
+            self.bypass_ended_parent(parent);
+        }
+    }
+
+    /// Or a chain in which each process starts the next and ends would grow without bound.
+    fn bypass_ended_parent(&mut self, key: ProcessKey) {
+        let Some(parent) = self.get(key).and_then(|member| member.parent) else { return };
+        let Some(elder) = self.get(parent) else { return };
+        if elder.ended && elder.children == 1 && elder.blamed.is_none() {
+            let grandparent = self.members.remove(&parent).and_then(|elder| elder.parent);
+            self.members.entry(key).and_modify(|member| member.parent = grandparent);
+        }
+    }
+
+    /// A process that has ended stays for as long as its family goes on.
+    pub fn end(&mut self, mut key: ProcessKey) {
+        let Some(member) = self.get_mut(key) else { return };
+        (member.ended, member.own) = (true, None);
+        while self.get(key).is_some_and(|member| member.ended && member.children == 0) {
+            let Some(parent) = self.members.remove(&key).and_then(|gone| gone.parent) else {
+                break;
+            };
+            self.members.entry(parent).and_modify(|elder| elder.children -= 1);
+            key = parent;
+        }
+    }
+
+    fn thin_out(&mut self) {
+        let idleness = |(key, member): (&ProcessKey, &Member)| {
+            (member.children > 0 && !member.ended, member.last_active, *key)
+        };
+        let mut order: Vec<_> = self.members.iter().map(idleness).collect();
+        order.sort_unstable();
+        for (.., key) in &order[..order.len() / 2] {
+            self.members.remove(key);
+        }
+        let parents: Vec<_> = self.members.iter().map(|(key, m)| (*key, m.parent)).collect();
+        self.members.values_mut().for_each(|member| member.children = 0);
+        for (key, parent) in parents {
+            match parent.and_then(|parent| self.members.get_mut(&parent)) {
+                Some(elder) => elder.children += 1,
+                None => _ = self.members.entry(key).and_modify(|member| member.parent = None),
+            }
+        }
+    }
+
+    /// The process, then each ancestor whose family it counts for.
+    ///
+    /// That is never init, nor a daemon such as sshd or cron that leads one session and starts
+    /// others. A script that gives each child a session of its own is still their family.
+    pub fn line(&self, key: ProcessKey) -> impl Iterator<Item = &Member> {
+        let mut past_leader = false;
+        std::iter::successors(self.get(key), move |member| {
+            past_leader |= member.session_leader;
+            let elder = self.get(member.parent?)?;
+            (elder.identity.pid != 1 && !(past_leader && elder.session_leader)).then_some(elder)
+        })
+        .take(1 + MAX_ANCESTORS)
+    }
+}

@@ -1,0 +1,50 @@
+//! How much of a burst polling missed.
+
+/// The recent past is this many calls.
+const SPAN: f32 = 64.0;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Misses {
+    seen: f32,
+    missed: f32,
+    /// Calls lost in mostly missed bursts since the last closer look.
+    lost: u64,
+    looks: u32,
+}
+
+impl Misses {
+    pub fn see(&mut self) {
+        self.seen += 1.0;
+        self.fade();
+    }
+
+    pub fn miss(&mut self, calls: u64) {
+        self.missed += calls as f32;
+        self.fade();
+        if self.mostly() {
+            self.lost = self.lost.saturating_add(calls);
+        }
+    }
+
+    fn fade(&mut self) {
+        let total = self.seen + self.missed;
+        if total > SPAN {
+            self.seen *= SPAN / total;
+            // Left to fade for ever it would become subnormal, which is slow.
+            self.missed = if self.missed < 0.01 { 0.0 } else { self.missed * SPAN / total };
+        }
+    }
+
+    pub fn mostly(&self) -> bool {
+        self.missed >= 16.0 && self.missed >= 3.0 * self.seen
+    }
+
+    /// Each look takes four times the losses of the last, so a busy process is not trapped for good.
+    pub fn call_for_a_look(&mut self, first_after: u32) -> bool {
+        let due = first_after > 0 && self.lost >= u64::from(first_after) << (2 * self.looks.min(6));
+        if due {
+            (self.lost, self.looks) = (0, self.looks.saturating_add(1));
+        }
+        due
+    }
+}

@@ -1,0 +1,131 @@
+//! A validated model.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use uw_record::Escaped;
+
+use crate::features::MIX;
+use crate::forest::Forest;
+use crate::mix::Mix;
+use crate::subject::Lens;
+use crate::{FEATURES, Features, Flaw, Levels, ModelError, model_file, wire};
+
+/// Cheap to clone, and shared between threads.
+#[derive(Clone, Debug)]
+pub struct Model(pub(crate) Arc<Rules>);
+
+#[derive(Debug)]
+pub(crate) struct Rules {
+    pub wire: wire::Model,
+    pub stages: Vec<Stage>,
+    pub lens: Lens,
+    lessons: Vec<(Forest, f32)>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Stage {
+    pub levels: Levels,
+    pub trapped: bool,
+    pub up: f32,
+    pub down: f32,
+    pub min_windows: u32,
+    pub memory: u32,
+    forest: Forest,
+}
+
+impl Model {
+    pub fn load(path: &Path) -> Result<Self, ModelError> {
+        model_file::read(path)
+            .and_then(|bytes| Self::decode(&bytes))
+            .map_err(|flaw| ModelError { path: path.into(), flaw })
+    }
+
+    pub fn decode(bytes: &[u8]) -> Result<Self, Flaw> {
+        Self::new(model_file::decode(bytes)?)
+    }
+
+    pub fn new(wire: wire::Model) -> Result<Self, Flaw> {
+        Rules::new(wire).map(|rules| Self(Arc::new(rules))).map_err(Flaw::Invalid)
+    }
+
+    /// The bytes of a model file.
+    pub fn encode(&self) -> Vec<u8> {
+        model_file::encode(&self.0.wire)
+    }
+
+    pub fn wire(&self) -> &wire::Model {
+        &self.0.wire
+    }
+
+    /// What a stage makes of one window.
+    ///
+    /// # Panics
+    /// If the model has no such stage.
+    pub fn score(&self, stage: u8, features: &Features) -> f32 {
+        let stage = &self.0.stages[usize::from(stage)];
+        let taught = |(forest, threshold): &(Forest, f32)| {
+            forest.beyond(stage.levels).is_none() && forest.score(features) >= *threshold
+        };
+        if self.0.lessons.iter().any(taught) { 0.0 } else { stage.forest.score(features) }
+    }
+}
+
+fn require(holds: bool, rule: &str) -> Result<(), String> {
+    if holds { Ok(()) } else { Err(rule.into()) }
+}
+
+impl Rules {
+    fn new(wire: wire::Model) -> Result<Self, String> {
+        let position = |name: &String| {
+            let at = FEATURES.iter().position(|feature| feature.name == name);
+            at.map(|at| at as u8).ok_or_else(|| {
+                let name = &name.as_bytes()[..name.len().min(40)];
+                format!("this underwatch knows no feature \"{}\"", Escaped(name))
+            })
+        };
+        let features = wire.features.iter().map(position).collect::<Result<Vec<_>, _>>()?;
+        require((1..=16).contains(&wire.stages.len()), "it must have 1 to 16 stages")?;
+        require((wire.start as usize) < wire.stages.len(), "it starts in a stage that it lacks")?;
+        require((1..=16).contains(&wire.step_up), "a move up must climb 1 to 16 stages")?;
+        require(wire.lessons.len() <= 256, "it may hold at most 256 lessons")?;
+        let windows = wire.windows.ok_or("it defines no windows")?;
+        require((1..=Mix::MAX_CALLS).contains(&windows.calls), "a window is 1 to 65,536 calls")?;
+
+        let stages = wire.stages.iter().map(|stage| Stage::new(stage, &features));
+        let stages = stages.collect::<Result<Vec<_>, _>>()?;
+        let rises = |s: &[Stage]| s[1].levels.cover(s[0].levels) && s[1].trapped >= s[0].trapped;
+        require(stages.windows(2).all(rises), "a stage monitors less than the one below it")?;
+
+        let lesson = |lesson: &wire::Lesson| {
+            require((0.0..=1.0).contains(&lesson.threshold), "a lesson's threshold is no score")?;
+            Ok((Forest::new(lesson.forest.as_ref(), &features)?, lesson.threshold))
+        };
+        let lessons = wire.lessons.iter().map(lesson).collect::<Result<Vec<_>, String>>()?;
+
+        let mut forests = stages.iter().map(|s| &s.forest).chain(lessons.iter().map(|l| &l.0));
+        let lens = Lens {
+            windows,
+            levels: stages.iter().map(|stage| stage.levels).collect(),
+            start: wire.start as u8,
+            families: wire.families,
+            hindsight: wire.hindsight,
+            mix: forests.any(|forest| (0..MIX).any(|feature| forest.tests(feature))),
+        };
+        Ok(Self { wire, stages, lens, lessons })
+    }
+}
+
+impl Stage {
+    fn new(stage: &wire::Stage, features: &[u8]) -> Result<Self, String> {
+        let &wire::Stage { trapped, up, down, min_windows, memory, .. } = stage;
+        let levels = Levels::new(&stage.levels).ok_or("a stage must have six levels of 0 to 3")?;
+        require(0.0 <= down && down < up && up <= 1.0, "thresholds must be 0 <= down < up <= 1")?;
+        require(min_windows > 0, "a stage must wait for at least one window")?;
+        let forest = Forest::new(stage.forest.as_ref(), features)?;
+        match forest.beyond(levels) {
+            Some(name) => Err(format!("a stage tests {name}, which its levels do not give")),
+            None => Ok(Self { levels, trapped, up, down, min_windows, memory, forest }),
+        }
+    }
+}

@@ -1,0 +1,252 @@
+//! Follows files through reads, writes, renames and deletions, and notes each original that is lost.
+//!
+//! Any operation may have been missed, so no step relies on the one before it. Content decides
+//! what a loss is taken for, and never whether or when there is one.
+
+use uw_record::OpKind;
+
+use super::file::{Echo, File, Origin, Reading, Tally};
+use super::losses::{Input, Loss, Losses, Outcome, Output};
+use super::table::Table;
+use super::{Step, names};
+
+/// Each stretch of a large file that is overwritten is a loss, as a small file is.
+const STRETCH: u64 = 512 << 10;
+/// A large file that is replaced at one stroke counts once for this many bytes,
+const BULK: u64 = 2 << 20;
+/// up to this many times.
+const MAX_BULK: u64 = 24;
+
+#[derive(Clone, Copy, Default)]
+struct RecentRead {
+    key: u64,
+    start: u64,
+    end: u64,
+    fingerprint: Option<u64>,
+    input: Input,
+}
+
+#[derive(Clone, Default)]
+pub struct Ledger {
+    pub losses: Losses,
+    files: Table,
+    written: Tally,
+    /// What had been written at the last deletion.
+    mark: Tally,
+    last_output: Output,
+    recent: [RecentRead; 8],
+    reads: usize,
+    /// An original that was read and deleted before anything was written for it.
+    orphan: Option<u64>,
+}
+
+impl Ledger {
+    pub fn observe(&mut self, step: &Step) {
+        match step.op.kind {
+            _ if step.op.path.is_empty() => {}
+            OpKind::Read if step.op.size > 0 => self.read(step),
+            OpKind::Write if step.op.truncates => self.truncate(step),
+            OpKind::Write if step.op.size > 0 => self.write(step),
+            OpKind::Create => self.create(step),
+            OpKind::Delete => self.delete(step),
+            OpKind::Rename => self.rename(step),
+            OpKind::Read | OpKind::Write | OpKind::Listing => {}
+        }
+    }
+
+    fn read(&mut self, step: &Step) {
+        let op = step.op;
+        let mut file = self.files.take(step.key).unwrap_or_default();
+        let afresh = op.offset == Some(0);
+        // What took an original's place is as precious: it may be compressed first, then encrypted.
+        if file.origin == Origin::Deleted || afresh && file.origin != Origin::Own {
+            file = File { head: file.head, loss: file.loss, ..File::default() };
+        }
+        let fresh = Reading::since(self.written);
+        file.reading.get_or_insert(fresh).add(step);
+        file.size = op.file_size.unwrap_or(file.size.max(op.size));
+        self.files.put(step.key, file);
+
+        let mut alone = fresh;
+        alone.add(step);
+        let start = op.offset.unwrap_or(0);
+        self.reads += 1;
+        self.recent[self.reads % 8] = RecentRead {
+            key: step.key,
+            start,
+            end: start.saturating_add(op.size),
+            fingerprint: step.data.map(|data| data.fingerprint),
+            input: alone.input(),
+        };
+    }
+
+    fn create(&mut self, step: &Step) {
+        let file = match self.files.take(step.key) {
+            // Its deletion was missed, or a log cannot tell creating from emptying.
+            Some(old) if old.origin == Origin::Original => self.empty(step, old),
+            old => self.begin(step, old),
+        };
+        self.files.put(step.key, file);
+    }
+
+    fn truncate(&mut self, step: &Step) {
+        if step.op.offset.unwrap_or(0) > 0 {
+            return;
+        }
+        let file = match self.files.take(step.key).unwrap_or_default() {
+            old if old.origin == Origin::Original => self.empty(step, old),
+            old => File { origin: old.origin, loss: old.loss, ..File::default() },
+        };
+        self.files.put(step.key, file);
+    }
+
+    fn write(&mut self, step: &Step) {
+        let op = step.op;
+        let offset = op.offset.unwrap_or(0);
+        let mut file = match self.files.take(step.key) {
+            Some(old) if old.origin == Origin::Original && op.file_size == Some(0) => {
+                self.empty(step, old)
+            }
+            Some(old) if old.origin != Origin::Deleted => old,
+            None if op.file_size.unwrap_or(offset) > 0 => {
+                self.name_heir(step);
+                File::default()
+            }
+            old => self.begin(step, old),
+        };
+        let overwrites = op.offset.is_some() && offset < op.file_size.unwrap_or(file.size);
+        let echo = self.echo(step, overwrites);
+        let stretch = 1 << (offset / STRETCH % 64);
+        if overwrites && file.origin == Origin::Original {
+            let loss = Some(self.lose_in_place(step, &file, echo.over.is_some()));
+            let (origin, head) = (Origin::Overwritten, file.head);
+            file = File { origin, head, loss, size: file.size, ..File::default() };
+            file.stretches = stretch;
+        } else if overwrites && file.origin == Origin::Overwritten && file.stretches & stretch == 0
+        {
+            let loss = Loss { input: echo.over, in_place: echo.over.is_some(), ..Loss::default() };
+            file.loss = Some(self.losses.push(loss, &op.path));
+            file.written = Tally::default();
+            file.stretches |= stretch;
+            if file.stretches == u64::MAX {
+                file.stretches = stretch;
+            }
+        }
+        self.written.add(file.write(step, echo), op.size);
+        self.last_output = file.output();
+        if let Some(loss) = file.loss.filter(|_| file.origin != Origin::Original) {
+            self.losses.settle(loss, self.last_output);
+        }
+        self.files.put(step.key, file);
+    }
+
+    fn delete(&mut self, step: &Step) {
+        let file = self.files.take(step.key).or_else(|| self.files.recall(step.key));
+        let file = file.unwrap_or_default();
+        if file.origin == Origin::Original {
+            let number = match self.heir(&file) {
+                Some((key, output)) => {
+                    let number = self.replace(&step.op.path, &file, output);
+                    if let Some(heir) = self.files.get(key) {
+                        (heir.origin, heir.loss) = (Origin::Successor, Some(number));
+                    }
+                    number
+                }
+                None => self.lose_without_heir(step, &file),
+            };
+            if file.reading.is_some() {
+                let gone = File { origin: Origin::Deleted, loss: Some(number), ..File::default() };
+                self.files.put(step.key, gone);
+            }
+        }
+        self.mark = self.written;
+    }
+
+    fn rename(&mut self, step: &Step) {
+        let target = names::key(&step.op.new_path);
+        let moved = self.files.take(step.key);
+        let mut file = moved.unwrap_or_default();
+        match self.files.take(target) {
+            Some(old) if old.origin == Origin::Original => {
+                file.loss = Some(self.replace(&step.op.new_path, &old, file.output()));
+                file.origin = Origin::Successor;
+            }
+            Some(File { origin: Origin::Deleted, loss: Some(loss), .. }) => {
+                self.losses.settle(loss, file.output());
+                (file.origin, file.loss) = (Origin::Successor, Some(loss));
+            }
+            _ if moved.is_none() => return,
+            _ => {}
+        }
+        self.files.put(target, file);
+    }
+
+    /// A new file, which may be what a deleted one turns into.
+    fn begin(&mut self, step: &Step, old: Option<File>) -> File {
+        let same_name = old.filter(|old| old.origin == Origin::Deleted).and_then(|old| old.loss);
+        match same_name.or(self.name_heir(step)).or(self.orphan.take()) {
+            None => File::own(),
+            loss => File { origin: Origin::Successor, loss, ..File::default() },
+        }
+    }
+
+    /// Tells the file that this one is named after. If that is gone, gives its loss.
+    fn name_heir(&mut self, step: &Step) -> Option<u64> {
+        let elder = self.files.get(names::key(names::stem(&step.op.path)?))?;
+        elder.heir = Some(step.key);
+        elder.loss.filter(|_| elder.origin == Origin::Deleted)
+    }
+
+    fn heir(&mut self, file: &File) -> Option<(u64, Output)> {
+        let key = file.heir?;
+        Some((key, self.files.get(key)?.output()))
+    }
+
+    fn echo(&self, step: &Step, overwrites: bool) -> Echo {
+        let offset = step.op.offset.unwrap_or(0);
+        let fingerprint = step.data.map(|data| data.fingerprint);
+        let covers = |r: &&RecentRead| r.key == step.key && (r.start..r.end).contains(&offset);
+        Echo {
+            copied: fingerprint.is_some()
+                && self.recent.iter().any(|r| r.fingerprint == fingerprint),
+            over: self.recent.iter().filter(|_| overwrites).find(covers).map(|read| read.input),
+        }
+    }
+
+    fn empty(&mut self, step: &Step, old: File) -> File {
+        let loss = Some(self.lose_in_place(step, &old, old.reading.is_some()));
+        File { origin: Origin::Successor, emptied: true, loss, ..File::default() }
+    }
+
+    fn lose_in_place(&mut self, step: &Step, file: &File, in_place: bool) -> u64 {
+        // An original that is wiped after it was encrypted is lost to the ciphertext, not the wipe.
+        let heir = self.heir(file).map(|(_, output)| output);
+        let wiped = heir.is_some_and(|heir| heir.outcome == Outcome::Random);
+        let output = heir.unwrap_or_default();
+        self.losses.push(Loss { in_place, wiped, output, ..Loss::of(file) }, &step.op.path)
+    }
+
+    fn replace(&mut self, path: &[u8], file: &File, output: Output) -> u64 {
+        let loss = Loss { output, ..Loss::of(file) };
+        let number = self.losses.push(loss, path);
+        for _ in 1..(file.size.min(output.bytes) / BULK).min(MAX_BULK) {
+            self.losses.push(Loss { new_file: false, ..loss }, path);
+        }
+        number
+    }
+
+    /// Takes whatever was written between reading a file and deleting it as what became of it.
+    fn lose_without_heir(&mut self, step: &Step, file: &File) -> u64 {
+        let since = self.written.since(file.reading.map_or(self.mark, |reading| reading.mark));
+        let output = match since.total() {
+            0 => Output::default(),
+            bytes => {
+                let outcome = since.outcome((file.size / 64).max(48));
+                Output { outcome, bytes, ..self.last_output }
+            }
+        };
+        let number = self.losses.push(Loss { output, ..Loss::of(file) }, &step.op.path);
+        self.orphan = (output.bytes == 0 && file.reading.is_some()).then_some(number);
+        number
+    }
+}

@@ -1,0 +1,265 @@
+//! The originals that a process or family destroyed last, and what it left in their place.
+//!
+//! Only another loss pushes a loss out, so neither a pause nor harmless work makes us forget.
+
+use std::collections::VecDeque;
+
+use uw_record::ProcessKey;
+
+use super::file::File;
+use super::names;
+use crate::features::{Mean, STORY, UNKNOWN};
+
+const KEPT: usize = 32;
+const LATELY: usize = 8;
+/// An older loss fades by this much with each one after it.
+const FADING: f32 = 1.0 - 1.0 / 512.0;
+
+/// What was read of an original.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Input {
+    pub bytes: u64,
+    /// It was ciphertext already.
+    pub sealed: bool,
+    /// It was text, or in a keyless format.
+    pub formatted: bool,
+    pub density: Option<f32>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Outcome {
+    #[default]
+    Nothing,
+    /// Something was written, but its content could not be read.
+    Unseen,
+    Readable,
+    Doubtful,
+    Random,
+}
+
+/// What was written for an original.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Output {
+    pub outcome: Outcome,
+    pub bytes: u64,
+    /// It starts as neither text nor a keyless format.
+    pub foreign: bool,
+    /// Density and chi-square fit.
+    pub statistics: Option<(f32, f32)>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Loss {
+    /// Not a further part of a file that was counted before.
+    pub new_file: bool,
+    pub input: Option<Input>,
+    pub output: Output,
+    /// The very bytes that were read were then written over.
+    pub in_place: bool,
+    /// Later writes only wipe the original; its ciphertext is elsewhere.
+    pub wiped: bool,
+    pub folder: u8,
+    /// The child, or the parent itself, whose own ledger tells this story as fully.
+    pub branch: Option<ProcessKey>,
+}
+
+impl Loss {
+    pub fn of(file: &File) -> Self {
+        let input = file.reading.map(|reading| reading.input());
+        Self { new_file: file.loss.is_none(), input, ..Self::default() }
+    }
+
+    fn sealed(&self) -> bool {
+        self.input.is_some_and(|input| input.sealed)
+    }
+
+    fn locked(&self) -> bool {
+        self.output.outcome == Outcome::Random && !self.sealed()
+    }
+
+    fn suspect(&self) -> bool {
+        matches!(self.output.outcome, Outcome::Random | Outcome::Doubtful) && !self.sealed()
+    }
+
+    fn read_and_locked(&self) -> bool {
+        self.input.is_some() && self.locked()
+    }
+
+    /// One bit for having been read, one for having been replaced.
+    fn fullness(&self) -> u8 {
+        u8::from(self.input.is_some()) | u8::from(self.output.bytes > 0) << 1
+    }
+}
+
+/// Over the losses that are kept.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Counts {
+    pub losses: u32,
+    pub files: u32,
+    pub folders: u32,
+    pub replaced: u32,
+    pub read_and_replaced: u32,
+    pub in_place: u32,
+    pub locked: u32,
+    pub read_and_locked: u32,
+    pub suspect: u32,
+    pub read_and_suspect: u32,
+    pub readable: u32,
+    pub sealed: u32,
+    pub format_lost: u32,
+}
+
+#[derive(Clone, Default)]
+pub struct Losses {
+    kept: VecDeque<(Loss, Vec<u8>)>,
+    /// How many there have ever been; also the number of the next.
+    total: u64,
+    /// Of those no longer kept: how many were read and locked, faded,
+    faded: f32,
+    /// and how many files there were since the present run of suspect losses began.
+    earlier_files: Option<u64>,
+}
+
+impl Losses {
+    pub fn total(&self) -> u64 {
+        self.total
+    }
+
+    pub(super) fn push(&mut self, mut loss: Loss, path: &[u8]) -> u64 {
+        let mut name = if self.kept.len() == KEPT { self.retire() } else { Vec::new() };
+        name.clear();
+        name.extend_from_slice(path);
+        loss.folder = (names::key(names::folder(path)) % 128) as u8;
+        self.kept.push_back((loss, name));
+        self.total += 1;
+        self.total - 1
+    }
+
+    fn retire(&mut self) -> Vec<u8> {
+        let Some((loss, name)) = self.kept.pop_front() else { return Vec::new() };
+        self.faded = self.faded * FADING + f32::from(loss.read_and_locked());
+        let running = self.earlier_files.is_some() && self.iter().any(Loss::suspect);
+        self.earlier_files = (running || loss.suspect())
+            .then(|| self.earlier_files.unwrap_or(0) + u64::from(loss.new_file));
+        name
+    }
+
+    /// Says what has been written for a loss so far.
+    pub(super) fn settle(&mut self, number: u64, output: Output) {
+        let at = self.kept.len().checked_sub((self.total - number) as usize);
+        if let Some((loss, _)) = at.and_then(|at| self.kept.get_mut(at)) {
+            loss.output =
+                if loss.wiped { Output { bytes: output.bytes, ..loss.output } } else { output };
+        }
+    }
+
+    fn iter(&self) -> impl DoubleEndedIterator<Item = &Loss> + Clone {
+        self.kept.iter().map(|(loss, _)| loss)
+    }
+
+    /// Credits the newest `count` losses to `branch` if they tell no more than it knew by itself,
+    /// and says how much they tell.
+    pub fn credit(&mut self, count: u64, branch: ProcessKey, known: Option<u8>) -> Option<u8> {
+        let mut fullness = None;
+        for (loss, _) in self.kept.iter_mut().rev().take(count as usize) {
+            let told = *fullness.insert(loss.fullness());
+            loss.branch = known.is_some_and(|known| told & !known == 0).then_some(branch);
+        }
+        fullness
+    }
+
+    /// Whether one branch accounts for four fifths of the losses, or of the suspect ones.
+    pub fn lie_with_one_branch(&self, by_content: bool) -> bool {
+        let only_suspect = by_content && self.iter().any(Loss::suspect);
+        let branches = self.iter().filter(|l| !only_suspect || l.suspect()).map(|l| l.branch);
+        // Boyer and Moore's vote finds the only branch that can have a majority.
+        let (leader, _) = branches.clone().fold((None, 0), |(leader, lead), branch| match lead {
+            0 => (branch, 1),
+            _ => (leader, if branch == leader { lead + 1 } else { lead - 1 }),
+        });
+        let own = branches.clone().filter(|branch| branch.is_some() && *branch == leader).count();
+        own * 5 >= branches.count() * 4
+    }
+
+    /// Drops the evidence, once somebody else has been blamed for it.
+    pub fn acquit(&mut self) {
+        *self = Self { total: self.total, ..Self::default() };
+    }
+
+    /// The losses from the first suspect one on, or all if none is.
+    fn run(&self) -> impl Iterator<Item = &(Loss, Vec<u8>)> {
+        let first = self.iter().position(Loss::suspect).filter(|_| self.earlier_files.is_none());
+        self.kept.iter().skip(first.unwrap_or(0))
+    }
+
+    /// How many distinct files the present run of losses has reached, and the last of their paths.
+    pub fn damage(&self) -> (u64, Vec<Vec<u8>>) {
+        let mut paths: Vec<_> = self.run().map(|(_, path)| path.clone()).collect();
+        paths.dedup();
+        let files = self.run().filter(|(loss, _)| loss.new_file).count() as u64;
+        let mut distinct = paths.clone();
+        distinct.sort();
+        distinct.dedup();
+        ((self.earlier_files.unwrap_or(0) + files).max(distinct.len() as u64), paths)
+    }
+
+    pub fn counts(&self) -> Counts {
+        let mut counts = Counts::default();
+        let mut folders = 0u128;
+        for loss in self.iter() {
+            let (read, replaced) = (loss.input.is_some(), loss.output.bytes > 0);
+            let formatted = loss.input.is_some_and(|input| input.formatted);
+            folders |= 1 << loss.folder;
+            counts.losses += 1;
+            counts.files += u32::from(loss.new_file);
+            counts.replaced += u32::from(replaced);
+            counts.read_and_replaced += u32::from(read && replaced);
+            counts.in_place += u32::from(loss.in_place);
+            counts.locked += u32::from(loss.locked());
+            counts.read_and_locked += u32::from(loss.read_and_locked());
+            counts.suspect += u32::from(loss.suspect());
+            counts.read_and_suspect += u32::from(read && loss.suspect());
+            counts.readable += u32::from(loss.output.outcome == Outcome::Readable);
+            counts.sealed += u32::from(loss.sealed());
+            counts.format_lost += u32::from(formatted && loss.output.foreign);
+        }
+        Counts { folders: folders.count_ones(), ..counts }
+    }
+
+    fn mean(&self, value: impl Fn(&Loss) -> Option<f32>) -> Option<f32> {
+        self.iter().filter_map(value).collect::<Mean>().get()
+    }
+
+    /// The mean density of what was read and of what was written, where both are known.
+    pub fn densities(&self) -> Option<(f32, f32)> {
+        let both = |loss: &Loss| Some((loss.input?.density?, loss.output.statistics?.0));
+        Some((self.mean(|loss| Some(both(loss)?.0))?, self.mean(|loss| Some(both(loss)?.1))?))
+    }
+
+    pub fn features(&self) -> [f32; STORY] {
+        let counts = self.counts();
+        let ratio = |loss: &Loss| {
+            let read = loss.input.filter(|input| input.bytes > 0)?.bytes;
+            Some((loss.output.bytes as f32 / read as f32).min(1.0))
+        };
+        [
+            counts.files as f32,
+            counts.folders as f32,
+            counts.replaced as f32,
+            counts.read_and_replaced as f32,
+            counts.in_place as f32,
+            self.mean(ratio).unwrap_or(UNKNOWN),
+            counts.locked as f32,
+            counts.read_and_locked as f32,
+            self.iter().rev().take(LATELY).filter(|loss| loss.locked()).count() as f32,
+            self.faded + counts.read_and_locked as f32,
+            counts.suspect as f32,
+            counts.read_and_suspect as f32,
+            counts.readable as f32,
+            counts.sealed as f32,
+            counts.format_lost as f32,
+            self.densities().map_or(UNKNOWN, |(read, written)| written - read),
+            self.mean(|loss| Some(loss.output.statistics?.1)).unwrap_or(UNKNOWN),
+        ]
+    }
+}

@@ -1,0 +1,171 @@
+//! Hands each event to the process and the families that it counts for.
+
+use uw_record::{Event, FileOp, Gap, ProcessKey};
+
+use crate::Scope;
+use crate::lineage::{Identity, Lineage};
+use crate::story::Step;
+use crate::subject::{Lens, Subject};
+
+/// A child's missed calls weigh this much at most with its parent: only many children add up.
+const GAP_PER_CHILD: u64 = 8;
+
+/// What is done with windows: the detector scores them, and training collects them.
+pub(crate) trait Judge {
+    /// Says whether the window raises the alarm.
+    fn window(&mut self, who: Identity, scope: Scope, subject: &mut Subject) -> bool;
+
+    /// A call that ended no window.
+    fn call(&mut self, _who: Identity, _scope: Scope, _subject: &mut Subject) {}
+
+    fn gap(&mut self, _who: Identity, _scope: Scope, _subject: &mut Subject) {}
+
+    fn alarm(&mut self, _who: Identity, _scope: Scope, _subject: &Subject, _score: f32) {}
+
+    /// Whether a family is under enough suspicion to take the blame for one of its members.
+    fn suspects(&self, _subject: &Subject) -> bool {
+        false
+    }
+}
+
+pub(crate) struct Tracker {
+    pub lineage: Lineage,
+    lens: Lens,
+    /// The subjects of the present event, narrowest first, each with the branch it came through.
+    line: Vec<(ProcessKey, Scope, ProcessKey)>,
+}
+
+impl Tracker {
+    pub fn new(lens: Lens) -> Self {
+        Self { lineage: Lineage::default(), lens, line: Vec::new() }
+    }
+
+    pub fn observe(&mut self, event: &Event, judge: &mut impl Judge) {
+        match event {
+            Event::Process(process) => self.lineage.introduce(process),
+            Event::Exit(exit) => self.lineage.end(exit.process),
+            Event::FileOp(op) => self.operation(op, judge),
+            // The guest counts sockets and pipes too; only a burst that dirtied files matters.
+            Event::Gap(gap) if gap.writes > 0 && gap.dirtied > 0 => self.gap(gap, judge),
+            Event::Call(call) => {
+                self.trace_line(call.process);
+                self.pass(judge);
+            }
+            Event::Gap(_) | Event::BlindSpot(_) => {}
+        }
+    }
+
+    /// Says whether the process is still to be judged. Once it or one of its families has been
+    /// blamed it is not, and the line holds only the families above the culprit.
+    fn trace_line(&mut self, key: ProcessKey) -> bool {
+        self.line.clear();
+        let (mut branch, mut open) = (key, true);
+        let depth = if self.lens.families { usize::MAX } else { 1 };
+        for member in self.lineage.line(key).take(depth) {
+            let at = member.identity.process;
+            if member.blamed == Some(Scope::Family) || at == key && member.blamed.is_some() {
+                self.line.clear();
+                open = false;
+            } else {
+                self.line.extend((at == key).then_some((at, Scope::Process, at)));
+                let has_family = at != key || member.family.is_some();
+                self.line.extend(has_family.then_some((at, Scope::Family, branch)));
+            }
+            branch = at;
+        }
+        open
+    }
+
+    fn subject(
+        &mut self,
+        key: ProcessKey,
+        scope: Scope,
+    ) -> Option<(Identity, &mut Subject, &Lens)> {
+        let member = self.lineage.get_mut(key)?;
+        let new = || Box::new(Subject::new(&self.lens));
+        let subject = match scope {
+            Scope::Process => member.own.get_or_insert_with(new),
+            Scope::Family => member.family.get_or_insert_with(|| {
+                // Up to now the parent was the whole family.
+                let mut family = new();
+                if let Some(own) = &member.own {
+                    family.ledger = own.ledger.clone();
+                }
+                family
+            }),
+        };
+        Some((member.identity, subject, &self.lens))
+    }
+
+    fn pass(&mut self, judge: &mut impl Judge) {
+        for &(key, scope, _) in &self.line {
+            let Some(member) = self.lineage.get_mut(key) else { continue };
+            let subject =
+                if scope == Scope::Process { &mut member.own } else { &mut member.family };
+            if let Some(subject) = subject {
+                judge.call(member.identity, scope, subject);
+            }
+        }
+    }
+
+    fn operation(&mut self, op: &FileOp, judge: &mut impl Judge) {
+        self.lineage.active(op.process);
+        if !self.trace_line(op.process) {
+            return self.pass(judge);
+        }
+        let step = Step::new(op);
+        let (mut known, mut accused) = (Some(u8::MAX), None);
+        for at in 0..self.line.len() {
+            let (key, scope, branch) = self.line[at];
+            let Some((who, subject, lens)) = self.subject(key, scope) else { continue };
+            let (lost, windows) = subject.observe(&step, lens);
+            known = subject.ledger.losses.credit(lost, branch, known);
+            if windows == 0 || accused.is_some() || scope == Scope::Family && subject.defers(lens) {
+                judge.call(who, scope, subject);
+            } else if (0..windows).any(|_| judge.window(who, scope, subject)) {
+                accused = Some((at, subject.standing.score));
+            }
+        }
+        if let Some((at, score)) = accused {
+            self.blame(at, score, judge);
+        }
+    }
+
+    fn blame(&mut self, accused: usize, score: f32, judge: &mut impl Judge) {
+        let leads = |key| self.lineage.get(key).is_some_and(|member| member.session_leader);
+        let session = self.line.iter().position(|(key, ..)| leads(*key)).unwrap_or(self.line.len());
+        // One worker of a pool may get there first; the pool is the culprit.
+        let shares_guilt = |at: &usize| {
+            let family = self.lineage.get(self.line[*at].0).and_then(|m| m.family.as_ref());
+            family.is_some_and(|family| judge.suspects(family) && !family.defers(&self.lens))
+        };
+        let culprit = (accused + 1..session).rfind(shares_guilt).unwrap_or(accused);
+        let (key, scope, _) = self.line[culprit];
+        if let Some((who, subject, _)) = self.subject(key, scope) {
+            judge.alarm(who, scope, subject, score);
+        }
+        self.lineage.active(key).blamed = Some(scope);
+        // A script that starts a second culprit is to blame for both. A login shell is not.
+        for at in session.max(culprit + 1)..self.line.len() {
+            if let Some((_, subject, _)) = self.subject(self.line[at].0, Scope::Family) {
+                subject.ledger.losses.acquit();
+            }
+        }
+    }
+
+    fn gap(&mut self, gap: &Gap, judge: &mut impl Judge) {
+        let shared = std::mem::replace(&mut self.lineage.active(gap.process).gap_shared, true);
+        if !self.trace_line(gap.process) {
+            return;
+        }
+        let calls = gap.reads.saturating_add(gap.writes);
+        let parent = self.line.iter().map(|(key, ..)| *key).find(|key| *key != gap.process);
+        let parent = parent.filter(|_| !shared).map(|key| (key, Scope::Family, GAP_PER_CHILD));
+        for (key, scope, most) in [(gap.process, Scope::Process, calls)].into_iter().chain(parent) {
+            if let Some((who, subject, _)) = self.subject(key, scope) {
+                subject.misses.miss(calls.min(most));
+                judge.gap(who, scope, subject);
+            }
+        }
+    }
+}

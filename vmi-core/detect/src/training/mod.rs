@@ -1,0 +1,9 @@
+//! Recordings held in memory, played to the same code that watches a live guest.
+
+mod outcome;
+mod recording;
+mod windows;
+
+pub use outcome::Outcome;
+pub use recording::{Recording, Variation};
+pub use windows::Window;

@@ -1,0 +1,80 @@
+//! What the detector says, and its form in JSON.
+
+use serde::{Serialize, Serializer};
+use uw_record::{Comm, Escaped, ProcessKey};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Scope {
+    Process,
+    /// A process with all its descendants.
+    Family,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(tag = "type", rename_all = "lowercase")]
+pub enum Verdict {
+    Stage(StageChange),
+    Alarm(Alarm),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct StageChange {
+    /// Nanoseconds since 1970; seconds in JSON.
+    #[serde(serialize_with = "seconds")]
+    pub time: u64,
+    #[serde(skip)]
+    pub process: ProcessKey,
+    pub pid: u32,
+    #[serde(serialize_with = "name")]
+    pub comm: Comm,
+    pub scope: Scope,
+    pub from: u8,
+    pub to: u8,
+    #[serde(serialize_with = "rounded")]
+    pub score: f32,
+    /// From now on this process, or this family with all descendants, should be trapped. A process
+    /// and each of its families have a say of their own: trap it while any of them asks.
+    pub needs_content: bool,
+    /// What caused the move: `score`, `missed` (polling missed most of a burst) or `calm`.
+    pub cause: &'static str,
+}
+
+/// Raised once for a culprit. Nothing more is said of it or, for a family, of its descendants.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Alarm {
+    pub id: String,
+    /// Nanoseconds since 1970; seconds in JSON.
+    #[serde(serialize_with = "seconds")]
+    pub time: u64,
+    #[serde(skip)]
+    pub process: ProcessKey,
+    pub pid: u32,
+    #[serde(serialize_with = "name")]
+    pub comm: Comm,
+    pub scope: Scope,
+    #[serde(serialize_with = "rounded")]
+    pub score: f32,
+    /// Distinct files that were seen to be damaged so far.
+    pub files: u64,
+    /// The last of them, 32 at most.
+    #[serde(serialize_with = "paths")]
+    pub paths: Vec<Vec<u8>>,
+    pub reasons: Vec<String>,
+}
+
+fn seconds<S: Serializer>(time: &u64, to: S) -> Result<S::Ok, S::Error> {
+    to.serialize_f64((time / 1000) as f64 / 1e6)
+}
+
+fn rounded<S: Serializer>(score: &f32, to: S) -> Result<S::Ok, S::Error> {
+    to.serialize_f64((f64::from(*score) * 1e4).round() / 1e4)
+}
+
+fn name<S: Serializer>(comm: &Comm, to: S) -> Result<S::Ok, S::Error> {
+    to.collect_str(comm)
+}
+
+fn paths<S: Serializer>(paths: &[Vec<u8>], to: S) -> Result<S::Ok, S::Error> {
+    to.collect_seq(paths.iter().map(|path| Escaped(path).to_string()))
+}
