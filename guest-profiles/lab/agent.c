@@ -7,6 +7,7 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <pty.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -212,6 +213,8 @@ static void reap(int children) {
 
 _Noreturn void serve(int port) {
     host = port;
+    // A kill that was sent to a paused guest must run before the job does. Jobs do not inherit this.
+    sched_setscheduler(0, SCHED_FIFO | SCHED_RESET_ON_FORK, &(struct sched_param){1});
     sigset_t child;
     sigemptyset(&child);
     sigaddset(&child, SIGCHLD);

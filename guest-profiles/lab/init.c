@@ -89,6 +89,7 @@ int main(void) {
         pid_t agent = fork();
         if (agent == 0) {
             prctl(PR_SET_NAME, "lab-agent");
+            setsid();
             int host = open(port, O_RDWR | O_CLOEXEC);
             must(host, port);
             serve(host);

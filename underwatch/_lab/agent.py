@@ -122,6 +122,10 @@ class Job:
         view = memoryview(data)
         self._queue(*(view[at : at + _MAX_PAYLOAD] for at in range(0, len(view), _MAX_PAYLOAD)))
 
+    def flush(self) -> None:
+        """Waits until the job has taken all queued input, or has ended."""
+        self._until(lambda: not self._input_in_flight or self._status is not None, None, "read")
+
     def close_input(self) -> None:
         self._queue(memoryview(b""))
 

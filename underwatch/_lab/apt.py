@@ -3,6 +3,7 @@
 import logging
 import os
 import re
+import time
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -13,10 +14,11 @@ from underwatch._lab import cache, tools
 _KEYRING = Path("/usr/share/keyrings/debian-archive-keyring.gpg")
 _DEBIAN_SUITE = r"(bullseye|bookworm|trixie|forky|sid|(old|un)?stable|testing)"
 _HOST_SETTINGS = re.compile(r"^Acquire::(?:https?::|Check-).*$", re.MULTILINE | re.IGNORECASE)
+_LISTS_LIFETIME = 24 * 3600
 _log = logging.getLogger(__name__)
 
 
-def _sources(suite: str) -> str:
+def _sources(suite: str, kind: str) -> str:
     if mirror := os.environ.get("UNDERWATCH_MIRROR", "").rstrip("/"):
         mirrors = {"": mirror, "-security": f"{mirror}-security"}
     else:
@@ -35,7 +37,7 @@ def _sources(suite: str) -> str:
             "lab guests need Debian's keys: run `sudo apt-get install debian-archive-keyring`"
         )
     return "".join(
-        f"deb [signed-by={_KEYRING}] {url} {suite}{pocket} main\n"
+        f"{kind} [signed-by={_KEYRING}] {url} {suite}{pocket} main\n"
         for pocket, url in mirrors.items()
     )
 
@@ -43,14 +45,16 @@ def _sources(suite: str) -> str:
 class Archive:
     """One Debian suite, as seen from a machine with nothing installed."""
 
-    def __init__(self, suite: str) -> None:
+    def __init__(self, suite: str, *, sources: bool = False) -> None:
         self._suite = suite
-        self._home = cache.folder(f"apt/{suite}")
+        self._kind = "deb-src" if sources else "deb"
+        self._home = cache.folder(f"apt/{suite}-sources" if sources else f"apt/{suite}")
 
     def unpack(self, names: Sequence[str], *, dependencies: bool = True) -> list[Path]:
         """A folder for each package, holding `files` and `control`."""
         with cache.locked(self._home):
             self._require_lists()
+            self._require_known([name for name in names if not name.startswith("?")])
             try:
                 debs = self._download(names, dependencies)
             except tools.ToolError:
@@ -62,19 +66,33 @@ class Archive:
     def dependency(self, metapackage: str) -> str:
         """The package that a metapackage stands for today."""
         with cache.locked(self._home):
-            self._update()
+            self._require_lists()
             found = re.search(r"Depends: (\S+)", self._apt("apt-cache", "depends", metapackage))
         if not found:
             raise InputError(f"Debian {self._suite} has no {metapackage} on this mirror")
         return found[1]
 
-    def _apt(self, tool: str, *arguments: str) -> str:
+    def source(self, name: str, into: Path) -> Path:
+        """A source package's tree, with Debian's patches applied."""
+        with cache.locked(self._home):
+            self._update()
+            self._apt("apt-get", "source", name, cwd=into)
+        return next(path for path in into.glob(f"{name}-*") if path.is_dir())
+
+    def _apt(self, tool: str, *arguments: str, cwd: Path | None = None) -> str:
         config = {"APT_CONFIG": str(self._home / "apt.conf")}
-        return tools.run(tool, "-qq", *arguments, cwd=self._home / "archives", env=config)
+        return tools.run(tool, "-qq", *arguments, cwd=cwd or self._home / "archives", env=config)
 
     def _require_lists(self) -> None:
-        if not (self._home / "updated").exists():
+        stamp = self._home / "updated"
+        if not stamp.exists() or time.time() - stamp.stat().st_mtime > _LISTS_LIFETIME:
             self._update()
+
+    def _require_known(self, names: Sequence[str]) -> None:
+        """apt would take an unknown name for a pattern, and fetch whatever matches it."""
+        known = set(self._apt("apt-cache", "pkgnames", "--all-names").split())
+        if unknown := [name for name in names if name not in known]:
+            raise InputError(f"Debian {self._suite} has no package {', '.join(unknown)}")
 
     def _update(self) -> None:
         _log.info("Reading the package lists of Debian %s", self._suite)
@@ -82,7 +100,7 @@ class Archive:
         for name in ("lists/partial", "archives/partial", "empty"):
             (home / name).mkdir(parents=True, exist_ok=True)
         (home / "status").touch()
-        (home / "sources.list").write_text(_sources(self._suite))
+        (home / "sources.list").write_text(_sources(self._suite, self._kind))
         settings = {
             "Dir::State": home,
             "Dir::State::status": home / "status",
@@ -110,10 +128,7 @@ class Archive:
             plan = self._apt("apt-get", "install", "--simulate", "--", *names)
             names = re.findall(r"^Inst (\S+)", plan, re.MULTILINE)
         # apt lists only what is missing from its folder, so ask from an empty one.
-        config = {"APT_CONFIG": str(self._home / "apt.conf")}
-        listing = tools.run(
-            "apt-get", "download", "--print-uris", *names, cwd=self._home / "empty", env=config
-        )
+        listing = self._apt("apt-get", "download", "--print-uris", *names, cwd=self._home / "empty")
         debs = re.findall(r"^'\S+' (\S+) (\d+)", listing, re.MULTILINE)
         missing = [
             name.split("_")[0]

@@ -5,14 +5,13 @@ import os
 import shlex
 import socket
 import tarfile
-import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 from underwatch._errors import GuestError, InputError
-from underwatch._lab import disk, documents, qemu, root, tools
+from underwatch._lab import disk, documents, qemu, root, scratch, tools
 from underwatch._lab.agent import Agent, CommandTimeout, Job, Result, Sink
 from underwatch._lab.spec import Spec
 
@@ -232,8 +231,8 @@ def boot(spec: Spec) -> Iterator[Guest]:
         _check_socket(spec.qmp)
     files = _archive(spec.files)
     with ExitStack() as cleanup:
-        folder = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="underwatch-lab-"))
-        guest = Guest(spec, Path(folder), cleanup)
+        folder = cleanup.enter_context(scratch.folder())
+        guest = Guest(spec, folder, cleanup)
         guest._await_boot(1)
         if spec.files:
             guest._unpack(files)

@@ -23,7 +23,7 @@ def image(packages: Sequence[str]) -> Path:
             unpacked = apt.Archive(recipe.ROOT["suite"]).unpack([*recipe.ROOT["packages"], *names])
         except tools.ToolError as error:
             raise InputError(
-                f"cannot get the guest's packages; check their names and the network: {error}"
+                f"cannot get the guest's packages from Debian's mirror: {error}"
             ) from error
         tree = into / "tree"
         for name in _MERGED:

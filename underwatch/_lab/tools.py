@@ -16,6 +16,7 @@ _PACKAGES = {
     "dpkg-deb": "dpkg",
     "gcc": "gcc",
     "mke2fs": "e2fsprogs",
+    "musl-gcc": "musl-tools",
     "qemu-img": "qemu-utils",
     "qemu-system-x86_64": "qemu-system-x86",
     "setpriv": "util-linux",

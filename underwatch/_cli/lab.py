@@ -1,0 +1,102 @@
+"""`underwatch lab`"""
+
+import logging
+import shlex
+import signal
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import click
+
+from underwatch._lab import KERNELS, Guest, Spec, boot, session
+
+_DEFAULT = Spec()
+
+
+def _files(_context: click.Context, _option: object, values: tuple[str, ...]) -> dict[str, Path]:
+    files = {}
+    for value in values:
+        source, colon, target = value.rpartition(":")
+        if not colon or Path(value).exists():
+            source, target = value, f"/home/user/{Path(value).resolve().name}"
+        elif target.endswith("/"):
+            target += Path(source).resolve().name
+        if not source or not Path(source).expanduser().exists():
+            raise click.BadParameter(f"there is no file or folder {source!r}")
+        if target in files:
+            raise click.BadParameter(f"two files would both become {target}")
+        files[target] = Path(source).expanduser()
+    return files
+
+
+def _packages(_context: click.Context, _option: object, values: tuple[str, ...]) -> list[str]:
+    return [name for value in values for name in value.replace(",", " ").split()]
+
+
+@click.command(context_settings={"show_default": True, "allow_interspersed_args": False})
+@click.option(
+    "--kernel", type=click.Choice(list(KERNELS)), default=_DEFAULT.kernel, help="Linux version."
+)
+@click.option("--vcpus", default=_DEFAULT.vcpus, metavar="N", help="Virtual CPUs.")
+@click.option("--memory", "memory_mib", default=_DEFAULT.memory_mib, metavar="MIB", help="RAM.")
+@click.option("--private-ram", is_flag=True, help="Do not share RAM, as most VMs do not.")
+@click.option(
+    "--package",
+    "packages",
+    multiple=True,
+    callback=_packages,
+    metavar="NAME",
+    help="Add a Debian package. Repeat it, or separate names with commas.",
+)
+@click.option(
+    "--file",
+    "files",
+    multiple=True,
+    callback=_files,
+    metavar="HOST[:GUEST]",
+    help="Copy a file or folder in, by default to /home/user.",
+)
+@click.option("--documents", default=_DEFAULT.documents, metavar="N", help="Documents to generate.")
+@click.option("--seed", default=_DEFAULT.seed, metavar="N", help="Chooses the documents.")
+@click.option("--append", default="", metavar="TEXT", help="Add to the kernel's command line.")
+@click.option(
+    "--qmp", type=click.Path(path_type=Path), metavar="SOCKET", help="Where to put the QMP socket."
+)
+@click.option("--qemu", metavar="PROGRAM", help="Use this QEMU.")
+@click.argument("words", nargs=-1, metavar="[-- COMMAND]")
+def command(words: tuple[str, ...], private_ram: bool, qmp: Path | None, **fields: Any) -> None:
+    """Start a throwaway guest to protect or trace.
+
+    Runs COMMAND in it and exits with its status. Without one, gives a shell on a terminal, and
+    otherwise waits to be interrupted. The guest has no network, and nothing it writes is kept.
+    """
+    spec = Spec(shared_ram=not private_ram, qmp=qmp and qmp.absolute(), **fields)
+    progress = logging.getLogger("underwatch._lab")
+    progress.addHandler(logging.StreamHandler())
+    progress.setLevel(logging.INFO)
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.default_int_handler)
+    with suppress(KeyboardInterrupt), boot(spec) as guest:
+        _announce(guest, to_stderr=bool(words))
+        if words:
+            sys.exit(session.run(guest, words[0] if len(words) == 1 else shlex.join(words)))
+        if session.has_terminal():
+            click.echo(f"Leaving this shell, or {session.LEAVE_KEY_NAME}, ends the guest.")
+            session.run(guest, "bash --login")
+            return
+        while True:
+            guest.check()
+            time.sleep(0.25)
+
+
+def _announce(guest: Guest, to_stderr: bool) -> None:
+    click.echo(
+        f"Linux {guest.spec.kernel} is running, with {len(guest.documents)} documents in "
+        f"/home/user/documents.\nQMP socket: {guest.qmp}\n"
+        f"Protect it from another terminal:\n"
+        f"  underwatch protect --qmp {shlex.quote(str(guest.qmp))}",
+        err=to_stderr,
+    )
