@@ -1,1 +1,27 @@
 //! Page walks and a model of the guest's Linux kernel.
+//!
+//! [`Kernel::discover`] finds the running kernel and learns its symbols and structure layouts from
+//! the guest's own memory. Everything read afterwards is untrusted and may change at any moment, so
+//! every walk is bounded. Functions marked *hot* neither allocate nor lock.
+
+mod address;
+mod bytes;
+mod discovery;
+mod dump;
+mod error;
+mod fetcher;
+mod kernel;
+mod layout;
+mod memory;
+mod objects;
+mod paging;
+mod profile;
+
+pub use address::VirtAddr;
+pub use dump::Dump;
+pub use error::{DiscoveryError, DumpError, ProfileError, ReadError};
+pub use fetcher::{Fetcher, Scratch};
+pub use kernel::{Cpu, Kernel};
+pub use objects::{Identity, IoCounters, SharedMapping, Task};
+pub use paging::AddressSpace;
+pub use profile::Profile;

@@ -1,0 +1,68 @@
+//! Prints everything that the kernel model can read from a dump, to compare with the guest's /proc
+//! when a new kernel is tried: `cargo run --release --example inspect DUMP [PROFILE]`.
+
+use std::error::Error;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Instant;
+
+use uw_guest::{Dump, Fetcher, Kernel, Profile, Scratch, Task};
+use uw_record::{CWD, Escaped, Evidence, Fetch, Item, Phase, ROOT};
+
+fn main() -> ExitCode {
+    let Err(error) = inspect() else { return ExitCode::SUCCESS };
+    eprintln!("{error}");
+    ExitCode::FAILURE
+}
+
+fn inspect() -> Result<(), Box<dyn Error>> {
+    let mut paths = std::env::args_os().skip(1).map(PathBuf::from);
+    let dump = paths.next().ok_or("usage: inspect DUMP [PROFILE]")?;
+    let profile = paths.next().map(|path| Profile::load(&path)).transpose()?;
+    let started = Instant::now();
+    let Dump { ram, vcpus } = Dump::open(&dump)?;
+    let kernel = Kernel::discover(ram, &vcpus, profile.as_ref())?;
+    println!("Linux {} ({}), in {:.0?}", kernel.release(), kernel.origin(), started.elapsed());
+    println!("build {:?}, text at {:?}", kernel.build_id(), kernel.symbol("_stext"));
+    println!("{} CPUs, {} levels", kernel.cpus().len(), kernel.paging_levels());
+    for task in kernel.processes()? {
+        let identity = task.identity()?;
+        let (parent, uid) = (task.parent()?.identity()?.pid, task.uid()?);
+        println!("process {} {parent} {uid} {}", identity.pid, identity.comm);
+        if let Some(status) = task.exit_status()? {
+            println!("  ended {status}");
+        } else if !identity.kernel_thread {
+            print_state(task).unwrap_or_else(|error| println!("  unreadable: {error}"));
+        }
+    }
+    Ok(())
+}
+
+fn print_state(task: Task<'_>) -> Result<(), Box<dyn Error>> {
+    println!("  runs {}", Escaped(&task.executable()?));
+    println!("  arguments {}", Escaped(&task.command_line()?.join(&b' ')));
+    println!("  {} threads, {} children", task.threads()?.len(), task.children()?.len());
+    println!("  registers {}, {:?}", task.registers()?.0, task.process_io()?);
+    println!("  session leader {}, sqpoll {}", task.is_session_leader()?, task.has_sqpoll_ring()?);
+    for mapping in task.shared_mappings()? {
+        let (start, offset) = (mapping.start, mapping.offset);
+        println!("  maps {start:x}-{:x} {offset:x} {}", mapping.end, Escaped(&mapping.path));
+    }
+    let (mut evidence, mut scratch) = (Evidence::with_capacity(1 << 20), Scratch::new());
+    let mut fetcher = Fetcher::new(task, Phase::Entry, &mut evidence, &mut scratch);
+    for fd in [ROOT, CWD].into_iter().chain(task.descriptors()?) {
+        fetcher.descriptor(fd);
+        (0..16).find(|&index| fetcher.submission(fd, index).is_none());
+    }
+    for item in evidence.of(Phase::Entry) {
+        match item {
+            Item::Descriptor { fd, file } => {
+                let (kind, created, size, at) = (file.kind, file.created, file.size, file.position);
+                println!("  fd {fd} {} | {kind:?} {created} {size:?} {at:?}", Escaped(file.path));
+            }
+            Item::Submission(entry) => println!("  queued {:02x?}", &entry[..40]),
+            _ => {}
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,123 @@
+//! From RAM to the kernel that runs in it.
+
+mod calibration;
+mod image;
+mod roots;
+
+use uw_driver::{PhysAddr, Ram, VcpuState};
+use uw_record::Escaped;
+
+use self::image::Image;
+use self::roots::Root;
+use crate::address::PAGE;
+use crate::bytes::notes;
+use crate::kernel::Description;
+use crate::layout::Layout;
+use crate::memory::Memory;
+use crate::profile::{Symbols, Types, btf};
+use crate::{DiscoveryError, Kernel, Profile, VirtAddr};
+
+impl Kernel {
+    /// Finds the running kernel. `vcpus` may be empty, as for raw RAM; all of RAM is then scanned.
+    pub fn discover(
+        ram: Ram,
+        vcpus: &[VcpuState],
+        profile: Option<&Profile>,
+    ) -> Result<Self, DiscoveryError> {
+        for root in roots::of_vcpus(vcpus) {
+            match examine(&ram, root, profile) {
+                Err(DiscoveryError::NoKernel) => {}
+                outcome => return outcome,
+            }
+        }
+        if !vcpus.is_empty() && !vcpus.iter().any(roots::runs_a_kernel) {
+            return Err(DiscoveryError::NotBooted("it is still in its firmware or boot loader"));
+        }
+        // Also reached when the process whose tables a vCPU was using has exited since.
+        let mut best = Err(DiscoveryError::NoKernel);
+        for root in roots::of_notes(&ram) {
+            match examine(&ram, root, profile) {
+                Ok(kernel) if booted_last(&kernel) => return Ok(kernel),
+                Ok(kernel) => best = best.or(Ok(kernel)),
+                Err(error) if matches!(best, Err(DiscoveryError::NoKernel)) => best = Err(error),
+                Err(_) => {}
+            }
+        }
+        best
+    }
+}
+
+/// Where RAM ends, according to each kernel that has left a note in it and has symbols.
+pub(crate) fn ends_of_ram(ram: &Ram) -> impl Iterator<Item = u64> {
+    roots::of_notes(ram).into_iter().filter_map(|root| {
+        let image = Image::map(ram, root);
+        let pages = ram.read_u64(image.locate(image.symbols().ok()?.get("max_pfn")?)?).ok()?;
+        pages.checked_mul(PAGE)
+    })
+}
+
+fn examine(ram: &Ram, root: Root, profile: Option<&Profile>) -> Result<Kernel, DiscoveryError> {
+    let image = Image::map(ram, root);
+    let symbols = profile.map_or_else(|| image.symbols(), |profile| image.symbols_from(profile))?;
+    let own_table = symbols.require("init_top_pgt")?;
+    let table = image.locate(own_table).ok_or(DiscoveryError::NoKernel)?;
+    let mut memory = Memory::new(ram.clone(), table, root.levels);
+    if memory.space().translate(VirtAddr(own_table)) != Ok(table) {
+        return Err(DiscoveryError::NotBooted("its kernel has not set up memory"));
+    }
+    let mut banner = [0; 128];
+    memory.read(symbols.require("linux_banner")?, &mut banner)?;
+    let release = image::release(&banner);
+    let (types, origin) = match profile {
+        Some(Profile { types, path, .. }) => {
+            let path = Escaped(path.as_os_str().as_encoded_bytes());
+            (types.clone(), format!("symbols and types from the profile {path}"))
+        }
+        None => {
+            let types = own_types(&memory, &symbols, &release)?;
+            (types, "symbols from kallsyms and types from BTF, both in guest memory".into())
+        }
+    };
+    calibration::require_booted(&memory, &symbols, &types)?;
+    memory.direct = calibration::direct_map(&memory, &symbols)?;
+    let layout = Layout::new(&types, &symbols)?;
+    let boot = calibration::measure(&memory, &symbols, &types, &layout)?;
+    let build_id = build_id(&memory, &symbols);
+    let description = Description { release, build_id, origin, symbols, types };
+    Ok(Kernel { memory, layout, boot, description })
+}
+
+fn own_types(memory: &Memory, symbols: &Symbols, release: &str) -> Result<Types, DiscoveryError> {
+    let release = release.to_owned();
+    if symbols.get("__start_BTF").is_none() {
+        return Err(DiscoveryError::NoBtf { release });
+    }
+    let blob = section(memory, symbols, "BTF", btf::MAX_SIZE);
+    blob.and_then(|blob| btf::parse(&blob)).ok_or(DiscoveryError::BadBtf { release })
+}
+
+fn build_id(memory: &Memory, symbols: &Symbols) -> Option<String> {
+    let section = section(memory, symbols, "notes", PAGE)?;
+    let id = notes(&section, b"GNU", 3).next()?;
+    Some(id.iter().map(|byte| format!("{byte:02x}")).collect())
+}
+
+fn section(memory: &Memory, symbols: &Symbols, name: &str, limit: u64) -> Option<Vec<u8>> {
+    let start = symbols.get(&format!("__start_{name}"))?;
+    let size = symbols.get(&format!("__stop_{name}"))?.checked_sub(start)?;
+    let mut bytes = vec![0; (size <= limit).then_some(size as usize)?];
+    memory.read(start, &mut bytes).ok().map(|()| bytes)
+}
+
+/// Every boot builds a page table in low memory for starting other CPUs, over that of the boot
+/// before, and copies its own mapping of the image into it.
+fn booted_last(kernel: &Kernel) -> bool {
+    let owns_the_table = || {
+        let memory = &kernel.memory;
+        let header = memory.field(kernel.symbol("real_mode_header")?.0, 0).ok()?;
+        let table = memory.field(header, kernel.offset_of("real_mode_header.trampoline_pgd")?);
+        let last_entry = |table: u64| memory.ram.read_u64(PhysAddr(table + PAGE - 8)).ok();
+        Some(last_entry((table.ok()? as u32).into())? >> 12 == last_entry(memory.root.0)? >> 12)
+    };
+    owns_the_table() == Some(true)
+}

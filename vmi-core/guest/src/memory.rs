@@ -1,0 +1,103 @@
+//! Reads of kernel objects, with no page walk where the kernel maps memory linearly.
+
+use uw_driver::{PhysAddr, Ram};
+
+use crate::bytes::u64_at;
+use crate::{AddressSpace, ReadError, VirtAddr};
+
+/// Virtual addresses that map to consecutive physical ones.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Window {
+    pub start: u64,
+    pub length: u64,
+    pub physical: u64,
+}
+
+impl Window {
+    #[inline]
+    pub fn locate(&self, address: u64) -> Option<PhysAddr> {
+        let into = address.wrapping_sub(self.start);
+        (into < self.length).then(|| PhysAddr(self.physical.wrapping_add(into)))
+    }
+}
+
+#[derive(Debug)]
+pub struct Memory {
+    pub ram: Ram,
+    pub root: PhysAddr,
+    pub levels: u8,
+    /// The kernel's map of all RAM, where its allocator puts objects.
+    pub direct: Window,
+    mapped: bool,
+}
+
+impl Memory {
+    pub fn new(ram: Ram, root: PhysAddr, levels: u8) -> Self {
+        Self { mapped: ram.is_mapped(), ram, root, levels, direct: Window::default() }
+    }
+
+    pub fn space(&self) -> AddressSpace<'_> {
+        AddressSpace::new(&self.ram, self.root, self.levels)
+    }
+
+    #[inline]
+    pub fn locate(&self, address: u64) -> Result<PhysAddr, ReadError> {
+        self.direct.locate(address).map_or_else(|| self.walk(address), Ok)
+    }
+
+    #[inline(never)]
+    fn walk(&self, address: u64) -> Result<PhysAddr, ReadError> {
+        // The kernel's own tables map nothing in the lower half, and null is the usual wild pointer.
+        if address as i64 >= 0 {
+            return Err(ReadError::Invalid(VirtAddr(address)));
+        }
+        self.space().translate(VirtAddr(address))
+    }
+
+    pub fn read(&self, address: u64, buffer: &mut [u8]) -> Result<(), ReadError> {
+        match self.direct.locate(address) {
+            Some(physical) => Ok(self.ram.read(physical, buffer)?),
+            None => self.space().read(VirtAddr(address), buffer),
+        }
+    }
+
+    /// A naturally aligned field of up to eight bytes, in the low bits of the result. The caller
+    /// cuts a narrower field to size. One aligned load, so the value is never torn.
+    #[inline]
+    pub fn field(&self, object: u64, offset: u64) -> Result<u64, ReadError> {
+        let address = object.wrapping_add(offset);
+        Ok(self.ram.read_u64(self.locate(address & !7)?)? >> (address % 8 * 8))
+    }
+
+    /// Several fields of one object, in a single read where reads are system calls.
+    #[inline]
+    pub fn fields<const N: usize>(
+        &self,
+        object: u64,
+        offsets: [u64; N],
+    ) -> Result<[u64; N], ReadError> {
+        let mut values = [0; N];
+        if self.mapped || !self.gather(object, &offsets, &mut values) {
+            for (value, offset) in values.iter_mut().zip(offsets) {
+                *value = self.field(object, offset)?;
+            }
+        }
+        Ok(values)
+    }
+
+    #[inline(never)]
+    fn gather(&self, object: u64, offsets: &[u64], values: &mut [u64]) -> bool {
+        let first = offsets.iter().min().map_or(0, |offset| offset & !7);
+        let end = offsets.iter().max().map_or(0, |offset| (offset & !7) + 8);
+        let mut buffer = [0; 4096];
+        let Some(span) = buffer.get_mut(..(end - first) as usize) else { return false };
+        if object % 8 != 0 || self.read(object.wrapping_add(first), span).is_err() {
+            return false;
+        }
+        for (value, offset) in values.iter_mut().zip(offsets) {
+            let word = u64_at(span, ((offset & !7) - first) as usize).unwrap_or_default();
+            *value = word >> (offset % 8 * 8);
+        }
+        true
+    }
+}

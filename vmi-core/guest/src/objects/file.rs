@@ -1,0 +1,154 @@
+//! `file` and `inode`: what kind of thing is open, and its state.
+
+use uw_record::{FileKind, OpenFile};
+
+use super::path::{Location, Origin, PathBuffer};
+use crate::{Kernel, ReadError};
+
+/// `FMODE_OPENED` is set in every open file, and `FMODE_CREATED` is the bit above it.
+const OPENED_AND_CREATED: u64 = 0b11 << 19;
+/// The namespace of mounts that no process can see.
+const MNT_NS_INTERNAL: u64 = -22i64 as u64;
+
+const S_IFMT: u64 = 0o170000;
+const S_IFREG: u64 = 0o100000;
+
+/// Whether the regular files of this file system hold data, rather than show the kernel's state.
+fn stores_data(magic: u32) -> bool {
+    !matches!(
+        magic,
+        0x9fa0 // proc
+            | 0x6265_6572 // sysfs
+            | 0x0027_e0eb // cgroup
+            | 0x6367_7270 // cgroup2
+            | 0x6462_6720 // debugfs
+            | 0x7472_6163 // tracefs
+            | 0x7363_6673 // securityfs
+            | 0xf97c_ff8c // selinuxfs
+            | 0x4341_5d53 // smackfs
+            | 0x5a3c_69f0 // apparmorfs
+            | 0xcafe_4a11 // bpf
+            | 0x6265_6570 // configfs
+            | 0xde5e_81e4 // efivarfs
+            | 0x6165_676c // pstore
+            | 0x4249_4e4d // binfmt_misc
+            | 0x1980_0202 // mqueue
+            | 0x6e73_6673 // nsfs
+            | 0x5049_4446 // pidfs
+            | 0x6573_5543 // fusectl
+            | 0x6e66_7364 // nfsd
+            | 0x6759_6969 // rpc_pipefs
+            | 0x0765_5821 // resctrl
+            | 0x9584_58f6 // hugetlbfs
+            | 0xabba_1974 // xenfs
+            | 0x6c6f_6f70 // binderfs
+    )
+}
+
+pub struct Inode {
+    pub address: u64,
+    pub number: u64,
+    /// Which file system it is on.
+    pub magic: u32,
+    mode: u64,
+    size: u64,
+}
+
+impl Inode {
+    fn kind(&self, origin: Origin) -> FileKind {
+        match self.mode & S_IFMT {
+            S_IFREG if origin == Origin::Tree && stores_data(self.magic) => FileKind::Regular,
+            0o040000 => FileKind::Directory,
+            0o140000 => FileKind::Socket,
+            0o010000 => FileKind::Pipe,
+            0o020000 | 0o060000 => FileKind::Device,
+            _ => FileKind::Other,
+        }
+    }
+}
+
+impl Kernel {
+    #[inline]
+    fn inode(&self, address: u64) -> Result<Inode, ReadError> {
+        let at = &self.layout.inode;
+        let [mode, size, number, superblock] =
+            self.memory.fields(address, [at.mode, at.size, at.number, at.superblock])?;
+        let magic = self.memory.field(superblock, at.magic)? as u32;
+        Ok(Inode { address, number, magic, mode, size })
+    }
+
+    fn describe<'b>(&self, at: Location, inode: &Inode, path: &'b mut PathBuffer) -> OpenFile<'b> {
+        let origin = self.write_path(at, inode, path);
+        OpenFile {
+            kind: inode.kind(origin),
+            size: (inode.mode & S_IFMT == S_IFREG).then_some(inode.size),
+            path: path.bytes(),
+            ..OpenFile::default()
+        }
+    }
+
+    /// Describes the `struct path` of a working or root folder.
+    pub(super) fn folder<'b>(
+        &self,
+        address: u64,
+        path: &'b mut PathBuffer,
+    ) -> Result<OpenFile<'b>, ReadError> {
+        let location = self.location(address)?;
+        let inode = self.inode(self.memory.field(location.dentry, self.layout.dentry.inode)?)?;
+        Ok(self.describe(location, &inode, path))
+    }
+
+    pub(super) fn open_file<'b>(
+        &self,
+        file: u64,
+        path: &'b mut PathBuffer,
+    ) -> Result<OpenFile<'b>, ReadError> {
+        self.file_at(file, self.layout.file.path, path)
+    }
+
+    /// A mapping of an overlayfs file refers to the file in the layer beneath. Newer kernels give
+    /// that file its path within the layer, and keep the path that the user knows after it.
+    pub(super) fn mapped_file<'b>(
+        &self,
+        file: u64,
+        path: &'b mut PathBuffer,
+    ) -> Result<OpenFile<'b>, ReadError> {
+        let user_path =
+            self.layout.user_path.filter(|&at| self.is_layer_file(file, at) == Ok(true));
+        self.file_at(file, user_path.unwrap_or(self.layout.file.path), path)
+    }
+
+    /// The flag that says so has moved between releases, so go by what only such a file has: a
+    /// private mount, and a second path whose two halves are of one file system.
+    fn is_layer_file(&self, file: u64, user_path: u64) -> Result<bool, ReadError> {
+        let (memory, layout) = (&self.memory, &self.layout);
+        let own = self.location(file.wrapping_add(layout.file.path))?;
+        if memory.field(own.mount, layout.mount.namespace)? != MNT_NS_INTERNAL {
+            return Ok(false);
+        }
+        let user = self.location(file.wrapping_add(user_path))?;
+        let superblock = memory.field(user.mount, layout.mount.superblock)?;
+        Ok(superblock != 0 && superblock == memory.field(user.dentry, layout.dentry.superblock)?)
+    }
+
+    #[inline]
+    fn file_at<'b>(
+        &self,
+        file: u64,
+        path_offset: u64,
+        path: &'b mut PathBuffer,
+    ) -> Result<OpenFile<'b>, ReadError> {
+        let (at, mount) = (&self.layout.file, &self.layout.mount);
+        let (vfsmount, dentry) = (path_offset + mount.path_mount, path_offset + mount.path_dentry);
+        let [vfsmount, dentry, inode, mode, flags, position] = self
+            .memory
+            .fields(file, [vfsmount, dentry, at.inode, at.mode, at.flags, at.position])?;
+        let location = Location { mount: vfsmount.wrapping_sub(mount.public_part), dentry };
+        Ok(OpenFile {
+            created: mode & OPENED_AND_CREATED == OPENED_AND_CREATED,
+            flags: flags as u32,
+            position: Some(position),
+            ..self.describe(location, &self.inode(inode)?, path)
+        })
+    }
+}

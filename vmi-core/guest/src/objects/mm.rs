@@ -1,0 +1,40 @@
+//! `mm_struct`: a process's memory and the program in it.
+
+use super::PathBuffer;
+use crate::{AddressSpace, ReadError, Task, VirtAddr};
+
+/// A longer command line is cut off here.
+const MAX_COMMAND_LINE: u64 = 128 << 10;
+
+impl<'a> Task<'a> {
+    pub(super) fn mm(&self) -> Result<u64, ReadError> {
+        self.part(self.kernel.layout.task.mm, "user memory")
+    }
+
+    /// *Hot.* Good until the process executes another program or ends. Refuses kernel addresses.
+    pub fn user_space(&self) -> Result<AddressSpace<'a>, ReadError> {
+        let memory = &self.kernel.memory;
+        let root = memory.locate(memory.field(self.mm()?, self.kernel.layout.mm.pgd)?)?;
+        Ok(AddressSpace::new(&memory.ram, root, memory.levels).user_half())
+    }
+
+    /// The path of the program, from the root of the process's mount namespace.
+    pub fn executable(&self) -> Result<Vec<u8>, ReadError> {
+        let file = self.kernel.memory.field(self.mm()?, self.kernel.layout.mm.exe_file)?;
+        let mut buffer = PathBuffer::new();
+        match self.kernel.open_file(file, &mut buffer)?.path {
+            [] => Err(ReadError::Inconsistent(VirtAddr(file))),
+            path => Ok(path.to_vec()),
+        }
+    }
+
+    /// The arguments as they now stand in the process's memory, which it is free to change.
+    pub fn command_line(&self) -> Result<Vec<Vec<u8>>, ReadError> {
+        let at = &self.kernel.layout.mm;
+        let [start, end] = self.kernel.memory.fields(self.mm()?, [at.arg_start, at.arg_end])?;
+        let mut text = vec![0; end.saturating_sub(start).min(MAX_COMMAND_LINE) as usize];
+        self.user_space()?.read(VirtAddr(start), &mut text)?;
+        let arguments = text.split_inclusive(|&byte| byte == 0);
+        Ok(arguments.map(|word| word.strip_suffix(&[0]).unwrap_or(word).to_vec()).collect())
+    }
+}

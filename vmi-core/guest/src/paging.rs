@@ -1,0 +1,130 @@
+//! x86-64 page walks, with four or five levels.
+
+use uw_driver::{PhysAddr, Ram};
+
+use crate::address::rest_of_page;
+use crate::{ReadError, VirtAddr};
+
+pub(crate) const FRAME: u64 = 0x000f_ffff_ffff_f000;
+const PRESENT: u64 = 1;
+const WRITABLE: u64 = 1 << 1;
+/// Some CPUs set the accessed and dirty bits in entries that are not present.
+const STRAY: u64 = 0b11 << 5;
+const HUGE: u64 = 1 << 7;
+/// Linux hides a page that is still in RAM by clearing `PRESENT`, setting this bit and inverting
+/// the frame number. NUMA balancing does so to pages in use.
+const HIDDEN: u64 = 1 << 8;
+const NO_EXECUTE: u64 = 1 << 63;
+
+/// One set of page tables.
+#[derive(Clone, Copy, Debug)]
+pub struct AddressSpace<'a> {
+    ram: &'a Ram,
+    root: PhysAddr,
+    levels: u8,
+    user_only: bool,
+}
+
+/// Where a walk ended.
+#[derive(Clone, Copy)]
+pub(crate) struct Page {
+    pub address: PhysAddr,
+    pub size: u64,
+    pub writable: bool,
+    pub executable: bool,
+}
+
+impl<'a> AddressSpace<'a> {
+    pub(crate) fn new(ram: &'a Ram, root: PhysAddr, levels: u8) -> Self {
+        Self { ram, root, levels, user_only: false }
+    }
+
+    /// A process may pass a kernel address to a call. The kernel refuses it, and so must we.
+    pub(crate) fn user_half(self) -> Self {
+        Self { user_only: true, ..self }
+    }
+
+    /// The top page table.
+    pub fn root(&self) -> PhysAddr {
+        self.root
+    }
+
+    #[inline]
+    pub(crate) fn walk(&self, address: VirtAddr) -> Result<Page, ReadError> {
+        let mut shift = 12 + 9 * u32::from(self.levels);
+        let sign = address.0 as i64 >> (shift - 1);
+        if sign != 0 && (sign != -1 || self.user_only) {
+            return Err(ReadError::Invalid(address));
+        }
+        let mut table = self.root.0 & FRAME;
+        loop {
+            shift -= 9;
+            let entry = self.ram.read_u64(PhysAddr(table + (address.0 >> shift & 511) * 8))?;
+            let last = shift == 12 || entry & HUGE != 0;
+            table = match entry {
+                _ if entry & PRESENT != 0 => entry & FRAME,
+                _ if last && entry & HIDDEN != 0 => !entry & FRAME,
+                _ if entry & !STRAY == 0 => return Err(ReadError::NotPresent(address)),
+                _ if shift <= 21 => return Err(ReadError::Swapped(address)),
+                _ => return Err(ReadError::Invalid(address)),
+            };
+            if last && shift > 30 {
+                return Err(ReadError::Invalid(address));
+            }
+            if last {
+                let size = 1 << shift;
+                return Ok(Page {
+                    address: PhysAddr(table & !(size - 1) | address.0 & (size - 1)),
+                    size,
+                    writable: entry & WRITABLE != 0,
+                    executable: entry & NO_EXECUTE == 0,
+                });
+            }
+        }
+    }
+
+    /// *Hot.*
+    #[inline]
+    pub fn translate(&self, address: VirtAddr) -> Result<PhysAddr, ReadError> {
+        self.walk(address).map(|page| page.address)
+    }
+
+    /// *Hot.* Fills all of `buffer`, or fails.
+    pub fn read(&self, address: VirtAddr, buffer: &mut [u8]) -> Result<(), ReadError> {
+        self.copy(address, buffer).1
+    }
+
+    /// *Hot.* Fills `buffer` up to the first page that cannot be read, and says how far that is.
+    pub fn read_some(&self, address: VirtAddr, buffer: &mut [u8]) -> usize {
+        self.copy(address, buffer).0
+    }
+
+    /// *Hot.*
+    #[inline]
+    pub fn read_u64(&self, address: VirtAddr) -> Result<u64, ReadError> {
+        if rest_of_page(address.0) >= 8 {
+            return Ok(self.ram.read_u64(self.translate(address)?)?);
+        }
+        let mut bytes = [0; 8];
+        self.read(address, &mut bytes).map(|()| u64::from_le_bytes(bytes))
+    }
+
+    fn copy(&self, address: VirtAddr, buffer: &mut [u8]) -> (usize, Result<(), ReadError>) {
+        let mut done = 0;
+        while done < buffer.len() {
+            let from = address.0.checked_add(done as u64).ok_or(ReadError::Invalid(address));
+            match from.and_then(|from| self.copy_within_page(from, &mut buffer[done..])) {
+                Ok(length) => done += length,
+                Err(error) => return (done, Err(error)),
+            }
+        }
+        (done, Ok(()))
+    }
+
+    fn copy_within_page(&self, from: u64, buffer: &mut [u8]) -> Result<usize, ReadError> {
+        let page = self.walk(VirtAddr(from))?;
+        let length = buffer.len().min((page.size - from % page.size) as usize);
+        self.ram.read(page.address, &mut buffer[..length])?;
+        Ok(length)
+    }
+}

@@ -1,0 +1,109 @@
+//! BTF, the kernel's description of its own types. Only what locates a member is kept.
+
+use super::types::{Member, Types};
+use crate::bytes::{u16_at, u32_at};
+
+/// A distribution's kernel has 4 to 7 MiB.
+pub const MAX_SIZE: u64 = 32 << 20;
+
+const STRUCT: u32 = 4;
+const UNION: u32 = 5;
+const ENUM: u32 = 6;
+/// Typedef, volatile, const, restrict and type tag: other names for a type.
+const ALIASES: [u32; 5] = [8, 9, 10, 11, 18];
+const MAX_ALIASES: usize = 16;
+
+struct Entry<'a> {
+    name: u32,
+    kind: u32,
+    /// In a record, whether a member's offset also holds the width of a bit field.
+    flag: bool,
+    size_or_type: u32,
+    items: &'a [u8],
+}
+
+/// What a type number stands for.
+#[derive(Clone, Copy)]
+enum Meaning {
+    Record(u32),
+    Alias(u32),
+    Other,
+}
+
+pub fn parse(blob: &[u8]) -> Option<Types> {
+    if u16_at(blob, 0)? != 0xeb9f {
+        return None;
+    }
+    let body = blob.get(u32_at(blob, 4)? as usize..)?;
+    let section =
+        |at| body.get(u32_at(blob, at)? as usize..)?.get(..u32_at(blob, at + 4)? as usize);
+    let (entries, names) = (section(8)?, section(16)?);
+    let meanings = meanings(entries)?;
+    let mut types = Types::with_names(names.to_vec());
+    let mut rest = entries;
+    while let Some(entry) = take_entry(&mut rest) {
+        match entry.kind {
+            STRUCT | UNION => {
+                types.add_record(entry.name, entry.size_or_type);
+                for item in entry.items.chunks_exact(12) {
+                    let bits = u32_at(item, 8)? & if entry.flag { 0xff_ffff } else { u32::MAX };
+                    let record = resolve(&meanings, u32_at(item, 4)?);
+                    types.add_member(Member { name: u32_at(item, 0)?, offset: bits / 8, record });
+                }
+            }
+            ENUM => {
+                for item in entry.items.chunks_exact(8) {
+                    types.add_constant(u32_at(item, 0)?, u32_at(item, 4)?);
+                }
+            }
+            _ => {}
+        }
+    }
+    Some(types)
+}
+
+fn meanings(mut rest: &[u8]) -> Option<Vec<Meaning>> {
+    let mut meanings = vec![Meaning::Other];
+    let mut records = 0..;
+    while !rest.is_empty() {
+        let entry = take_entry(&mut rest)?;
+        meanings.push(match entry.kind {
+            STRUCT | UNION => Meaning::Record(records.next()?),
+            kind if ALIASES.contains(&kind) => Meaning::Alias(entry.size_or_type),
+            _ => Meaning::Other,
+        });
+    }
+    Some(meanings)
+}
+
+fn resolve(meanings: &[Meaning], mut number: u32) -> Option<u32> {
+    for _ in 0..MAX_ALIASES {
+        match *meanings.get(number as usize)? {
+            Meaning::Record(index) => return Some(index),
+            Meaning::Alias(next) => number = next,
+            Meaning::Other => break,
+        }
+    }
+    None
+}
+
+fn take_entry<'a>(rest: &mut &'a [u8]) -> Option<Entry<'a>> {
+    let (name, info, size_or_type) = (u32_at(rest, 0)?, u32_at(rest, 4)?, u32_at(rest, 8)?);
+    let (kind, count) = (info >> 24 & 0x1f, (info & 0xffff) as usize);
+    let length = match kind {
+        // Pointer, forward declaration, aliases, function, float.
+        2 | 7..=12 | 16 | 18 => 0,
+        // Integer, variable, declaration tag.
+        1 | 14 | 17 => 4,
+        // Array.
+        3 => 12,
+        // Enumeration, function prototype.
+        ENUM | 13 => count * 8,
+        // Records, data section, 64-bit enumeration.
+        STRUCT | UNION | 15 | 19 => count * 12,
+        _ => return None,
+    };
+    let (items, after) = rest[12..].split_at_checked(length)?;
+    *rest = after;
+    Some(Entry { name, kind, flag: info >> 31 != 0, size_or_type, items })
+}

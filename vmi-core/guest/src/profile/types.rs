@@ -1,0 +1,125 @@
+//! Where the members of the kernel's structures lie.
+
+use std::ops::Range;
+
+use crate::DiscoveryError;
+
+/// No structure that we read comes near this size. It keeps sums of offsets from overflowing.
+const MAX_OFFSET: u64 = 1 << 20;
+/// Members looked at in one search. Anonymous members of damaged types may contain each other.
+const MAX_STEPS: u32 = 1 << 14;
+const MAX_NESTING: u32 = 8;
+
+/// A name is a position in the pool of names. Position 0 is the empty name.
+#[derive(Clone, Copy)]
+pub struct Member {
+    pub name: u32,
+    pub offset: u32,
+    /// Which record the member is, when it is a structure or a union.
+    pub record: Option<u32>,
+}
+
+/// A structure or a union.
+#[derive(Clone)]
+struct Record {
+    name: u32,
+    size: u32,
+    members: Range<usize>,
+}
+
+#[derive(Clone)]
+pub struct Types {
+    names: Vec<u8>,
+    records: Vec<Record>,
+    members: Vec<Member>,
+    constants: Vec<(u32, u32)>,
+}
+
+impl Types {
+    /// `names` holds strings that each end in a NUL.
+    pub fn with_names(names: Vec<u8>) -> Self {
+        Self { names, records: Vec::new(), members: Vec::new(), constants: Vec::new() }
+    }
+
+    pub fn add_name(&mut self, name: &str) -> u32 {
+        let at = self.names.len() as u32;
+        self.names.extend(name.bytes().chain([0]));
+        at
+    }
+
+    /// Records are numbered from 0 in the order in which they are added.
+    pub fn add_record(&mut self, name: u32, size: u32) {
+        self.records.push(Record { name, size, members: self.members.len()..self.members.len() });
+    }
+
+    /// Adds to the last record.
+    pub fn add_member(&mut self, member: Member) {
+        if let Some(record) = self.records.last_mut() {
+            self.members.push(member);
+            record.members.end += 1;
+        }
+    }
+
+    pub fn add_constant(&mut self, name: u32, value: u32) {
+        self.constants.push((name, value));
+    }
+
+    fn is_named(&self, at: u32, name: &str) -> bool {
+        let rest = self.names.get(at as usize..).unwrap_or_default();
+        rest.get(name.len()) == Some(&0) && rest.starts_with(name.as_bytes())
+    }
+
+    fn named(&self, name: &str) -> impl Iterator<Item = &Record> {
+        self.records.iter().filter(move |record| self.is_named(record.name, name))
+    }
+
+    /// The low 32 bits of an enumerator.
+    pub fn constant(&self, name: &str) -> Option<u32> {
+        self.constants.iter().find(|(at, _)| self.is_named(*at, name)).map(|(_, value)| *value)
+    }
+
+    pub fn size(&self, name: &str) -> Option<u64> {
+        self.named(name).next().map(|record| record.size.into())
+    }
+
+    /// The offset of a member written as in C, such as `file.f_path.dentry`.
+    pub fn offset(&self, path: &str) -> Option<u64> {
+        let (outer, members) = path.split_once('.')?;
+        let mut steps = MAX_STEPS;
+        // Unrelated source files may each have a structure of the same name.
+        self.named(outer).find_map(|record| {
+            let (mut inside, mut total) = (Some(record), 0);
+            for name in members.split('.') {
+                let (offset, inner) = self.search(inside?, name, MAX_NESTING, &mut steps)?;
+                (inside, total) = (inner, total + offset);
+            }
+            (total < MAX_OFFSET).then_some(total)
+        })
+    }
+
+    pub fn require(&self, path: &str) -> Result<u64, DiscoveryError> {
+        self.offset(path).ok_or_else(|| DiscoveryError::Missing(format!("the member {path}")))
+    }
+
+    fn search(
+        &self,
+        record: &Record,
+        name: &str,
+        nesting: u32,
+        steps: &mut u32,
+    ) -> Option<(u64, Option<&Record>)> {
+        for member in &self.members[record.members.clone()] {
+            *steps = steps.checked_sub(1)?;
+            let inner = member.record.and_then(|index| self.records.get(index as usize));
+            if self.is_named(member.name, name) {
+                return Some((member.offset.into(), inner));
+            }
+            let anonymous = inner.filter(|_| member.name == 0 && nesting > 0);
+            let found = anonymous.and_then(|inner| self.search(inner, name, nesting - 1, steps));
+            if let Some((offset, inner)) = found {
+                return Some((u64::from(member.offset) + offset, inner));
+            }
+        }
+        None
+    }
+}
