@@ -193,7 +193,9 @@ def _printable(line: str) -> str:
 
 def _archive(files: Mapping[str, Path]) -> bytes:
     def as_root(member: tarfile.TarInfo) -> tarfile.TarInfo:
-        return member.replace(uid=0, gid=0, uname="root", gname="root")
+        member.uid = member.gid = 0
+        member.uname = member.gname = "root"
+        return member
 
     data = io.BytesIO()
     with tarfile.open(fileobj=data, mode="w", format=tarfile.GNU_FORMAT) as archive:

@@ -3,7 +3,8 @@
 import logging
 import os
 import shutil
-from collections.abc import Sequence
+import stat
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from underwatch._errors import InputError
@@ -31,11 +32,22 @@ def image(packages: Sequence[str]) -> Path:
             (tree / name).symlink_to(f"usr/{name}")
         owned = {package: _link(package / "files", tree, "") for package in unpacked}
         configure.apply(tree, owned)
+        _set_folder_modes(tree, owned)
         disk.make(tree, into / "root.img", owner=0)
         shutil.rmtree(tree)
 
-    inputs = cache.key(names, recipe.ROOT, Path(configure.__file__))
+    inputs = cache.key(names, recipe.ROOT, Path(__file__), Path(configure.__file__))
     return cache.entry("roots", inputs, build) / "root.img"
+
+
+def _set_folder_modes(tree: Path, owned: Mapping[Path, Sequence[str]]) -> None:
+    """The builder's umask must not decide what the guest's users can reach."""
+    sources = {name: package / "files" / name for package in owned for name in owned[package]}
+    for folder, _, _ in os.walk(tree):
+        path = Path(folder)
+        if not path.stat().st_mode & stat.S_ISVTX:
+            source = sources.get(str(path.relative_to(tree)))
+            path.chmod(source.stat().st_mode if source and not source.is_symlink() else 0o755)
 
 
 def _link(package: Path, tree: Path, folder: str) -> list[str]:
@@ -50,7 +62,6 @@ def _link(package: Path, tree: Path, folder: str) -> list[str]:
         if entry.is_dir(follow_symlinks=False):
             if not os.path.lexists(target):
                 target.mkdir()
-                shutil.copymode(entry, target)
             names += _link(package, tree, f"{name}/")
         elif not os.path.lexists(target):
             os.link(entry, target, follow_symlinks=False)
