@@ -8,3 +8,15 @@ pub struct VcpuState {
     pub cr4: u64,
     pub idt_base: u64,
 }
+
+/// The general registers of a stopped vCPU that a call's entry has not saved yet, and its stack.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Registers {
+    pub ax: u64,
+    pub bx: u64,
+    pub bp: u64,
+    pub sp: u64,
+    pub r8: u64,
+    pub r9: u64,
+    pub r10: u64,
+}

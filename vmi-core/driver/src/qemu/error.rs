@@ -1,0 +1,81 @@
+//! What can go wrong between us and QEMU. Each message names the cause and the fix.
+
+use std::io;
+use std::path::PathBuf;
+
+const ADD_SOCKET: &str = "-qmp unix:PATH,server=on,wait=off";
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("there is no socket at {0:?}; check the path, or start QEMU with {ADD_SOCKET}")]
+    NoSocket(PathBuf),
+    #[error("nothing listens on {0:?}; it is not a socket, or its QEMU has exited")]
+    NotListening(PathBuf),
+    #[error("no permission to connect to {0:?}; run as root, or as the user that runs QEMU")]
+    SocketDenied(PathBuf),
+    #[error("cannot connect to {0:?}: {1}")]
+    Connect(PathBuf, io::Error),
+    #[error(
+        "{0:?} sent no QMP greeting: it is not a QMP socket, or another client holds it; \
+         give underwatch a socket of its own with {ADD_SOCKET}"
+    )]
+    Silent(PathBuf),
+    #[error("{0:?} is not a QMP socket; use the one that QEMU was given with {ADD_SOCKET}")]
+    NotQmp(PathBuf),
+    #[error("QEMU closed the connection")]
+    Closed,
+    #[error("QEMU did not answer in time")]
+    Timeout,
+    #[error("QEMU refused {command}: {reason:?}")]
+    Refused { command: String, reason: String },
+    #[error("QEMU's answer to {0} is not understood; please report it with QEMU's version")]
+    Answer(&'static str),
+    #[error("the guest's architecture is {0:?}; only x86-64 guests can be watched")]
+    Architecture(String),
+    #[error(
+        "the guest's memory is encrypted, so the host cannot read it; \
+         start it without confidential-guest-support to watch it"
+    )]
+    Encrypted,
+    #[error(
+        "QEMU's process is not visible from here; run underwatch on QEMU's host, \
+         in its PID namespace or a parent of it"
+    )]
+    NoProcess,
+    #[error(
+        "no permission to read the memory of QEMU (process {0}); run as root, or as QEMU's user \
+         with the guest's RAM shared: -object memory-backend-memfd,id=ram,size=SIZE,share=on \
+         -machine memory-backend=ram"
+    )]
+    MemoryDenied(i32),
+    #[error(
+        "QEMU's GDB stub is in use ({0:?}), and traps need it; close it with the monitor command \
+         `gdbserver none`, or poll instead"
+    )]
+    StubInUse(String),
+    #[error("QEMU cannot start its GDB stub ({0:?}), and traps need it; poll instead")]
+    NoStub(String),
+    #[error("cannot start the process that frees the guest if underwatch dies: {0}")]
+    Warden(io::Error),
+    #[error("underwatch stalled with traps armed, so they were removed to let the guest run")]
+    Stalled,
+    #[error("cannot talk to QEMU: {0}")]
+    Io(io::Error),
+}
+
+impl From<io::Error> for Error {
+    fn from(error: io::Error) -> Self {
+        use io::ErrorKind::*;
+        match error.kind() {
+            BrokenPipe | ConnectionReset | UnexpectedEof => Self::Closed,
+            TimedOut | WouldBlock => Self::Timeout,
+            _ => Self::Io(error),
+        }
+    }
+}
+
+impl From<rustix::io::Errno> for Error {
+    fn from(errno: rustix::io::Errno) -> Self {
+        io::Error::from(errno).into()
+    }
+}

@@ -1,0 +1,98 @@
+//! Finds a guest's RAM in QEMU's process: mapped where it is shared, read through QEMU where not.
+
+use std::collections::HashMap;
+use std::fs::{self, File};
+use std::io::ErrorKind;
+use std::ops::Range;
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+
+use serde_json::json;
+
+use super::Error;
+use super::layout::{self, Area};
+use super::qmp::Qmp;
+use crate::{Backing, PhysAddr, Ram, Region};
+
+/// A guest-physical range, and where it starts in QEMU's address space.
+type Piece = (Range<u64>, u64);
+
+pub fn find(qmp: &mut Qmp) -> Result<Ram, Error> {
+    let pieces = pieces(qmp)?;
+    let (pid, areas) = process(qmp, &pieces)?;
+    let mut mapped = HashMap::new();
+    let mut region = |(range, host): &Piece| {
+        let shared = holding(&areas, *host).filter(|area| area.shared).and_then(|area| {
+            let file = mapped.entry((area.device, area.inode)).or_insert_with(|| map(pid, area));
+            Some((file.clone()?, host - area.addresses.start + area.offset))
+        });
+        let (backing, offset) = shared.unwrap_or((Backing::process(pid), *host));
+        Region { start: PhysAddr(range.start), length: range.end - range.start, backing, offset }
+    };
+    let ram = Ram::new(pieces.iter().map(&mut region).collect());
+    // Yama can forbid reading a process that the same user runs.
+    if pieces.iter().any(|(range, _)| ram.read_u64(PhysAddr(range.start)).is_err()) {
+        return Err(Error::MemoryDenied(pid));
+    }
+    Ok(ram)
+}
+
+fn pieces(qmp: &mut Qmp) -> Result<Vec<Piece>, Error> {
+    let backends = qmp.execute("query-memdev", json!({}))?;
+    let backends = backends.as_array().into_iter().flatten();
+    let mut names: Vec<_> = backends.filter_map(|backend| backend["id"].as_str()).collect();
+    // Before QEMU 5.0 the default RAM is not a backend.
+    names.push("pc.ram");
+    let mut pieces: Vec<Piece> = Vec::new();
+    for range in layout::ram_ranges(&qmp.human("info mtree -f")?, &names) {
+        let answer = qmp.human(&format!("gpa2hva {:#x}", range.start))?;
+        let host = layout::host_address(&answer).ok_or(Error::Answer("gpa2hva"))?;
+        match pieces.last_mut() {
+            Some((last, at)) if last.end == range.start && *at + last.end - last.start == host => {
+                last.end = range.end;
+            }
+            _ => pieces.push((range, host)),
+        }
+    }
+    if pieces.is_empty() { Err(Error::Answer("info mtree")) } else { Ok(pieces) }
+}
+
+/// The socket's peer is QEMU unless another process made the socket, and a vCPU's thread id is
+/// ours to use unless QEMU has a PID namespace of its own. The one that holds the RAM is right.
+fn process(qmp: &mut Qmp, pieces: &[Piece]) -> Result<(i32, Vec<Area>), Error> {
+    let thread = qmp.execute("query-cpus-fast", json!({}))?[0]["thread-id"].as_i64();
+    let mut error = Error::NoProcess;
+    for pid in qmp.peer_pid().into_iter().chain(thread.map(|id| id as i32)) {
+        match fs::read(format!("/proc/{pid}/maps")) {
+            Ok(maps) => {
+                let areas = layout::areas(&String::from_utf8_lossy(&maps));
+                if pieces.iter().all(|(_, host)| holding(&areas, *host).is_some()) {
+                    return Ok((pid, areas));
+                }
+            }
+            Err(cause) if cause.kind() == ErrorKind::PermissionDenied => {
+                if matches!(error, Error::NoProcess) {
+                    error = Error::MemoryDenied(pid);
+                }
+            }
+            Err(_) => {}
+        }
+    }
+    Err(error)
+}
+
+fn holding(areas: &[Area], address: u64) -> Option<&Area> {
+    areas.iter().find(|area| area.addresses.contains(&address))
+}
+
+/// Opens the file behind an area even if it has no name. `map_files` needs root; `fd` does not.
+fn map(pid: i32, area: &Area) -> Option<Backing> {
+    let Range { start, end } = area.addresses;
+    let by_address = PathBuf::from(format!("/proc/{pid}/map_files/{start:x}-{end:x}"));
+    let descriptors = fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();
+    let by_descriptor = descriptors.map(|entry| entry.path()).filter(|path| {
+        fs::metadata(path).is_ok_and(|file| (file.dev(), file.ino()) == (area.device, area.inode))
+    });
+    let file = [by_address].into_iter().chain(by_descriptor).find_map(|p| File::open(p).ok())?;
+    Backing::map(file).ok()
+}

@@ -1,0 +1,237 @@
+//! The few packets of GDB's remote protocol that traps need.
+//!
+//! QEMU's stub takes any byte that reaches a running guest as an order to stop it, and drops the
+//! packet. So a packet counts as delivered only once it has been acknowledged.
+
+use std::fmt::Write;
+use std::os::unix::net::UnixStream;
+use std::time::{Duration, Instant};
+
+use super::Error;
+use super::wire::{PATIENCE, Wire};
+use crate::Registers;
+
+const SIGTRAP: u8 = 5;
+const INTERRUPT: &str = "\x03";
+/// How long an acknowledgement may take to follow the news of a stop.
+const SILENCE: Duration = Duration::from_millis(200);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Access {
+    Write = 2,
+    ReadOrWrite = 4,
+}
+
+/// Why the guest stopped.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Stop {
+    pub by_trap: bool,
+    pub vcpu: Option<u32>,
+    pub address: Option<u64>,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+enum Token {
+    Acknowledged,
+    Stop(Stop),
+    Answer(String),
+}
+
+#[derive(Debug)]
+pub struct Stub {
+    pub wire: Wire,
+    /// The vCPU whose registers `g` gives.
+    selected: Option<u32>,
+    /// Set when a packet of ours stopped a guest that someone had resumed.
+    pub interrupted: bool,
+}
+
+impl Stub {
+    pub fn new(socket: UnixStream) -> Self {
+        Self { wire: Wire::new(socket), selected: None, interrupted: false }
+    }
+
+    pub fn next_stop(&mut self, deadline: Instant) -> Result<Option<Stop>, Error> {
+        while let Some(token) = self.token(deadline)? {
+            if let Token::Stop(stop) = token {
+                return Ok(Some(stop));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Watches the word at `address`. False if the hypervisor has no watchpoint left.
+    pub fn watch(&mut self, address: u64, access: Access) -> Result<bool, Error> {
+        Ok(self.ask(&format!("Z{},{address:x},8", access as u8))? == "OK")
+    }
+
+    pub fn unwatch(&mut self, address: u64, access: Access) -> Result<(), Error> {
+        self.ask(&format!("z{},{address:x},8", access as u8)).map(drop)
+    }
+
+    /// Removes every watchpoint, whoever set it. Unlike `D`, this does not resume the guest.
+    pub fn unwatch_all(&mut self, vcpus: &[u32]) -> Result<(), Error> {
+        for vcpu in vcpus {
+            self.ask(&format!("Hc{:x}", vcpu + 1))?;
+            // QEMU takes `?` for a new debugger, and clears the chosen vCPU for it.
+            self.deliver("?", "")?;
+            self.next_stop(Instant::now() + PATIENCE)?.ok_or(Error::Timeout)?;
+        }
+        Ok(())
+    }
+
+    pub fn registers(&mut self, vcpu: u32) -> Result<Registers, Error> {
+        if self.selected != Some(vcpu) {
+            self.ask(&format!("Hg{:x}", vcpu + 1))?;
+            self.selected = Some(vcpu);
+        }
+        parse_registers(&self.ask("g")?).ok_or(Error::Answer("a request for registers"))
+    }
+
+    pub fn resume(&mut self) -> Result<(), Error> {
+        self.deliver("c", "")
+    }
+
+    /// Turns a stop by a trap into a pause. QEMU handles both parts before any vCPU runs.
+    pub fn resume_and_pause(&mut self) -> Result<(), Error> {
+        self.deliver("c", INTERRUPT)?;
+        self.next_stop(Instant::now() + PATIENCE)?.ok_or(Error::Timeout).map(drop)
+    }
+
+    fn ask(&mut self, packet: &str) -> Result<String, Error> {
+        self.deliver(packet, "")?;
+        loop {
+            if let Token::Answer(answer) =
+                self.token(Instant::now() + PATIENCE)?.ok_or(Error::Timeout)?
+            {
+                return Ok(answer);
+            }
+        }
+    }
+
+    fn deliver(&mut self, packet: &str, after: &str) -> Result<(), Error> {
+        let mut framed = String::with_capacity(packet.len() + 5);
+        let sum = packet.bytes().fold(0, u8::wrapping_add);
+        let _ = write!(framed, "${packet}#{sum:02x}{after}");
+        self.wire.send(framed.as_bytes(), &[])?;
+        let mut deadline = Instant::now() + PATIENCE;
+        loop {
+            match self.token(deadline)? {
+                Some(Token::Acknowledged) => return Ok(()),
+                Some(Token::Answer(_)) => {}
+                // Either this packet stopped the guest, or the news of an earlier stop crossed it.
+                Some(Token::Stop(_)) => deadline = Instant::now() + SILENCE,
+                None if std::mem::replace(&mut self.interrupted, true) => {
+                    return Err(Error::Timeout);
+                }
+                None => {
+                    self.wire.send(framed.as_bytes(), &[])?;
+                    deadline = Instant::now() + PATIENCE;
+                }
+            }
+        }
+    }
+
+    fn token(&mut self, deadline: Instant) -> Result<Option<Token>, Error> {
+        loop {
+            let (length, token) = parse_token(self.wire.unread());
+            self.wire.take(length);
+            if let Some(Token::Stop(stop)) = token {
+                self.selected = stop.vcpu;
+            }
+            if token.is_some() || !self.wire.fill(deadline)? {
+                return Ok(token);
+            }
+        }
+    }
+}
+
+/// The first whole token, and how many bytes are used up.
+fn parse_token(bytes: &[u8]) -> (usize, Option<Token>) {
+    let start = bytes.iter().position(|byte| b"+$".contains(byte)).unwrap_or(bytes.len());
+    let rest = &bytes[start..];
+    if rest.first() == Some(&b'+') {
+        return (start + 1, Some(Token::Acknowledged));
+    }
+    match rest.iter().position(|&byte| byte == b'#') {
+        Some(end) if end + 3 <= rest.len() => {
+            let body = String::from_utf8_lossy(&rest[1..end]);
+            let token = parse_stop(&body).map_or_else(|| Token::Answer(body.into()), Token::Stop);
+            (start + end + 3, Some(token))
+        }
+        _ => (start, None),
+    }
+}
+
+fn parse_stop(body: &str) -> Option<Stop> {
+    let (signal, fields) = body.strip_prefix('T')?.split_at_checked(2)?;
+    let field = |name| {
+        let value = fields.split_once(name)?.1.split(';').next()?;
+        // A debugger that came before us may have left thread ids as `pPROCESS.THREAD`.
+        u64::from_str_radix(value.rsplit('.').next()?, 16).ok()
+    };
+    Some(Stop {
+        by_trap: u8::from_str_radix(signal, 16).ok()? == SIGTRAP,
+        vcpu: field("thread:").and_then(|thread| (thread as u32).checked_sub(1)),
+        address: field("watch:"),
+    })
+}
+
+fn parse_registers(answer: &str) -> Option<Registers> {
+    let word = |index: usize| {
+        u64::from_str_radix(answer.get(index * 16..index * 16 + 16)?, 16).ok().map(u64::swap_bytes)
+    };
+    Some(Registers {
+        ax: word(0)?,
+        bx: word(1)?,
+        bp: word(6)?,
+        sp: word(7)?,
+        r8: word(8)?,
+        r9: word(9)?,
+        r10: word(10)?,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    fn tokens(chunks: std::slice::Chunks<'_, u8>) -> Vec<Token> {
+        let (mut buffer, mut found) = (Vec::new(), Vec::new());
+        for chunk in chunks {
+            buffer.extend_from_slice(chunk);
+            loop {
+                let (length, token) = parse_token(&buffer);
+                buffer.drain(..length);
+                let Some(token) = token else { break };
+                found.push(token);
+            }
+        }
+        found
+    }
+
+    #[test]
+    fn a_hit_names_its_vcpu_and_address() {
+        let stop = Stop { by_trap: true, vcpu: Some(1), address: Some(0xffff_c900) };
+        assert_eq!(
+            tokens(b"4a+$T05thread:p01.02;awatch:ffffc900;#00$OK#9a".chunks(5)),
+            [Token::Acknowledged, Token::Stop(stop), Token::Answer("OK".into())]
+        );
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn tokens_do_not_depend_on_how_the_bytes_arrive(
+            text in "([+$#;.é0-9a-f]|\\$T05|thread:|watch:){1,60}", size in 1..9usize,
+        ) {
+            let bytes = text.as_bytes();
+            prop_assert_eq!(tokens(bytes.chunks(size)), tokens(bytes.chunks(bytes.len())));
+            prop_assert!(parse_registers(&text.repeat(200)).is_none() || !text.contains('$'));
+        }
+    }
+}

@@ -1,0 +1,129 @@
+//! The process that outlives the monitor and frees the guest.
+//!
+//! A trap stops the guest until its client answers. The warden holds copies of the monitor's
+//! connections and uses them only when the monitor has died or stalled.
+
+use std::ffi::OsString;
+use std::io::{self, Read, Write};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, Stdio};
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::{Duration, Instant};
+
+use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg};
+use serde_json::json;
+
+use super::lease::Lease;
+use super::machine::CHARDEV;
+use super::qmp::Qmp;
+use super::stub::Stub;
+use super::wire::{PATIENCE, Wire, readable};
+use super::{Error, Qemu, RunState};
+
+const CHECK: Duration = Duration::from_millis(100);
+/// The monitor has stalled after this many checks without a pulse.
+const CHECKS: u32 = 10;
+
+/// Dropping this makes the warden free the guest, unless it has been dismissed.
+#[derive(Debug)]
+pub struct Warden {
+    process: Child,
+    line: Wire,
+}
+
+impl Warden {
+    /// `command` must run [`stand_by`].
+    pub fn start(command: &[OsString], handed: [BorrowedFd<'_>; 3]) -> Result<Self, Error> {
+        let (ours, theirs) = UnixStream::pair()?;
+        let (program, arguments) =
+            command.split_first().ok_or_else(|| Error::Warden(io::ErrorKind::NotFound.into()))?;
+        let mut command = Command::new(program);
+        command.args(arguments).stdin(OwnedFd::from(theirs));
+        command.stdout(Stdio::null()).stderr(Stdio::null());
+        // SAFETY: `setsid` is async-signal-safe. It keeps signals to our process group from the warden.
+        unsafe { command.pre_exec(|| Ok(rustix::process::setsid().map(drop)?)) };
+        let process = command.spawn().map_err(Error::Warden)?;
+        drop(command);
+        let mut warden = Self { process, line: Wire::new(ours) };
+        let ready = handed.into_iter().try_for_each(|fd| warden.line.send(b"f", &[fd]));
+        match ready.and_then(|()| warden.line.fill(Instant::now() + PATIENCE)) {
+            Ok(true) => Ok(warden),
+            _ => Err(Error::Warden(io::Error::other("it ended before it was ready"))),
+        }
+    }
+
+    pub fn dismiss(&self) {
+        let _ = self.line.send(b"d", &[]);
+    }
+}
+
+impl Drop for Warden {
+    fn drop(&mut self) {
+        self.line.hang_up();
+        let _ = self.process.wait();
+    }
+}
+
+/// The warden's whole life. Standard input is its line to the monitor.
+pub fn stand_by() -> Result<(), Error> {
+    let mut line = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
+    let mut qemu = Qemu { qmp: Qmp::adopt(receive(&line)?.into()), version: String::new() };
+    let mut stub = Stub::new(receive(&line)?.into());
+    let lease = Lease::open(receive(&line)?.into())?;
+    line.write_all(b"r")?;
+    let (mut pulse, mut still) = (0, 0);
+    while still < CHECKS {
+        if readable(&line, Instant::now() + CHECK)? {
+            if line.read(&mut [0]).is_ok_and(|length| length > 0) {
+                return Ok(());
+            }
+            break;
+        }
+        let stalled = std::mem::replace(&mut pulse, lease.pulse.load(SeqCst)) == pulse;
+        still = if stalled && lease.at_risk.load(SeqCst) { still + 1 } else { 0 };
+    }
+    lease.revoked.store(true, SeqCst);
+    let freed = free(&mut qemu, &mut stub, &lease);
+    // QMP takes one client, and a monitor that is only stopped would keep the next one out.
+    qemu.qmp.wire.hang_up();
+    stub.wire.hang_up();
+    freed
+}
+
+fn receive(line: &UnixStream) -> io::Result<OwnedFd> {
+    let mut space = [std::mem::MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+    let mut control = RecvAncillaryBuffer::new(&mut space);
+    recvmsg(line, &mut [io::IoSliceMut::new(&mut [0])], &mut control, RecvFlags::CMSG_CLOEXEC)?;
+    let fd = control.drain().find_map(|message| match message {
+        RecvAncillaryMessage::ScmRights(mut fds) => fds.next(),
+        _ => None,
+    });
+    fd.ok_or_else(|| io::ErrorKind::UnexpectedEof.into())
+}
+
+/// Removes every trap and closes the stub. A guest that someone else paused stays paused.
+pub fn free(qemu: &mut Qemu, stub: &mut Stub, lease: &Lease) -> Result<(), Error> {
+    let vcpus = qemu.vcpu_indexes()?;
+    let state = qemu.run_state()?;
+    if matches!(state, RunState::Running | RunState::Trapped) {
+        lease.owes_resume.store(true, SeqCst);
+        qemu.pause()?;
+    }
+    if qemu.chardev(CHARDEV)?.is_some() {
+        while stub.next_stop(Instant::now())?.is_some() {}
+        // Whatever fails here, the guest must not be left stopped.
+        let _ = stub.unwatch_all(&vcpus);
+        qemu.qmp.human("gdbserver none")?;
+    }
+    if (lease.owes_resume.load(SeqCst) || stub.interrupted) && state != RunState::Other {
+        qemu.qmp.execute("cont", json!({}))?;
+        // A vCPU can still report a hit from before its watchpoint went.
+        while qemu.run_state()? == RunState::Trapped {
+            qemu.qmp.execute("cont", json!({}))?;
+        }
+    }
+    lease.owes_resume.store(false, SeqCst);
+    Ok(())
+}
