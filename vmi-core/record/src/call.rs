@@ -30,6 +30,8 @@ pub struct Invocation {
     /// `None` before the call returns, when it never does, and when the return was not seen.
     /// Sign-extended, so an error is between -4095 and -1 in both ABIs.
     pub ret: Option<i64>,
+    /// The user stack pointer at entry; 0 when it is not known.
+    pub sp: u64,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
