@@ -1,6 +1,6 @@
 """Stage changes and alarms, as lines for people."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 _PATHS_SHOWN = 3
@@ -31,3 +31,15 @@ def _alarm(who: str, event: Mapping[str, Any]) -> str:
     if paths := event.get("paths"):
         lines += ["  last damaged:", *(f"    {path}" for path in paths[-_PATHS_SHOWN:])]
     return "\n".join(lines)
+
+
+def shortfalls(lacking: Iterable[tuple[int, str]]) -> list[str]:
+    """What a file has too little for, as sentences that lack only the file's name."""
+    stages: dict[str, list[str]] = {}
+    for stage, why in lacking:
+        stages.setdefault(why, []).append(str(stage))
+    return [
+        f"has too little for stage{'s' * (len(numbers) > 1)} {', '.join(numbers)}: {why}. "
+        "`underwatch trace -o` and `strace -f -y -s 4096` record enough"
+        for why, numbers in stages.items()
+    ]

@@ -5,5 +5,5 @@ mod recording;
 mod windows;
 
 pub use outcome::Outcome;
-pub use recording::{Recording, Variation};
+pub use recording::{Labels, Recording, Variation};
 pub use windows::Window;

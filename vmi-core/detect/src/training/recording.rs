@@ -13,18 +13,27 @@ pub struct Recording {
 
 struct Entry {
     event: Event,
-    /// How many documents, or stretches of one, the workload destroys with this event.
-    losses: u32,
-    /// How many distinct documents it has damaged, this event included.
-    files: u32,
+    truth: Truth,
+}
+
+/// What is known of a run from its labels.
+#[derive(Clone, Copy, Default)]
+pub struct Labels<'a> {
+    /// The PID of the workload's first process. `None`: every process belongs to it.
+    pub root: Option<u32>,
+    /// The folder at stake.
+    pub documents: &'a [u8],
+    /// Before this time the workload does no harm.
+    pub begins: u64,
 }
 
 /// The true state of the run at an event.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Truth {
+    /// How many distinct documents the workload has damaged, this event included.
     pub files: u32,
-    /// Of the losses, those whose event was not dropped.
-    pub shown_losses: u32,
+    /// Whether this is an operation of the workload on a document.
+    pub at_stake: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -45,18 +54,14 @@ impl Default for Variation<'_> {
 }
 
 impl Recording {
-    /// `root` is the PID of the workload's first process, and `documents` the folder at stake.
-    pub fn new(
-        events: impl IntoIterator<Item = Event>,
-        root: Option<u32>,
-        documents: &[u8],
-    ) -> Self {
+    pub fn new(events: impl IntoIterator<Item = Event>, labels: Labels) -> Self {
+        let Labels { root, documents, begins } = labels;
         let mut workload = FxHashSet::default();
         let mut ledger = Ledger::default();
         let mut damaged = FxHashSet::default();
         let mut entries = Vec::new();
         for event in events {
-            let before = ledger.losses.total();
+            let mut at_stake = false;
             match &event {
                 Event::Call(_) | Event::BlindSpot(_) => continue,
                 Event::Process(process) => {
@@ -64,19 +69,17 @@ impl Recording {
                     workload.extend((inside || Some(process.pid) == root).then_some(process.key));
                 }
                 Event::FileOp(op) if root.is_none() || workload.contains(&op.process) => {
+                    let path = if op.kind == OpKind::Rename { &op.new_path } else { &op.path };
+                    let before = ledger.losses.total();
                     ledger.observe(&Step::new(op));
+                    at_stake = op.time >= begins && path.starts_with(documents);
+                    if at_stake && ledger.losses.total() > before {
+                        damaged.insert(path.clone());
+                    }
                 }
                 _ => {}
             }
-            let mut losses = 0;
-            if let Event::FileOp(op) = &event {
-                let path = if op.kind == OpKind::Rename { &op.new_path } else { &op.path };
-                if ledger.losses.total() > before && path.starts_with(documents) {
-                    losses = (ledger.losses.total() - before) as u32;
-                    damaged.insert(path.clone());
-                }
-            }
-            entries.push(Entry { event, losses, files: damaged.len() as u32 });
+            entries.push(Entry { event, truth: Truth { files: damaged.len() as u32, at_stake } });
         }
         Self { entries, workload: root.map(|_| workload) }
     }
@@ -90,7 +93,7 @@ impl Recording {
 
     /// How many documents the whole run was seen to damage.
     pub fn files(&self) -> u32 {
-        self.entries.last().map_or(0, |entry| entry.files)
+        self.entries.last().map_or(0, |entry| entry.truth.files)
     }
 
     pub(super) fn includes(&self, process: ProcessKey) -> bool {
@@ -102,31 +105,28 @@ impl Recording {
         // Harmless work comes in bursts, as it does when a process turns to another file.
         const BURST: u32 = 8;
         let mut rng = fastrand::Rng::with_seed(variation.seed);
-        let mut truth = Truth::default();
         let start = self.operations().next().map_or(0, |op| op.time);
         let mut filler = variation.diluted.map(|(other, ratio)| (other.endless(), ratio * BURST));
         for entry in &self.entries {
-            truth.files = entry.files;
+            let truth = entry.truth;
             let Event::FileOp(op) = &entry.event else {
                 take(&entry.event, truth);
                 continue;
             };
             let going = if rng.f32() < variation.dropped {
                 as_missed(op).is_none_or(|gap| take(&gap, truth))
-            } else {
-                truth.shown_losses += entry.losses;
-                if variation.speed == 1.0 {
+            } else if variation.speed == 1.0 {
                     take(&entry.event, truth)
                 } else {
                     let time = (op.time.saturating_sub(start) as f64 / variation.speed) as u64;
                     take(&Event::FileOp(FileOp { time, ..op.clone() }), truth)
-                }
             };
             if !going {
                 return;
             }
             let due = self.includes(op.process) && rng.u32(..BURST) == 0;
             if let Some((filler, burst)) = filler.as_mut().filter(|_| due) {
+                let truth = Truth { at_stake: false, ..truth };
                 for other in filler.take(*burst as usize) {
                     take(
                         &Event::FileOp(FileOp { process: op.process, time: op.time, ..other }),

@@ -1,5 +1,8 @@
 //! The windows of a recording, to train a stage on.
 
+use rustc_hash::FxHashMap;
+use uw_record::ProcessKey;
+
 use super::recording::Truth;
 use super::{Recording, Variation};
 use crate::lineage::Identity;
@@ -10,27 +13,38 @@ use crate::{Features, Levels, Scope, wire};
 #[derive(Clone, Copy, Debug)]
 pub struct Window {
     pub features: Features,
-    /// Whether its process is one of the workload's.
-    pub inside: bool,
-    /// How many documents, or stretches of one, the workload had been seen to destroy.
-    pub progress: u32,
+    /// How many documents, or stretches of one, its subject had been seen to destroy. It is 0
+    /// outside the workload, and `None` for a subject that merely started the workload.
+    pub progress: Option<u32>,
 }
 
 struct Collector<'a> {
     recording: &'a Recording,
     lens: &'a Lens,
     truth: Truth,
+    /// For each subject, all its losses and those that were at stake.
+    losses: FxHashMap<(ProcessKey, Scope), (u64, u64)>,
     windows: Vec<Window>,
 }
 
 impl Judge for Collector<'_> {
-    fn window(&mut self, who: Identity, _: Scope, subject: &mut Subject) -> bool {
+    fn window(&mut self, who: Identity, scope: Scope, subject: &mut Subject) -> bool {
+        self.call(who, scope, subject);
+        let progress = self.losses[&(who.process, scope)].1 as u32;
         self.windows.push(Window {
             features: subject.features(self.lens, 0),
-            inside: self.recording.includes(who.process),
-            progress: self.truth.shown_losses,
+            progress: (progress == 0 || self.recording.includes(who.process)).then_some(progress),
         });
         false
+    }
+
+    fn call(&mut self, who: Identity, scope: Scope, subject: &mut Subject) {
+        let total = subject.ledger.losses.total();
+        let (all, at_stake) = self.losses.entry((who.process, scope)).or_default();
+        if self.truth.at_stake {
+            *at_stake += total.saturating_sub(*all);
+        }
+        *all = total;
     }
 }
 
@@ -49,6 +63,7 @@ impl Recording {
             recording: self,
             lens: &lens,
             truth: Truth::default(),
+            losses: FxHashMap::default(),
             windows: Vec::new(),
         };
         self.play(variation, |event, truth| {

@@ -1,0 +1,154 @@
+"""What a model is made of, apart from its forests: features, windows, stages and thresholds."""
+
+import json
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+
+from underwatch._errors import InputError
+
+SHIPPED_PARAMETERS = Path(__file__).with_name("parameters.json")
+_VERSION = 1
+
+OFF, MONITORED, DETAILED, CONTENT = range(4)
+Levels = tuple[int, ...]
+"""For read, write, create, delete, rename and listing."""
+EVERYTHING: Levels = (CONTENT, CONTENT, DETAILED, DETAILED, DETAILED, MONITORED)
+_PATHS: Levels = (DETAILED, DETAILED, DETAILED, DETAILED, DETAILED, MONITORED)
+
+
+@dataclass(frozen=True)
+class Rung:
+    """What a stage monitors, and how much evidence it is trained to ask for."""
+
+    levels: Levels
+    trapped: bool
+    losses: int
+    """An attack's window is a positive example once this many originals are gone."""
+
+
+_PAPER_LADDER = (
+    Rung((OFF, MONITORED, MONITORED, OFF, MONITORED, OFF), False, 1),
+    Rung((OFF, DETAILED, MONITORED, OFF, MONITORED, OFF), False, 1),
+    Rung((MONITORED, CONTENT, MONITORED, MONITORED, MONITORED, OFF), True, 1),
+    Rung((DETAILED, CONTENT, MONITORED, MONITORED, MONITORED, OFF), True, 1),
+    Rung((CONTENT, CONTENT, MONITORED, MONITORED, MONITORED, MONITORED), True, 1),
+)
+# Polling costs the guest nothing at any level, so content clears a process before any trap is set.
+_STORY_LADDER = (
+    Rung(_PATHS, False, 1),
+    Rung(_PATHS, False, 2),
+    Rung(EVERYTHING, False, 4),
+    Rung(EVERYTHING, True, 8),
+    Rung(EVERYTHING, True, 12),
+)
+
+FEATURE_SETS = {"paper": ("paper",), "extended": ("extended",), "combined": ("paper", "extended")}
+ARCHITECTURES = (
+    *(f"{name}{stages}" for stages in (5, 3) for name in ("N", "RD", "IM", "SM")),
+    "single",
+    "single-no-entropy",
+)
+# The stride (0: at each lost original), then how many calls and milliseconds the call mix covers.
+WINDOWS = {"files": (0, 64, 0), "calls": (10, 64, 0), "second": (20, 65_536, 1000)}
+
+
+@dataclass(frozen=True)
+class Design:
+    features: str = "extended"
+    architecture: str = "N5"
+    windows: str = "files"
+
+    def __post_init__(self) -> None:
+        for value, known in (
+            (self.features, FEATURE_SETS),
+            (self.architecture, ARCHITECTURES),
+            (self.windows, WINDOWS),
+        ):
+            if value not in known:
+                raise ValueError(f"{value!r} is not one of {', '.join(known)}")
+
+    def __str__(self) -> str:
+        return f"{self.features}/{self.architecture}/{self.windows}"
+
+    @property
+    def follows_paper(self) -> bool:
+        return self.features == "paper"
+
+    @property
+    def rungs(self) -> tuple[Rung, ...]:
+        ladder = _PAPER_LADDER if self.follows_paper else _STORY_LADDER
+        last = ladder[-1]
+        if self.architecture == "single":
+            return (last,)
+        if self.architecture == "single-no-entropy":
+            return (Rung(tuple(min(level, DETAILED) for level in last.levels), False, last.losses),)
+        return ladder if self.architecture.endswith("5") else ladder[::2]
+
+    @property
+    def start(self) -> int:
+        stages = len(self.rungs)
+        return {"IM": stages // 2, "SM": stages - 1}.get(self.architecture[:2], 0)
+
+    @property
+    def step_up(self) -> int:
+        return 2 if self.architecture.startswith("RD") else 1
+
+
+@dataclass(frozen=True)
+class Thresholds:
+    up: float = 0.5
+    down: float = 0.2
+    min_windows: int = 2
+
+
+@dataclass(frozen=True)
+class Growth:
+    """How each forest is grown."""
+
+    trees: int = 32
+    depth: int = 6
+    leaf: int = 10
+
+
+@dataclass(frozen=True)
+class Parameters:
+    design: Design
+    thresholds: tuple[Thresholds, ...]
+    growth: Growth = Growth()
+    seed: int = 0
+
+    @classmethod
+    def untuned(cls, design: Design) -> "Parameters":
+        """The lower stages are distrustful: passing a process up costs little."""
+        lower = [Thresholds(0.3, 0.1) for _ in design.rungs[:-1]]
+        return cls(design, (*lower, Thresholds(0.7, 0.2)))
+
+    def redesigned(self, **changes: str) -> "Parameters":
+        """Thresholds that were tuned for one design mean nothing for another."""
+        design = replace(self.design, **changes)
+        return self if design == self.design else replace(self.untuned(design), seed=self.seed)
+
+    def dumps(self) -> str:
+        return json.dumps({"version": _VERSION, **asdict(self)}, indent=2) + "\n"
+
+    @classmethod
+    def load(cls, path: Path) -> "Parameters":
+        try:
+            stored = json.loads(path.read_bytes())
+            if stored["version"] != _VERSION:
+                raise ValueError(f"it is not of version {_VERSION}")
+            design, growth = Design(**stored["design"]), Growth(**stored["growth"])
+            thresholds = tuple(Thresholds(**stage) for stage in stored["thresholds"])
+            if len(thresholds) != len(design.rungs):
+                raise ValueError(f"{design.architecture} has {len(design.rungs)} stages")
+            if not all(type(n) is int and 1 <= n <= 1000 for n in asdict(growth).values()):
+                raise ValueError("trees, depth and leaf must be from 1 to 1000")
+            if not (type(stored["seed"]) is int and 0 <= stored["seed"] < 2**32):
+                raise ValueError("the seed must be a whole number below 2**32")
+            return cls(design, thresholds, growth, stored["seed"])
+        except (KeyError, RecursionError, TypeError, ValueError) as error:
+            cause = f"it has no {error}" if isinstance(error, KeyError) else error
+            raise InputError(
+                f"cannot use the parameters in {path}: {cause}; "
+                "give a file that `underwatch train --search` wrote"
+            ) from None

@@ -1,0 +1,103 @@
+"""Labelled windows: what each stage's forest learns from."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from underwatch import _core
+from underwatch._classifier.design import EVERYTHING, WINDOWS, Levels, Rung
+from underwatch._classifier.runs import AS_RECORDED, Run, Variation
+
+Rows = NDArray[np.float32]
+
+NAMES = [name for name, *_ in _core.features(EVERYTHING)]
+_REPLACED, _SUSPECT = NAMES.index("replaced"), NAMES.index("suspect")
+_PER_KIND = 12
+"""Windows of each kind kept from one playing of a run: more would only be more of the same."""
+
+
+def windows(run: Run, shape: tuple[int, int, int], levels: Levels, variation: Variation) -> Rows:
+    """A row for each window: its features, then how many documents its subject had destroyed."""
+    data = run.recording.windows(shape, levels, variation)
+    return np.frombuffer(data, np.float32).reshape(-1, len(NAMES) + 1)
+
+
+@dataclass(frozen=True)
+class Examples:
+    features: Rows
+    positive: NDArray[np.bool_]
+    weights: NDArray[np.float64]
+
+
+class Sampler:
+    """Plays each run once for each set of levels, however many forests then learn from it."""
+
+    def __init__(self, runs: Sequence[Run], window: str, seed: int) -> None:
+        self._shape, self._seed = WINDOWS[window], seed
+        self._fillers = [run for run in runs if not run.attack and run.recording.files >= 20]
+        self._played: dict[tuple[Run, Levels], list[tuple[str, Rows]]] = {}
+        self._chosen: dict[tuple[Run, Rung], list[tuple[str, bool, Rows]]] = {}
+
+    def examples(self, runs: Sequence[Run], rung: Rung) -> Examples:
+        """Each group weighs the same within its class, and the two classes weigh the same."""
+        groups = {run.group for run in runs}
+        by_group: dict[tuple[bool, str], list[Rows]] = {}
+        for run in runs:
+            for filler, positive, rows in self._choose(run, rung):
+                # A group that is held out must not come back in as another's filler.
+                if len(rows) and (not filler or filler in groups):
+                    by_group.setdefault((positive, run.group), []).append(rows)
+        parts = [(positive, np.vstack(rows)) for (positive, _), rows in sorted(by_group.items())]
+        if not parts:
+            return Examples(np.empty((0, len(NAMES)), np.float32), np.empty(0, bool), np.empty(0))
+        positive_rows = np.concatenate([np.full(len(rows), positive) for positive, rows in parts])
+        # A group with a handful of windows does not get to make each of them decisive.
+        weights = np.concatenate([np.full(len(rows), 1 / max(len(rows), 50)) for _, rows in parts])
+        for label in np.unique(positive_rows):
+            weights[positive_rows == label] /= weights[positive_rows == label].sum()
+        return Examples(np.vstack([rows for _, rows in parts])[:, :-1], positive_rows, weights)
+
+    def _variations(self, run: Run) -> list[tuple[str, Variation]]:
+        seed = run.seed(self._seed)
+        found = [("", AS_RECORDED), ("", Variation(seed, 0.25)), ("", Variation(seed + 1, 0.5))]
+        if run.attack and self._fillers:
+            for dilution in (1, 4):
+                filler = self._fillers[run.seed(self._seed + dilution) % len(self._fillers)]
+                diluted = Variation(seed, filler=filler.recording, dilution=dilution)
+                found.append((filler.group, diluted))
+        return found
+
+    def _choose(self, run: Run, rung: Rung) -> list[tuple[str, bool, Rows]]:
+        if (run, rung.levels) not in self._played:
+            self._played[run, rung.levels] = [
+                (filler, windows(run, self._shape, rung.levels, variation))
+                for filler, variation in self._variations(run)
+            ]
+        if (run, rung) not in self._chosen:
+            rng = np.random.default_rng(run.seed(self._seed))
+            self._chosen[run, rung] = [
+                (filler, positive, rows)
+                for filler, played in self._played[run, rung.levels]
+                for positive, rows in _label(played, run.attack, rung.losses, rng).items()
+            ]
+        return self._chosen[run, rung]
+
+
+def _label(rows: Rows, attack: bool, losses: int, rng: np.random.Generator) -> dict[bool, Rows]:
+    def some(rows: Rows, first: NDArray[np.intp]) -> Rows:
+        drawn = rng.permutation(len(rows))[:_PER_KIND]
+        return rows[np.union1d(first[:_PER_KIND], drawn)]
+
+    if not attack:
+        return {False: some(rows, np.argsort(-rows[:, _SUSPECT], kind="stable"))}
+    progress = rows[:, -1]
+    # The `rm` of an attack, taken alone, is any `rm`: it is an example of nothing.
+    guilty = rows[(progress >= losses) & (rows[:, _REPLACED] >= losses / 2)]
+    # Encrypting a few files is something that people do.
+    early = rows[(progress > 0) & (progress <= losses // 2)] if losses >= 4 else rows[:0]
+    return {
+        True: some(guilty, np.arange(len(guilty))),
+        False: some(early, np.argsort(-early[:, -1], kind="stable")),
+    }

@@ -1,0 +1,91 @@
+"""Tunes the thresholds with Optuna, for F1, overhead and delay at once."""
+
+import zlib
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, replace
+from typing import Any
+
+import optuna
+from optuna.trial import TrialState
+
+from underwatch._classifier.design import Growth, Parameters, Thresholds
+from underwatch._classifier.fitting import Fitter
+from underwatch._classifier.measures import HALF_DROPPED, Measures
+from underwatch._classifier.runs import AS_RECORDED
+from underwatch._classifier.validation import best_growth, cross_validate, folds
+from underwatch._errors import InputError
+
+Progress = Callable[[str], None]
+
+
+def search(
+    fitter: Fitter, parameters: Parameters, trials: int, storage: str | None, progress: Progress
+) -> Parameters:
+    """Goes on until the study has `trials` finished trials, whoever ran them."""
+    study = _study(fitter, parameters, storage)
+    if "growth" not in study.user_attrs:
+        progress("cross-validating the size of the forests")
+        study.set_user_attr("growth", asdict(best_growth(fitter, parameters)))
+    parameters = replace(parameters, growth=Growth(**study.user_attrs["growth"]))
+    hands = folds(fitter.runs, parameters.seed)
+    if not study.trials:
+        study.enqueue_trial(_spelled(Parameters.untuned(parameters.design)))
+
+    while (done := len(study.get_trials(False, [TrialState.COMPLETE]))) < trials:
+        trial = study.ask()
+        # Seeded by the trial's number: a resumed search goes the same way, and no two machines do.
+        seed = (parameters.seed * 1_000_003 + trial.number) % 2**32
+        study.sampler = optuna.samplers.TPESampler(seed=seed)
+        candidate = _suggest(trial, parameters)
+        results = cross_validate(fitter, candidate, hands, [AS_RECORDED, HALF_DROPPED])
+        both = Measures(outcome for result in results for outcome in result.outcomes)
+        values = [both.f1, results[0].overhead(parameters.design), both.delay]
+        study.tell(trial, values)
+        figures = "F1 {:.3f}, overhead {:.4f}, delay {:.3f}".format(*values)
+        progress(f"trial {done + 1} of {trials}: {figures}")
+
+    best = max(study.best_trials, key=lambda it: (it.values[0], -it.values[1] - it.values[2]))
+    return _suggest(optuna.trial.FixedTrial(best.params), parameters)
+
+
+def _study(fitter: Fitter, parameters: Parameters, storage: str | None) -> optuna.Study:
+    """Named after all that its results depend on, so that other searches can share the storage."""
+    runs = sorted((run.name, run.attack, run.recording.operations) for run in fitter.runs)
+    name = f"{parameters.design}/{parameters.seed}/{zlib.crc32(repr(runs).encode()):08x}"
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    url = storage if storage is None or "://" in storage else f"sqlite:///{storage}"
+    try:
+        return optuna.create_study(
+            storage=url,
+            study_name=name,
+            directions=["maximize", "minimize", "minimize"],
+            load_if_exists=True,
+        )
+    # Each database driver has errors of its own.
+    except Exception as error:
+        cause = str(error).partition("\n")[0]
+        raise InputError(
+            f"cannot open the search's storage: {cause}; give --storage a file in a writable "
+            "folder, or a database URL whose driver is installed"
+        ) from None
+
+
+def _suggest(trial: optuna.trial.BaseTrial, parameters: Parameters) -> Parameters:
+    stages = len(parameters.thresholds)
+    thresholds = []
+    for stage in range(stages):
+        # However well it does on the corpus, an alarm needs most of the trees behind it.
+        lowest = 10 if stage == stages - 1 else 2
+        up = trial.suggest_int(f"up{stage}", lowest, 19) / 20
+        down = round(up * trial.suggest_int(f"down{stage}", 1, 9) / 10, 3)
+        thresholds.append(Thresholds(up, down, trial.suggest_int(f"windows{stage}", 1, 5)))
+    return replace(parameters, thresholds=tuple(thresholds))
+
+
+def _spelled(parameters: Parameters) -> dict[str, Any]:
+    def stage(number: int, it: Thresholds) -> Mapping[str, int]:
+        values = {"up": it.up * 20, "down": it.down / it.up * 10, "windows": it.min_windows}
+        return {f"{name}{number}": round(value) for name, value in values.items()}
+
+    stages = enumerate(parameters.thresholds)
+    return {name: value for pair in stages for name, value in stage(*pair).items()}

@@ -1,0 +1,96 @@
+//! The detector over a file.
+
+use std::path::PathBuf;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use pyo3::prelude::*;
+use uw_detect::{Detector, Supply};
+use uw_record::Event;
+use uw_tracefile::{Reader, Totals};
+
+use crate::errors::input;
+use crate::training::Model;
+
+/// Python gets to handle signals after this many events.
+const BATCH: usize = 1 << 16;
+
+struct State {
+    reader: Reader,
+    detector: Detector,
+    supply: Supply,
+    counted: Totals,
+}
+
+/// Iterates over lists, often empty, of verdicts in JSON.
+#[pyclass(frozen, module = "underwatch._core")]
+pub struct Replay {
+    model: uw_detect::Model,
+    state: Mutex<State>,
+}
+
+impl Replay {
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+#[pymethods]
+impl Replay {
+    #[new]
+    fn open(py: Python<'_>, path: PathBuf, model: &Model) -> PyResult<Self> {
+        let state = State {
+            reader: py.detach(|| Reader::open(&path)).map_err(input)?,
+            detector: Detector::new(model.0.clone()),
+            supply: Supply::default(),
+            counted: Totals::default(),
+        };
+        Ok(Self { model: model.0.clone(), state: Mutex::new(state) })
+    }
+
+    fn __iter__(this: Py<Self>) -> Py<Self> {
+        this
+    }
+
+    fn __next__(&self, py: Python<'_>) -> PyResult<Option<Vec<String>>> {
+        py.detach(|| {
+            let State { reader, detector, supply, counted } = &mut *self.state();
+            let mut verdicts = Vec::new();
+            for _ in 0..BATCH {
+                let Some(event) = reader.next().transpose().map_err(input)? else {
+                    return Ok(None);
+                };
+                match &event {
+                    Event::Call(_) => counted.seen += 1,
+                    Event::Gap(gap) => {
+                        let missed = gap.reads.saturating_add(gap.writes);
+                        counted.missed = counted.missed.saturating_add(missed);
+                    }
+                    _ => supply.observe(&event),
+                }
+                detector.observe(&event, &mut verdicts);
+                // At once, so that an error further on in the file loses none of them.
+                if !verdicts.is_empty() {
+                    break;
+                }
+            }
+            let lines = verdicts.iter().map(|verdict| serde_json::to_string(verdict).map_err(input));
+            lines.collect::<PyResult<_>>().map(Some)
+        })
+    }
+
+    /// Calls seen, missed, dropped and trapped when the file was made, then file operations read.
+    fn totals(&self) -> (u64, u64, u64, u64, u64) {
+        let state = self.state();
+        let Totals { seen, missed, dropped, trapped } = state.reader.totals().unwrap_or(state.counted);
+        (seen, missed, dropped, trapped, state.supply.operations)
+    }
+
+    fn notes(&self) -> Vec<String> {
+        self.state().reader.notes()
+    }
+
+    /// The stages for which the file holds too little, each with what it lacks.
+    fn shortfalls(&self) -> Vec<(u8, &'static str)> {
+        self.state().supply.shortfalls(&self.model)
+    }
+}

@@ -1,0 +1,140 @@
+//! Models and labelled recordings, for training.
+
+use std::path::PathBuf;
+
+use pyo3::prelude::*;
+use pyo3::types::PyBytes;
+use uw_detect::training::{self, Labels, Variation};
+use uw_detect::{FEATURES, Features, Levels, wire};
+use uw_tracefile::Reader;
+
+use crate::errors::input;
+
+pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_class::<Model>()?;
+    module.add_class::<Recording>()?;
+    module.add_function(wrap_pyfunction!(features, module)?)
+}
+
+fn levels(levels: &[i32]) -> PyResult<Levels> {
+    Levels::new(levels).ok_or_else(|| input("a stage must have six levels of 0 to 3"))
+}
+
+/// Each feature's name, set and trend, and whether these monitoring levels give it.
+#[pyfunction]
+fn features(monitored: Vec<i32>) -> PyResult<Vec<(&'static str, &'static str, i8, bool)>> {
+    let levels = levels(&monitored)?;
+    Ok(FEATURES.iter().map(|it| (it.name, it.set, it.trend, levels.cover(it.needs))).collect())
+}
+
+#[pyclass(frozen, module = "underwatch._core")]
+pub struct Model(pub uw_detect::Model);
+
+#[pymethods]
+impl Model {
+    #[new]
+    fn load(py: Python<'_>, path: PathBuf) -> PyResult<Self> {
+        py.detach(|| uw_detect::Model::load(&path)).map(Self).map_err(input)
+    }
+
+    /// From the `Model` message of `model.proto`, spelled as JSON.
+    #[staticmethod]
+    fn from_json(py: Python<'_>, json: &str) -> PyResult<Self> {
+        py.detach(|| {
+            let model = uw_detect::Model::new(serde_json::from_str(json).map_err(input)?);
+            model.map(Self).map_err(|flaw| input(format!("the model {flaw}")))
+        })
+    }
+
+    fn to_json(&self) -> PyResult<String> {
+        serde_json::to_string(self.0.wire()).map_err(input)
+    }
+
+    fn encode<'py>(&self, py: Python<'py>) -> Bound<'py, PyBytes> {
+        PyBytes::new(py, &self.0.encode())
+    }
+
+    fn scores(&self, py: Python<'_>, stage: u8, windows: Vec<Features>) -> PyResult<Vec<f32>> {
+        if usize::from(stage) >= self.0.wire().stages.len() {
+            return Err(input(format!("the model has no stage {stage}")));
+        }
+        Ok(py.detach(|| windows.iter().map(|window| self.0.score(stage, window)).collect()))
+    }
+}
+
+#[pyclass(frozen, module = "underwatch._core")]
+struct Recording(training::Recording);
+
+/// The fields of `underwatch._classifier.runs.Variation`.
+#[derive(FromPyObject)]
+struct Varied {
+    seed: u64,
+    dropped: f32,
+    speed: f64,
+    filler: Option<Py<Recording>>,
+    dilution: u16,
+}
+
+impl Varied {
+    fn get(&self) -> Variation<'_> {
+        let diluted = self.filler.as_ref().map(|it| (&it.get().0, u32::from(self.dilution)));
+        Variation { seed: self.seed, dropped: self.dropped, speed: self.speed, diluted }
+    }
+}
+
+#[pymethods]
+impl Recording {
+    #[new]
+    #[pyo3(signature = (path, root_pid=None, documents="", begins=0))]
+    fn load(
+        py: Python<'_>,
+        path: PathBuf,
+        root_pid: Option<u32>,
+        documents: &str,
+        begins: u64,
+    ) -> PyResult<Self> {
+        py.detach(|| {
+            let mut failure = None;
+            let reader = Reader::open(&path).map_err(input)?;
+            let events = reader.map_while(|event| event.map_err(|error| failure = Some(error)).ok());
+            let labels = Labels { root: root_pid, documents: documents.as_bytes(), begins };
+            let recording = training::Recording::new(events, labels);
+            failure.map_or(Ok(Self(recording)), |error| Err(input(error)))
+        })
+    }
+
+    #[getter]
+    fn operations(&self) -> usize {
+        self.0.operations().count()
+    }
+
+    #[getter]
+    fn files(&self) -> u32 {
+        self.0.files()
+    }
+
+    /// Rows of native floats: the features, then the progress, which is -1 for no label.
+    fn windows<'py>(
+        &self,
+        py: Python<'py>,
+        shape: (u32, u32, u32),
+        monitored: Vec<i32>,
+        variation: Varied,
+    ) -> PyResult<Bound<'py, PyBytes>> {
+        let ((stride, calls, milliseconds), levels) = (shape, levels(&monitored)?);
+        let rows: Vec<u8> = py.detach(|| {
+            let shape = wire::Windows { stride, calls, milliseconds };
+            let row = |window: training::Window| {
+                window.features.into_iter().chain([window.progress.map_or(-1.0, |n| n as f32)])
+            };
+            let windows = self.0.windows(shape, levels, variation.get());
+            windows.into_iter().flat_map(row).flat_map(f32::to_ne_bytes).collect()
+        });
+        Ok(PyBytes::new(py, &rows))
+    }
+
+    /// As JSON.
+    fn outcome(&self, py: Python<'_>, model: &Model, variation: Varied) -> PyResult<String> {
+        py.detach(|| serde_json::to_string(&self.0.outcome(&model.0, variation.get())).map_err(input))
+    }
+}
