@@ -55,10 +55,11 @@ impl<'a> Operations<'a> {
                 }
             }
             Request::List { fd } => self.list(fd),
-            Request::Map { direction, fd, offset, length } => {
-                let matters =
-                    |file: &OpenFile| direction == Direction::Write || !is_runtime(file.path);
-                self.range(direction, entry.regular(fd).filter(matters), offset, length, None);
+            Request::Map { writes, fd, offset, length } => {
+                // On x86, whatever can be written can be read.
+                let file = entry.regular(fd).filter(|file| writes || !is_runtime(file.path));
+                self.range(Direction::Read, file, offset, length, None);
+                self.range(Direction::Write, file.filter(|_| writes), offset, length, None);
             }
             Request::Unprotect { address, length } => self.mapped(Phase::Exit, address, length),
             Request::Flush { address, length, .. } => self.mapped(Phase::Entry, address, length),

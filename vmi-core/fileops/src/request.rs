@@ -127,7 +127,7 @@ pub(crate) enum Request {
         fd: i32,
     },
     Map {
-        direction: Direction,
+        writes: bool,
         fd: i32,
         offset: u64,
         length: u64,
@@ -231,9 +231,8 @@ impl Request {
 
     fn map([_, length, protection, flags, fd, offset]: [u64; 6]) -> Option<Self> {
         let writes = flags & MAP_SHARED != 0 && protection & PROT_WRITE != 0;
-        let direction = if writes { Direction::Write } else { Direction::Read };
         (flags & MAP_ANONYMOUS == 0 && protection & PROT_ANY != 0).then_some(Self::Map {
-            direction,
+            writes,
             fd: fd as i32,
             offset,
             length,

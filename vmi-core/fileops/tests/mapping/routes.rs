@@ -145,7 +145,7 @@ fn i386_splits_its_offsets_and_narrows_its_structures() {
             ("truncate64", &[0x200, 0, 1], 0, "Write /jail/y cut@4294967296"),
             ("fallocate", &[3, 16, 4, 0, 6, 0], 0, "Write /a 6@4/100"),
             ("unlinkat", &[0xffffff9c, 0x100], 0, "Delete /jail/home/x"),
-            ("mmap", &[0x400], 0x5000, "Write /a 50@0/100"),
+            ("mmap", &[0x400], 0x5000, "Read /a 50@0/100, Write /a 50@0/100"),
             ("mmap2", &[0, 9, 1, 2, 7, 2], 0x5000, "Read /big 9@8192/1099511627776"),
         ],
     );
@@ -162,7 +162,7 @@ fn mappings_are_reads_and_writes_but_libraries_are_left_out() {
         &[
             ("mmap", &[0, 4096, 3, 2, 3, 0], 0x5000, "Read /a 100@0/100"),
             ("mmap", &[0, 4096, 1, 0x802, 3, 0], 0x5000, "Read /a 100@0/100"),
-            ("mmap", &[0, 4096, 3, 1, 3, 0], 0x5000, "Write /a 100@0/100"),
+            ("mmap", &[0, 4096, 3, 1, 3, 0], 0x5000, "Read /a 100@0/100, Write /a 100@0/100"),
             ("mmap", &[0, 4096, 1, 0x802, 7, 0], 0x5000, ""),
             ("mmap", &[0, 4096, 3, 0x21, 3, 0], 0x5000, ""),
             ("mprotect", &[0x1000, 4096, 3], 0, "Write /a 6@4096/4102"),
