@@ -43,7 +43,7 @@ fn version_1() -> Vec<Event> {
     evidence.push(Phase::Entry, Item::Submission(&[9; 64]));
     evidence.push(Phase::Exit, Item::Memory { address: 16, bytes: b"hello" });
     let args = [1, 2, 3, 4, 5, u64::MAX];
-    let invocation = Invocation { abi: Abi::I386, number: 3, args, ret: Some(-2) };
+    let invocation = Invocation { abi: Abi::I386, number: 3, args, ret: Some(-2), sp: 0 };
     let (source, parent, pid) = (Source::Trapped, Some(ProcessKey(1)), 40);
     let head = *b"hello\0\0\0";
     let content =

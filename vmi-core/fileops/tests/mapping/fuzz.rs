@@ -20,6 +20,7 @@ fn invocation() -> impl Strategy<Value = Invocation> {
             number,
             args,
             ret: ret.map(|r| r as i64),
+            sp: 0,
         })
 }
 

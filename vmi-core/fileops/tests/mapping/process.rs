@@ -61,7 +61,7 @@ impl Caller {
 pub fn invoke(abi: Abi, name: &str, given: &[u64], ret: Option<i64>) -> Invocation {
     let mut args = [0; 6];
     args[..given.len()].copy_from_slice(given);
-    Invocation { abi, number: uw_calls::number(abi, name).unwrap(), args, ret }
+    Invocation { abi, number: uw_calls::number(abi, name).unwrap(), args, ret, sp: 0 }
 }
 
 /// A call whose entry evidence shows `entry` and, if it has a result, whose exit evidence shows `exit`.

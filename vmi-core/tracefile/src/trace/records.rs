@@ -60,7 +60,7 @@ pub(super) fn load(stored: Stored, time: u64, process: ProcessKey) -> Option<Eve
 }
 
 fn store_call(call: &Call) -> proto::Call {
-    let Invocation { abi, number, args, ret } = call.invocation;
+    let Invocation { abi, number, args, ret, sp } = call.invocation;
     proto::Call {
         duration: call.duration,
         pid: call.pid,
@@ -71,6 +71,7 @@ fn store_call(call: &Call) -> proto::Call {
         number,
         args: args.map(|arg| arg as i64).to_vec(),
         ret,
+        sp,
         ip: call.ip,
         evidence: call.evidence.items().map(|(phase, item)| store_item(phase, item)).collect(),
     }
@@ -96,6 +97,7 @@ fn load_call(call: &proto::Call, time: u64, process: ProcessKey) -> Option<Call>
             number: call.number,
             args: <[i64; 6]>::try_from(&call.args[..]).ok()?.map(|arg| arg as u64),
             ret: call.ret,
+            sp: call.sp,
         },
         ip: call.ip,
         evidence,
