@@ -1,5 +1,28 @@
 //! System calls by name, decoded as strace does.
+//!
+//! This crate knows no guest. [`fetch`] asks for what a call's arguments point to, at its entry and
+//! at its exit, and [`render`] later writes the call from that evidence. Both run the same
+//! decoders, so what is shown is what was asked for.
 
+#[macro_use]
+mod printer;
+#[macro_use]
+mod signature;
+
+mod areas;
+mod classes;
+mod constants;
+mod data;
+mod decode;
+mod errors;
+mod filter;
 mod names;
+mod quote;
+mod reader;
+mod tally;
 
+pub use decode::{Style, fetch, is_complete, render};
+pub use errors::{errno, errno_name};
+pub use filter::{Filter, FilterError};
 pub use names::{Name, argument_count, name, number};
+pub use tally::Tally;
