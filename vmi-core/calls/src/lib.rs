@@ -21,6 +21,7 @@ mod quote;
 mod reader;
 mod tally;
 
+pub use areas::signal::Signal;
 pub use decode::{Style, fetch, is_complete, render};
 pub use errors::{errno, errno_name};
 pub use filter::{Filter, FilterError};

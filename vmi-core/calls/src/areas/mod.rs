@@ -21,7 +21,7 @@ mod mount;
 pub mod multiplexed;
 mod prctl;
 mod process;
-mod signal;
+pub mod signal;
 mod sockaddr;
 mod socket;
 mod stat;

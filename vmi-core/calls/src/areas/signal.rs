@@ -75,12 +75,21 @@ const NAMES: [&str; 32] = [
     "XCPU", "XFSZ", "VTALRM", "PROF", "WINCH", "IO", "PWR", "SYS", "RTMIN",
 ];
 
-/// `SIGTERM`, or the number if no signal has it.
-pub fn signal(number: u64) -> impl Display {
-    lazy(move |f| match number as i32 {
-        number @ 1..=64 => write!(f, "SIG{}", short_name(number as usize)),
-        number => write!(f, "{number}"),
-    })
+/// Shows `SIGTERM`, or the number if no signal has it.
+#[derive(Clone, Copy, Debug)]
+pub struct Signal(pub i32);
+
+impl Display for Signal {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self.0 {
+            number @ 1..=64 => write!(f, "SIG{}", short_name(number as usize)),
+            number => write!(f, "{number}"),
+        }
+    }
+}
+
+pub fn signal(register: u64) -> Signal {
+    Signal(register as i32)
 }
 
 fn short_name(number: usize) -> impl Display {
