@@ -39,6 +39,12 @@ pub enum Problem {
     CutOff { events: u64 },
     #[error("is corrupt after {events} events ({cause}); copy or record it again")]
     Corrupt { events: u64, cause: &'static str },
+    #[error(
+        "is over the limit of 32 MiB a line at line {line}; record it again with strace -s 4096"
+    )]
+    LongLine { line: u64 },
+    #[error("is over the limit of {limit} threads at once; record a smaller part of the run")]
+    TooManyThreads { limit: usize },
 }
 
 impl From<io::Error> for Problem {

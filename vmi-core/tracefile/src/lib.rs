@@ -2,6 +2,7 @@
 
 mod error;
 mod reader;
+mod strace;
 mod trace;
 
 pub use error::{Problem, ReadError};

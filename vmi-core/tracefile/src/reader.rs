@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use uw_record::Event;
 
+use crate::strace::Log;
 use crate::trace::{MAGIC, Trace};
 use crate::{Header, Problem, ReadError, Totals};
 
@@ -21,6 +22,7 @@ pub struct Reader {
 
 enum Format {
     Trace(Box<Trace>),
+    Log(Box<Log>),
 }
 
 impl Reader {
@@ -48,6 +50,7 @@ impl Reader {
     pub fn totals(&self) -> Option<Totals> {
         match &self.format {
             Format::Trace(trace) => trace.totals(),
+            Format::Log(log) => log.totals(),
         }
     }
 
@@ -55,6 +58,7 @@ impl Reader {
     pub fn notes(&self) -> Vec<String> {
         match &self.format {
             Format::Trace(trace) => trace.notes(),
+            Format::Log(log) => log.notes(),
         }
     }
 }
@@ -68,6 +72,7 @@ impl Iterator for Reader {
         }
         let next = match &mut self.format {
             Format::Trace(trace) => trace.next_event(),
+            Format::Log(log) => log.next_event(),
         };
         self.ended = !matches!(next, Ok(Some(_)));
         next.map_err(|problem| ReadError { path: self.path.clone(), problem }).transpose()
@@ -81,6 +86,7 @@ fn recognise(mut input: Input) -> Result<(Header, Format), Problem> {
     match start[..] {
         [] => return Err(Problem::Empty),
         [0x7f, b'E', b'L', b'F', ..] => return Err(Problem::Foreign("a program or a memory dump")),
+        [b'{', b'"', ..] => return Err(Problem::Foreign("JSON")),
         [0x1f, 0x8b, ..] => return Err(Problem::Packed("gzip")),
         [0xfd, b'7', b'z', b'X', b'Z', ..] => return Err(Problem::Packed("xz")),
         [0x28, 0xb5, 0x2f, 0xfd, ..] => return Err(Problem::Packed("zstd")),
@@ -92,6 +98,7 @@ fn recognise(mut input: Input) -> Result<(Header, Format), Problem> {
         let (header, trace) = Trace::open(input)?;
         Ok((header, Format::Trace(Box::new(trace))))
     } else {
-        Err(Problem::Foreign("some other kind of file"))
+        let (header, log) = Log::open(input)?;
+        Ok((header, Format::Log(Box::new(log))))
     }
 }

@@ -1,0 +1,152 @@
+//! strace logs: lines become whole calls, which rebuild processes and files and feed the mapper.
+
+mod arguments;
+mod clock;
+mod constants;
+mod effects;
+mod files;
+mod line;
+mod notes;
+mod stitch;
+mod syntax;
+mod tasks;
+
+use std::collections::VecDeque;
+
+use uw_fileops::Mapper;
+use uw_record::{Call, Event, Invocation, Phase, Source};
+
+use self::arguments::{Arguments, Logged};
+use self::files::Disk;
+use self::notes::Notes;
+use self::stitch::{Entry, Stitcher, What};
+use self::syntax::Parsed;
+use self::tasks::Tasks;
+use crate::reader::Input;
+use crate::{Header, Problem, Totals};
+
+pub(crate) struct Log {
+    stitcher: Stitcher,
+    tasks: Tasks,
+    disk: Disk,
+    mapper: Mapper,
+    notes: Notes,
+    ready: VecDeque<Event>,
+    time: u64,
+    ended: bool,
+}
+
+impl Log {
+    pub fn open(input: Input) -> Result<(Header, Self), Problem> {
+        let mut log = Self {
+            stitcher: Stitcher::new(input)?,
+            tasks: Tasks::default(),
+            disk: Disk::default(),
+            mapper: Mapper::default(),
+            notes: Notes::default(),
+            ready: VecDeque::new(),
+            time: 0,
+            ended: false,
+        };
+        log.fill()?;
+        if log.ready.is_empty() {
+            return Err(stitch::NO_CALLS);
+        }
+        let (driver, mode) = ("strace".into(), "log".into());
+        Ok((Header { driver, mode, started: log.time, ..Header::default() }, log))
+    }
+
+    pub fn totals(&self) -> Option<Totals> {
+        self.ended.then(|| Totals { seen: self.notes.calls, ..Totals::default() })
+    }
+
+    pub fn notes(&self) -> Vec<String> {
+        self.notes.describe(&self.stitcher, &self.tasks)
+    }
+
+    pub fn next_event(&mut self) -> Result<Option<Event>, Problem> {
+        self.fill()?;
+        Ok(self.ready.pop_front())
+    }
+
+    fn fill(&mut self) -> Result<(), Problem> {
+        let mut events = Vec::new();
+        while self.ready.is_empty() && !self.ended {
+            match self.stitcher.next_entry()? {
+                Some(entry) => self.follow(&entry, &mut events)?,
+                None => {
+                    self.tasks.end_leavers(0, self.time, &mut events);
+                    self.ended = true;
+                }
+            }
+            for event in events.drain(..) {
+                if let Event::Exit(exit) = &event {
+                    self.mapper.forget(exit.process);
+                }
+                self.ready.push_back(event);
+            }
+        }
+        Ok(())
+    }
+
+    fn follow(&mut self, entry: &Entry, out: &mut Vec<Event>) -> Result<(), Problem> {
+        self.time = self.time.max(entry.time);
+        match &entry.what {
+            What::Call(text) => {
+                if let Some(parsed) = Parsed::of(text) {
+                    return self.call(entry, &parsed, out);
+                }
+            }
+            What::Attached(tid) => self.tasks.attached(*tid),
+            What::Ended(status) => self.tasks.ended(entry.tid, *status, entry.time, out),
+        }
+        Ok(())
+    }
+
+    fn call(
+        &mut self,
+        entry: &Entry,
+        parsed: &Parsed,
+        out: &mut Vec<Event>,
+    ) -> Result<(), Problem> {
+        let arguments = Arguments::of(parsed);
+        let Invocation { args, ret, .. } = arguments.invocation;
+        let tid = self.tasks.follow(entry.tid, parsed, entry.time, out)?;
+        let (process, view) = self.tasks.get(tid);
+        let mut call = Call {
+            time: entry.time,
+            duration: parsed.duration,
+            process: process.key,
+            pid: process.pid,
+            tid,
+            comm: process.comm,
+            source: Source::Logged,
+            invocation: arguments.invocation,
+            ip: entry.ip,
+            ..Call::default()
+        };
+        effects::learn(parsed, &arguments, view, &mut self.disk);
+        let mut fetch = |phase| {
+            let mut logged =
+                Logged { arguments: &arguments, view, phase, evidence: &mut call.evidence };
+            uw_fileops::fetch(&arguments.invocation, phase, &mut logged);
+        };
+        fetch(Phase::Entry);
+        if let Some(ret @ 0..) = ret {
+            effects::apply(parsed, args, ret as u64, view, &mut self.disk);
+            fetch(Phase::Exit);
+        }
+        let mut mapped = Vec::new();
+        self.mapper.map(&call, &mut mapped);
+        self.notes.count(parsed, &call);
+        for event in &mapped {
+            if let Event::FileOp(op) = event {
+                self.disk.resize(op);
+                self.notes.weigh(op);
+            }
+        }
+        out.push(Event::Call(call));
+        out.append(&mut mapped);
+        Ok(())
+    }
+}

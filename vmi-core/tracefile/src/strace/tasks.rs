@@ -1,0 +1,228 @@
+//! The threads and processes of a log.
+
+use std::collections::{HashMap, HashSet, VecDeque};
+
+use uw_record::{Comm, Event, Exit, Process, ProcessKey};
+
+use super::constants::{CLONE_FILES, CLONE_FS, CLONE_THREAD, PR_SET_NAME};
+use super::files::View;
+use super::syntax::{Parsed, field, number, string};
+use crate::Problem;
+
+const MAX_THREADS: usize = 16_384;
+/// How many threads may have called `exit` without a line that says they ended, as with -qq.
+const MAX_LEAVERS: usize = 256;
+/// The id of the first thread until the log shows it.
+const UNNAMED: u32 = 0;
+
+struct Thread {
+    process: ProcessKey,
+    view: View,
+    /// Whether it has had a line of its own.
+    heard: bool,
+}
+
+struct Group {
+    process: Process,
+    threads: usize,
+    status: Option<i32>,
+    announced: bool,
+}
+
+impl Group {
+    fn announce(&mut self, time: u64, out: &mut Vec<Event>) {
+        if !std::mem::replace(&mut self.announced, true) {
+            out.push(Event::Process(Process { time, ..self.process.clone() }));
+        }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Tasks {
+    threads: HashMap<u32, Thread>,
+    groups: HashMap<ProcessKey, Group>,
+    leavers: VecDeque<u32>,
+    /// Threads that strace said it attached to after the first had begun.
+    later: HashSet<u32>,
+    /// Who the lines without an id are from.
+    sole: Option<u32>,
+    keys: u64,
+    /// Whether any line named its thread.
+    pub has_ids: bool,
+    pub children: u64,
+    /// Threads, other than the first, whose start the log does not show.
+    pub orphans: u64,
+}
+
+impl Tasks {
+    pub fn get(&self, tid: u32) -> (&Process, &View) {
+        let thread = &self.threads[&tid];
+        (&self.groups[&thread.process].process, &thread.view)
+    }
+
+    /// Does what a call does to threads and processes, and returns the caller's id.
+    pub fn follow(
+        &mut self,
+        shown: Option<u32>,
+        call: &Parsed,
+        time: u64,
+        out: &mut Vec<Event>,
+    ) -> Result<u32, Problem> {
+        if self.threads.len() >= MAX_THREADS {
+            return Err(Problem::TooManyThreads { limit: MAX_THREADS });
+        }
+        self.end_leavers(MAX_LEAVERS, time, out);
+        let mut tid = self.identify(shown).unwrap_or_else(|| {
+            let tid = shown.unwrap_or(UNNAMED);
+            self.orphans += u64::from(self.keys > 0);
+            let process = self.start_process(Process { pid: tid, ..Process::default() });
+            self.start_thread(tid, process, View::default());
+            tid
+        });
+        let ret = call.ret.and_then(|ret| u32::try_from(ret).ok());
+        if let (UNNAMED, "set_tid_address" | "gettid" | "getpid", Some(own)) = (tid, call.name, ret)
+        {
+            tid = self.name_first(own).unwrap_or(tid);
+        }
+        let thread = self.threads.get_mut(&tid).expect("the thread was just found or made");
+        thread.heard = true;
+        let group = self.groups.get_mut(&thread.process).expect("a process outlives its threads");
+        let text = |index| string(call.arg(index), 4096).unwrap_or_default().0;
+        match (call.name, ret) {
+            ("execve" | "execveat", Some(0)) => {
+                let path = text(usize::from(call.name == "execveat"));
+                group.process.comm =
+                    Comm::new(path.rsplit(|&b| b == b'/').next().unwrap_or_default());
+                group.announced = false;
+                thread.view.execute();
+            }
+            ("prctl", Some(0))
+                if number(call.arg(0)) == PR_SET_NAME && tid == group.process.pid =>
+            {
+                (group.process.comm, group.announced) = (Comm::new(&text(1)), false);
+            }
+            ("setsid", Some(_)) => (group.process.session_leader, group.announced) = (true, false),
+            ("exit" | "exit_group", _) => {
+                group.status = Some(i32::from(number(call.arg(0)) as u8) << 8);
+                self.leavers.push_back(tid);
+            }
+            _ => {}
+        }
+        group.announce(time, out);
+        if let ("clone" | "clone3" | "fork" | "vfork", Some(child @ 1..)) = (call.name, ret) {
+            if child != tid {
+                self.fork(tid, child, clone_flags(call), time, out);
+            }
+        }
+        Ok(tid)
+    }
+
+    pub fn attached(&mut self, tid: u32) {
+        if self.keys > 0 && self.threads.contains_key(&UNNAMED) && self.later.len() < MAX_THREADS {
+            self.later.insert(tid);
+        }
+    }
+
+    pub fn ended(
+        &mut self,
+        shown: Option<u32>,
+        status: Option<i32>,
+        time: u64,
+        out: &mut Vec<Event>,
+    ) {
+        if let Some(tid) = self.identify(shown) {
+            self.end(tid, status, time, out);
+        }
+    }
+
+    /// Ends all but the last `keep` threads that have called `exit`.
+    pub fn end_leavers(&mut self, keep: usize, time: u64, out: &mut Vec<Event>) {
+        while self.leavers.len() > keep {
+            if let Some(tid) = self.leavers.pop_front() {
+                self.end(tid, None, time, out);
+            }
+        }
+    }
+
+    fn identify(&mut self, shown: Option<u32>) -> Option<u32> {
+        let Some(tid) = shown else {
+            if self.sole.is_none() {
+                let rank = |tid: &u32| (self.leavers.contains(tid), !self.threads[tid].heard, *tid);
+                self.sole = self.threads.keys().copied().min_by_key(rank);
+            }
+            return self.sole;
+        };
+        (self.has_ids, self.sole) = (true, None);
+        match self.threads.contains_key(&tid) {
+            true => Some(tid),
+            false if self.later.contains(&tid) => None,
+            // Every other thread is known from the call that made it.
+            false => self.name_first(tid),
+        }
+    }
+
+    fn name_first(&mut self, tid: u32) -> Option<u32> {
+        if self.threads.contains_key(&tid) {
+            return None;
+        }
+        let thread = self.threads.remove(&UNNAMED)?;
+        let group = self.groups.get_mut(&thread.process)?;
+        (group.process.pid, group.announced, self.sole) = (tid, false, None);
+        self.threads.insert(tid, thread);
+        Some(tid)
+    }
+
+    fn fork(&mut self, parent: u32, child: u32, flags: u64, time: u64, out: &mut Vec<Event>) {
+        self.children += 1;
+        // Without -f no child is ever seen to end, and they must not use up the limit.
+        if !self.has_ids && self.threads.len() > MAX_THREADS / 2 {
+            return;
+        }
+        self.end(child, None, time, out);
+        let (process, view) = self.get(parent);
+        let view = view.fork(flags & CLONE_FILES != 0, flags & CLONE_FS != 0);
+        let Process { mut key, pid: ppid, comm, .. } = *process;
+        if flags & CLONE_THREAD == 0 {
+            key = self.start_process(Process {
+                parent: Some(key),
+                pid: child,
+                ppid,
+                comm,
+                ..Process::default()
+            });
+            self.groups.entry(key).and_modify(|group| group.announce(time, out));
+        }
+        self.start_thread(child, key, view);
+    }
+
+    fn start_process(&mut self, process: Process) -> ProcessKey {
+        self.keys += 1;
+        let key = ProcessKey(self.keys);
+        let process = Process { key, ..process };
+        self.groups.insert(key, Group { process, threads: 0, status: None, announced: false });
+        key
+    }
+
+    fn start_thread(&mut self, tid: u32, process: ProcessKey, view: View) {
+        self.groups.entry(process).and_modify(|group| group.threads += 1);
+        self.threads.insert(tid, Thread { process, view, heard: false });
+    }
+
+    fn end(&mut self, tid: u32, status: Option<i32>, time: u64, out: &mut Vec<Event>) {
+        let Some(Thread { process, .. }) = self.threads.remove(&tid) else { return };
+        self.leavers.retain(|&leaver| leaver != tid);
+        self.sole = None;
+        let Some(group) = self.groups.get_mut(&process) else { return };
+        group.threads -= 1;
+        if group.threads == 0 {
+            let (pid, status) = (group.process.pid, status.or(group.status));
+            out.push(Event::Exit(Exit { time, process, pid, status }));
+            self.groups.remove(&process);
+        }
+    }
+}
+
+fn clone_flags(call: &Parsed) -> u64 {
+    let named = (0..2).find_map(|index| call.arg(index).strip_prefix("flags="));
+    number(named.unwrap_or_else(|| field(call.arg(0), "flags")))
+}
