@@ -16,7 +16,14 @@ Message = dict[str, Any]
 
 class Forest:
     def __init__(
-        self, examples: Examples, features: str, levels: Levels, growth: Growth, seed: int, *, monotonic: bool = True
+        self,
+        examples: Examples,
+        features: str,
+        levels: Levels,
+        growth: Growth,
+        seed: int,
+        *,
+        monotonic: bool = True,
     ) -> None:
         if len(np.unique(examples.positive)) < 2:
             raise InputError(

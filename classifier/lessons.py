@@ -46,7 +46,11 @@ def _refusal(benign: Run, why: str) -> str:
 
 
 def _tell_apart(model: Message, benign: Run, attacks: Sequence[Run], seed: int) -> Message:
-    shape = (model["windows"]["stride"], model["windows"]["calls"], model["windows"]["milliseconds"])
+    shape = (
+        model["windows"]["stride"],
+        model["windows"]["calls"],
+        model["windows"]["milliseconds"],
+    )
     levels = tuple(model["stages"][-1]["levels"])
     rng = np.random.default_rng(seed)
 
@@ -58,7 +62,9 @@ def _tell_apart(model: Message, benign: Run, attacks: Sequence[Run], seed: int) 
     own = sample(benign, _VARIATIONS, 1000)
     theirs = np.vstack([sample(run, (AS_RECORDED, HALF_DROPPED), 60) for run in attacks])
     positive = np.arange(len(own) + len(theirs)) < len(own)
-    examples = Examples(np.vstack([own, theirs]), positive, np.where(positive, 1 / len(own), 1 / len(theirs)))
+    examples = Examples(
+        np.vstack([own, theirs]), positive, np.where(positive, 1 / len(own), 1 / len(theirs))
+    )
     growth = Growth(trees=32, depth=12, leaf=1)
     return Forest(examples, "combined", levels, growth, seed, monotonic=False).message()
 

@@ -47,5 +47,7 @@ def command(file: Path, model: Path, as_json: bool) -> None:
         click.echo(json.dumps(summary))
     else:
         raised = f"{alarms or 'no'} alarm{'s' * (alarms > 1)}"
-        click.echo(f"{totals['operations']:,} file operations, {totals['missed']:,} missed: {raised}")
+        click.echo(
+            f"{totals['operations']:,} file operations, {totals['missed']:,} missed: {raised}"
+        )
     sys.exit(1 if alarms else 0)

@@ -1,10 +1,13 @@
 //! The engine as a Python extension module.
 
 pub mod errors;
+mod replay;
+mod training;
 
 use pyo3::prelude::*;
 
 #[pymodule]
-fn _core(_module: &Bound<'_, PyModule>) -> PyResult<()> {
-    Ok(())
+fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_class::<replay::Replay>()?;
+    training::register(module)
 }

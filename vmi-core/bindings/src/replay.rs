@@ -73,7 +73,8 @@ impl Replay {
                     break;
                 }
             }
-            let lines = verdicts.iter().map(|verdict| serde_json::to_string(verdict).map_err(input));
+            let lines =
+                verdicts.iter().map(|verdict| serde_json::to_string(verdict).map_err(input));
             lines.collect::<PyResult<_>>().map(Some)
         })
     }
@@ -81,7 +82,8 @@ impl Replay {
     /// Calls seen, missed, dropped and trapped when the file was made, then file operations read.
     fn totals(&self) -> (u64, u64, u64, u64, u64) {
         let state = self.state();
-        let Totals { seen, missed, dropped, trapped } = state.reader.totals().unwrap_or(state.counted);
+        let Totals { seen, missed, dropped, trapped } =
+            state.reader.totals().unwrap_or(state.counted);
         (seen, missed, dropped, trapped, state.supply.operations)
     }
 

@@ -96,7 +96,8 @@ impl Recording {
         py.detach(|| {
             let mut failure = None;
             let reader = Reader::open(&path).map_err(input)?;
-            let events = reader.map_while(|event| event.map_err(|error| failure = Some(error)).ok());
+            let events =
+                reader.map_while(|event| event.map_err(|error| failure = Some(error)).ok());
             let labels = Labels { root: root_pid, documents: documents.as_bytes(), begins };
             let recording = training::Recording::new(events, labels);
             failure.map_or(Ok(Self(recording)), |error| Err(input(error)))
@@ -135,6 +136,8 @@ impl Recording {
 
     /// As JSON.
     fn outcome(&self, py: Python<'_>, model: &Model, variation: Varied) -> PyResult<String> {
-        py.detach(|| serde_json::to_string(&self.0.outcome(&model.0, variation.get())).map_err(input))
+        py.detach(|| {
+            serde_json::to_string(&self.0.outcome(&model.0, variation.get())).map_err(input)
+        })
     }
 }

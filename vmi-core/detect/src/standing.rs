@@ -64,9 +64,7 @@ impl Standing {
             self.enter(last.min(self.stage + rules.wire.step_up as u8));
         } else if self.score <= stage.down && may_fall {
             let below = self.stage.saturating_sub(1);
-            let held = rules.wire.steady
-                && !stage.trapped
-                && score(below) >= rules.stages[usize::from(below)].up;
+            let held = rules.wire.steady && score(below) >= rules.stages[usize::from(below)].up;
             self.enter(if held { self.stage } else { below });
         }
         false

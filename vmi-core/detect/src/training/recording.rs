@@ -116,10 +116,10 @@ impl Recording {
             let going = if rng.f32() < variation.dropped {
                 as_missed(op).is_none_or(|gap| take(&gap, truth))
             } else if variation.speed == 1.0 {
-                    take(&entry.event, truth)
-                } else {
-                    let time = (op.time.saturating_sub(start) as f64 / variation.speed) as u64;
-                    take(&Event::FileOp(FileOp { time, ..op.clone() }), truth)
+                take(&entry.event, truth)
+            } else {
+                let time = (op.time.saturating_sub(start) as f64 / variation.speed) as u64;
+                take(&Event::FileOp(FileOp { time, ..op.clone() }), truth)
             };
             if !going {
                 return;

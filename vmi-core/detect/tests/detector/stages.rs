@@ -1,0 +1,106 @@
+use uw_detect::{StageChange, wire};
+use uw_record::{Call, Event, Gap, ProcessKey};
+
+use crate::scene::Data::*;
+use crate::scene::*;
+
+const PROCESS: ProcessKey = ProcessKey(SCRIPT as u64);
+
+fn moves(stages: &[StageChange]) -> Vec<(u8, u8, bool)> {
+    stages.iter().map(|change| (change.from, change.to, change.needs_content)).collect()
+}
+
+fn attack() -> Scene {
+    for_each_document(|s, n| s.overwrite(SCRIPT, n, Text, Random))
+}
+
+fn other_calls(scene: &mut Scene, count: usize) {
+    let call = Event::Call(Call { process: PROCESS, ..Call::default() });
+    scene.events.extend(std::iter::repeat_n(call, count));
+}
+
+fn missed(scene: &mut Scene, writes: u64, dirtied: u64) {
+    scene.events.push(Event::Gap(Gap { process: PROCESS, writes, dirtied, ..Gap::default() }));
+}
+
+#[test]
+fn an_attack_climbs_from_polled_stages_to_trapped_ones() {
+    let expected = [(0, 1, false), (1, 2, false), (2, 3, true), (3, 4, true)];
+    assert_eq!(moves(&attack().verdicts().0), expected);
+}
+
+#[test]
+fn the_architecture_is_data() {
+    let climb = |start, step_up| {
+        let (stages, alarms) =
+            attack().verdicts_of(wire::Model { start, step_up, ..plain_model() });
+        assert_eq!(alarms.len(), 1);
+        stages.iter().map(|change| (change.from, change.to)).collect::<Vec<_>>()
+    };
+    assert_eq!(climb(0, 2)[..2], [(0, 2), (2, 4)]);
+    assert_eq!(climb(2, 1)[0], (2, 3));
+    assert_eq!(climb(4, 1)[0], (4, 3));
+}
+
+#[test]
+fn without_hindsight_content_counts_only_from_the_move_up() {
+    let last = |hindsight| {
+        attack().verdicts_of(wire::Model { hindsight, ..plain_model() }).1[0].paths.pop()
+    };
+    assert_eq!(last(true), Some(document(11).into()));
+    assert_eq!(last(false), Some(document(15).into()));
+}
+
+#[test]
+fn a_compressor_stays_where_content_cleared_it_and_does_not_bounce() {
+    let scene = for_each_document(|s, n| s.replace(SCRIPT, n, Text, XZ));
+    assert_eq!(moves(&scene.verdicts().0), [(0, 1, false), (1, 2, false)]);
+    assert!(scene.verdicts_of(wire::Model { steady: false, ..plain_model() }).0.len() > 20);
+}
+
+#[test]
+fn a_process_that_was_cleared_is_caught_when_it_turns() {
+    let mut scene = for_each_document(|s, n| s.replace(SCRIPT, n, Text, XZ));
+    (100..115).for_each(|n| scene.replace(SCRIPT, n, Text, Random));
+    assert_eq!(scene.verdicts().1[0].files, 12);
+}
+
+#[test]
+fn traps_are_lifted_between_files_and_the_evidence_is_kept() {
+    let scene = for_each_document(|s, n| {
+        s.overwrite(SCRIPT, n, Text, Random);
+        other_calls(s, 500);
+    });
+    let (stages, alarms) = scene.verdicts();
+    assert_eq!(moves(&stages)[2..5], [(2, 3, true), (3, 2, false), (2, 3, true)]);
+    assert_eq!((stages[3].cause, alarms[0].files), ("calm", 12));
+}
+
+#[test]
+fn a_mostly_missed_burst_sets_traps_for_a_while_and_less_readily_each_time() {
+    let mut scene = Scene::new();
+    for _ in 0..4 {
+        missed(&mut scene, 300, 1 << 20);
+        other_calls(&mut scene, 200);
+    }
+    let (stages, _) = scene.verdicts();
+    assert_eq!(moves(&stages), [(0, 3, true), (3, 2, false)]);
+    assert_eq!(stages[0].cause, "missed");
+}
+
+#[test]
+fn missed_writes_that_dirtied_no_file_set_no_trap() {
+    let mut scene = Scene::new();
+    missed(&mut scene, 100_000, 0);
+    assert_eq!(scene.verdicts().0, []);
+}
+
+#[test]
+fn nothing_moves_down_on_a_score_while_most_calls_are_missed() {
+    let mut scene = Scene::new();
+    for number in 0..20 {
+        missed(&mut scene, 300, 1 << 20);
+        scene.replace(SCRIPT, number, Text, Text);
+    }
+    assert_eq!(moves(&scene.verdicts().0), [(0, 3, true)]);
+}

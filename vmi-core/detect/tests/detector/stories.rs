@@ -1,0 +1,127 @@
+use uw_record::OpKind::*;
+
+use crate::scene::Data::*;
+use crate::scene::*;
+
+#[track_caller]
+fn is_stopped(scene: &Scene) {
+    let (_, alarms) = scene.verdicts();
+    assert_eq!(alarms.iter().map(|alarm| alarm.pid).collect::<Vec<_>>(), [SCRIPT]);
+    assert!(alarms[0].files <= 15, "{alarms:?}");
+}
+
+#[track_caller]
+fn is_never_trapped(scene: &Scene) {
+    let (stages, alarms) = scene.verdicts();
+    assert_eq!(alarms, []);
+    assert!(stages.iter().all(|change| !change.needs_content), "{stages:?}");
+}
+
+#[test]
+fn overwriting_in_place_is_stopped_whatever_the_file_was() {
+    is_stopped(&for_each_document(|s, n| s.overwrite(SCRIPT, n, Text, Random)));
+    is_stopped(&for_each_document(|s, n| s.overwrite(SCRIPT, n, JPEG, Random)));
+}
+
+#[test]
+fn copying_and_deleting_is_stopped_also_behind_a_header_of_its_own() {
+    for output in [Random, Behind(b"Salted__"), Behind(b"PK\x03\x04\x14\0\x01\0")] {
+        is_stopped(&for_each_document(|s, n| s.replace(SCRIPT, n, Text, output)));
+    }
+}
+
+#[test]
+fn writing_after_the_original_is_gone_is_stopped() {
+    is_stopped(&for_each_document(|s, n| {
+        s.read(SCRIPT, &document(n), Text);
+        s.op(SCRIPT, Write, &document(n)).truncates = true;
+        s.fill(SCRIPT, &document(n), Random);
+    }));
+    is_stopped(&for_each_document(|s, n| {
+        s.read(SCRIPT, &document(n), Text);
+        s.delete(SCRIPT, n);
+        s.create(SCRIPT, &format!("/loot/{n}"), Random);
+    }));
+}
+
+#[test]
+fn renaming_over_the_original_is_stopped() {
+    is_stopped(&for_each_document(|s, n| {
+        s.read(SCRIPT, &document(n), Text);
+        s.create(SCRIPT, "/tmp/draft", Random);
+        s.op(SCRIPT, Rename, "/tmp/draft").new_path = document(n).into();
+    }));
+}
+
+fn archive_and_delete(files: u32, data: Data) -> Scene {
+    let mut scene = Scene::new();
+    scene.create(SCRIPT, "/archive", data);
+    for number in 0..files {
+        scene.read(SCRIPT, &document(number), Text);
+        let end = SIZE * u64::from(number + 2);
+        scene.transfer(SCRIPT, Write, "/archive", (end, end), Random);
+    }
+    (0..files).for_each(|number| scene.delete(SCRIPT, number));
+    scene
+}
+
+#[test]
+fn one_archive_then_deleting_is_stopped_only_if_the_archive_needs_a_key() {
+    is_stopped(&archive_and_delete(100, Random));
+    is_never_trapped(&archive_and_delete(100, XZ));
+}
+
+#[test]
+fn an_archive_of_more_files_than_are_remembered_is_stopped_as_soon() {
+    is_stopped(&archive_and_delete(4000, Random));
+}
+
+#[test]
+fn one_huge_image_is_stopped_part_of_the_way_through() {
+    let scene = for_each_document(|s, n| {
+        let at = (u64::from(n) << 20, 1 << 30);
+        s.transfer(SCRIPT, Read, "/disk.img", at, Text);
+        s.transfer(SCRIPT, Write, "/disk.img", at, Random);
+    });
+    is_stopped(&scene);
+    assert_eq!(scene.verdicts().1[0].files, 1);
+}
+
+#[test]
+fn compressing_first_and_encrypting_afterwards_is_stopped() {
+    let scene = for_each_document(|s, n| {
+        let packed = format!("{}.new", document(n));
+        s.replace(SCRIPT, n, Text, XZ);
+        s.read(SCRIPT, &packed, XZ);
+        s.transfer(SCRIPT, Write, &packed, (0, SIZE), Random);
+    });
+    assert_eq!(scene.verdicts().1.len(), 1);
+}
+
+#[test]
+fn compressing_decrypting_editing_and_changing_keys_are_left_alone() {
+    for (from, to) in [(Text, XZ), (JPEG, XZ), (Random, JPEG), (Text, Text), (Random, Random)] {
+        is_never_trapped(&for_each_document(|s, n| s.replace(SCRIPT, n, from, to)));
+    }
+}
+
+#[test]
+fn encrypted_backups_that_keep_the_originals_are_left_alone() {
+    is_never_trapped(&for_each_document(|s, n| s.copy(SCRIPT, n, Text, Random)));
+}
+
+#[test]
+fn encrypting_and_deleting_its_own_scratch_files_is_left_alone() {
+    is_never_trapped(&for_each_document(|s, n| {
+        s.create(SCRIPT, &document(n), Text);
+        s.replace(SCRIPT, n, Text, Random);
+    }));
+}
+
+#[test]
+fn a_database_that_stores_random_blobs_is_left_alone() {
+    is_never_trapped(&for_each_document(|s, n| {
+        s.transfer(SCRIPT, Read, "/base", (SIZE, 1 << 30), Text);
+        s.transfer(SCRIPT, Write, "/base", (u64::from(n + 1) << 20, 1 << 30), Random);
+    }));
+}
