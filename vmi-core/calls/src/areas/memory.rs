@@ -36,7 +36,7 @@ calls! { CALLS:
     set_mempolicy_home_node(Pointer, Ulong, Ulong, HexLong);
     migrate_pages(Int, Ulong, Pointer, Pointer);
     move_pages(Int, Ulong, Pointer, Pointer, Pointer, Flags(&MOVE_PAGES));
-    membarrier(Named(&MEMBARRIER), Int, Skip);
+    membarrier(Named(&MEMBARRIER), Flags(&MEMBARRIER_FLAGS), Choose(1, processor));
     memfd_secret(HexInt) -> Descriptor;
     userfaultfd(Flags(&USERFAULTFD)) -> Descriptor;
 }
@@ -58,6 +58,10 @@ fn map_flags(p: &mut Printer<'_>, flags: u64) {
 fn destination(p: &Printer<'_>) -> &'static [Arg] {
     const MAY_MOVE_AND_FIXED: u64 = 3;
     if p.near(-1) & MAY_MOVE_AND_FIXED == MAY_MOVE_AND_FIXED { &[Pointer] } else { &[] }
+}
+
+fn processor(p: &Printer<'_>) -> &'static [Arg] {
+    if p.near(-1) & 1 == 0 { &[] } else { &[Int] }
 }
 
 fn residence(p: &mut Printer<'_>, address: u64) {

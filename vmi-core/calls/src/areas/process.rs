@@ -1,9 +1,12 @@
 //! Running programs, waiting for them, their limits and their scheduling.
 
+use std::fmt::Display;
+
 use super::signal::{INFO, signal};
 use super::time::{TIMESPEC, timeval};
 use crate::constants::file::AT;
 use crate::constants::process::*;
+use crate::constants::{Hex, lazy};
 use crate::data::{Data, INT, Shape, Size, UINT};
 use crate::printer::{Printer, Separator};
 use crate::signature::Arg::{self, *};
@@ -28,8 +31,8 @@ calls! { CALLS:
     times(Out(&TIMES));
     getpriority(Named(&PRIORITY), Int);
     setpriority(Named(&PRIORITY), Int, Int);
-    ioprio_get(Named(&IOPRIO_WHO), Int);
-    ioprio_set(Named(&IOPRIO_WHO), Int, Int);
+    ioprio_get(Named(&IOPRIO_WHO), Int) -> Noted(|p, old| put!(p, "{old} ({})", io_priority(old)));
+    ioprio_set(Named(&IOPRIO_WHO), Int, Scalar(|p, new| put!(p, "{}", io_priority(new))));
     sched_setparam(Int, In(&INT));
     sched_getparam(Int, Out(&INT));
     sched_setscheduler(Int, Named(&SCHEDULER), In(&INT));
@@ -42,7 +45,8 @@ calls! { CALLS:
     sched_getattr(Int, Pointer, Uint, Uint);
     getcpu(Out(&UINT), Out(&UINT), Pointer);
     kcmp(Int, Int, Int, HexLong, HexLong);
-    personality(HexInt);
+    personality(Scalar(|p, new| put!(p, "{}", personality(new as u32))))
+        -> Noted(|p, old| put!(p, "{} ({})", Hex(old), personality(old as u32)));
     ptrace(Named(&PTRACE), Int, Pointer, Pointer);
 }
 
@@ -66,10 +70,23 @@ const TIMES: Shape = Shape {
 };
 
 /// Clock ticks, of which Linux shows programs a hundred a second.
-pub fn ticks(count: u64) -> impl std::fmt::Display {
-    crate::constants::lazy(move |f| match count {
+pub fn ticks(count: u64) -> impl Display {
+    lazy(move |f| match count {
         0 => f.write_str("0"),
         _ => write!(f, "{count} /* {}.{:02} s */", count / 100, count % 100),
+    })
+}
+
+fn io_priority(value: u64) -> impl Display {
+    let (class, level) = (IOPRIO_CLASS.one(value as u32 >> 13), value & 0x1fff);
+    lazy(move |f| write!(f, "IOPRIO_PRIO_VALUE({class}, {level})"))
+}
+
+fn personality(value: u32) -> impl Display {
+    lazy(move |f| match value {
+        // This only asks what the personality is.
+        u32::MAX => write!(f, "{value:#x}"),
+        _ => write!(f, "{}{}", PERSONA.one(value & 0xff), PERSONALITY.more(value & !0xff)),
     })
 }
 

@@ -54,6 +54,7 @@ fn option(p: &mut Printer<'_>, name: u64) {
         1 => &SOCKET_OPTION,
         6 => &TCP_OPTION,
         41 => &IPV6_OPTION,
+        270 => &NETLINK_OPTION,
         _ => return put!(p, "{}", name as u32),
     };
     put!(p, "{}", names.one(name as u32));

@@ -4,7 +4,7 @@ use crate::constants::process::*;
 use crate::data::{Data, Shape, Size};
 use crate::printer::Printer;
 use crate::quote::Quoted;
-use crate::signature::Arg::*;
+use crate::signature::Arg::{self, *};
 use crate::signature::Returns::*;
 
 calls! { CALLS:
@@ -13,8 +13,8 @@ calls! { CALLS:
     sysinfo(Out(&SYSTEM_INFO));
     sethostname | setdomainname(Sent, Uint);
     getrandom(Memory(random), Ulong, Flags(&RANDOM));
-    syslog(Int, Pointer, Int);
-    reboot(HexInt, HexInt, HexInt, Pointer);
+    syslog(Scalar(log_action), Choose(2, log_operands));
+    reboot(Named(&REBOOT_MAGIC), Named(&REBOOT_MAGIC), Named(&REBOOT), Choose(1, boot_command));
     init_module(Pointer, Ulong, Text);
     finit_module(Fd, Text, Flags(&MODULE_INIT));
     delete_module(Text, Flags(&MODULE_DELETE));
@@ -62,6 +62,24 @@ fn system_info(p: &mut Printer<'_>, d: Data<'_>) {
     }
     put!(p, ", procs={}, totalhigh={}, freehigh={}", d.u16(10 * d.word), d.word(11), d.word(12));
     put!(p, ", mem_unit={}}}", d.u32(13 * d.word));
+}
+
+fn log_action(p: &mut Printer<'_>, action: u64) {
+    let name = SYSLOG.name(action & 0xffff_ffff).unwrap_or("SYSLOG_ACTION_???");
+    put!(p, "{} /* {name} */", action as i32);
+}
+
+fn log_operands(p: &Printer<'_>) -> &'static [Arg] {
+    match p.near(-1) as u32 {
+        2..=4 => &[Received, Int],
+        0 | 1 | 5..=7 | 9 | 10 => &[],
+        _ => &[Pointer, Int],
+    }
+}
+
+fn boot_command(p: &Printer<'_>) -> &'static [Arg] {
+    const RESTART2: u32 = 0xa1b2_c3d4;
+    if p.near(-1) as u32 == RESTART2 { &[Text] } else { &[] }
 }
 
 fn random(p: &mut Printer<'_>, address: u64) {

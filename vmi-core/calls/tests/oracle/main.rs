@@ -19,9 +19,9 @@ const VARIES: &str = "^(getrandom|sysinfo|f?statfs|times?\\(|getrusage|clock_get
     [gs]etitimer|timer(fd)?_[gs]ettime|getcpu|io_|shm|sem|msg|getpgrp|wait)|left \\{|ERESTART_";
 
 /// Calls of which strace decodes more than we do.
-const PARTLY_DECODED: &str = "syslog ptrace personality reboot swapon quotactl quotactl_fd \
-    ioprio_set keyctl add_key request_key kcmp kexec_load kexec_file_load fanotify_init \
-    landlock_create_ruleset landlock_add_rule membarrier restart_syscall";
+const PARTLY_DECODED: &str = "ptrace swapon quotactl quotactl_fd keyctl add_key request_key kcmp \
+    kexec_load kexec_file_load fanotify_init landlock_add_rule restart_syscall \
+    landlock_create_ruleset";
 
 struct Stage(TempDir);
 

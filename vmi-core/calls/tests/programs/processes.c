@@ -102,6 +102,8 @@ static void settings(void) {
     sched_getaffinity(0, 128, (void *)buffer);
     sched_setaffinity(0, 128, (void *)buffer);
     sched_getscheduler(0);
+    syscall(SYS_personality, 0xffffffff);
+    syscall(SYS_ioprio_get, 1, 0);
     syscall(SYS_uname, buffer);
     syscall(SYS_sysinfo, buffer);
 }
