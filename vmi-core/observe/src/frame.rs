@@ -1,0 +1,211 @@
+//! The user registers that Linux saves at the top of a thread's kernel stack: `struct pt_regs`.
+//!
+//! Their order is ABI, since `ptrace` shows it.
+
+use std::ops::Range;
+use std::sync::LazyLock;
+
+use uw_driver::{PhysAddr, Ram, Registers};
+use uw_record::{Abi, Invocation};
+
+const BP: usize = 4;
+const BX: usize = 5;
+const R10: usize = 7;
+const R9: usize = 8;
+const R8: usize = 9;
+const AX: usize = 10;
+const CX: usize = 11;
+const DX: usize = 12;
+const SI: usize = 13;
+const DI: usize = 14;
+const ORIG_AX: usize = 15;
+const IP: usize = 16;
+const CS: usize = 17;
+const SP: usize = 19;
+const WORDS: usize = 21;
+
+/// Where `ax` lies from the start of a frame.
+pub const AX_OFFSET: u64 = 8 * AX as u64;
+pub const ENOSYS: i64 = -38;
+const USER_32_CS: u16 = 0x23;
+const SYSCALL: [u8; 2] = [0x0f, 0x05];
+const INT_80: [u8; 2] = [0xcd, 0x80];
+
+/// The calls that do more to a frame or a thread than return a value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Exec,
+    Fork,
+    Exit,
+    ExitGroup,
+    Sigreturn,
+    /// Can change the name, user or session by which a process is announced.
+    Introduces,
+    Plain,
+}
+
+static ROLES: LazyLock<[[Role; 512]; 2]> = LazyLock::new(|| {
+    [Abi::X86_64, Abi::I386].map(|abi| {
+        std::array::from_fn(|number| match uw_calls::name(abi, number as u32) {
+            Some("execve" | "execveat") => Role::Exec,
+            Some("clone" | "clone3" | "fork" | "vfork") => Role::Fork,
+            Some("exit") => Role::Exit,
+            Some("exit_group") => Role::ExitGroup,
+            Some("rt_sigreturn" | "sigreturn") => Role::Sigreturn,
+            Some("prctl" | "setsid" | "setuid" | "setreuid" | "setresuid") => Role::Introduces,
+            _ => Role::Plain,
+        })
+    })
+});
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Frame([u64; WORDS]);
+
+impl Frame {
+    #[inline]
+    pub fn read(ram: &Ram, at: PhysAddr) -> Option<Self> {
+        ram.read_words(at).ok().map(Self)
+    }
+
+    /// The words that tell one call, and one state of it, from the next.
+    #[inline]
+    pub fn read_telling(ram: &Ram, at: PhysAddr) -> Option<[u64; 10]> {
+        ram.read_words(PhysAddr(at.0 + 8 * R10 as u64)).ok()
+    }
+
+    #[inline]
+    pub fn has_telling(&self, words: &[u64; 10]) -> bool {
+        self.0[R10..=IP].iter().zip(words).fold(0, |differs, (a, b)| differs | (a ^ b)) == 0
+    }
+
+    pub fn with_telling(mut self, words: &[u64; 10]) -> Self {
+        self.0[R10..=IP].copy_from_slice(words);
+        self
+    }
+
+    /// The part of a thread's stack that the entry code and the first functions after it use.
+    pub fn stack(at: u64) -> Range<u64> {
+        at.saturating_sub(8 << 10)..at.saturating_add(8 * WORDS as u64 + 1)
+    }
+
+    pub fn ax(&self) -> i64 {
+        self.0[AX] as i64
+    }
+
+    pub fn ip(&self) -> u64 {
+        self.0[IP]
+    }
+
+    pub fn number(&self) -> u32 {
+        self.0[ORIG_AX] as u32
+    }
+
+    /// Interrupts and faults save registers here too, and mark them with an `orig_ax` of -1.
+    pub fn is_call(&self) -> bool {
+        self.number() as i32 >= 0
+    }
+
+    /// Also true after a call that returned ENOSYS.
+    pub fn in_progress(&self) -> bool {
+        self.ax() == ENOSYS && self.is_call()
+    }
+
+    /// The `syscall` instruction leaves its return address in `cx`.
+    pub fn by_syscall(&self) -> bool {
+        self.0[CX] == self.0[IP] && !self.is_32_bit()
+    }
+
+    pub fn is_32_bit(&self) -> bool {
+        self.0[CS] as u16 == USER_32_CS
+    }
+
+    pub fn abi(&self) -> Abi {
+        if self.by_syscall() { Abi::X86_64 } else { Abi::I386 }
+    }
+
+    pub fn role(&self) -> Role {
+        *ROLES[self.abi() as usize].get(self.number() as usize).unwrap_or(&Role::Plain)
+    }
+
+    /// Whether these two bytes before `ip` can have made this call. 32-bit processes enter through
+    /// the vDSO, and the kernel then moves `ip` behind an `int 0x80`.
+    pub fn fits_opcode(&self, opcode: [u8; 2]) -> bool {
+        match self.abi() {
+            Abi::X86_64 => opcode == SYSCALL,
+            Abi::I386 => opcode == INT_80 || (opcode == SYSCALL && self.is_32_bit()),
+        }
+    }
+
+    /// Whether `later` can be the same call. The entry code stores `r8` to `r10` and `bx` after
+    /// `ax`, so they do not count.
+    pub fn continues_as(&self, later: &Self) -> bool {
+        let same = |words: &[usize]| words.iter().all(|&word| self.0[word] == later.0[word]);
+        let same_call = same(&[ORIG_AX, DI, SI, DX, CX]) && (same(&[IP]) || self.is_32_bit());
+        same_call
+            || match self.role() {
+                // Sets up the new program's registers, and its number for that program's ABI.
+                Role::Exec => later.is_call() && later.0[CX] == 0,
+                Role::Sigreturn => same(&[ORIG_AX]) || !later.is_call(),
+                _ => false,
+            }
+    }
+
+    /// Takes the arguments that were stored too late for `self`.
+    pub fn completed_from(mut self, later: &Self) -> Self {
+        if !matches!(self.role(), Role::Exec | Role::Sigreturn) {
+            self.0[..AX].copy_from_slice(&later.0[..AX]);
+            self.0[IP] = later.0[IP];
+        }
+        self
+    }
+
+    /// Takes from a vCPU the arguments that it has yet to push into the frame at address `at`.
+    pub fn completed_from_vcpu(mut self, at: u64, live: &Registers) -> Self {
+        for (word, value) in [(BP, live.bp), (BX, live.bx), (R10, live.r10)]
+            .into_iter()
+            .chain([(R9, live.r9), (R8, live.r8)])
+        {
+            if at + 8 * (word as u64) < live.sp {
+                self.0[word] = value;
+            }
+        }
+        self
+    }
+
+    pub fn with_number(mut self, number: u64) -> Self {
+        self.0[ORIG_AX] = number;
+        self
+    }
+
+    /// The call that this frame began, and what it returned if `end` is given.
+    pub fn invocation(&self, end: Option<&Self>) -> Invocation {
+        let abi = self.abi();
+        let (args, ret) = match abi {
+            Abi::X86_64 => ([DI, SI, DX, R10, R8, R9].map(|w| self.0[w]), end.map(Self::ax)),
+            Abi::I386 => (
+                [BX, CX, DX, SI, DI, BP].map(|word| u64::from(self.0[word] as u32)),
+                end.map(|end| match end.ax() as i32 {
+                    error @ -4095..0 => i64::from(error),
+                    value => i64::from(value as u32),
+                }),
+            ),
+        };
+        Invocation { abi, number: self.number(), args, ret, sp: self.0[SP] }
+    }
+}
+
+#[cfg(test)]
+impl Frame {
+    /// Every state that a frame passes through, one store at a time, from `self` to the end of a
+    /// 64-bit call.
+    pub fn through_call(mut self, number: u64, ip: u64, args: [u64; 6], ret: i64) -> Vec<Self> {
+        let before = [(CS, 0x33), (IP, ip), (ORIG_AX, number), (DI, args[0]), (SI, args[1])];
+        let around = [(DX, args[2]), (CX, ip), (AX, ENOSYS as u64), (R8, args[4]), (R9, args[5])];
+        let stores = before.into_iter().chain(around).chain([(R10, args[3]), (AX, ret as u64)]);
+        let store = |(word, value): (usize, u64)| {
+            self.0[word] = value;
+            self
+        };
+        stores.map(store).collect()
+    }
+}

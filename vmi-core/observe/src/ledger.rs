@@ -1,0 +1,239 @@
+//! Where a call begins and ends, however it was seen, and becomes events.
+
+use uw_guest::{IoCounters, Kernel, Task};
+use uw_record::{Call, Event, Gap, Source};
+
+use crate::frame::{Frame, Role};
+use crate::plan::Plan;
+use crate::roster::{Pending, Roster, Sighting, ThreadKey};
+
+/// Of the selected processes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Counts {
+    pub seen: u64,
+    /// Reads and writes that the guest counted and we did not see.
+    pub missed: u64,
+    /// Seen, and lost in a queue.
+    pub dropped: u64,
+    /// The part of `seen` that a trap saw.
+    pub trapped: u64,
+}
+
+impl std::ops::AddAssign for Counts {
+    fn add_assign(&mut self, more: Self) {
+        self.seen += more.seen;
+        self.missed = self.missed.saturating_add(more.missed);
+        self.dropped += more.dropped;
+        self.trapped += more.trapped;
+    }
+}
+
+pub struct Ledger<'k> {
+    pub roster: Roster<'k>,
+    pub events: Vec<Event>,
+    pub counts: Counts,
+    plan: Plan,
+    mapper: uw_fileops::Mapper,
+    operations: Vec<Event>,
+}
+
+impl<'k> Ledger<'k> {
+    /// What threads did before now is not ours to have missed.
+    pub fn new(roster: Roster<'k>, plan: Plan) -> Self {
+        let (events, counts, mapper, operations) = Default::default();
+        let mut ledger = Self { roster, events, counts, plan, mapper, operations };
+        let kernel = ledger.roster.kernel;
+        ledger.census();
+        for (key, thread) in &mut ledger.roster.threads {
+            let task = kernel.task(*key);
+            thread.account.0 = task.io().unwrap_or_default();
+            thread.last = frame_of(kernel, *key).unwrap_or_default();
+        }
+        ledger
+    }
+
+    /// Enrols every live thread of the guest.
+    pub fn census(&mut self) {
+        for process in self.roster.kernel.processes().unwrap_or_default() {
+            self.enrol_threads(process);
+        }
+    }
+
+    pub fn enrol_threads(&mut self, process: Task<'_>) {
+        let threads = process.threads().unwrap_or_default().into_iter().filter_map(Sighting::of);
+        for who in threads.filter(|who| !who.identity.exiting) {
+            // A new name counts from the call that gave it, whose sample may still be on its way.
+            let in_call = self.roster.threads.get(&who.task).filter(|it| it.pending.is_some());
+            if in_call.is_none_or(|thread| thread.identity.start_time != who.identity.start_time)
+            {
+                self.roster.thread(&who, &mut self.events);
+            }
+        }
+    }
+
+    /// Catches up with what no sample told: threads that have ended, and those that did all their
+    /// work while the poller was off its core. At the `last` sweep no more samples will come.
+    pub fn sweep(&mut self, last: bool) {
+        let keys: Vec<_> = self.roster.threads.keys().copied().collect();
+        for key in keys {
+            let task = self.roster.kernel.task(key);
+            let counters = task.io().ok();
+            if self.check_alive(key) {
+                let Some(thread) = self.roster.threads.get_mut(&key) else { continue };
+                if std::mem::replace(&mut thread.swept, counters) == counters || last {
+                    self.reconcile(key, counters);
+                }
+            }
+        }
+        self.census();
+        self.roster.forget_spent_demands();
+    }
+
+    /// Retires the thread if it has ended.
+    pub fn check_alive(&mut self, key: ThreadKey) -> bool {
+        let Some(thread) = self.roster.threads.get(&key) else { return false };
+        let task = self.roster.kernel.task(key);
+        let (counters, status) = (task.io().ok(), task.exit_status().ok().flatten());
+        match task.identity().ok().filter(|identity| thread.is(identity)) {
+            Some(identity) if !identity.exiting => return !thread.ended,
+            // Its last samples may still be on their way, and must find it.
+            Some(_) if !thread.ended => self.retire(key, counters, status),
+            _ => {
+                self.retire(key, None, None);
+                self.roster.strike(key, &mut self.events);
+            }
+        }
+        false
+    }
+
+    pub fn begin(&mut self, key: ThreadKey, pending: Pending, counters: Option<IoCounters>) {
+        let Some(thread) = self.roster.threads.get_mut(&key) else { return };
+        let (role, code) = (pending.frame.role(), pending.frame.invocation(None).args[0]);
+        let late = pending.late;
+        thread.pending = Some(pending);
+        self.settle(key, counters, !late);
+        if matches!(role, Role::Exit | Role::ExitGroup) {
+            self.retire(key, None, Some(i32::from(code as u8) << 8));
+        }
+    }
+
+    /// Ends the thread's call, if it is in one. `end` is the frame and the time at its end.
+    pub fn end(
+        &mut self,
+        key: ThreadKey,
+        end: Option<(&Frame, u64)>,
+        evidence: &[u8],
+        counters: Option<IoCounters>,
+    ) {
+        let Some(thread) = self.roster.threads.get_mut(&key) else { return };
+        let Some(mut pending) = thread.pending.take() else { return };
+        pending.evidence.extend_encoded(evidence);
+        let result = end.map(|(frame, _)| frame);
+        let frame = result.map_or(pending.frame, |result| pending.frame.completed_from(result));
+        let call = Call {
+            time: pending.time,
+            duration: end.filter(|_| !pending.late).map(|end| end.1.saturating_sub(pending.time)),
+            process: thread.process,
+            pid: thread.identity.pid,
+            tid: thread.identity.tid,
+            comm: thread.identity.comm,
+            source: pending.source,
+            invocation: frame.invocation(result),
+            ip: frame.ip(),
+            evidence: pending.evidence,
+        };
+        thread.last = result.copied().unwrap_or(frame);
+        thread.account.credit(uw_fileops::counted(&call.invocation));
+        match counters {
+            // The guest counts the reads inside an exec too.
+            Some(now) if frame.role() == Role::Exec => thread.account.0 = now,
+            Some(now) => thread.account.0.dirtied = now.dirtied,
+            None => thread.unfinished = Some(frame.role()),
+        }
+        if matches!(frame.role(), Role::Exec | Role::Introduces) {
+            self.roster.reintroduce(key, &mut self.events);
+        }
+        self.publish(call);
+    }
+
+    fn publish(&mut self, call: Call) {
+        if !self.roster.members.get(&call.process).is_some_and(|member| member.is_selected()) {
+            return;
+        }
+        if self.plan.file_operations {
+            self.mapper.map(&call, &mut self.operations);
+        }
+        if self.plan.calls.matches(&call.invocation) {
+            self.counts.seen += 1;
+            self.counts.trapped += u64::from(call.source == Source::Trapped);
+            self.events.push(Event::Call(call));
+        }
+        self.events.append(&mut self.operations);
+    }
+
+    /// Reports what the counters show beyond the calls that were seen.
+    pub fn reconcile(&mut self, key: ThreadKey, counters: Option<IoCounters>) {
+        let Some(thread) = self.roster.threads.get(&key) else { return };
+        match thread.pending.as_ref().map(|pending| pending.frame.role()) {
+            Some(Role::Exec) => {}
+            role => self.settle(key, counters, role.is_none()),
+        }
+    }
+
+    /// `between_calls` if no call that was seen can have dirtied the pages.
+    fn settle(&mut self, key: ThreadKey, counters: Option<IoCounters>, between_calls: bool) {
+        let (Some(thread), Some(now)) = (self.roster.threads.get_mut(&key), counters) else {
+            return;
+        };
+        let open = thread.pending.as_ref().map(|pending| pending.frame.invocation(None));
+        let open = open.map_or((0, 0), |invocation| uw_fileops::counted(&invocation));
+        let IoCounters { mut reads, mut writes, dirtied } = thread.account.settle(now, open);
+        let unfinished = thread.unfinished.take();
+        if unfinished == Some(Role::Exec) || thread.is_trapped() {
+            reads = 0;
+        }
+        if thread.is_trapped() {
+            writes = 0;
+        }
+        let process = thread.process;
+        let selected = self.roster.members.get(&process).is_some_and(|it| it.is_selected());
+        let missed = reads.saturating_add(writes);
+        if selected && (missed > 0 || (dirtied > 0 && between_calls && unfinished.is_none())) {
+            self.counts.missed = self.counts.missed.saturating_add(missed);
+            let gap = Gap { time: crate::now(), process, reads, writes, dirtied };
+            self.events.push(Event::Gap(gap));
+        }
+    }
+
+    /// The thread has ended, or is about to.
+    pub fn retire(&mut self, key: ThreadKey, counters: Option<IoCounters>, status: Option<i32>) {
+        let Some(thread) = self.roster.threads.get(&key).filter(|it| !it.ended) else { return };
+        let process = thread.process;
+        let whole = thread.pending.as_ref().is_some_and(|it| it.frame.role() == Role::ExitGroup);
+        self.end(key, None, &[], None);
+        self.reconcile(key, counters);
+        if let Some(member) = self.roster.members.get_mut(&process) {
+            // The other threads of a process that exits are ended by SIGKILL.
+            member.status =
+                if member.has_exited { member.status } else { status.or(member.status) };
+            member.has_exited |= whole;
+        }
+        self.roster.end(key, &mut self.events);
+        if !self.roster.members.contains_key(&process) {
+            self.mapper.forget(process);
+        }
+    }
+
+    /// Reports the calls that are still in progress, without their results.
+    pub fn close(&mut self) {
+        self.sweep(true);
+        let mut open: Vec<_> =
+            self.roster.threads.iter().map(|(key, it)| (it.identity.tid, *key)).collect();
+        open.sort_unstable();
+        open.into_iter().for_each(|(_, key)| self.end(key, None, &[], None));
+    }
+}
+
+pub fn frame_of(kernel: &Kernel, key: ThreadKey) -> Option<Frame> {
+    Frame::read(kernel.ram(), kernel.task(key).registers().ok()?.1)
+}

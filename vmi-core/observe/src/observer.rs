@@ -1,0 +1,147 @@
+//! One stream of events from a guest, by polling, by traps, or by both.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use uw_driver::qemu::{Error, Hit, Qemu, Traps};
+use uw_guest::Kernel;
+use uw_record::Event;
+
+use crate::ledger::{Counts, Ledger};
+use crate::plan::Plan;
+use crate::poll::{Poller, receive};
+use crate::roster::{Demand, Roster, Selection};
+use crate::trap::Trapper;
+
+/// The longest that a polled call waits in the ring.
+const LATENCY: Duration = Duration::from_millis(1);
+const SWEEP: Duration = Duration::from_millis(200);
+
+/// Call [`step`](Self::step), act on its events, then call [`proceed`](Self::proceed). A trap holds
+/// the guest in between, so a verdict takes effect before the thread's next call.
+pub struct Observer<'k> {
+    kernel: &'k Arc<Kernel>,
+    plan: Plan,
+    ledger: Ledger<'k>,
+    poller: Option<Poller>,
+    trapper: Option<Trapper>,
+    swept: Instant,
+}
+
+impl<'k> Observer<'k> {
+    pub fn new(
+        kernel: &'k Arc<Kernel>,
+        plan: Plan,
+        selection: Selection,
+        traps: Option<Traps>,
+    ) -> Self {
+        let ledger = Ledger::new(Roster::new(kernel, selection), plan.clone());
+        let trapper = traps.map(|traps| Trapper::new(traps, &ledger, plan.clone()));
+        Self { kernel, plan, ledger, poller: None, trapper, swept: Instant::now() }
+    }
+
+    /// Polls every thread that is not trapped, from now on.
+    pub fn poll(&mut self) {
+        self.poller.get_or_insert_with(|| Poller::start(self.kernel.clone(), self.plan.clone()));
+    }
+
+    /// Takes effect at the next [`proceed`](Self::proceed). Without traps it does nothing.
+    pub fn demand(&mut self, demand: Demand, wanted: bool) {
+        if let Some(trapper) = &mut self.trapper {
+            self.ledger.roster.demand(demand, wanted);
+            trapper.needs_census |= wanted;
+        }
+    }
+
+    /// Waits a moment for a hit or for samples, and adds their events to `events`.
+    pub fn step(&mut self, qemu: &mut Qemu, events: &mut Vec<Event>) -> Result<(), Error> {
+        let hit = match &mut self.trapper {
+            Some(trapper) => trapper.traps.next_hit(qemu, LATENCY)?,
+            None => {
+                std::thread::sleep(LATENCY);
+                None
+            }
+        };
+        self.catch_up(hit)?;
+        if self.swept.elapsed() > SWEEP {
+            self.receive();
+            self.ledger.sweep(false);
+            self.swept = Instant::now();
+        }
+        events.append(&mut self.ledger.events);
+        Ok(())
+    }
+
+    fn receive(&mut self) {
+        if let Some(poller) = &mut self.poller {
+            receive(poller, &mut self.ledger);
+        }
+    }
+
+    fn catch_up(&mut self, hit: Option<Hit>) -> Result<(), Error> {
+        self.receive();
+        match (&mut self.trapper, hit) {
+            (Some(trapper), Some(hit)) => trapper.serve(hit, &mut self.ledger),
+            _ => Ok(()),
+        }
+    }
+
+    /// Changes traps as demanded, and lets a held guest run on.
+    pub fn proceed(&mut self, qemu: &mut Qemu) -> Result<(), Error> {
+        let Some(trapper) = &mut self.trapper else { return Ok(()) };
+        let needs_census = std::mem::take(&mut trapper.needs_census);
+        if !trapper.traps.is_holding() {
+            if !needs_census && self.ledger.roster.unsettled.is_empty() {
+                return Ok(());
+            }
+            let hit = trapper.traps.halt(qemu)?;
+            self.catch_up(Some(hit))?;
+        }
+        if needs_census {
+            self.ledger.census();
+        }
+        let Some(trapper) = &mut self.trapper else { return Ok(()) };
+        trapper.settle(&mut self.ledger)?;
+        if trapper.ran_short {
+            self.poller
+                .get_or_insert_with(|| Poller::start(self.kernel.clone(), self.plan.clone()));
+        }
+        trapper.traps.resume()
+    }
+
+    /// Pauses the guest until someone else resumes it.
+    pub fn pause(&mut self, qemu: &mut Qemu) -> Result<(), Error> {
+        match &mut self.trapper {
+            Some(trapper) => {
+                let hit = trapper.traps.pause(qemu)?;
+                self.catch_up(Some(hit))
+            }
+            None => qemu.pause(),
+        }
+    }
+
+    /// Whether some threads are polled because the hypervisor had no watchpoint for them.
+    pub fn ran_short_of_traps(&self) -> bool {
+        self.trapper.as_ref().is_some_and(|trapper| trapper.ran_short)
+    }
+
+    /// Whether the selection can yield nothing more: it names only PIDs, and they have all ended.
+    pub fn is_spent(&self) -> bool {
+        let roster = &self.ledger.roster;
+        let only_pids = !roster.selection.pids.is_empty() && roster.selection.comms.is_empty();
+        only_pids && !roster.members.values().any(|member| member.is_selected())
+    }
+
+    /// Lifts every trap. With `intact` memory, also reports the calls still in progress.
+    pub fn close(mut self, qemu: &mut Qemu, intact: bool, events: &mut Vec<Event>) -> Counts {
+        let dropped = self.poller.as_mut().map_or(0, Poller::stop);
+        // Should this fail, QEMU is gone or the warden has taken over.
+        let _ = self.trapper.take().map(|trapper| trapper.traps.close(qemu));
+        self.receive();
+        if intact {
+            self.ledger.close();
+        }
+        events.append(&mut self.ledger.events);
+        Counts { dropped, ..self.ledger.counts }
+    }
+}

@@ -1,0 +1,100 @@
+//! Makes calls of the poller's samples, with each thread's history at hand.
+
+use uw_record::{Evidence, Item, Source};
+
+use super::Poller;
+use super::ring::{Kind, Sample};
+use crate::frame::Role;
+use crate::ledger::Ledger;
+use crate::roster::{Pending, ThreadKey};
+
+/// Takes the samples that are waiting now, and no more, so that a busy guest cannot keep us here.
+pub fn receive(poller: &mut Poller, ledger: &mut Ledger<'_>) {
+    for _ in 0..poller.receiver.waiting() {
+        if let Some((sample, evidence)) = poller.receiver.pop() {
+            take(&sample, evidence, ledger);
+        }
+    }
+}
+
+fn take(sample: &Sample, evidence: &[u8], ledger: &mut Ledger<'_>) {
+    let key = ledger.roster.thread(&sample.who, &mut ledger.events);
+    let Some(thread) = ledger.roster.threads.get_mut(&key) else { return };
+    if thread.ended || sample.time < thread.polled_from {
+        return;
+    }
+    thread.account.credit(sample.dropped);
+    let Sample { frame, time, counters, .. } = *sample;
+    let pending = thread.pending.as_ref().filter(|pending| pending.frame.continues_as(&frame));
+    let known = |resumed| {
+        pending.is_some_and(|pending| {
+            // An exec that goes on to load the program looks like a new call.
+            resumed
+                || pending.adopted
+                || (pending.frame.role() == Role::Exec && !frame.by_syscall())
+        })
+    };
+    match sample.kind {
+        Kind::Began { resumed, .. } if known(resumed) => {}
+        Kind::Began { overtaken, .. } => {
+            ledger.end(key, None, &[], None);
+            if has_its_opcode(sample, ledger) {
+                let mut pending = Pending::new(frame, time, Source::Polled, evidence);
+                if overtaken {
+                    pending.evidence = without_memory(&pending.evidence);
+                }
+                ledger.begin(key, pending, counters);
+            }
+        }
+        Kind::Ended { result } if pending.is_some() => {
+            ledger.end(key, Some((&result.completed_from(&frame), time)), evidence, counters);
+        }
+        Kind::Ended { .. } => {}
+        Kind::Passed { resumed } if known(resumed) => {
+            ledger.end(key, Some((&frame, time)), evidence, counters);
+        }
+        Kind::Passed { resumed: true } if thread.last.continues_as(&frame) => {}
+        Kind::Passed { .. } => passed(key, sample, evidence, ledger),
+        Kind::Counted => ledger.reconcile(key, counters),
+        Kind::Gone(status) => ledger.retire(key, counters, status),
+    }
+}
+
+fn passed(key: ThreadKey, sample: &Sample, evidence: &[u8], ledger: &mut Ledger<'_>) {
+    let Sample { frame, time, counters, .. } = *sample;
+    ledger.end(key, None, &[], None);
+    // A new thread starts with a copy of the frame of the call that made it.
+    let inherited = frame.role() == Role::Fork && frame.ax() == 0;
+    let counted = uw_fileops::counted(&frame.invocation(Some(&frame)));
+    let account = &ledger.roster.threads[&key].account;
+    let happened = counters.is_none_or(|counters| account.has_room_for(counted, counters));
+    if !inherited && happened && has_its_opcode(sample, ledger) {
+        let pending = Pending { late: true, ..Pending::new(frame, time, Source::Polled, evidence) };
+        ledger.begin(key, pending, counters);
+        ledger.end(key, Some((&frame, time)), &[], counters);
+    }
+}
+
+/// The instruction before the return address must be one that makes a call. It gets the benefit
+/// of the doubt where it is paged out, or where the program has been replaced since.
+fn has_its_opcode(sample: &Sample, ledger: &Ledger<'_>) -> bool {
+    let task = ledger.roster.kernel.task(sample.who.task);
+    let mut opcode = [0; 2];
+    let at = uw_guest::VirtAddr(sample.frame.ip().wrapping_sub(2));
+    match task.user_space().and_then(|space| space.read(at, &mut opcode)) {
+        Ok(()) if sample.frame.fits_opcode(opcode) => true,
+        Ok(()) => {
+            let replaced = task.identity().is_ok_and(|now| now.comm != sample.who.identity.comm);
+            sample.frame.by_syscall() && replaced
+        }
+        Err(_) => sample.frame.by_syscall() || sample.frame.is_32_bit(),
+    }
+}
+
+/// The process had gone on by the time that its buffers were copied, so they prove nothing.
+fn without_memory(evidence: &Evidence) -> Evidence {
+    let mut kept = Evidence::default();
+    let items = evidence.items().filter(|(_, item)| !matches!(item, Item::Memory { .. }));
+    items.for_each(|(phase, item)| kept.push(phase, item));
+    kept
+}

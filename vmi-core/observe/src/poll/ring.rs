@@ -1,0 +1,101 @@
+//! The way from the polling thread to the observer. Pushing never waits, locks or allocates.
+
+use rtrb::{Consumer, Producer, RingBuffer};
+use uw_guest::IoCounters;
+
+use crate::frame::Frame;
+use crate::roster::Sighting;
+
+const SAMPLES: usize = 24 << 10;
+const EVIDENCE_BYTES: usize = 24 << 20;
+
+#[derive(Clone, Copy, Debug)]
+pub enum Kind {
+    /// `resumed` if the thread had only just come to the vCPU, so the call may be known already.
+    /// `overtaken` if the frame had moved on by the time that the evidence was copied.
+    Began {
+        resumed: bool,
+        overtaken: bool,
+    },
+    /// `result` is the frame at the end.
+    Ended {
+        result: Frame,
+    },
+    Passed {
+        resumed: bool,
+    },
+    /// Only the counters are news.
+    Counted,
+    /// The thread is exiting, with this status if it could be read.
+    Gone(Option<i32>),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Sample {
+    pub kind: Kind,
+    pub time: u64,
+    pub who: Sighting,
+    pub frame: Frame,
+    pub counters: Option<IoCounters>,
+    /// Reads and writes of this thread that were seen since its last sample and did not fit.
+    pub dropped: (u64, u64),
+}
+
+pub struct Sender {
+    samples: Producer<(Sample, usize)>,
+    evidence: Producer<u8>,
+}
+
+pub struct Receiver {
+    samples: Consumer<(Sample, usize)>,
+    evidence: Consumer<u8>,
+    bytes: Vec<u8>,
+}
+
+pub fn ring() -> (Sender, Receiver) {
+    let (samples, evidence) = (touched(SAMPLES), touched(EVIDENCE_BYTES));
+    (
+        Sender { samples: samples.0, evidence: evidence.0 },
+        Receiver { samples: samples.1, evidence: evidence.1, bytes: Vec::new() },
+    )
+}
+
+/// A page fault on the polling thread lasts longer than a call.
+fn touched<T>(capacity: usize) -> (Producer<T>, Consumer<T>) {
+    let (mut producer, consumer) = RingBuffer::new(capacity);
+    if let Ok(mut chunk) = producer.write_chunk_uninit(capacity) {
+        let slots = chunk.as_mut_slices().0;
+        let step = (4096 / size_of::<T>()).max(1);
+        slots.iter_mut().step_by(step).for_each(|slot| *slot = std::mem::MaybeUninit::zeroed());
+        std::hint::black_box(slots);
+    }
+    (producer, consumer)
+}
+
+impl Sender {
+    /// Leaves the evidence out if only the sample fits. False if nothing does.
+    pub fn push(&mut self, sample: Sample, evidence: &[u8]) -> bool {
+        if self.samples.is_full() {
+            return false;
+        }
+        let length = self.evidence.push_entire_slice(evidence).map_or(0, |()| evidence.len());
+        self.samples.push((sample, length)).is_ok()
+    }
+}
+
+impl Receiver {
+    pub fn waiting(&self) -> usize {
+        self.samples.slots()
+    }
+
+    pub fn pop(&mut self) -> Option<(Sample, &[u8])> {
+        let (sample, length) = self.samples.pop().ok()?;
+        let chunk = self.evidence.read_chunk(length).ok()?;
+        let (first, second) = chunk.as_slices();
+        self.bytes.clear();
+        self.bytes.extend_from_slice(first);
+        self.bytes.extend_from_slice(second);
+        chunk.commit_all();
+        Some((sample, &self.bytes))
+    }
+}

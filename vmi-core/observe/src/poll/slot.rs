@@ -1,0 +1,170 @@
+//! The poller's view of one vCPU: which thread runs on it, and what to send of that thread.
+
+use uw_guest::{IoCounters, Kernel, Task, VirtAddr};
+use uw_record::Phase;
+
+use super::edge::Edge;
+use super::lookout::{Lookout, Sight};
+use super::ring::{Kind, Sample, Sender};
+use crate::frame::{Frame, Role};
+use crate::plan::Gatherer;
+use crate::roster::Sighting;
+
+/// What all slots share.
+pub struct Outlet {
+    pub gatherer: Gatherer,
+    pub sender: Sender,
+    /// Calls that were seen and did not fit in the ring.
+    pub dropped: u64,
+}
+
+struct Running<'k> {
+    task: Task<'k>,
+    who: Sighting,
+    counters_at: Option<uw_driver::PhysAddr>,
+    /// As last sent.
+    counters: Option<IoCounters>,
+    resumed: bool,
+    dropped: (u64, u64),
+}
+
+pub struct Slot<'k> {
+    kernel: &'k Kernel,
+    lookout: Lookout,
+    running: Option<Running<'k>>,
+}
+
+impl<'k> Slot<'k> {
+    pub fn new(kernel: &'k Kernel, current_task: uw_driver::PhysAddr) -> Self {
+        Self { kernel, lookout: Lookout::new(kernel.ram(), current_task), running: None }
+    }
+
+    #[inline]
+    pub fn poll(&mut self, outlet: &mut Outlet) {
+        match self.lookout.sample(self.kernel.ram()) {
+            Sight::Nothing => {}
+            Sight::Switch(task) => self.switch(task, outlet),
+            Sight::Edge(edge) => self.send_edge(edge, outlet),
+        }
+    }
+
+    #[cold]
+    fn switch(&mut self, address: u64, outlet: &mut Outlet) {
+        self.check_in(outlet);
+        let task = self.kernel.task(VirtAddr(address));
+        let who = Sighting::of(task).filter(|who| !who.identity.exiting);
+        let frame_at = who.and_then(|_| task.registers().ok()).map(|(_, physical)| physical);
+        self.lookout.follow(address, frame_at);
+        self.running = who.map(|who| Running {
+            task,
+            who,
+            counters_at: task.io_address().ok(),
+            counters: None,
+            resumed: true,
+            dropped: (0, 0),
+        });
+    }
+
+    /// Sends what no call would: a thread that writes through a mapping makes none. Also notices
+    /// that another thread has taken over the task's address while the poller was off its core.
+    pub fn refresh(&mut self, outlet: &mut Outlet) {
+        if self.running.is_none() || !self.check_in(outlet) {
+            self.running = None;
+            self.lookout.follow(0, None);
+        }
+    }
+
+    /// False if the thread is no more.
+    fn check_in(&mut self, outlet: &mut Outlet) -> bool {
+        let Some(running) = &mut self.running else { return false };
+        let counters = running.read_counters(self.kernel);
+        let identity = running.task.identity().ok();
+        let Some(identity) =
+            identity.filter(|now| now.start_time == running.who.identity.start_time)
+        else {
+            return false;
+        };
+        let frame = self.lookout.edges.frame;
+        let ram = self.kernel.ram();
+        let now = self.lookout.frame_at.and_then(|at| Frame::read_telling(ram, at));
+        // Otherwise the counters may hold a call that is about to be sent.
+        let settled = !self.lookout.edges.in_doubt() && now.is_some_and(|w| frame.has_telling(&w));
+        if identity.exiting {
+            let status = running.task.exit_status().ok().flatten();
+            running.send(Kind::Gone(status), frame, counters, &mut outlet.sender);
+        } else if settled && counters != running.counters {
+            running.send(Kind::Counted, frame, counters, &mut outlet.sender);
+        }
+        !identity.exiting
+    }
+
+    #[cold]
+    fn send_edge(&mut self, edge: Edge, outlet: &mut Outlet) {
+        let (Some(running), Some(at)) = (&mut self.running, self.lookout.frame_at) else { return };
+        let ram = self.kernel.ram();
+        let (mut call, result) = (self.lookout.edges.call, self.lookout.edges.frame);
+        let mut counters = running.read_counters(self.kernel);
+        let time = crate::now();
+        match Frame::read(ram, at) {
+            Some(again) if call.continues_as(&again) => call = call.completed_from(&again),
+            _ => counters = None,
+        }
+        let invocation = call.invocation((edge != Edge::Began).then_some(&result));
+        let phases: &[Phase] = match edge {
+            Edge::Began => &[Phase::Entry],
+            Edge::Ended => &[Phase::Exit],
+            Edge::Passed => &[Phase::Entry, Phase::Exit],
+        };
+        let evidence = outlet.gatherer.gather(running.task, &invocation, phases);
+        let resumed = std::mem::take(&mut running.resumed);
+        let kind = match edge {
+            Edge::Began => {
+                let moved_on = || !Frame::read(ram, at).is_some_and(|now| call.continues_as(&now));
+                Kind::Began { resumed, overtaken: !evidence.is_empty() && moved_on() }
+            }
+            Edge::Ended => Kind::Ended { result },
+            Edge::Passed => Kind::Passed { resumed },
+        };
+        // The call that changes a name may have been missed, which only costs time where reads do.
+        if ram.is_mapped() || matches!(call.role(), Role::Exec | Role::Introduces) {
+            running.reread_identity();
+        }
+        let sample = running.sample(kind, time, call, counters);
+        if outlet.sender.push(sample, evidence) {
+            (running.dropped, running.counters) = ((0, 0), counters);
+        } else if edge != Edge::Ended {
+            let (reads, writes) = uw_fileops::counted(&invocation);
+            running.dropped = (running.dropped.0 + reads, running.dropped.1 + writes);
+            outlet.dropped += 1;
+        }
+    }
+}
+
+impl Running<'_> {
+    fn read_counters(&self, kernel: &Kernel) -> Option<IoCounters> {
+        IoCounters::at(kernel, self.counters_at?).ok()
+    }
+
+    fn reread_identity(&mut self) {
+        match self.task.identity() {
+            Ok(identity) if identity.pid == self.who.identity.pid => self.who.identity = identity,
+            _ => {}
+        }
+    }
+
+    fn sample(&self, kind: Kind, time: u64, frame: Frame, counters: Option<IoCounters>) -> Sample {
+        Sample { kind, time, who: self.who, frame, counters, dropped: self.dropped }
+    }
+
+    fn send(
+        &mut self,
+        kind: Kind,
+        frame: Frame,
+        counters: Option<IoCounters>,
+        sender: &mut Sender,
+    ) {
+        if sender.push(self.sample(kind, crate::now(), frame, counters), &[]) {
+            (self.dropped, self.counters) = ((0, 0), counters);
+        }
+    }
+}

@@ -1,0 +1,96 @@
+//! What is remembered of a thread.
+
+use uw_guest::{Identity, IoCounters, Task, VirtAddr};
+use uw_record::{Evidence, ProcessKey, Source};
+
+use super::account::Account;
+use crate::frame::{Frame, Role};
+
+/// The address of a thread's task. The kernel uses it again, so it names a thread only for now.
+pub type ThreadKey = VirtAddr;
+
+/// A thread as it was at one moment. A short-lived one may be gone when this is looked at.
+#[derive(Clone, Copy, Debug)]
+pub struct Sighting {
+    pub task: VirtAddr,
+    pub parent: Option<VirtAddr>,
+    pub identity: Identity,
+}
+
+impl Sighting {
+    /// `None` for a kernel thread, which makes no calls.
+    pub fn of(task: Task<'_>) -> Option<Self> {
+        let identity = task.identity().ok().filter(|identity| !identity.kernel_thread)?;
+        Some(Self {
+            task: task.address(),
+            parent: task.parent().ok().map(|p| p.address()),
+            identity,
+        })
+    }
+}
+
+/// A call that has begun and not ended.
+#[derive(Debug)]
+pub struct Pending {
+    pub frame: Frame,
+    pub time: u64,
+    pub source: Source,
+    pub evidence: Evidence,
+    /// It was over when it was first seen.
+    pub late: bool,
+    /// It began under a trap that has since been lifted, so the poller may report it again.
+    pub adopted: bool,
+}
+
+impl Pending {
+    pub fn new(frame: Frame, time: u64, source: Source, encoded: &[u8]) -> Self {
+        let mut evidence = Evidence::default();
+        evidence.extend_encoded(encoded);
+        Self { frame, time, source, evidence, late: false, adopted: false }
+    }
+}
+
+#[derive(Debug)]
+pub struct Thread {
+    pub identity: Identity,
+    pub process: ProcessKey,
+    pub pending: Option<Pending>,
+    /// The frame of the last call that ended.
+    pub last: Frame,
+    pub account: Account,
+    /// The role of a call whose end was not seen, and which so may explain the next counters.
+    pub unfinished: Option<Role>,
+    /// The counters at the last sweep.
+    pub swept: Option<IoCounters>,
+    /// Samples from before this time are void, because a trap saw those calls.
+    pub polled_from: u64,
+    /// Kept until the kernel drops the task, so that a last sample does not revive it.
+    pub ended: bool,
+}
+
+impl Thread {
+    pub fn new(identity: Identity, process: ProcessKey) -> Self {
+        Self {
+            identity,
+            process,
+            pending: None,
+            last: Frame::default(),
+            account: Account::default(),
+            unfinished: None,
+            swept: None,
+            polled_from: 0,
+            ended: false,
+        }
+    }
+
+    pub fn is_trapped(&self) -> bool {
+        self.polled_from == u64::MAX
+    }
+
+    /// A thread that executes a program takes over its leader's id and start time.
+    pub fn is(&self, identity: &Identity) -> bool {
+        let executing = || self.pending.as_ref().is_some_and(|p| p.frame.role() == Role::Exec);
+        self.identity.pid == identity.pid
+            && (self.identity.start_time == identity.start_time || executing())
+    }
+}

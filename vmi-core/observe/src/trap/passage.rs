@@ -1,0 +1,105 @@
+//! Tells a call's entry and exit from the other things that write a frame's `ax`.
+//!
+//! QEMU names one vCPU a stop, though several may have hit, and a vCPU may not run at all between
+//! two stops. So this goes by the state of each trapped thread, and not by which hit was named.
+
+use uw_driver::Registers;
+
+use crate::frame::{AX_OFFSET, ENOSYS, Frame};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Passage {
+    None,
+    Entry(Frame),
+    Exit,
+    /// The last call ended with ENOSYS and no hit, and another has begun.
+    Reentry(Frame),
+}
+
+/// One trapped thread at one stop.
+pub struct Look {
+    pub frame: Frame,
+    /// The frame's virtual address.
+    pub at: u64,
+    /// The frame's `ax` at the last stop.
+    pub ax_before: i64,
+    pub in_call: bool,
+    /// Whether QEMU named this thread's watchpoint.
+    pub named: bool,
+}
+
+impl Look {
+    /// Reading registers costs a round trip to QEMU.
+    pub fn needs_registers(&self) -> bool {
+        self.frame.ax() == ENOSYS && (self.named || !self.in_call)
+    }
+
+    /// `live` is of the vCPU that is on the thread's stack. Interrupts copy their frame while
+    /// they are on another.
+    pub fn passage(&self, live: Option<Registers>) -> Passage {
+        if self.frame.ax() != ENOSYS {
+            return if self.in_call { Passage::Exit } else { Passage::None };
+        }
+        let Some(live) = live else { return Passage::None };
+        let ax_at = self.at + AX_OFFSET;
+        let frame = self.frame.completed_from_vcpu(self.at, &live);
+        // The entry code pushes `ax`, and keeps the call's number in the register meanwhile.
+        let pushing = (self.at - 8..=ax_at).contains(&live.sp) && live.ax as u32 == frame.number();
+        if self.in_call {
+            match live.sp {
+                sp if sp == ax_at && pushing => Passage::Reentry(frame),
+                sp if sp < self.at && live.ax as i64 == ENOSYS => Passage::Exit,
+                _ => Passage::None,
+            }
+        } else if pushing {
+            Passage::Entry(frame)
+        } else if self.ax_before != ENOSYS && live.sp < self.at && (self.named || frame.is_call()) {
+            // `int 0x80` and FRED save the frame first, then move the number out of `ax` in C.
+            Passage::Entry(if frame.is_call() {
+                frame
+            } else {
+                frame.with_number(self.ax_before as u64)
+            })
+        } else {
+            Passage::None
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const AT: u64 = 0x10_0000;
+
+    fn just_pushed() -> (Look, Registers) {
+        let states = Frame::default().through_call(9, 0x1000, [1, 2, 3, 4, 5, 6], 0);
+        let frame = *states.iter().find(|frame| frame.in_progress()).unwrap();
+        let live = Registers { ax: 9, sp: AT + AX_OFFSET, r10: 4, r8: 5, r9: 6, bx: 0, bp: 0 };
+        (Look { frame, at: AT, ax_before: 0, in_call: false, named: true }, live)
+    }
+
+    #[test]
+    fn an_entry_takes_its_last_arguments_from_the_vcpu() {
+        let (look, live) = just_pushed();
+        let Passage::Entry(frame) = look.passage(Some(live)) else { panic!("no entry") };
+        assert_eq!(frame.invocation(None).args, [1, 2, 3, 4, 5, 6]);
+    }
+
+    #[test]
+    fn a_vcpu_that_has_not_run_since_its_entry_is_not_asked_again() {
+        let (look, _) = just_pushed();
+        assert!(!Look { in_call: true, named: false, ..look }.needs_registers());
+    }
+
+    #[test]
+    fn the_way_back_from_enosys_is_no_entry() {
+        let (look, live) = just_pushed();
+        let returning = Registers { ax: ENOSYS as u64, sp: AT - 64, ..live };
+        let look = Look { ax_before: ENOSYS, in_call: true, ..look };
+        assert_eq!(look.passage(Some(returning)), Passage::Exit);
+        let look = Look { in_call: false, ..look };
+        assert_eq!(look.passage(Some(returning)), Passage::None);
+        assert_eq!(look.passage(None), Passage::None);
+    }
+}

@@ -1,0 +1,262 @@
+//! Keeps a watchpoint on every thread that should have one, and serves their hits.
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use uw_driver::PhysAddr;
+use uw_driver::qemu::{Access, Error, Hit, Traps};
+use uw_guest::VirtAddr;
+use uw_record::{Phase, Source};
+
+use super::births;
+use super::passage::{Look, Passage};
+use crate::frame::{AX_OFFSET, ENOSYS, Frame, Role};
+use crate::ledger::{Ledger, frame_of};
+use crate::plan::{Gatherer, Plan};
+use crate::roster::{Demand, Pending, Sighting, ThreadKey};
+
+#[derive(Clone, Copy, Debug)]
+struct Armed {
+    at: u64,
+    physical: PhysAddr,
+    ax: i64,
+}
+
+/// A watchpoint on a word of the kernel's.
+#[derive(Debug)]
+struct Tripwire {
+    address: Option<u64>,
+    access: Access,
+    set: bool,
+}
+
+impl Tripwire {
+    /// False if it is wanted and cannot be had.
+    fn keep(&mut self, traps: &mut Traps, wanted: bool) -> Result<bool, Error> {
+        match self.address {
+            Some(address) if wanted && !self.set => self.set = traps.watch(address, self.access)?,
+            Some(address) if !wanted && self.set => {
+                traps.unwatch(address, self.access)?;
+                self.set = false;
+            }
+            _ => {}
+        }
+        Ok(self.set == wanted)
+    }
+}
+
+pub struct Trapper {
+    pub traps: Traps,
+    gatherer: Gatherer,
+    armed: FxHashMap<ThreadKey, Armed>,
+    /// Threads that are polled for want of a watchpoint.
+    waiting: FxHashSet<ThreadKey>,
+    /// Trapped threads that are in `clone`.
+    forking: FxHashSet<ThreadKey>,
+    forks: Tripwire,
+    execs: Tripwire,
+    /// Whether something has had to go without a watchpoint.
+    pub ran_short: bool,
+    /// A new demand may cover threads that have not been seen yet.
+    pub needs_census: bool,
+}
+
+impl Trapper {
+    pub fn new(traps: Traps, ledger: &Ledger<'_>, plan: Plan) -> Self {
+        let kernel = ledger.roster.kernel;
+        Self {
+            traps,
+            gatherer: Gatherer::new(plan),
+            armed: FxHashMap::default(),
+            waiting: FxHashSet::default(),
+            forking: FxHashSet::default(),
+            forks: Tripwire {
+                address: births::fork_word(kernel),
+                access: Access::Write,
+                set: false,
+            },
+            execs: Tripwire {
+                address: births::exec_word(kernel),
+                access: Access::ReadOrWrite,
+                set: false,
+            },
+            ran_short: false,
+            needs_census: false,
+        }
+    }
+
+    /// Looks at whatever each vCPU of the stopped guest is running.
+    pub fn serve(&mut self, hit: Hit, ledger: &mut Ledger<'_>) -> Result<(), Error> {
+        let kernel = ledger.roster.kernel;
+        let mut expected = hit.address.is_none();
+        for cpu in kernel.cpus() {
+            let Ok(key) = kernel.ram().read_u64(cpu.current_task).map(VirtAddr) else { continue };
+            let task = kernel.task(key);
+            if let Some(armed) = self.armed.get(&key).copied() {
+                expected |= hit.address == Some(armed.at + AX_OFFSET);
+                if self.forking.contains(&key) {
+                    births::enrol_offspring(ledger, task);
+                }
+                self.look(key, armed, hit, ledger)?;
+            } else if let Some(frame) = self.execs.set.then(|| frame_of(kernel, key)).flatten() {
+                births::select_by_program(ledger, task, &frame);
+            }
+        }
+        // Another task writes the frame when the stack of a thread that was killed is used again.
+        let stale = self.armed.iter().find(|(_, it)| hit.address == Some(it.at + AX_OFFSET));
+        if let Some((&key, _)) = stale.filter(|_| !expected) {
+            ledger.check_alive(key);
+        }
+        Ok(())
+    }
+
+    fn look(
+        &mut self,
+        key: ThreadKey,
+        armed: Armed,
+        hit: Hit,
+        ledger: &mut Ledger<'_>,
+    ) -> Result<(), Error> {
+        let kernel = ledger.roster.kernel;
+        let (Some(who), Some(frame)) =
+            (Sighting::of(kernel.task(key)), Frame::read(kernel.ram(), armed.physical))
+        else {
+            return Ok(());
+        };
+        ledger.roster.thread(&who, &mut ledger.events);
+        let Some(thread) = ledger.roster.threads.get(&key).filter(|it| it.is_trapped()) else {
+            ledger.roster.unsettled.push(key);
+            return Ok(());
+        };
+        if thread.ended {
+            return Ok(());
+        }
+        let named = hit.address == Some(armed.at + AX_OFFSET);
+        let in_call = thread.pending.is_some();
+        let look = Look { frame, at: armed.at, ax_before: armed.ax, in_call, named };
+        self.armed.insert(key, Armed { ax: frame.ax(), ..armed });
+        let live = match look.needs_registers() {
+            true => self.traps.registers_on(Frame::stack(armed.at), hit)?,
+            false => None,
+        };
+        match look.passage(live) {
+            Passage::None => {}
+            Passage::Exit => self.exit(key, Some(&frame), ledger),
+            Passage::Entry(frame) => self.enter(key, frame, ledger),
+            Passage::Reentry(frame) => {
+                self.exit(key, None, ledger);
+                self.enter(key, frame, ledger);
+            }
+        }
+        Ok(())
+    }
+
+    fn enter(&mut self, key: ThreadKey, frame: Frame, ledger: &mut Ledger<'_>) {
+        let task = ledger.roster.kernel.task(key);
+        let evidence = self.gatherer.gather(task, &frame.invocation(None), &[Phase::Entry]);
+        if frame.role() == Role::Fork {
+            self.forking.insert(key);
+        }
+        let pending = Pending::new(frame, crate::now(), Source::Trapped, evidence);
+        ledger.begin(key, pending, task.io().ok());
+    }
+
+    /// `end` is `None` if the call's end left no trace, which only a result of ENOSYS does.
+    fn exit(&mut self, key: ThreadKey, end: Option<&Frame>, ledger: &mut Ledger<'_>) {
+        self.forking.remove(&key);
+        let task = ledger.roster.kernel.task(key);
+        let pending = ledger.roster.threads.get(&key).and_then(|thread| thread.pending.as_ref());
+        let Some(Pending { frame, .. }) = pending else { return };
+        let end = *end.unwrap_or(frame);
+        let call = frame.completed_from(&end).invocation(Some(&end));
+        let evidence = self.gatherer.gather(task, &call, &[Phase::Exit]);
+        ledger.end(key, Some((&end, crate::now())), evidence, task.io().ok());
+    }
+
+    /// Sets and lifts watchpoints in the stopped guest.
+    pub fn settle(&mut self, ledger: &mut Ledger<'_>) -> Result<(), Error> {
+        let mut lifted = false;
+        for key in std::mem::take(&mut ledger.roster.unsettled) {
+            let thread = ledger.roster.threads.get(&key);
+            let wanted = thread.is_some_and(|thread| ledger.roster.wants_trap(thread));
+            if !(wanted && thread.is_some_and(|thread| thread.is_trapped())) {
+                lifted |= self.lift(key, ledger)?;
+                if wanted {
+                    self.arm(key, ledger)?;
+                }
+            }
+        }
+        if lifted {
+            for key in std::mem::take(&mut self.waiting) {
+                let thread = ledger.roster.threads.get(&key);
+                if thread.is_some_and(|it| ledger.roster.wants_trap(it) && !it.is_trapped()) {
+                    self.arm(key, ledger)?;
+                }
+            }
+        }
+        let by_name = !ledger.roster.selection.comms.is_empty() && self.waiting.is_empty();
+        let execs = by_name && ledger.roster.demands(Demand::Selected);
+        let had_all = self.forks.keep(&mut self.traps, !self.forking.is_empty())?
+            & self.execs.keep(&mut self.traps, execs)?;
+        self.ran_short |= !had_all;
+        Ok(())
+    }
+
+    fn lift(&mut self, key: ThreadKey, ledger: &mut Ledger<'_>) -> Result<bool, Error> {
+        self.forking.remove(&key);
+        self.waiting.remove(&key);
+        let Some(armed) = self.armed.remove(&key) else { return Ok(false) };
+        self.traps.unwatch(armed.at + AX_OFFSET, Access::Write)?;
+        if let Some(thread) = ledger.roster.threads.get_mut(&key).filter(|it| it.is_trapped()) {
+            thread.polled_from = crate::now();
+            thread.pending.iter_mut().for_each(|pending| pending.adopted = true);
+        }
+        Ok(true)
+    }
+
+    fn arm(&mut self, key: ThreadKey, ledger: &mut Ledger<'_>) -> Result<(), Error> {
+        let kernel = ledger.roster.kernel;
+        let task = kernel.task(key);
+        let (Ok((VirtAddr(at), physical)), Some(frame)) = (task.registers(), frame_of(kernel, key))
+        else {
+            return Ok(());
+        };
+        if !ledger.check_alive(key) {
+            return Ok(());
+        }
+        // Under KVM there are four debug registers, and a thread needs one more than an exec does.
+        let ax_at = at + AX_OFFSET;
+        if !self.traps.watch(ax_at, Access::Write)? {
+            self.ran_short = true;
+            self.execs.keep(&mut self.traps, false)?;
+            if !self.traps.watch(ax_at, Access::Write)? {
+                self.waiting.insert(key);
+                return Ok(());
+            }
+        }
+        self.armed.insert(key, Armed { at, physical, ax: frame.ax() });
+        self.take_over(key, frame, ledger);
+        Ok(())
+    }
+
+    /// Closes the books of polling, and adopts the call that the thread is in.
+    fn take_over(&mut self, key: ThreadKey, frame: Frame, ledger: &mut Ledger<'_>) {
+        let pending = ledger.roster.threads.get(&key).and_then(|thread| thread.pending.as_ref());
+        let continues = pending.is_some_and(|pending| pending.frame.continues_as(&frame));
+        if !continues {
+            ledger.end(key, None, &[], None);
+            if frame.in_progress() {
+                self.enter(key, frame, ledger);
+            }
+        } else if frame.ax() != ENOSYS {
+            self.exit(key, Some(&frame), ledger);
+        } else if frame.role() == Role::Fork {
+            self.forking.insert(key);
+        }
+        ledger.reconcile(key, ledger.roster.kernel.task(key).io().ok());
+        if let Some(thread) = ledger.roster.threads.get_mut(&key) {
+            thread.polled_from = u64::MAX;
+            if thread.ended {
+                ledger.roster.unsettled.push(key);
+            }
+        }
+    }
+}
