@@ -1,13 +1,21 @@
 //! The engine as a Python extension module.
 
-pub mod errors;
+mod errors;
+mod feed;
+mod guest;
 mod replay;
 mod training;
+mod watch;
 
 use pyo3::prelude::*;
 
 #[pymodule]
 fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_class::<feed::Feed>()?;
+    module.add_class::<guest::Guest>()?;
+    module.add_class::<guest::Target>()?;
+    module.add_class::<watch::Watch>()?;
+    module.add_function(wrap_pyfunction!(watch::stand_by, module)?)?;
     module.add_class::<replay::Replay>()?;
     training::register(module)
 }

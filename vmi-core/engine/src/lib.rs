@@ -1,1 +1,22 @@
 //! One watch on one guest, from the driver to the verdict.
+//!
+//! A [`Watch`] runs a [`Job`] on a thread of its own and leaves what it finds in a bounded queue,
+//! so that neither the guest nor the detector ever waits for whoever reads the output.
+
+mod error;
+mod guest;
+mod job;
+pub mod output;
+mod policy;
+mod queue;
+mod report;
+mod shift;
+mod watch;
+
+pub use error::Error;
+pub use guest::{Guest, Target};
+pub use job::{Action, Escalation, Job, Mode};
+pub use report::{Ready, Report};
+pub use uw_driver::qemu::stand_by;
+pub use uw_observe::{Counts, Selection};
+pub use watch::Watch;

@@ -1,0 +1,89 @@
+//! Reading the output of a watch or a trace file.
+
+use std::path::PathBuf;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use pyo3::prelude::*;
+use pyo3::types::PyBytes;
+use uw_calls::Style;
+use uw_engine::Counts;
+use uw_engine::output::{self, Clock, Format, Layout, Printer, Recorder};
+use uw_tracefile::Reader;
+
+use crate::errors;
+use crate::watch::{Tracing, Watch};
+
+/// The attributes of `underwatch._jobs.Showing`.
+#[derive(FromPyObject)]
+pub struct Showing {
+    format: String,
+    tally: bool,
+    clock: usize,
+    zone: i64,
+    durations: bool,
+    only: Option<u32>,
+}
+
+impl Showing {
+    fn printer(self, style: Option<Style>) -> Printer {
+        let Self { format, tally, clock, zone, durations, only } = self;
+        let clock =
+            [Clock::None, Clock::Seconds, Clock::Microseconds, Clock::SinceEpoch][clock.min(3)];
+        let format = match &format[..] {
+            "json" => Format::Json,
+            "text" => Format::Text(Layout { clock, zone, durations, only }),
+            _ => Format::Silent,
+        };
+        Printer::new(format, style, tally)
+    }
+}
+
+#[pyclass(frozen)]
+pub struct Feed(Mutex<output::Feed>);
+
+impl Feed {
+    fn lock(&self) -> MutexGuard<'_, output::Feed> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+#[pymethods]
+impl Feed {
+    #[staticmethod]
+    fn of_trace(watch: &Watch, how: Tracing, showing: Showing) -> PyResult<Self> {
+        let printer = showing.printer(how.style());
+        let recorder = how.record.map(|path| Recorder::create(path, &watch.0.ready)).transpose();
+        let recorder = recorder.map_err(errors::engine)?;
+        Ok(Self(output::Feed::of_watch(watch.0.clone(), printer, recorder).into()))
+    }
+
+    #[staticmethod]
+    fn of_reports(watch: &Watch) -> Self {
+        let printer = Printer::new(Format::Silent, None, false);
+        Self(output::Feed::of_watch(watch.0.clone(), printer, None).into())
+    }
+
+    #[staticmethod]
+    fn of_file(path: PathBuf) -> PyResult<Self> {
+        let printer = Printer::new(Format::Json, Some(Style::default()), false);
+        Ok(Self(output::Feed::of_file(Reader::open(&path).map_err(errors::input)?, printer).into()))
+    }
+
+    /// Whole lines, and the report that follows them as JSON. `None` at the end.
+    fn read<'py>(&self, py: Python<'py>) -> Option<(Bound<'py, PyBytes>, Option<String>)> {
+        let chunk = py.detach(|| self.lock().read())?;
+        let report = chunk.report.and_then(|report| serde_json::to_string(&report).ok());
+        Some((PyBytes::new(py, &chunk.lines), report))
+    }
+
+    fn table(&self, py: Python<'_>) -> Option<String> {
+        py.detach(|| self.lock().table())
+    }
+
+    /// Seen, missed, dropped and trapped, and the error that ended the output early if one did.
+    fn finish(&self, py: Python<'_>) -> ([u64; 4], Option<PyErr>) {
+        let (Counts { seen, missed, dropped, trapped }, result) =
+            py.detach(|| self.lock().finish());
+        ([seen, missed, dropped, trapped], result.err().map(errors::engine))
+    }
+}

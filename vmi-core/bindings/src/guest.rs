@@ -1,0 +1,79 @@
+//! Reading a guest. Structured answers cross as JSON, the form that the commands print.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use pyo3::prelude::*;
+use pyo3::types::PyBytes;
+use uw_guest::Profile;
+
+use crate::errors;
+
+const LONGEST_READ: usize = 1 << 30;
+
+#[pyclass(frozen)]
+pub struct Target {
+    pub place: uw_engine::Target,
+    pub profile: Option<Arc<Profile>>,
+}
+
+#[pymethods]
+impl Target {
+    #[new]
+    #[pyo3(signature = (*, qmp, dump, profile))]
+    fn new(
+        py: Python<'_>,
+        qmp: Option<PathBuf>,
+        dump: Option<PathBuf>,
+        profile: Option<PathBuf>,
+    ) -> PyResult<Self> {
+        let place = match (qmp, dump) {
+            (Some(socket), None) => uw_engine::Target::Qmp(socket),
+            (None, Some(file)) => uw_engine::Target::Dump(file),
+            _ => return Err(errors::input("name one guest: either a QMP socket or a dump")),
+        };
+        let profile = py.detach(|| profile.as_deref().map(Profile::load).transpose());
+        Ok(Self { place, profile: profile.map_err(errors::input)?.map(Arc::new) })
+    }
+
+    fn open(&self, py: Python<'_>) -> PyResult<Guest> {
+        let guest = py.detach(|| uw_engine::Guest::open(&self.place, self.profile.as_deref()));
+        guest.map(Guest).map_err(errors::engine)
+    }
+}
+
+#[pyclass(frozen)]
+pub struct Guest(pub uw_engine::Guest);
+
+#[pymethods]
+impl Guest {
+    fn is_current(&self) -> bool {
+        self.0.is_current()
+    }
+
+    fn facts(&self) -> PyResult<String> {
+        serde_json::to_string(&self.0.facts()).map_err(errors::input)
+    }
+
+    fn processes(&self, py: Python<'_>) -> PyResult<String> {
+        let processes = py.detach(|| self.0.processes()).map_err(errors::engine)?;
+        serde_json::to_string(&processes).map_err(errors::input)
+    }
+
+    fn read<'py>(
+        &self,
+        py: Python<'py>,
+        pid: Option<u32>,
+        address: u64,
+        length: usize,
+    ) -> PyResult<Bound<'py, PyBytes>> {
+        if length > LONGEST_READ {
+            return Err(errors::input("one read is at most 1 GiB; read it in parts"));
+        }
+        PyBytes::new_with(py, length, |to| self.0.read(pid, address, to).map_err(errors::engine))
+    }
+
+    fn symbol(&self, name: &str) -> Option<u64> {
+        self.0.symbol(name)
+    }
+}

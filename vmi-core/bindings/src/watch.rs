@@ -1,0 +1,117 @@
+//! Starting and stopping a watch.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use pyo3::prelude::*;
+use uw_calls::{Filter, Style};
+use uw_detect::Model;
+use uw_engine::{Action, Escalation, Job, Mode, Selection};
+use uw_record::Comm;
+
+use crate::errors;
+use crate::guest::{Guest, Target};
+
+/// The attributes of `underwatch._jobs.Tracing`.
+#[derive(FromPyObject)]
+pub struct Tracing {
+    pids: Vec<u32>,
+    comms: Vec<Vec<u8>>,
+    follow: bool,
+    mode: String,
+    expressions: Vec<String>,
+    string_limit: usize,
+    paths: bool,
+    file_operations: bool,
+    pub record: Option<PathBuf>,
+}
+
+impl Tracing {
+    /// `None` when file operations are shown in place of calls.
+    pub fn style(&self) -> Option<Style> {
+        (!self.file_operations)
+            .then_some(Style { string_limit: self.string_limit, paths: self.paths })
+    }
+
+    fn job(self) -> PyResult<Job> {
+        let modes = [("poll", Mode::Poll), ("trap", Mode::Trap), ("hybrid", Mode::Hybrid)];
+        let calls = match &self.expressions[..] {
+            [] => Filter::all(),
+            expressions => Filter::parse(expressions).map_err(errors::input)?,
+        };
+        Ok(Job::Trace {
+            mode: one_of(&self.mode, modes)?,
+            calls: Box::new(calls),
+            style: self.style(),
+            file_operations: self.file_operations || self.record.is_some(),
+            selection: Selection {
+                comms: self.comms.iter().map(|name| Comm::new(name)).collect(),
+                pids: self.pids,
+                follow: self.follow,
+            },
+        })
+    }
+}
+
+fn one_of<T: Copy, const N: usize>(word: &str, choices: [(&str, T); N]) -> PyResult<T> {
+    let found = choices.iter().find(|(name, _)| *name == word).map(|(_, value)| *value);
+    found.ok_or_else(|| {
+        errors::input(format!("{word:?} is not one of {}", choices.map(|it| it.0).join(", ")))
+    })
+}
+
+#[pyclass(frozen)]
+pub struct Watch(pub Arc<uw_engine::Watch>);
+
+impl Watch {
+    fn start(py: Python<'_>, target: &Target, job: Job, warden: Vec<OsString>) -> PyResult<Self> {
+        let start = || uw_engine::Watch::start(&target.place, target.profile.clone(), job, warden);
+        Ok(Self(Arc::new(py.detach(start).map_err(errors::engine)?)))
+    }
+}
+
+#[pymethods]
+impl Watch {
+    #[staticmethod]
+    fn trace(
+        py: Python<'_>,
+        target: &Target,
+        how: Tracing,
+        warden: Vec<OsString>,
+    ) -> PyResult<Self> {
+        Self::start(py, target, how.job()?, warden)
+    }
+
+    #[staticmethod]
+    fn protect(
+        py: Python<'_>,
+        target: &Target,
+        model: PathBuf,
+        escalation: &str,
+        action: &str,
+        warden: Vec<OsString>,
+    ) -> PyResult<Self> {
+        use Escalation::{Auto, Poll, Trap};
+        let job = Job::Protect {
+            model: Model::load(&model).map_err(errors::input)?,
+            escalation: one_of(escalation, [("auto", Auto), ("trap", Trap), ("poll", Poll)])?,
+            action: one_of(action, [("log", Action::Log), ("pause", Action::Pause)])?,
+        };
+        Self::start(py, target, job, warden)
+    }
+
+    fn guest(&self) -> Option<Guest> {
+        self.0.guest().map(Guest)
+    }
+
+    fn stop(&self) {
+        self.0.stop();
+    }
+}
+
+/// The whole life of the process that frees a guest whose monitor has died.
+#[pyfunction]
+pub fn stand_by(py: Python<'_>) -> PyResult<()> {
+    py.detach(uw_engine::stand_by).map_err(|cause| errors::engine(cause.into()))
+}

@@ -1,0 +1,43 @@
+//! Why a guest cannot be read or watched.
+
+use std::io;
+use std::path::PathBuf;
+
+use uw_driver::qemu;
+use uw_guest::{DiscoveryError, DumpError, ProfileError, ReadError};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Qemu(#[from] qemu::Error),
+    #[error(transparent)]
+    Discovery(#[from] DiscoveryError),
+    #[error("in the dump {0:?}, {1}")]
+    DumpContent(PathBuf, DiscoveryError),
+    #[error(transparent)]
+    Dump(#[from] DumpError),
+    #[error(transparent)]
+    Profile(#[from] ProfileError),
+    #[error(transparent)]
+    Read(#[from] ReadError),
+    #[error(transparent)]
+    Trace(#[from] uw_tracefile::ReadError),
+    #[error("cannot write the trace {0:?}: {1}")]
+    Record(PathBuf, io::Error),
+    #[error("the guest has no process {0}; `underwatch ps` lists those that it has")]
+    NoProcess(u32),
+    #[error("a dump makes no calls; give a running guest with --qmp")]
+    NotRunning,
+    #[error("the guest was lost: QEMU has exited")]
+    Lost,
+    #[error("the watch ended on an internal error; please report it")]
+    Crashed,
+}
+
+impl Error {
+    /// Whether the fault is in an argument or a file, rather than in reaching the guest.
+    pub fn is_input(&self) -> bool {
+        !matches!(self, Self::Qemu(_) | Self::Discovery(_) | Self::Lost | Self::Crashed)
+            || matches!(self, Self::Discovery(DiscoveryError::OtherBuild { .. }))
+    }
+}

@@ -1,0 +1,155 @@
+//! Reaching a guest, and reading it without watching it.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use serde::Serialize;
+use uw_driver::qemu::Qemu;
+use uw_guest::{Dump, Kernel, Profile, Task, VirtAddr};
+use uw_record::Escaped;
+
+use crate::Error;
+
+#[derive(Clone, Debug)]
+pub enum Target {
+    Qmp(PathBuf),
+    Dump(PathBuf),
+}
+
+/// One boot of a guest.
+#[derive(Clone)]
+pub struct Guest {
+    pub(crate) kernel: Arc<Kernel>,
+    pub(crate) vcpus: usize,
+    hypervisor: Option<Hypervisor>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+struct Hypervisor {
+    version: String,
+    kvm: bool,
+    /// Why traps cannot be had.
+    no_traps: Option<String>,
+}
+
+/// What `doctor` reports.
+#[derive(Debug, Serialize)]
+pub struct Facts<'a> {
+    kernel: &'a str,
+    build_id: Option<&'a str>,
+    origin: String,
+    paging_levels: u8,
+    counts_io: bool,
+    vcpus: usize,
+    memory: u64,
+    shared: bool,
+    qemu: Option<&'a Hypervisor>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Listed {
+    pid: u32,
+    ppid: u32,
+    /// `None` when it could not be read.
+    uid: Option<u32>,
+    comm: String,
+    threads: usize,
+    kernel_thread: bool,
+    argv: Vec<String>,
+}
+
+impl Guest {
+    /// Gives the QMP socket back before it returns.
+    pub fn open(target: &Target, profile: Option<&Profile>) -> Result<Self, Error> {
+        match target {
+            Target::Qmp(socket) => Self::of(&mut Qemu::connect(socket)?, profile),
+            Target::Dump(path) => {
+                let Dump { ram, vcpus } = Dump::open(path)?;
+                let kernel = Kernel::discover(ram, &vcpus, profile)
+                    .map_err(|cause| Error::DumpContent(path.clone(), cause))?;
+                let vcpus = if vcpus.is_empty() { kernel.cpus().len() } else { vcpus.len() };
+                Ok(Self { kernel: Arc::new(kernel), vcpus, hypervisor: None })
+            }
+        }
+    }
+
+    pub(crate) fn of(qemu: &mut Qemu, profile: Option<&Profile>) -> Result<Self, Error> {
+        let (ram, vcpus) = (qemu.ram()?, qemu.vcpus()?);
+        let kernel = Arc::new(Kernel::discover(ram, &vcpus, profile)?);
+        let hypervisor = Hypervisor {
+            version: qemu.version().into(),
+            kvm: qemu.uses_kvm()?,
+            no_traps: qemu.check_stub().err().map(|error| error.to_string()),
+        };
+        Ok(Self { kernel, vcpus: vcpus.len(), hypervisor: Some(hypervisor) })
+    }
+
+    pub(crate) fn uses_kvm(&self) -> bool {
+        self.hypervisor.as_ref().is_some_and(|hypervisor| hypervisor.kvm)
+    }
+
+    /// False once the guest has rebooted.
+    pub fn is_current(&self) -> bool {
+        self.hypervisor.is_none() || self.kernel.is_intact()
+    }
+
+    pub fn facts(&self) -> Facts<'_> {
+        Facts {
+            kernel: self.kernel.release(),
+            build_id: self.kernel.build_id(),
+            origin: self.kernel.origin(),
+            paging_levels: self.kernel.paging_levels(),
+            counts_io: self.kernel.counts_io(),
+            vcpus: self.vcpus,
+            memory: self.kernel.ram().size(),
+            shared: self.kernel.ram().is_mapped(),
+            qemu: self.hypervisor.as_ref(),
+        }
+    }
+
+    pub fn processes(&self) -> Result<Vec<Listed>, Error> {
+        let processes = self.kernel.processes().map_err(uw_guest::DiscoveryError::from)?;
+        let mut listed: Vec<_> = processes.into_iter().filter_map(list).collect();
+        listed.sort_by_key(|process| process.pid);
+        Ok(listed)
+    }
+
+    /// Fills `buffer` from a process's address space, or from the kernel's.
+    pub fn read(&self, pid: Option<u32>, address: u64, buffer: &mut [u8]) -> Result<(), Error> {
+        let space = match pid {
+            Some(pid) => self.thread(pid)?.user_space()?,
+            None => self.kernel.space(),
+        };
+        Ok(space.read(VirtAddr(address), buffer)?)
+    }
+
+    pub fn symbol(&self, name: &str) -> Option<u64> {
+        self.kernel.symbol(name).map(|address| address.0)
+    }
+
+    /// The process that has a thread with this id.
+    pub(crate) fn pid_of(&self, tid: u32) -> Result<u32, Error> {
+        Ok(self.thread(tid)?.identity()?.pid)
+    }
+
+    fn thread(&self, tid: u32) -> Result<Task<'_>, Error> {
+        let processes = self.kernel.processes().map_err(uw_guest::DiscoveryError::from)?;
+        let mut threads = processes.iter().flat_map(|it| it.threads().unwrap_or_default());
+        let wanted = |task: &Task<'_>| task.identity().is_ok_and(|identity| identity.tid == tid);
+        threads.find(wanted).ok_or(Error::NoProcess(tid))
+    }
+}
+
+fn list(task: Task<'_>) -> Option<Listed> {
+    let identity = task.identity().ok()?;
+    let argv = task.command_line().unwrap_or_default();
+    Some(Listed {
+        pid: identity.pid,
+        ppid: task.parent().and_then(|parent| parent.identity()).ok()?.pid,
+        uid: task.uid().ok(),
+        comm: identity.comm.to_string(),
+        threads: task.threads().map_or(1, |threads| threads.len()),
+        kernel_thread: identity.kernel_thread,
+        argv: argv.iter().map(|word| Escaped(word).to_string()).collect(),
+    })
+}

@@ -1,0 +1,89 @@
+//! What a watch is asked to do.
+
+use serde::Serialize;
+use uw_calls::{Filter, Style};
+use uw_detect::Model;
+use uw_observe::{Plan, Selection};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Mode {
+    Poll,
+    Trap,
+    /// Poll, and trap a process for a while when there is reason to.
+    Hybrid,
+}
+
+/// How a suspicious process is watched.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Escalation {
+    /// Traps where they are fit for the host, and polling elsewhere.
+    Auto,
+    Trap,
+    Poll,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Action {
+    Log,
+    Pause,
+}
+
+#[derive(Clone)]
+pub enum Job {
+    Trace {
+        selection: Selection,
+        mode: Mode,
+        calls: Box<Filter>,
+        /// `None` leaves the calls out.
+        style: Option<Style>,
+        file_operations: bool,
+    },
+    Protect {
+        model: Model,
+        escalation: Escalation,
+        action: Action,
+    },
+}
+
+impl Job {
+    pub(crate) fn plan(&self) -> Plan {
+        match self {
+            Self::Trace { calls, style, file_operations, .. } => {
+                Plan { calls: (**calls).clone(), style: *style, file_operations: *file_operations }
+            }
+            Self::Protect { .. } => {
+                Plan { calls: Filter::all(), style: None, file_operations: true }
+            }
+        }
+    }
+
+    pub(crate) fn selection(&self) -> Selection {
+        match self {
+            Self::Trace { selection, .. } => selection.clone(),
+            Self::Protect { .. } => Selection::default(),
+        }
+    }
+
+    pub(crate) fn pids(&mut self) -> &mut [u32] {
+        match self {
+            Self::Trace { selection, .. } => &mut selection.pids,
+            Self::Protect { .. } => &mut [],
+        }
+    }
+
+    /// Each hit on stock QEMU stops every vCPU, which a host that uses KVM cannot afford.
+    pub(crate) fn mode(&self, kvm: bool) -> Mode {
+        match self {
+            Self::Trace { mode, .. } => *mode,
+            Self::Protect { escalation: Escalation::Poll, .. } => Mode::Poll,
+            Self::Protect { escalation: Escalation::Auto, .. } if kvm => Mode::Poll,
+            Self::Protect { .. } => Mode::Hybrid,
+        }
+    }
+
+    pub(crate) fn can_do_without_traps(&self) -> bool {
+        matches!(self, Self::Protect { escalation: Escalation::Auto, .. })
+    }
+}

@@ -1,0 +1,114 @@
+//! Hands the output over in chunks, in its order.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use uw_record::Event;
+use uw_tracefile::Reader;
+
+use super::{Printer, Recorder};
+use crate::queue::Output;
+use crate::{Counts, Error, Report, Watch};
+
+const BATCH: usize = 512;
+/// How long a line may wait to be printed.
+const WAIT: Duration = Duration::from_millis(20);
+
+/// Whole lines, and the report that follows them. Both may be empty.
+#[derive(Debug, Default)]
+pub struct Chunk {
+    pub lines: Vec<u8>,
+    pub report: Option<Report>,
+}
+
+enum Origin {
+    Watch(Arc<Watch>),
+    File(Box<Reader>),
+}
+
+pub struct Feed {
+    origin: Origin,
+    waiting: VecDeque<Output>,
+    printer: Printer,
+    recorder: Option<Recorder>,
+    failure: Option<Error>,
+}
+
+impl Feed {
+    pub fn of_watch(watch: Arc<Watch>, printer: Printer, recorder: Option<Recorder>) -> Self {
+        Self {
+            origin: Origin::Watch(watch),
+            waiting: VecDeque::new(),
+            printer,
+            recorder,
+            failure: None,
+        }
+    }
+
+    pub fn of_file(reader: Reader, printer: Printer) -> Self {
+        let origin = Origin::File(Box::new(reader));
+        Self { origin, waiting: VecDeque::new(), printer, recorder: None, failure: None }
+    }
+
+    /// Returns within a moment. `None` at the end.
+    pub fn read(&mut self) -> Option<Chunk> {
+        if self.waiting.is_empty() {
+            self.waiting = self.refill()?.into();
+        }
+        let mut chunk = Chunk::default();
+        while let Some(output) = self.waiting.pop_front() {
+            chunk.report = match output {
+                Output::Report(report) => Some(report),
+                Output::Event(event) => self.event(&event, &mut chunk.lines),
+            };
+            if chunk.report.is_some() {
+                return Some(chunk);
+            }
+        }
+        chunk.report = self.recorder.as_mut().and_then(Recorder::flush_if_due).map(|failure| {
+            Report::notice(format!("{failure}; what follows is counted as dropped"))
+        });
+        Some(chunk)
+    }
+
+    fn refill(&mut self) -> Option<Vec<Output>> {
+        match &mut self.origin {
+            Origin::Watch(watch) => watch.take(BATCH, WAIT),
+            Origin::File(_) if self.failure.is_some() => None,
+            Origin::File(reader) => {
+                let whole = |event: Result<_, uw_tracefile::ReadError>| {
+                    event.map_err(|cause| self.failure = Some(cause.into())).ok()
+                };
+                let events: Vec<_> =
+                    reader.take(BATCH).map_while(whole).map(Output::Event).collect();
+                (!events.is_empty()).then_some(events)
+            }
+        }
+    }
+
+    fn event(&mut self, event: &Event, lines: &mut Vec<u8>) -> Option<Report> {
+        if let Some(recorder) = &mut self.recorder {
+            recorder.write(event, self.printer.is_about(event));
+        }
+        self.printer.print(event, lines);
+        if let Event::BlindSpot(spot) = event { Some(spot.into()) } else { None }
+    }
+
+    /// strace's `-c` table, if the printer keeps one.
+    pub fn table(&self) -> Option<String> {
+        self.printer.tally.as_ref().map(ToString::to_string)
+    }
+
+    /// Detaches. Returns the counts, and the error that ended the output early if one did.
+    pub fn finish(&mut self) -> (Counts, Result<(), Error>) {
+        match &self.origin {
+            Origin::Watch(watch) => {
+                let (mut counts, result) = watch.finish();
+                let recorded = self.recorder.take().map_or(Ok(()), |it| it.finish(&mut counts));
+                (counts, result.and(recorded))
+            }
+            Origin::File(_) => (Counts::default(), self.failure.take().map_or(Ok(()), Err)),
+        }
+    }
+}

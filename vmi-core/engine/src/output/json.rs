@@ -1,0 +1,101 @@
+//! Events as JSON lines.
+
+use serde::Serialize;
+use uw_calls::{Name, Style};
+use uw_record::{Abi, Call, Escaped, Exit, FileOp, OpKind, Source};
+
+#[derive(Serialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+enum Line<'a> {
+    Syscall {
+        time: f64,
+        pid: u32,
+        tid: u32,
+        comm: String,
+        name: String,
+        args: [i64; 6],
+        ret: Option<i64>,
+        duration: Option<f64>,
+        abi: &'static str,
+        trapped: bool,
+        text: &'a str,
+    },
+    FileOperation {
+        time: f64,
+        pid: u32,
+        kind: &'static str,
+        path: String,
+        new_path: Option<String>,
+        size: u64,
+        offset: Option<u64>,
+        truncates: bool,
+        entropy: Option<f32>,
+    },
+    Exit {
+        time: f64,
+        pid: u32,
+        status: Option<i32>,
+    },
+}
+
+impl Line<'_> {
+    fn write(&self, out: &mut Vec<u8>) {
+        if serde_json::to_writer(&mut *out, self).is_ok() {
+            out.push(b'\n');
+        }
+    }
+}
+
+fn seconds(nanoseconds: u64) -> f64 {
+    (nanoseconds / 1000) as f64 / 1e6
+}
+
+pub fn call(call: &Call, style: Style, text: &mut String, out: &mut Vec<u8>) {
+    let invocation = &call.invocation;
+    text.clear();
+    uw_calls::render(call, style, text);
+    Line::Syscall {
+        time: seconds(call.time),
+        pid: call.pid,
+        tid: call.tid,
+        comm: call.comm.to_string(),
+        name: Name(invocation.abi, invocation.number).to_string(),
+        args: invocation.args.map(|arg| arg as i64),
+        ret: invocation.ret,
+        duration: call.duration.map(|duration| duration as f64 / 1e9),
+        abi: if invocation.abi == Abi::I386 { "i386" } else { "x86_64" },
+        trapped: call.source == Source::Trapped,
+        text,
+    }
+    .write(out);
+}
+
+pub fn kind(op: &FileOp) -> &'static str {
+    match op.kind {
+        OpKind::Read => "read",
+        OpKind::Write => "write",
+        OpKind::Create => "create",
+        OpKind::Delete => "delete",
+        OpKind::Rename => "rename",
+        OpKind::Listing => "listing",
+    }
+}
+
+pub fn file_operation(op: &FileOp, pid: u32, out: &mut Vec<u8>) {
+    Line::FileOperation {
+        time: seconds(op.time),
+        pid,
+        kind: kind(op),
+        path: Escaped(&op.path).to_string(),
+        new_path: (op.kind == OpKind::Rename).then(|| Escaped(&op.new_path).to_string()),
+        size: op.size,
+        offset: op.offset,
+        truncates: op.truncates,
+        entropy: op.content.map(|content| content.entropy),
+    }
+    .write(out);
+}
+
+pub fn exit(exit: &Exit, out: &mut Vec<u8>) {
+    Line::Exit { time: seconds(exit.time), pid: exit.pid, status: exit.status }.write(out);
+}

@@ -1,0 +1,71 @@
+//! Chooses which events are shown, and in which form.
+
+use std::collections::HashMap;
+
+use uw_calls::{Style, Tally};
+use uw_record::{Event, ProcessKey};
+
+use super::{Layout, json};
+
+#[derive(Clone, Copy, Debug)]
+pub enum Format {
+    Silent,
+    Text(Layout),
+    Json,
+}
+
+pub struct Printer {
+    format: Format,
+    /// `None` shows file operations in place of calls.
+    style: Option<Style>,
+    pub(super) tally: Option<Tally>,
+    pids: HashMap<ProcessKey, u32>,
+    line: String,
+}
+
+impl Printer {
+    pub fn new(format: Format, style: Option<Style>, tally: bool) -> Self {
+        Self {
+            format,
+            style,
+            tally: tally.then(Tally::default),
+            pids: HashMap::new(),
+            line: String::new(),
+        }
+    }
+
+    /// Whether the event is of the kind that was asked for.
+    pub(super) fn is_about(&self, event: &Event) -> bool {
+        matches!((event, self.style), (Event::Call(_), Some(_)) | (Event::FileOp(_), None))
+    }
+
+    pub(super) fn print(&mut self, event: &Event, out: &mut Vec<u8>) {
+        match (event, &mut self.tally) {
+            (Event::Process(process), _) => drop(self.pids.insert(process.key, process.pid)),
+            (Event::Exit(exit), _) => drop(self.pids.remove(&exit.process)),
+            (Event::Call(call), Some(tally)) => tally.add(call),
+            _ => {}
+        }
+        let pid = |process| self.pids.get(process).copied().unwrap_or(0);
+        let line = &mut self.line;
+        line.clear();
+        match (&mut self.format, event, self.style) {
+            (Format::Json, Event::Call(call), Some(style)) => json::call(call, style, line, out),
+            (Format::Json, Event::FileOp(op), None) => {
+                json::file_operation(op, pid(&op.process), out)
+            }
+            (Format::Json, Event::Exit(exit), _) => json::exit(exit, out),
+            (Format::Text(layout), event, style) => {
+                match (event, style) {
+                    (Event::Call(call), Some(style)) => layout.call(call, style, line),
+                    (Event::FileOp(op), None) => layout.file_operation(op, pid(&op.process), line),
+                    (Event::Exit(exit), _) => layout.exit(exit, line),
+                    _ => return,
+                }
+                out.extend_from_slice(line.as_bytes());
+                out.push(b'\n');
+            }
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,74 @@
+//! Writes events to a trace file, and counts those that a full disk refuses.
+
+use std::fs::File;
+use std::io;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use uw_record::Event;
+use uw_tracefile::{Header, Totals, Writer};
+
+use crate::{Counts, Error, Ready};
+
+const FLUSH: Duration = Duration::from_secs(1);
+
+pub struct Recorder {
+    path: PathBuf,
+    /// `None` after a failure: a trace with a hole in it would pass for a whole one.
+    writer: Option<Writer<File>>,
+    flushed: Instant,
+    /// Calls and file operations since the last flush.
+    unsaved: u64,
+    failure: Option<io::Error>,
+}
+
+impl Recorder {
+    pub fn create(path: PathBuf, ready: &Ready) -> Result<Self, Error> {
+        let header = Header {
+            kernel: ready.kernel.clone(),
+            vcpus: ready.vcpus as u32,
+            driver: ready.driver.into(),
+            mode: format!("{:?}", ready.mode).to_lowercase(),
+            started: uw_observe::now(),
+        };
+        let file = File::create(&path).map_err(|cause| Error::Record(path.clone(), cause))?;
+        let (writer, failure) = match Writer::new(file, &header) {
+            Ok(writer) => (Some(writer), None),
+            Err(cause) => (None, Some(cause)),
+        };
+        Ok(Self { path, writer, flushed: Instant::now(), unsaved: 0, failure })
+    }
+
+    pub(super) fn write(&mut self, event: &Event, counts: bool) {
+        self.unsaved += u64::from(counts);
+        self.attempt(|writer| writer.write(event));
+    }
+
+    /// Returns a failure once.
+    pub(super) fn flush_if_due(&mut self) -> Option<Error> {
+        if self.flushed.elapsed() > FLUSH {
+            self.flushed = Instant::now();
+            self.attempt(Writer::flush);
+            if self.writer.is_some() {
+                self.unsaved = 0;
+            }
+        }
+        self.failure.take().map(|cause| Error::Record(self.path.clone(), cause))
+    }
+
+    fn attempt(&mut self, action: impl FnOnce(&mut Writer<File>) -> io::Result<()>) {
+        if let Some(Err(cause)) = self.writer.as_mut().map(action) {
+            (self.writer, self.failure) = (None, Some(cause));
+        }
+    }
+
+    /// Adds what did not reach the file to `counts`.
+    pub(super) fn finish(self, counts: &mut Counts) -> Result<(), Error> {
+        let Counts { seen, missed, dropped, trapped } = *counts;
+        let finished = self.writer.map(|it| it.finish(Totals { seen, missed, dropped, trapped }));
+        if !matches!(finished, Some(Ok(_))) {
+            counts.dropped += self.unsaved;
+        }
+        finished.and_then(Result::err).map_or(Ok(()), |cause| Err(Error::Record(self.path, cause)))
+    }
+}

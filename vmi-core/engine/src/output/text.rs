@@ -1,0 +1,81 @@
+//! Events as strace's lines.
+
+use std::fmt::Write;
+
+use uw_calls::Style;
+use uw_record::{Call, Escaped, Exit, FileOp, OpKind};
+
+const DAY: i64 = 86_400;
+
+/// strace's `-t`, `-tt` and `-ttt`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Clock {
+    #[default]
+    None,
+    Seconds,
+    Microseconds,
+    SinceEpoch,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Layout {
+    pub clock: Clock,
+    /// Seconds from UTC to local time.
+    pub zone: i64,
+    pub durations: bool,
+    /// Lines of this thread need no id while they are the only ones.
+    pub only: Option<u32>,
+}
+
+impl Layout {
+    fn begin(&mut self, tid: u32, time: u64, line: &mut String) {
+        self.only = self.only.filter(|only| *only == tid);
+        if self.only.is_none() {
+            let _ = write!(line, "[pid {tid:5}] ");
+        }
+        let (seconds, micros) = ((time / 1_000_000_000) as i64, time / 1000 % 1_000_000);
+        let of_day = (seconds + self.zone).rem_euclid(DAY);
+        let (h, m, s) = (of_day / 3600, of_day / 60 % 60, of_day % 60);
+        let _ = match self.clock {
+            Clock::None => Ok(()),
+            Clock::Seconds => write!(line, "{h:02}:{m:02}:{s:02} "),
+            Clock::Microseconds => write!(line, "{h:02}:{m:02}:{s:02}.{micros:06} "),
+            Clock::SinceEpoch => write!(line, "{seconds}.{micros:06} "),
+        };
+    }
+
+    pub(super) fn call(&mut self, call: &Call, style: Style, line: &mut String) {
+        self.begin(call.tid, call.time, line);
+        uw_calls::render(call, style, line);
+        if let Some(duration) = call.duration.filter(|_| self.durations) {
+            let _ = write!(line, " <{:.6}>", duration as f64 / 1e9);
+        }
+    }
+
+    pub(super) fn file_operation(&mut self, op: &FileOp, pid: u32, line: &mut String) {
+        self.begin(pid, op.time, line);
+        let path = if op.path.is_empty() { b"?" } else { &op.path[..] };
+        let _ = write!(line, "{} {}", super::json::kind(op), Escaped(path));
+        let offset = op.offset.map_or("?".into(), |offset| offset.to_string());
+        let _ = match (op.kind, op.content) {
+            (OpKind::Rename, _) => write!(line, " -> {}", Escaped(&op.new_path)),
+            (OpKind::Write, _) if op.truncates => write!(line, ": cut to {offset} bytes"),
+            (OpKind::Read | OpKind::Write, Some(content)) => {
+                write!(line, ": {} bytes at {offset}, entropy {:.2}", op.size, content.entropy)
+            }
+            (OpKind::Read | OpKind::Write, None) => {
+                write!(line, ": {} bytes at {offset}, content unreadable", op.size)
+            }
+            _ => Ok(()),
+        };
+    }
+
+    pub(super) fn exit(&mut self, exit: &Exit, line: &mut String) {
+        self.begin(exit.pid, exit.time, line);
+        let _ = match exit.status.map(|status| (status & 0x7f, status >> 8 & 0xff)) {
+            Some((0, code)) => write!(line, "+++ exited with {code} +++"),
+            Some((signal, _)) => write!(line, "+++ killed by {} +++", uw_calls::Signal(signal)),
+            None => write!(line, "+++ exited +++"),
+        };
+    }
+}

@@ -1,0 +1,132 @@
+//! The way back: what each job commands the observer to do about the events that it has seen.
+
+use std::collections::HashMap;
+
+use uw_calls::Style;
+use uw_detect::{Detector, Scope, Verdict};
+use uw_driver::qemu::{Error, Qemu};
+use uw_observe::{Demand, Observer};
+use uw_record::{Event, ProcessKey, Source};
+
+use crate::queue::{Output, Queue};
+use crate::{Action, Job, Mode, Report};
+
+/// How many calls hybrid mode traps after one that polling could not show in full.
+const HYBRID_CALLS: u32 = 200;
+
+pub enum Policy {
+    Trace { style: Option<Style>, hybrid: Option<HashMap<ProcessKey, u32>> },
+    Protect { detector: Box<Detector>, action: Action, traps: bool },
+}
+
+impl Policy {
+    pub fn new(job: &Job, mode: Mode) -> Self {
+        match job {
+            Job::Trace { style, .. } => {
+                Self::Trace { style: *style, hybrid: (mode == Mode::Hybrid).then(HashMap::new) }
+            }
+            Job::Protect { model, action, .. } => Self::Protect {
+                detector: Box::new(Detector::new(model.clone())),
+                action: *action,
+                traps: mode != Mode::Poll,
+            },
+        }
+    }
+
+    pub fn react(&mut self, events: &[Event], hands: &mut Hands<'_, '_>) -> Result<(), Error> {
+        match self {
+            Self::Trace { hybrid: None, .. } => {}
+            Self::Trace { style, hybrid: Some(left) } => {
+                events.iter().for_each(|event| alternate(event, *style, left, hands.observer));
+            }
+            Self::Protect { detector, action, traps } => {
+                let mut verdicts = Vec::new();
+                for event in events {
+                    detector.observe(event, &mut verdicts);
+                    for verdict in verdicts.drain(..) {
+                        hands.carry_out(verdict, *action, *traps)?;
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub fn publish(&self, events: &mut Vec<Event>, queue: &Queue) {
+        if events.is_empty() {
+            return;
+        }
+        queue.extend(events.drain(..).filter_map(|event| match (self, event) {
+            (Self::Trace { style: None, .. }, Event::Call(_)) => None,
+            (Self::Trace { .. }, event) => Some(Output::Event(event)),
+            (Self::Protect { .. }, Event::BlindSpot(spot)) => Some(Output::Report((&spot).into())),
+            (Self::Protect { .. }, _) => None,
+        }));
+    }
+}
+
+pub struct Hands<'a, 'k> {
+    pub observer: &'a mut Observer<'k>,
+    pub qemu: &'a mut Qemu,
+    pub queue: &'a Queue,
+}
+
+impl Hands<'_, '_> {
+    fn carry_out(&mut self, verdict: Verdict, action: Action, traps: bool) -> Result<(), Error> {
+        let report = match verdict {
+            Verdict::Stage(change) => {
+                let demand = match change.scope {
+                    Scope::Process => Demand::Process(change.process),
+                    Scope::Family => Demand::Family(change.process),
+                };
+                self.observer.demand(demand, change.needs_content);
+                let watch = if traps && change.needs_content { "trapped" } else { "polled" };
+                Report::Stage { change, watch }
+            }
+            Verdict::Alarm(alarm) => {
+                if action == Action::Pause {
+                    self.observer.pause(self.qemu)?;
+                }
+                self.observer.demand(Demand::Process(alarm.process), false);
+                self.observer.demand(Demand::Family(alarm.process), false);
+                Report::Alarm { alarm, action }
+            }
+        };
+        self.queue.report(report);
+        Ok(())
+    }
+}
+
+/// Hybrid mode. `left` has the calls still to be trapped, for each process that is.
+fn alternate(
+    event: &Event,
+    style: Option<Style>,
+    left: &mut HashMap<ProcessKey, u32>,
+    observer: &mut Observer<'_>,
+) {
+    let lacking = match event {
+        Event::Call(call) if call.source == Source::Trapped => {
+            let calls = left.get_mut(&call.process).map(|calls| {
+                *calls -= 1;
+                *calls
+            });
+            if calls == Some(0) {
+                left.remove(&call.process);
+                observer.demand(Demand::Process(call.process), false);
+            }
+            return;
+        }
+        Event::Call(call) if style.is_some_and(|it| !uw_calls::is_complete(call, it)) => {
+            call.process
+        }
+        Event::Gap(gap) if gap.reads > 0 || gap.writes > 0 => gap.process,
+        Event::Exit(exit) => {
+            left.remove(&exit.process);
+            return;
+        }
+        _ => return,
+    };
+    if left.insert(lacking, HYBRID_CALLS).is_none() {
+        observer.demand(Demand::Process(lacking), true);
+    }
+}

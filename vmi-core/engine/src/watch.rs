@@ -1,0 +1,183 @@
+//! Keeps a job running on a guest, through its reboots, until it is stopped or QEMU exits.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, PoisonError, mpsc};
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use uw_driver::qemu::{self, Qemu};
+use uw_guest::{DiscoveryError, Profile};
+
+use crate::queue::{Output, Queue};
+use crate::shift::{Ending, Shift};
+use crate::{Counts, Error, Guest, Job, Ready, Report, Target};
+
+const RETRY: Duration = Duration::from_millis(200);
+
+type Outcome = (Counts, Result<(), Error>);
+
+/// Dropping it detaches from the guest.
+pub struct Watch {
+    pub ready: Ready,
+    shared: Arc<Shared>,
+    thread: Mutex<Option<JoinHandle<Outcome>>>,
+}
+
+#[derive(Default)]
+struct Shared {
+    queue: Queue,
+    stop: AtomicBool,
+    guest: Mutex<Option<Guest>>,
+}
+
+struct Runner {
+    socket: PathBuf,
+    profile: Option<Arc<Profile>>,
+    job: Job,
+    warden: Vec<OsString>,
+    shared: Arc<Shared>,
+    /// Taken when watching first begins.
+    first: Option<mpsc::Sender<Ready>>,
+}
+
+impl Watch {
+    /// Returns once watching has begun. `warden` is a command that runs [`qemu::stand_by`].
+    pub fn start(
+        target: &Target,
+        profile: Option<Arc<Profile>>,
+        job: Job,
+        warden: Vec<OsString>,
+    ) -> Result<Self, Error> {
+        let Target::Qmp(socket) = target else { return Err(Error::NotRunning) };
+        let (shared, (first, begun)) = (Arc::<Shared>::default(), mpsc::channel());
+        let socket = socket.clone();
+        let runner =
+            Runner { socket, profile, job, warden, shared: shared.clone(), first: Some(first) };
+        let thread = std::thread::spawn(move || runner.run());
+        match begun.recv() {
+            Ok(ready) => Ok(Self { ready, shared, thread: Mutex::new(Some(thread)) }),
+            Err(_) => Err(join(thread).1.err().unwrap_or(Error::Crashed)),
+        }
+    }
+
+    /// The boot that is, or was last, being watched.
+    pub fn guest(&self) -> Option<Guest> {
+        self.shared.guest.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    pub(crate) fn take(&self, most: usize, wait: Duration) -> Option<Vec<Output>> {
+        self.shared.queue.take(most, wait)
+    }
+
+    /// Starts to detach. The output can still be read to its end.
+    pub fn stop(&self) {
+        self.shared.stop.store(true, Ordering::Relaxed);
+    }
+
+    /// Detaches, and returns the counts together with the error that ended the watch, if one did.
+    pub fn finish(&self) -> Outcome {
+        self.stop();
+        let thread = self.thread.lock().unwrap_or_else(PoisonError::into_inner).take();
+        let (mut counts, result) = thread.map_or((Counts::default(), Ok(())), join);
+        counts.dropped += self.shared.queue.dropped();
+        (counts, result)
+    }
+}
+
+impl Drop for Watch {
+    fn drop(&mut self) {
+        let _ = self.finish();
+    }
+}
+
+fn join(thread: JoinHandle<Outcome>) -> Outcome {
+    thread.join().unwrap_or((Counts::default(), Err(Error::Crashed)))
+}
+
+impl Runner {
+    fn run(mut self) -> Outcome {
+        let mut total = Counts::default();
+        let mut last_complaint = String::new();
+        while !self.shared.stop.load(Ordering::Relaxed) {
+            match self.shift() {
+                Ok((ending, counts)) => {
+                    total += counts;
+                    if !self.go_on_after(ending) {
+                        break;
+                    }
+                }
+                Err(error) if self.first.is_some() => return (total, Err(error)),
+                Err(Error::Qemu(qemu::Error::NoSocket(_) | qemu::Error::NotListening(_))) => {
+                    return (total, Err(Error::Lost));
+                }
+                Err(error) => {
+                    let complaint = format!("coverage is still lost: {error}");
+                    if !passes_by_itself(&error) && complaint != last_complaint {
+                        self.shared.queue.report(Report::notice(&complaint));
+                        last_complaint = complaint;
+                    }
+                    std::thread::sleep(RETRY);
+                }
+            }
+        }
+        (total, Ok(()))
+    }
+
+    fn shift(&mut self) -> Result<(Ending, Counts), Error> {
+        let mut qemu = Qemu::connect(&self.socket)?;
+        let guest = Guest::of(&mut qemu, self.profile.as_deref())?;
+        if self.first.is_some() {
+            for pid in self.job.pids() {
+                *pid = guest.pid_of(*pid)?;
+            }
+        }
+        let Shared { queue, stop, guest: current } = &*self.shared;
+        *current.lock().unwrap_or_else(PoisonError::into_inner) = Some(guest.clone());
+        let shift = Shift { job: &self.job, warden: &self.warden, queue, stop };
+        shift.run(&mut qemu, &guest, |ready| match self.first.take() {
+            Some(first) => {
+                queue.report(Report::Ready(ready.clone()));
+                let _ = first.send(ready);
+            }
+            None => {
+                let reason = format!("watching Linux {} again", ready.kernel);
+                queue.report(Report::Coverage { state: "restored", reason });
+            }
+        })
+    }
+
+    fn go_on_after(&mut self, ending: Ending) -> bool {
+        if matches!(ending, Ending::Reset | Ending::ShutDown) {
+            // After a reboot the same numbers name other processes, and none has number 0.
+            self.job.pids().fill(0);
+        }
+        let reason = match ending {
+            Ending::Done => return false,
+            Ending::Reset => "the guest was reset".into(),
+            Ending::ShutDown => "the guest's kernel is shutting down, or has been replaced".into(),
+            Ending::Rewound => "the guest was restored from a snapshot".into(),
+            Ending::Failed(cause) => cause.to_string(),
+        };
+        self.shared.queue.report(Report::Coverage { state: "lost", reason });
+        true
+    }
+}
+
+/// Closes the queue on a panic too, so that the reader does not wait for ever.
+impl Drop for Runner {
+    fn drop(&mut self) {
+        self.shared.queue.close();
+    }
+}
+
+/// What attaching meets while a guest boots or QEMU exits.
+fn passes_by_itself(error: &Error) -> bool {
+    use DiscoveryError::{NoKernel, NotBooted, Unreadable};
+    matches!(
+        error,
+        Error::Discovery(NotBooted(_) | NoKernel | Unreadable(_))
+            | Error::Qemu(qemu::Error::Closed | qemu::Error::NotQmp(_))
+    )
+}
