@@ -1,1 +1,22 @@
-"""Watch unmodified Linux guests from the virtualisation host."""
+"""Watch unmodified Linux guests from the virtualisation host.
+
+The names listed here are the whole public API.
+"""
+
+from underwatch._api.calls import Calls, read_trace
+from underwatch._api.guest import Guest, attach
+from underwatch._api.records import Call, Process, Summary
+from underwatch._errors import Error, GuestError, InputError
+
+__all__ = [
+    "Call",
+    "Calls",
+    "Error",
+    "Guest",
+    "GuestError",
+    "InputError",
+    "Process",
+    "Summary",
+    "attach",
+    "read_trace",
+]

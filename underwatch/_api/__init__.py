@@ -1,0 +1,1 @@
+"""What `underwatch` exports."""

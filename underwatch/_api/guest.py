@@ -1,0 +1,102 @@
+"""A guest, running or dumped."""
+
+import json
+import os
+from collections.abc import Sequence
+from typing import Literal, Self
+
+from underwatch import _core, _jobs
+from underwatch._api.calls import Calls
+from underwatch._api.records import Process
+from underwatch._errors import InputError
+
+_Path = str | os.PathLike[str]
+
+
+class Guest:
+    """`attach` makes one. It holds the QMP socket only while `calls` runs."""
+
+    def __init__(self, target: _core.Target) -> None:
+        self._target = target
+        self._boot = target.open()
+        self._stream: Calls | None = None
+
+    def _current(self) -> _core.Guest:
+        if not self._boot.is_current():
+            watched = self._stream and self._stream._watch.guest()
+            self._boot = watched if watched and watched.is_current() else self._target.open()
+        return self._boot
+
+    @property
+    def kernel(self) -> str:
+        """What `uname -r` prints in the guest."""
+        return str(json.loads(self._current().facts())["kernel"])
+
+    def processes(self) -> list[Process]:
+        """Every process and kernel thread, by PID."""
+        return [
+            Process(
+                pid=it["pid"], ppid=it["ppid"], uid=it["uid"], comm=it["comm"], argv=(*it["argv"],)
+            )
+            for it in json.loads(self._current().processes())
+        ]
+
+    def symbol(self, name: str) -> int:
+        """The address of a kernel symbol."""
+        if (address := self._current().symbol(name)) is None:
+            raise InputError(f"the guest's kernel has no symbol {name!r}")
+        return address
+
+    def read(self, address: int, length: int, *, pid: int | None = None) -> bytes:
+        """Virtual memory of a process, or of the kernel. Raises if any of it is not in RAM.
+
+        A negative address, as in `Call.args`, counts from the top.
+        """
+        if length < 0 or not 0 <= (pid or 0) <= _jobs.MAX_PID:
+            raise InputError(f"cannot read {length} bytes of process {pid}")
+        return self._current().read(pid, address % 2**64, length)
+
+    def calls(
+        self,
+        *,
+        pid: int | None = None,
+        comm: str | None = None,
+        mode: Literal["poll", "trap", "hybrid"] = "poll",
+        follow: bool = False,
+        only: str | Sequence[str] = (),
+    ) -> Calls:
+        """Starts tracing, and ends the stream before. The arguments are those of `trace`.
+
+        `only` takes what `-e` does, such as `"%file,read"`.
+        """
+        how = _jobs.Tracing(
+            pids=[] if pid is None else [pid],
+            comms=[] if comm is None else [os.fsencode(comm)],
+            mode=mode,
+            follow=follow,
+            expressions=[only] if isinstance(only, str) else only,
+        )
+        self.close()
+        self._stream = Calls(*_jobs.trace(self._target, how, _jobs.Showing(format="json")))
+        return self._stream
+
+    def close(self) -> None:
+        """Stops tracing. The guest runs on."""
+        if self._stream:
+            self._stream.stop()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_exception: object) -> None:
+        self.close()
+
+
+def attach(
+    *, qmp: _Path | None = None, dump: _Path | None = None, profile: _Path | None = None
+) -> Guest:
+    """Finds the kernel of a guest, given its QMP socket or a dump of its memory.
+
+    `profile` is a Volatility 3 ISF file, for a kernel that has no BTF.
+    """
+    return Guest(_core.Target(qmp=qmp, dump=dump, profile=profile))

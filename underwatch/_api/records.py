@@ -1,0 +1,44 @@
+"""The values that the API returns.
+
+Text from a guest has a backslash doubled, and each byte of a control character or of invalid
+UTF-8 written as `\\xNN`, so it is safe to print and nothing is lost.
+"""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Process:
+    pid: int
+    ppid: int
+    uid: int | None
+    """The effective user; `None` if it could not be read."""
+    comm: str
+    argv: tuple[str, ...]
+    """Empty for a kernel thread, and where the arguments are paged out."""
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Call:
+    time: float
+    """The host's clock at entry, in seconds since 1970."""
+    pid: int
+    tid: int
+    comm: str
+    name: str
+    args: tuple[int, ...]
+    """The six argument registers, as signed 64-bit numbers."""
+    ret: int | None
+    """An error is a negative errno. `None` if the return was not seen."""
+    text: str
+    """The call as strace shows it."""
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Summary:
+    seen: int
+    missed: int
+    """Reads and writes that the guest counted and polling did not see."""
+    dropped: int
+    """Seen, and lost because they were not read in time."""
+    trapped: int

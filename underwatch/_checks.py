@@ -1,0 +1,93 @@
+"""What `doctor` finds out about a host and a guest."""
+
+import os
+import shutil
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+_LAB_TOOLS = {
+    "qemu-system-x86_64": "qemu-system-x86",
+    "qemu-img": "qemu-utils",
+    "mke2fs": "e2fsprogs",
+    "gcc": "gcc",
+    "apt-get": "apt",
+}
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    state: Literal["ok", "limited", "failed"]
+    finding: str
+    fix: str | None = None
+
+
+def of_host() -> Iterator[Check]:
+    yield _privileges()
+    cores = len(os.sched_getaffinity(0))
+    if cores > 1:
+        yield Check("cores", "ok", f"{cores}; polling keeps one of them busy")
+    else:
+        finding = "one; polling sees a call only while it runs beside the guest"
+        yield Check("cores", "limited", finding, "allow underwatch a second core, or use traps")
+    path = os.pathsep.join([os.environ.get("PATH", ""), "/usr/sbin", "/sbin"])
+    missing = [package for tool, package in _LAB_TOOLS.items() if not shutil.which(tool, path=path)]
+    if missing:
+        finding = "cannot be built here; other guests can still be watched"
+        yield Check("lab guests", "limited", finding, f"apt-get install {' '.join(missing)}")
+    else:
+        yield Check("lab guests", "ok", "can be built")
+
+
+def _privileges() -> Check:
+    if os.geteuid() == 0:
+        return Check("privileges", "ok", "root: any QEMU can be read")
+    yama = Path("/proc/sys/kernel/yama/ptrace_scope")
+    restricted = yama.exists() and yama.read_text().strip() != "0"
+    which = "your own QEMU, with shared RAM," if restricted else "your own QEMU"
+    finding = f"only {which} can be read, and the poller cannot raise its priority"
+    return Check("privileges", "limited", finding, "run as root")
+
+
+def of_guest(facts: Mapping[str, Any]) -> Iterator[Check]:
+    qemu = facts["qemu"]
+    if qemu:
+        how = "KVM" if qemu["kvm"] else "emulation"
+        yield Check("QEMU", "ok", f"{qemu['version']} with {how}; vCPUs: {facts['vcpus']}")
+    yield Check(
+        "kernel",
+        "ok",
+        f"Linux {facts['kernel']}, {facts['paging_levels']}-level paging; {facts['origin']}",
+    )
+    if not qemu:
+        return
+    yield _memory(facts)
+    if facts["counts_io"]:
+        yield Check("counters", "ok", "the guest counts reads and writes, so misses are known")
+    else:
+        finding = "the guest does not count reads and writes, so `missed` stays 0"
+        yield Check("counters", "limited", finding, "boot a kernel with CONFIG_TASK_XACCT")
+    if qemu["no_traps"]:
+        yield Check("traps", "limited", qemu["no_traps"])
+    elif qemu["kvm"]:
+        finding = "four threads at most, and each hit stops every vCPU, so `protect` polls instead"
+        yield Check("traps", "limited", finding, "outside production, pass --escalate trap")
+    else:
+        yield Check("traps", "ok", "through QEMU's GDB stub; each hit stops every vCPU briefly")
+
+
+def _memory(facts: Mapping[str, Any]) -> Check:
+    # The hole below 1 MiB is part of QEMU's figure.
+    mib = -(-facts["memory"] // 2**20)
+    if facts["shared"]:
+        return Check("RAM", "ok", f"{mib} MiB, shared and mapped")
+    return Check(
+        "RAM",
+        "limited",
+        f"{mib} MiB, not shared: it is read through QEMU's process, which makes a sample about "
+        "100 times dearer, so polling misses most short calls; traps and `protect` work",
+        f"at the next start, give QEMU -object memory-backend-memfd,id=ram,size={mib}M,share=on "
+        "-machine memory-backend=ram",
+    )

@@ -1,0 +1,96 @@
+"""`underwatch trace`"""
+
+import os
+import time
+from pathlib import Path
+from typing import Any
+
+import click
+
+from underwatch import _core, _jobs
+from underwatch._cli import options, watching
+
+
+def _pids(_context: click.Context, _option: object, values: tuple[str, ...]) -> list[int]:
+    """Takes what `pgrep` and `pidof` print, as strace does."""
+    try:
+        return [int(word) for value in values for word in value.replace(",", " ").split() or [""]]
+    except ValueError:
+        raise click.BadParameter("a PID is a number; for a name, use --comm") from None
+
+
+@click.command()
+@options.target(dumps=False)
+@click.option(
+    "-p", "--pid", "pids", multiple=True, callback=_pids, metavar="N", help="Trace this process."
+)
+@click.option(
+    "--comm",
+    "names",
+    multiple=True,
+    metavar="NAME",
+    help="Trace processes of this name, also those that start later.",
+)
+@click.option(
+    "--mode",
+    type=click.Choice(["poll", "trap", "hybrid"]),
+    default="poll",
+    show_default=True,
+    help="Polling never stops the guest and can miss calls; traps see every one.",
+)
+@click.option("-f", "--follow-forks", "follow", is_flag=True, help="Trace descendants too.")
+@click.option(
+    "-e",
+    "expressions",
+    multiple=True,
+    metavar="EXPR",
+    help="Only these calls, such as trace=%file,read or trace=!futex.",
+)
+@click.option("-c", "--summary-only", "tally", is_flag=True, help="Print only a table of counts.")
+@click.option("-t", "clock", count=True, help="Show the time; -tt with µs, -ttt since 1970.")
+@click.option("-T", "durations", is_flag=True, help="Show the time spent in each call.")
+@click.option(
+    "-s",
+    "string_limit",
+    default=32,
+    show_default=True,
+    metavar="N",
+    help="Bytes of a buffer shown.",
+)
+@click.option("-y", "paths", is_flag=True, help="Show the path of each descriptor.")
+@click.option("--file-operations", is_flag=True, help="Give file operations in place of calls.")
+@click.option(
+    "-o",
+    "record",
+    type=options.PATH,
+    metavar="FILE",
+    help="Record a trace for `replay` or `train`.",
+)
+@options.as_json
+def command(
+    target: _core.Target,
+    names: tuple[str, ...],
+    record: Path | None,
+    tally: bool,
+    clock: int,
+    durations: bool,
+    as_json: bool,
+    **fields: Any,
+) -> None:
+    """Show a guest's system calls, as strace would from inside.
+
+    With neither --pid nor --comm, every process is traced.
+    """
+    how = _jobs.Tracing(comms=[os.fsencode(name) for name in names], record=record, **fields)
+    if tally and (as_json or how.file_operations):
+        raise click.UsageError("-c prints a table of calls: leave out --json and --file-operations")
+    alone = len(how.pids) == 1 and not names and not how.follow
+    showing = _jobs.Showing(
+        format="json" if as_json else "silent" if tally or record else "text",
+        tally=tally,
+        clock=clock,
+        zone=time.localtime().tm_gmtoff,
+        durations=durations,
+        only=how.pids[0] if alone else None,
+    )
+    watching.run(lambda: _jobs.trace(target, how, showing), as_json, essential=False)

@@ -1,0 +1,68 @@
+"""Starting a watch. The engine reads these classes' attributes by name."""
+
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from underwatch import _core
+from underwatch._errors import InputError
+
+MAX_PID = 2**22
+MAX_STRING = 2**17
+
+# Isolated, so that it runs this very package whatever the working folder holds.
+_WARDEN = [
+    sys.executable,
+    "-IS",
+    "-c",
+    "import sys; sys.path.append(sys.argv[1]); import underwatch._warden",
+    str(Path(__file__).parent.parent),
+]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tracing:
+    pids: Sequence[int] = ()
+    comms: Sequence[bytes] = ()
+    follow: bool = False
+    mode: str = "poll"
+    expressions: Sequence[str] = ()
+    string_limit: int = 32
+    paths: bool = False
+    file_operations: bool = False
+    record: Path | None = None
+
+    def __post_init__(self) -> None:
+        for pid in self.pids:
+            if not 1 <= pid <= MAX_PID:
+                raise InputError(f"{pid} is not a PID: they run from 1 to {MAX_PID}")
+        if b"" in self.comms:
+            raise InputError("a process name cannot be empty")
+        if not 0 <= self.string_limit <= MAX_STRING:
+            raise InputError(f"the string limit runs from 0 to {MAX_STRING} bytes")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Showing:
+    format: Literal["text", "json", "silent"]
+    tally: bool = False
+    clock: int = 0
+    """How many times strace's -t was given."""
+    zone: int = 0
+    durations: bool = False
+    only: int | None = None
+    """Lines of this thread need no id while they are the only ones."""
+
+
+def trace(target: _core.Target, how: Tracing, showing: Showing) -> tuple[_core.Watch, _core.Feed]:
+    watch = _core.Watch.trace(target, how, _WARDEN)
+    return watch, _core.Feed.of_trace(watch, how, showing)
+
+
+def protect(
+    target: _core.Target, model: Path, escalation: str, action: str
+) -> tuple[_core.Watch, _core.Feed]:
+    watch = _core.Watch.protect(target, model, escalation, action, _WARDEN)
+    return watch, _core.Feed.of_reports(watch)
