@@ -16,6 +16,9 @@ from underwatch._lab import Guest, Spec, boot
 
 os.environ["UNDERWATCH_ACCEL"] = "tcg"
 
+# It needs a QEMU of its own, so it runs only when named.
+collect_ignore = ["kvm"]
+
 Event = dict[str, Any]
 
 

@@ -1,0 +1,147 @@
+"""A KVM host inside an emulated guest, with underwatch on it and a lab guest under it."""
+
+import importlib.util
+import itertools
+import json
+import os
+import shlex
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+from contextlib import contextmanager
+from pathlib import Path
+
+from underwatch._lab import Spec, boot, cache, disk, documents, kernel, root
+
+QMP = "/tmp/inner.qmp"
+TIMEOUT = 300
+
+_BUILD = Path(__file__).parents[2] / "qemu-patches" / "build.py"
+_IMPORTS = (
+    "underwatch",
+    "click",
+    "google.protobuf",
+    "markdown_it",
+    "mdurl",
+    "pygments",
+    "qemu.qmp",
+    "rich",
+)
+_UNDERWATCH = "env PYTHONPATH=/mnt/python UNDERWATCH_CACHE=/mnt/cache python3 -m underwatch"
+
+
+class Command:
+    """An `underwatch … --json` that runs on the nested host."""
+
+    def __init__(self, host, arguments):
+        self._job = host.start(f"{_UNDERWATCH} {shlex.join(map(str, arguments))} --json")
+
+    def events(self, kind):
+        lines = self._job.output.split("\n")[:-1]
+        return [event for event in map(json.loads, lines) if event["type"] == kind]
+
+    def expect(self, kind):
+        self._job.expect(f'"{kind}"', TIMEOUT)
+        return self.events(kind)[0]
+
+    def wait(self):
+        return self._job.wait(TIMEOUT, check=True)
+
+    def stop(self):
+        self._job.kill(signal.SIGINT)
+        return self.wait()
+
+    def close(self):
+        if self._job.poll() is None:
+            self.stop()
+
+
+class Nest:
+    """The inner guest is `underwatch lab`'s own, and is driven through a shell."""
+
+    def __init__(self, host, programs):
+        self.host = host
+        files = " ".join(f"--file /mnt/bin/{path.name}:/usr/local/bin/" for path in programs)
+        self._shell = host.start(f"{_UNDERWATCH} lab --qmp {QMP} {files} -- bash", stdin=None)
+        self._marks = itertools.count()
+        self.run("true")
+
+    def underwatch(self, command, *arguments):
+        return Command(self.host, [command, "--qmp", QMP, *arguments])
+
+    def send(self, line):
+        self._shell.send(f"{line}\n".encode())
+
+    def run(self, line):
+        """The output of a line of the inner guest's shell, which must succeed."""
+        mark = f"<{next(self._marks)}>"
+        self.send(f"printf '{mark}'; {line}; echo \"{mark}$?{mark}end\"")
+        self._shell.expect(f"{mark}end", TIMEOUT)
+        _, output, status, _ = self._shell.output.split(mark)
+        assert status == "0", f"`{line}` ended with status {status}: {output}"
+        return output
+
+    def operator(self, command):
+        requests = "".join(json.dumps({"execute": name}) for name in ("qmp_capabilities", command))
+        job = self.host.start(
+            "socat - UNIX-CONNECT:$(ls /tmp/underwatch-lab-*/operator)", stdin=None
+        )
+        job.send(f'{requests}{{"execute": "query-name", "id": "done"}}'.encode())
+        job.expect('"done"', TIMEOUT)
+        job.close_input()
+        replies = map(json.loads, job.wait(TIMEOUT).output.splitlines())
+        return [reply["return"] for reply in replies if "return" in reply][1]
+
+
+def _stage(tree, programs):
+    """The code under test, and a cache from which the inner guest boots with no network."""
+    for name in _IMPORTS:
+        (source,) = importlib.util.find_spec(name).submodule_search_locations
+        shutil.copytree(source, tree / "python" / name.replace(".", "/"))
+    (tree / "bin").mkdir()
+    for path in programs:
+        shutil.copy(path, tree / "bin")
+    spec, top = Spec(), cache.folder("").resolve()
+    home = documents.generate(spec.documents, spec.seed)
+    needed = [
+        kernel.image(spec.kernel),
+        kernel.initramfs(spec.kernel, spec.modules),
+        root.image(spec.packages),
+        home.image(),
+        *home.archive.parent.iterdir(),
+        *top.glob("programs/init-*/init"),
+        top / "kernels" / spec.kernel / "files",
+    ]
+    for path in needed:
+        target = tree / "cache" / path.parent.resolve().relative_to(top) / path.name
+        target.parent.mkdir(parents=True, exist_ok=True)
+        os.link(path, target, follow_symlinks=False)
+
+
+@contextmanager
+def nest(programs):
+    emulator = subprocess.check_output([sys.executable, _BUILD, "svm"], text=True).strip()
+    with tempfile.TemporaryDirectory(dir=cache.folder("nests")) as folder:
+        tree, image = Path(folder, "tree"), Path(folder, "tools.img")
+        _stage(tree, programs)
+        disk.make(tree, image, owner=0)
+        spec = Spec(
+            qemu=emulator,
+            accel="tcg",
+            cpu="max",
+            # One for the inner guest, and one to poll it from.
+            vcpus=2,
+            memory_mib=2048,
+            documents=0,
+            modules=["kvm_amd"],
+            packages=["python3", "qemu-system-x86", "qemu-utils", "socat"],
+            extra=[
+                *("-drive", f"if=none,id=tools,format=raw,file={str(image).replace(',', ',,')}"),
+                *("-device", "virtio-blk-pci,drive=tools"),
+            ],
+        )
+        with boot(spec) as host:
+            host.run("mkdir -p /mnt && mount -o noinit_itable /dev/vdc /mnt")
+            yield Nest(host, programs)
