@@ -31,7 +31,7 @@ impl Kernel {
             }
         }
         if !vcpus.is_empty() && !vcpus.iter().any(roots::runs_a_kernel) {
-            return Err(DiscoveryError::NotBooted("it is still in its firmware or boot loader"));
+            return Err(DiscoveryError::NotBooted("no CPU runs a 64-bit kernel"));
         }
         // Also reached when the process whose tables a vCPU was using has exited since.
         let mut best = Err(DiscoveryError::NoKernel);

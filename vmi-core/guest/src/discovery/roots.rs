@@ -20,7 +20,7 @@ pub struct Root {
 
 /// Whether a vCPU has left the firmware and the boot loader, which live in the lower half.
 pub fn runs_a_kernel(vcpu: &VcpuState) -> bool {
-    vcpu.cr0 & CR0_PAGING != 0 && vcpu.idt_base >> 31 != 0
+    vcpu.cr0 & CR0_PAGING != 0 && vcpu.idt_base >> 63 != 0
 }
 
 pub fn of_vcpus(vcpus: &[VcpuState]) -> Vec<Root> {

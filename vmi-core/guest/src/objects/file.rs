@@ -5,7 +5,8 @@ use uw_record::{FileKind, OpenFile};
 use super::path::{Location, Origin, PathBuffer};
 use crate::{Kernel, ReadError};
 
-/// `FMODE_OPENED` is set in every open file, and `FMODE_CREATED` is the bit above it.
+/// `FMODE_OPENED` and `FMODE_CREATED`. Their neighbours have moved; these two have kept their
+/// places since they came with Linux 4.19. Before that both bits are unused.
 const OPENED_AND_CREATED: u64 = 0b11 << 19;
 /// The namespace of mounts that no process can see.
 const MNT_NS_INTERNAL: u64 = -22i64 as u64;

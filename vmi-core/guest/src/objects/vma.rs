@@ -39,7 +39,8 @@ impl Task<'_> {
         let wanted = address..=address;
         Walk { kernel: self.kernel, wanted, steps: MAX_LOOKUP_STEPS, visit }.run(mm).ok()?;
         let mapping = self.shared_area(mm, found?, path).ok()??;
-        (mapping.start..mapping.end).contains(&address).then_some(mapping)
+        let covers = (mapping.start..mapping.end).contains(&address);
+        (covers && mapping.file.kind == FileKind::Regular).then_some(mapping)
     }
 
     /// Every shared, writable mapping of a regular file, by rising address.
@@ -55,8 +56,10 @@ impl Task<'_> {
             if bytes > MAX_LISTED_BYTES {
                 return Err(ReadError::Inconsistent(VirtAddr(mm)));
             }
-            let (file_size, path) = (file.size, file.path.to_vec());
-            mappings.push(SharedMapping { start, end, offset, file_size, path });
+            if file.kind == FileKind::Regular {
+                let (file_size, path) = (file.size, file.path.to_vec());
+                mappings.push(SharedMapping { start, end, offset, file_size, path });
+            }
             Ok(())
         };
         let wanted = 0..=u64::MAX;
@@ -64,6 +67,7 @@ impl Task<'_> {
         Ok(mappings)
     }
 
+    /// The area, if it is a shared, writable mapping of a file of any kind.
     fn shared_area<'b>(
         &self,
         mm: u64,
@@ -80,7 +84,6 @@ impl Task<'_> {
             return Ok(None);
         }
         let file = self.kernel.mapped_file(file, path)?;
-        let mapping = Mapping { start, end, offset: pages.wrapping_mul(PAGE), file };
-        Ok((file.kind == FileKind::Regular).then_some(mapping))
+        Ok(Some(Mapping { start, end, offset: pages.wrapping_mul(PAGE), file }))
     }
 }

@@ -38,10 +38,11 @@ pub fn parse(blob: &[u8]) -> Option<Types> {
     let section =
         |at| body.get(u32_at(blob, at)? as usize..)?.get(..u32_at(blob, at + 4)? as usize);
     let (entries, names) = (section(8)?, section(16)?);
-    let meanings = meanings(entries)?;
+    let shapes = section(24).filter(|_| blob.len() - body.len() >= 32).unwrap_or_default();
+    let meanings = meanings(entries, shapes)?;
     let mut types = Types::with_names(names.to_vec());
     let mut rest = entries;
-    while let Some(entry) = take_entry(&mut rest) {
+    while let Some(entry) = take_entry(&mut rest, shapes) {
         match entry.kind {
             STRUCT | UNION => {
                 types.add_record(entry.name, entry.size_or_type);
@@ -62,11 +63,11 @@ pub fn parse(blob: &[u8]) -> Option<Types> {
     Some(types)
 }
 
-fn meanings(mut rest: &[u8]) -> Option<Vec<Meaning>> {
+fn meanings(mut rest: &[u8], shapes: &[u8]) -> Option<Vec<Meaning>> {
     let mut meanings = vec![Meaning::Other];
     let mut records = 0..;
     while !rest.is_empty() {
-        let entry = take_entry(&mut rest)?;
+        let entry = take_entry(&mut rest, shapes)?;
         meanings.push(match entry.kind {
             STRUCT | UNION => Meaning::Record(records.next()?),
             kind if ALIASES.contains(&kind) => Meaning::Alias(entry.size_or_type),
@@ -87,9 +88,10 @@ fn resolve(meanings: &[Meaning], mut number: u32) -> Option<u32> {
     None
 }
 
-fn take_entry<'a>(rest: &mut &'a [u8]) -> Option<Entry<'a>> {
+/// Newer BTF lists the `shapes` of all its kinds, so that one unknown to us can be stepped over.
+fn take_entry<'a>(rest: &mut &'a [u8], shapes: &[u8]) -> Option<Entry<'a>> {
     let (name, info, size_or_type) = (u32_at(rest, 0)?, u32_at(rest, 4)?, u32_at(rest, 8)?);
-    let (kind, count) = (info >> 24 & 0x1f, (info & 0xffff) as usize);
+    let (kind, count) = (info >> 24 & 0x7f, (info & 0xff_ffff) as usize);
     let length = match kind {
         // Pointer, forward declaration, aliases, function, float.
         2 | 7..=12 | 16 | 18 => 0,
@@ -101,7 +103,10 @@ fn take_entry<'a>(rest: &mut &'a [u8]) -> Option<Entry<'a>> {
         ENUM | 13 => count * 8,
         // Records, data section, 64-bit enumeration.
         STRUCT | UNION | 15 | 19 => count * 12,
-        _ => return None,
+        _ => {
+            let [fixed, each] = *shapes.get(kind as usize * 4..)?.first_chunk()?;
+            usize::from(fixed) + count * usize::from(each)
+        }
     };
     let (items, after) = rest[12..].split_at_checked(length)?;
     *rest = after;

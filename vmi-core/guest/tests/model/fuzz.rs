@@ -1,0 +1,222 @@
+//! Damage never panics or hangs us, and never makes us hold much memory.
+//!
+//! `UNDERWATCH_FUZZ_SCALE=100` runs a hundred times as many rounds.
+
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::Duration;
+
+use fastrand::Rng;
+use serde_json::{Value, json};
+use uw_guest::{Fetcher, IoCounters, Kernel, Scratch, VirtAddr};
+use uw_record::{CWD, Evidence, Fetch, Phase, ROOT};
+
+use crate::allocations::peak_of;
+use crate::synthetic::kallsyms::FORMATS;
+use crate::synthetic::machine::PAGE;
+use crate::synthetic::{Area, Build, EXT4, Guest, SHARED, both_generations};
+use crate::{dumps, profiles};
+
+const MEMORY_CAP: usize = 256 << 20;
+/// Far beyond what any round needs on a busy machine. It turns a hang into a failure.
+const PATIENCE: Duration = Duration::from_secs(120);
+
+/// Runs seeded rounds. A round says whether its damage was noticed; some must be, and some not, or
+/// the fuzzing reaches nothing.
+fn fuzz<R: FnMut(&mut Rng) -> bool>(rounds: u64, prepare: impl FnOnce() -> R + Send + 'static) {
+    let scale = std::env::var("UNDERWATCH_FUZZ_SCALE").map_or(1, |text| text.parse().unwrap());
+    let (sender, outcomes) = mpsc::channel();
+    std::thread::spawn(move || {
+        let mut round = prepare();
+        for seed in 0..rounds * scale {
+            let mut noticed = false;
+            let peak = peak_of(|| noticed = round(&mut Rng::with_seed(seed)));
+            sender.send((noticed, peak)).unwrap();
+        }
+    });
+    let mut noticed = 0;
+    for seed in 0..rounds * scale {
+        match outcomes.recv_timeout(PATIENCE) {
+            Ok((_, peak)) if peak > MEMORY_CAP => panic!("seed {seed} held {peak} bytes"),
+            Ok((was_noticed, _)) => noticed += u64::from(was_noticed),
+            Err(RecvTimeoutError::Timeout) => panic!("seed {seed} hangs"),
+            Err(RecvTimeoutError::Disconnected) => panic!("seed {seed} panics"),
+        }
+    }
+    assert!((1..rounds * scale).contains(&noticed), "{noticed} noticed");
+}
+
+/// A guest with one of everything, and the tasks in it.
+fn busy(build: Build) -> (Guest, [u64; 2]) {
+    let guest = Guest::new(build);
+    let task = guest.fork(guest.init, 10, "sh");
+    let thread = guest.thread(task, 11);
+    guest.fork(thread, 12, "cat");
+    let home = guest.file_system(EXT4, Some(guest.create(guest.top, "home/")));
+    let file = guest.open(task, 0, guest.create(home, &format!("user/{}", "n".repeat(60))));
+    guest.open(task, 1, guest.invent(0x5049_5045, "", 0o010600));
+    guest.ring(task, 2, 0);
+    guest.place(task, PAGE, b"sh\0-c\0");
+    let values = [("exe_file", file), ("arg_start", PAGE), ("arg_end", PAGE + 6)];
+    guest.set(guest.get(task, "task_struct.mm"), "mm_struct", &values);
+    let area = |n: u64| Area { start: 2 * n * PAGE, end: (2 * n + 1) * PAGE, flags: SHARED, file };
+    guest.set_areas(task, &(1..12).map(area).collect::<Vec<_>>());
+    (guest, [task, thread])
+}
+
+/// Asks every question, and says whether one went unanswered.
+fn interrogate(kernel: &Kernel, tasks: [u64; 2]) -> bool {
+    let (mut evidence, mut scratch) = (Evidence::with_capacity(16 << 10), Scratch::new());
+    let mut answered = kernel.processes().is_ok() & kernel.is_intact() & kernel.jiffies().is_ok();
+    for task in tasks.map(|address| kernel.task(VirtAddr(address))) {
+        let _ = (task.uid(), task.io_address().map(|at| IoCounters::at(kernel, at)));
+        answered &= task.identity().is_ok() & task.parent().is_ok() & task.registers().is_ok();
+        answered &= task.is_session_leader().is_ok() & task.exit_status().is_ok();
+        answered &= task.children().is_ok() & task.process_io().is_ok();
+        answered &= task.executable().is_ok() & task.command_line().is_ok();
+        answered &= task.shared_mappings().is_ok() & task.has_sqpoll_ring().is_ok();
+        evidence.clear();
+        let mut fetcher = Fetcher::new(task, Phase::Entry, &mut evidence, &mut scratch);
+        for fd in [0, 1, 2, CWD, ROOT] {
+            answered &= fetcher.descriptor(fd).is_some();
+        }
+        answered &= fetcher.submission(2, 1).is_some() & fetcher.shared_mapping(8 * PAGE);
+        answered &= fetcher.string(PAGE, usize::MAX).is_some();
+        answered &= fetcher.memory(PAGE, usize::MAX).is_some();
+    }
+    !answered
+}
+
+/// The places in a range of RAM that hold something, with what they hold.
+fn words_in_use(guest: &Guest, range: std::ops::Range<u64>) -> Vec<(u64, u64)> {
+    let bytes = guest.machine.read(range.start, (range.end - range.start) as usize);
+    let words = bytes.chunks_exact(8).map(|word| u64::from_le_bytes(word.try_into().unwrap()));
+    range.step_by(8).zip(words).filter(|&(_, word)| word != 0).collect()
+}
+
+fn hostile(random: &mut Rng, old: u64) -> u64 {
+    match random.u8(..6) {
+        0 => random.choice([0, 1, u64::MAX, u64::MAX - 7, 1 << 63, u32::MAX.into()]).unwrap(),
+        1 => random.u64(..),
+        2 => old ^ 1 << random.u32(..64),
+        3 => old | u64::from(u32::MAX) << (random.u32(..2) * 32),
+        4 => old ^ random.u64(..256) << (random.u32(..8) * 8),
+        _ => old.wrapping_add_signed(random.i64(-64..64) * 8),
+    }
+}
+
+fn while_damaged(
+    guest: &Guest,
+    words: &[(u64, u64)],
+    random: &mut Rng,
+    work: impl FnOnce() -> bool,
+) -> bool {
+    let damaged: Vec<_> = (0..random.u32(1..12)).map(|_| random.usize(..words.len())).collect();
+    for &index in &damaged {
+        let (at, old) = words[index];
+        // A neighbour's pointer is often one to an object of the same type, which makes cycles.
+        let near = index.saturating_add_signed(random.isize(-24..24)).min(words.len() - 1);
+        let new = if random.bool() { words[near].1 } else { hostile(random, old) };
+        guest.machine.set_word(at, new);
+    }
+    let noticed = work();
+    damaged.iter().for_each(|&index| guest.machine.set_word(words[index].0, words[index].1));
+    noticed
+}
+
+#[test]
+fn damaged_objects_under_a_kernel_that_we_are_attached_to_do_no_harm() {
+    for build in both_generations() {
+        fuzz(3000, move || {
+            let (guest, tasks) = busy(build);
+            let kernel = guest.discover().unwrap();
+            assert!(!interrogate(&kernel, tasks));
+            let words = words_in_use(&guest, guest.root..guest.machine.used.get());
+            move |random: &mut Rng| {
+                while_damaged(&guest, &words, random, || interrogate(&kernel, tasks))
+            }
+        });
+    }
+}
+
+#[test]
+fn damaged_kallsyms_btf_notes_and_page_tables_do_no_harm() {
+    for (seed, format) in (0..).zip(FORMATS) {
+        fuzz(100, move || {
+            let modern = seed % 2 == 0;
+            let (guest, tasks) =
+                busy(Build { format: Some(format), modern, seed, ..Build::default() });
+            let btf = guest.physical(guest.symbol("__start_BTF"));
+            let names = guest.physical(guest.symbol("__stop_BTF")) & !7;
+            let parts = [
+                btf..btf + 64,
+                btf..names,
+                names..guest.root,
+                guest.root..guest.physical(guest.init),
+            ];
+            let parts = parts.map(|range| words_in_use(&guest, range));
+            let vcpus = [guest.vcpu()];
+            move |random: &mut Rng| {
+                let (words, vcpus) = (random.choice(&parts).unwrap(), &vcpus[random.usize(..2)..]);
+                while_damaged(&guest, words, random, || {
+                    let kernel = Kernel::discover(guest.machine.ram(), vcpus, None);
+                    kernel.map_or(true, |kernel| interrogate(&kernel, tasks))
+                })
+            }
+        });
+    }
+}
+
+#[test]
+fn damaged_elf_dumps_do_no_harm() {
+    fuzz(200, || {
+        let (guest, tasks) = busy(Build::default());
+        let whole = dumps::elf(&guest);
+        move |random: &mut Rng| {
+            let mut bytes = whole.clone();
+            for _ in 0..random.u32(1..6) {
+                let at = random.usize(..54) * 8;
+                let old = u64::from_le_bytes(bytes[at..at + 8].try_into().unwrap());
+                bytes[at..at + 8].copy_from_slice(&hostile(random, old).to_le_bytes());
+            }
+            let Ok(dump) = dumps::open(&bytes) else { return true };
+            let kernel = Kernel::discover(dump.ram, &dump.vcpus, None);
+            kernel.map_or(true, |kernel| interrogate(&kernel, tasks))
+        }
+    });
+}
+
+fn damage_json(value: &mut Value, random: &mut Rng) {
+    match value {
+        Value::Object(entries) if !entries.is_empty() && random.u8(..) > 4 => {
+            // The functions are filler.
+            let used = entries.iter_mut().filter(|(name, _)| !name.starts_with("__function"));
+            let used: Vec<_> = used.collect();
+            damage_json(random.choice(used).unwrap().1, random);
+        }
+        Value::Number(old) => *value = hostile(random, old.as_u64().unwrap_or(0)).into(),
+        Value::String(_) => *value = random.choice(["mm_struct", "struct", "qstr", ""]).into(),
+        _ => *value = random.choice([json!(null), json!(-1), json!({}), json!([[]])]).unwrap(),
+    }
+}
+
+#[test]
+fn damaged_profiles_do_no_harm() {
+    fuzz(200, || {
+        let (guest, tasks) = busy(Build::default());
+        let whole = guest.isf();
+        let packed = profiles::xz(whole.to_string().as_bytes());
+        move |random: &mut Rng| {
+            let mut isf = whole.clone();
+            (0..random.u32(1..4)).for_each(|_| damage_json(&mut isf, random));
+            let mut bytes =
+                if random.u8(..4) == 0 { packed.clone() } else { isf.to_string().into() };
+            if random.u8(..4) == 0 {
+                let reach = if random.bool() { bytes.len().min(32) } else { bytes.len() };
+                bytes[random.usize(..reach)] = random.u8(..);
+            }
+            let Ok(profile) = profiles::load(&bytes) else { return true };
+            let kernel = Kernel::discover(guest.machine.ram(), &[guest.vcpu()], Some(&profile));
+            kernel.map_or(true, |kernel| interrogate(&kernel, tasks))
+        }
+    });
+}

@@ -1,0 +1,14 @@
+//! The kernel model against synthetic guests, which have what a real one cannot be made to have:
+//! every layout of symbols and types in one run, and damage in any place.
+
+mod allocations;
+mod discovery;
+mod dumps;
+mod fetching;
+mod files;
+mod fuzz;
+mod mappings;
+mod paging;
+mod profiles;
+mod synthetic;
+mod tasks;

@@ -1,0 +1,172 @@
+//! The kernel's structures with their members in a seeded order, as BTF and as ISF.
+
+use serde_json::{Map, Value, json};
+
+/// `name` is 8 bytes, `name:N` is N bytes, `name=record` is a record, `=record` an anonymous one.
+/// The members of a record whose name ends in `!` keep their order.
+const COMMON: &str = "
+list_head! next prev
+hlist_bl_node! next pprev
+path mnt dentry
+length_and_hash! hash:4 len:4
+qstr =length_and_hash name
+task_io_accounting syscr syscw write_bytes rchar
+task_struct flags:4 stack pid:4 tgid:4 start_time comm:16 tasks=list_head children=list_head \
+  sibling=list_head thread_node=list_head group_leader real_parent exit_state:4 exit_code:4 \
+  real_cred signal mm fs files ioac=task_io_accounting stack_canary other:1000
+cred uid:4 euid:4
+signal_struct thread_head=list_head live:4 leader:4 flags:4 group_exit_code:4 \
+  ioac=task_io_accounting oublock cmin_flt cnvcsw
+mm_struct =mm_fields cpu_bitmap
+files_struct fdt count:4
+fdtable max_fds:4 fd
+fs_struct root=path pwd=path
+file f_path=path f_inode f_mode:4 f_flags:4 f_pos f_op private_data
+inode i_mode:2 i_size i_ino i_sb i_private
+super_block s_magic s_flags
+dentry_operations d_dname d_hash
+vfsmount mnt_root mnt_sb
+mount mnt=vfsmount mnt_parent mnt_mountpoint mnt_ns
+io_uring! head:4 tail:4
+io_rings sq=io_uring cq=io_uring
+io_ring_ctx flags:4 rings sq_array sq_sqes sq_entries:4
+real_mode_header! text_start:4 trampoline_pgd:4
+";
+const OLD: &str = "
+rb_root! rb_node
+rb_node! parent rb_right rb_left
+mm_fields pgd exe_file arg_start arg_end mm_rb=rb_root
+vm_area_struct vm_start vm_end vm_mm vm_flags vm_file vm_pgoff vm_rb=rb_node
+dentry d_parent d_name=qstr d_iname:32 d_hash=hlist_bl_node d_inode d_sb d_op
+";
+const NEW: &str = "
+pcpu_hot current_task top_of_stack
+maple_tree ma_flags ma_root
+maple_range_64! parent pivot:120 slot:128
+maple_arange_64! parent pivot:72 slot:80 gap:80
+mm_fields pgd exe_file arg_start arg_end mm_mt=maple_tree
+vm_area_struct vm_start vm_end vm_mm vm_flags vm_file vm_pgoff
+dentry d_parent d_name=qstr d_shortname:40 d_hash=hlist_bl_node d_inode d_sb d_op
+backing_file! file=file user_path=path
+";
+pub const RUNNING: u64 = 3;
+const STATES: [(&str, u64); 2] = [("SYSTEM_RUNNING", RUNNING), ("SYSTEM_SUSPEND", 7)];
+
+struct Member {
+    name: &'static str,
+    offset: u64,
+    record: Option<&'static str>,
+    size: u64,
+}
+
+pub struct Types(Vec<(&'static str, Vec<Member>)>);
+
+impl Types {
+    pub fn new(modern: bool, seed: u64) -> Self {
+        let lines = COMMON.lines().chain(if modern { NEW } else { OLD }.lines());
+        let mut pending: Vec<Vec<_>> =
+            lines.map(|line| line.split_whitespace().collect()).collect();
+        pending.retain(|words| !words.is_empty());
+        let (mut types, mut random) = (Self(Vec::new()), fastrand::Rng::with_seed(seed));
+        while !pending.is_empty() {
+            pending.retain_mut(|words| types.define(words, &mut random).is_none());
+        }
+        types
+    }
+
+    /// `None` while a record that this one contains is still undefined.
+    fn define(&mut self, words: &mut [&'static str], random: &mut fastrand::Rng) -> Option<()> {
+        if !words[0].ends_with('!') {
+            random.shuffle(&mut words[1..]);
+        }
+        let (mut members, mut end) = (Vec::new(), 0u64);
+        for word in &words[1..] {
+            let (name, record, size) = match (word.split_once('='), word.split_once(':')) {
+                (Some((name, record)), _) => (name, Some(record), self.size(record)?),
+                (_, Some((name, size))) => (name, None, size.parse().unwrap()),
+                _ => (*word, None, 8),
+            };
+            let offset = end.next_multiple_of(if name == "comm" { 1 } else { size.min(8) });
+            members.push(Member { name, offset, record, size });
+            end = offset + size;
+        }
+        self.0.push((words[0].trim_end_matches('!'), members));
+        Some(())
+    }
+
+    fn members(&self, record: &str) -> Option<&[Member]> {
+        self.0.iter().find(|(name, _)| *name == record).map(|(_, members)| &members[..])
+    }
+
+    pub fn size(&self, record: &str) -> Option<u64> {
+        self.members(record)?.last().map(|last| (last.offset + last.size).next_multiple_of(8))
+    }
+
+    /// The offset and the size of `record.member.member`.
+    pub fn find(&self, path: &str) -> Option<(u64, u64)> {
+        let (record, rest) = path.split_once('.')?;
+        self.members(record)?.iter().find_map(|member| {
+            let inner = match rest.split_once('.') {
+                _ if member.name == rest => return Some((member.offset, member.size)),
+                _ if member.name.is_empty() => rest,
+                Some((first, inner)) if first == member.name => inner,
+                _ => return None,
+            };
+            let (offset, size) = self.find(&format!("{}.{inner}", member.record?))?;
+            Some((member.offset + offset, size))
+        })
+    }
+
+    /// Type 1 is an integer. Each record is followed by a typedef, which is what members refer to.
+    pub fn btf(&self) -> Vec<u8> {
+        let mut names = vec![0];
+        let mut name = |text: &str| {
+            names.extend(text.bytes().chain([0]));
+            if text.is_empty() { 0 } else { (names.len() - text.len() - 1) as u32 }
+        };
+        let mut words = vec![name("long"), 1 << 24, 8, 64];
+        for (number, (record, members)) in (1..).zip(&self.0) {
+            let size = self.size(record).unwrap() as u32;
+            words.extend([name(record), 4 << 24 | members.len() as u32, size]);
+            for member in members {
+                let index = self.0.iter().position(|(name, _)| Some(*name) == member.record);
+                let kind = index.map_or(1, |index| 2 * index as u32 + 3);
+                words.extend([name(member.name), kind, member.offset as u32 * 8]);
+            }
+            words.extend([name("alias"), 8 << 24, 2 * number]);
+        }
+        // A kind of the future, with one item, which only the table of shapes explains.
+        words.extend([0, 20 << 24 | 1, 0, 0, 0, 0]);
+        words.extend([name("system_states"), 6 << 24 | STATES.len() as u32, 4]);
+        words.extend(STATES.iter().flat_map(|&(state, value)| [name(state), value as u32]));
+        let length = words.len() as u32 * 4;
+        let header = [0x1_eb9f, 32, 0, length, length + 84, names.len() as u32, length, 84];
+        let words = header.into_iter().chain(words).chain([0; 20]).chain([4 | 8 << 8]);
+        words.flat_map(u32::to_le_bytes).chain(names).collect()
+    }
+
+    /// Everything but the symbols.
+    pub fn isf(&self) -> Value {
+        let field = |member: &Member| {
+            let (kind, name) = member.record.map_or(("base", "long"), |name| ("struct", name));
+            let mut field = json!({"offset": member.offset, "type": {"kind": kind, "name": name}});
+            if member.name.is_empty() {
+                field["anonymous"] = true.into();
+                return ("unnamed_field_0".into(), field);
+            }
+            (member.name.into(), field)
+        };
+        let records = self.0.iter().map(|(name, members)| {
+            let fields: Map<_, _> = members.iter().map(field).collect();
+            (name.to_string(), json!({"kind": "struct", "size": self.size(name), "fields": fields}))
+        });
+        let states: Map<_, _> =
+            STATES.map(|(name, n)| (name.into(), n.into())).into_iter().collect();
+        json!({
+            "metadata": {"format": "6.2.0"},
+            "base_types": {"pointer": {"size": 8, "kind": "int"}},
+            "user_types": records.collect::<Map<_, _>>(),
+            "enums": {"system_states": {"size": 4, "base": "long", "constants": states}},
+        })
+    }
+}
