@@ -23,8 +23,8 @@ def _calls(feed: _core.Feed) -> Iterator[Call]:
         lines, report = chunk
         for event in map(json.loads, lines.splitlines()):
             if event["type"] == "syscall":
-                fields = {name: event[name] for name in Call.__slots__}
-                yield Call(**fields | {"args": tuple(event["args"])})
+                event["args"] = tuple(event["args"])
+                yield Call(**{name: event[name] for name in Call.__slots__})
         if report and (event := json.loads(report))["type"] != "ready":
             _log.warning("%s: %s", event["type"], event.get("message") or event["reason"])
 

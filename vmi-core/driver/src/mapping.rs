@@ -12,19 +12,22 @@ pub struct Mapping {
     file: File,
 }
 
-// SAFETY: the mapping is never written through, and is only read with volatile accesses.
+// SAFETY: the mapping is only used with volatile accesses.
 unsafe impl Send for Mapping {}
 // SAFETY: as above.
 unsafe impl Sync for Mapping {}
 
 impl Mapping {
     pub fn new(file: File) -> io::Result<Self> {
+        Self::with_access(file, libc::PROT_READ)
+    }
+
+    fn with_access(file: File, access: i32) -> io::Result<Self> {
         let length = file.metadata()?.len() as usize;
         let flags = libc::MAP_SHARED | libc::MAP_NORESERVE;
         // SAFETY: a new mapping at an address of the kernel's choice aliases nothing.
-        let base = unsafe {
-            libc::mmap(std::ptr::null_mut(), length, libc::PROT_READ, flags, file.as_raw_fd(), 0)
-        };
+        let base =
+            unsafe { libc::mmap(std::ptr::null_mut(), length, access, flags, file.as_raw_fd(), 0) };
         if base == libc::MAP_FAILED {
             return Err(io::Error::last_os_error());
         }
@@ -67,6 +70,20 @@ impl Mapping {
         }
         // SAFETY: the range is inside the mapping, and aligned.
         Some(std::array::from_fn(|i| unsafe { from.add(i).read_volatile() }))
+    }
+
+    /// Writes through a mapping of its own, so that a stray pointer of ours can never write.
+    pub fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
+        self.at(offset, bytes.len()).ok_or(io::ErrorKind::InvalidInput)?;
+        let path = format!("/proc/self/fd/{}", self.file.as_raw_fd());
+        let file = File::options().read(true).write(true).open(path)?;
+        let writable = Self::with_access(file, libc::PROT_READ | libc::PROT_WRITE)?;
+        let to = writable.at(offset, bytes.len()).ok_or(io::ErrorKind::InvalidInput)?.cast_mut();
+        for (index, &byte) in bytes.iter().enumerate() {
+            // SAFETY: `at` checked the range, and the mapping is writable.
+            unsafe { to.add(index).write_volatile(byte) };
+        }
+        Ok(())
     }
 
     /// The parts of `within` that are not holes. Reading a hole of shared memory would allocate it.

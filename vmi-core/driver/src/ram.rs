@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io;
 use std::ops::Range;
+use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
 use crate::mapping::Mapping;
@@ -108,6 +109,18 @@ impl Ram {
     #[inline]
     pub fn read_u64(&self, address: PhysAddr) -> Result<u64, Unreadable> {
         self.read_words(address).map(|[word]| word)
+    }
+
+    /// Changes the guest's RAM, within one region. QEMU's dirty tracking does not see it.
+    pub fn write(&self, address: PhysAddr, bytes: &[u8]) -> io::Result<()> {
+        match self.locate(address, bytes.len()) {
+            Some((Route::Mapped(mapping), offset)) => mapping.write(offset, bytes),
+            Some((Route::Process(pid), offset)) => File::options()
+                .write(true)
+                .open(format!("/proc/{pid}/mem"))?
+                .write_all_at(bytes, offset),
+            None => Err(io::Error::other(Unreadable { address, size: bytes.len() })),
+        }
     }
 
     /// The physical ranges worth scanning, in order: RAM that was never touched may be left out.

@@ -72,18 +72,4 @@ impl Job {
             Self::Protect { .. } => &mut [],
         }
     }
-
-    /// Each hit on stock QEMU stops every vCPU, which a host that uses KVM cannot afford.
-    pub(crate) fn mode(&self, kvm: bool) -> Mode {
-        match self {
-            Self::Trace { mode, .. } => *mode,
-            Self::Protect { escalation: Escalation::Poll, .. } => Mode::Poll,
-            Self::Protect { escalation: Escalation::Auto, .. } if kvm => Mode::Poll,
-            Self::Protect { .. } => Mode::Hybrid,
-        }
-    }
-
-    pub(crate) fn can_do_without_traps(&self) -> bool {
-        matches!(self, Self::Protect { escalation: Escalation::Auto, .. })
-    }
 }

@@ -3,6 +3,7 @@
 //! A [`Watch`] runs a [`Job`] on a thread of its own and leaves what it finds in a bounded queue,
 //! so that neither the guest nor the detector ever waits for whoever reads the output.
 
+mod equip;
 mod error;
 mod guest;
 mod job;

@@ -4,10 +4,11 @@ use std::ffi::OsString;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use uw_driver::qemu::{self, Qemu, Traps};
+use uw_driver::qemu::{self, Qemu};
 use uw_guest::Kernel;
 use uw_observe::{Counts, Demand, Observer};
 
+use crate::equip::{Equipment, equip};
 use crate::policy::{Hands, Policy};
 use crate::queue::Queue;
 use crate::{Error, Guest, Job, Mode, Ready, Report};
@@ -40,7 +41,7 @@ impl Shift<'_> {
         guest: &Guest,
         begun: impl FnOnce(Ready),
     ) -> Result<(Ending, Counts), Error> {
-        let (mode, traps, notice) = self.equip(qemu, guest)?;
+        let Equipment { driver, mode, traps, notice } = equip(self.job, qemu, guest, self.warden)?;
         let mut observer =
             Observer::new(&guest.kernel, self.job.plan(), self.job.selection(), traps);
         match mode {
@@ -51,11 +52,11 @@ impl Shift<'_> {
         begun(Ready {
             kernel: guest.kernel.release().into(),
             vcpus: guest.vcpus,
-            driver: "qemu",
+            driver,
             mode,
             shared_ram: guest.kernel.ram().is_mapped(),
         });
-        notice.into_iter().for_each(|notice| self.queue.report(notice));
+        notice.into_iter().for_each(|notice| self.queue.report(Report::notice(notice)));
         let mut policy = Policy::new(self.job, mode);
         let mut hands = Hands { observer: &mut observer, qemu, queue: self.queue };
         let ending =
@@ -64,27 +65,6 @@ impl Shift<'_> {
         let counts = observer.close(qemu, matches!(ending, Ending::Done), &mut events);
         policy.publish(&mut events, self.queue);
         Ok((ending, counts))
-    }
-
-    fn equip(
-        &self,
-        qemu: &mut Qemu,
-        guest: &Guest,
-    ) -> Result<(Mode, Option<Traps>, Option<Report>), Error> {
-        let mode = self.job.mode(guest.uses_kvm());
-        if mode == Mode::Poll {
-            return Ok((mode, None, None));
-        }
-        match Traps::open(qemu, self.warden) {
-            Ok(traps) => Ok((mode, Some(traps), None)),
-            Err(cause @ (qemu::Error::StubInUse(_) | qemu::Error::NoStub(_)))
-                if self.job.can_do_without_traps() =>
-            {
-                let notice = format!("suspicious processes will be polled, because {cause}");
-                Ok((Mode::Poll, None, Some(Report::notice(notice))))
-            }
-            Err(cause) => Err(cause.into()),
-        }
     }
 
     fn watch(

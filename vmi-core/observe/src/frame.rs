@@ -58,6 +58,12 @@ static ROLES: LazyLock<[[Role; 512]; 2]> = LazyLock::new(|| {
     })
 });
 
+impl Role {
+    pub fn of(abi: Abi, number: u32) -> Self {
+        *ROLES[abi as usize].get(number as usize).unwrap_or(&Self::Plain)
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Frame([u64; WORDS]);
 
@@ -124,7 +130,7 @@ impl Frame {
     }
 
     pub fn role(&self) -> Role {
-        *ROLES[self.abi() as usize].get(self.number() as usize).unwrap_or(&Role::Plain)
+        Role::of(self.abi(), self.number())
     }
 
     /// Whether these two bytes before `ip` can have made this call. 32-bit processes enter through

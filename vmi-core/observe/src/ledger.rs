@@ -64,8 +64,7 @@ impl<'k> Ledger<'k> {
         for who in threads.filter(|who| !who.identity.exiting) {
             // A new name counts from the call that gave it, whose sample may still be on its way.
             let in_call = self.roster.threads.get(&who.task).filter(|it| it.pending.is_some());
-            if in_call.is_none_or(|thread| thread.identity.start_time != who.identity.start_time)
-            {
+            if in_call.is_none_or(|thread| thread.identity.start_time != who.identity.start_time) {
                 self.roster.thread(&who, &mut self.events);
             }
         }
@@ -127,7 +126,7 @@ impl<'k> Ledger<'k> {
     ) {
         let Some(thread) = self.roster.threads.get_mut(&key) else { return };
         let Some(mut pending) = thread.pending.take() else { return };
-        pending.evidence.extend_encoded(evidence);
+        pending.conclude(evidence);
         let result = end.map(|(frame, _)| frame);
         let frame = result.map_or(pending.frame, |result| pending.frame.completed_from(result));
         let call = Call {

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use uw_driver::qemu::{Error, Hit, Qemu, Traps};
-use uw_guest::Kernel;
-use uw_record::Event;
+use uw_driver::qemu::{Error, Hit, Qemu, RunState, Traps};
+use uw_guest::{Kernel, VirtAddr};
+use uw_record::{Event, ProcessKey};
 
 use crate::ledger::{Counts, Ledger};
 use crate::plan::Plan;
@@ -26,6 +26,8 @@ pub struct Observer<'k> {
     poller: Option<Poller>,
     trapper: Option<Trapper>,
     swept: Instant,
+    /// The guest was halted without traps.
+    owes_resume: bool,
 }
 
 impl<'k> Observer<'k> {
@@ -37,7 +39,15 @@ impl<'k> Observer<'k> {
     ) -> Self {
         let ledger = Ledger::new(Roster::new(kernel, selection), plan.clone());
         let trapper = traps.map(|traps| Trapper::new(traps, &ledger, plan.clone()));
-        Self { kernel, plan, ledger, poller: None, trapper, swept: Instant::now() }
+        Self {
+            kernel,
+            plan,
+            ledger,
+            poller: None,
+            trapper,
+            swept: Instant::now(),
+            owes_resume: false,
+        }
     }
 
     /// Polls every thread that is not trapped, from now on.
@@ -88,15 +98,14 @@ impl<'k> Observer<'k> {
 
     /// Changes traps as demanded, and lets a held guest run on.
     pub fn proceed(&mut self, qemu: &mut Qemu) -> Result<(), Error> {
-        let Some(trapper) = &mut self.trapper else { return Ok(()) };
+        let Some(trapper) = &mut self.trapper else {
+            return if std::mem::take(&mut self.owes_resume) { qemu.resume() } else { Ok(()) };
+        };
         let needs_census = std::mem::take(&mut trapper.needs_census);
-        if !trapper.traps.is_holding() {
-            if !needs_census && self.ledger.roster.unsettled.is_empty() {
-                return Ok(());
-            }
-            let hit = trapper.traps.halt(qemu)?;
-            self.catch_up(Some(hit))?;
+        if !trapper.traps.is_holding() && !needs_census && self.ledger.roster.unsettled.is_empty() {
+            return Ok(());
         }
+        self.halt(qemu)?;
         if needs_census {
             self.ledger.census();
         }
@@ -109,6 +118,29 @@ impl<'k> Observer<'k> {
         trapper.traps.resume()
     }
 
+    /// Stops the guest until the next [`proceed`](Self::proceed).
+    pub fn halt(&mut self, qemu: &mut Qemu) -> Result<(), Error> {
+        match &mut self.trapper {
+            Some(trapper) if trapper.traps.is_holding() => Ok(()),
+            Some(trapper) => {
+                let hit = trapper.traps.halt(qemu)?;
+                self.catch_up(Some(hit))
+            }
+            None if qemu.run_state()? == RunState::Running => {
+                self.owes_resume = true;
+                qemu.pause()
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// The task of every live thread of a process and, if asked, of its descendants.
+    pub fn family(&mut self, process: ProcessKey, descendants: bool) -> Vec<VirtAddr> {
+        self.receive();
+        self.ledger.sweep(false);
+        self.ledger.roster.threads_of(process, descendants)
+    }
+
     /// Pauses the guest until someone else resumes it.
     pub fn pause(&mut self, qemu: &mut Qemu) -> Result<(), Error> {
         match &mut self.trapper {
@@ -116,7 +148,10 @@ impl<'k> Observer<'k> {
                 let hit = trapper.traps.pause(qemu)?;
                 self.catch_up(Some(hit))
             }
-            None => qemu.pause(),
+            None => {
+                self.owes_resume = false;
+                qemu.pause()
+            }
         }
     }
 

@@ -2,7 +2,9 @@
 
 use uw_calls::{Filter, Style};
 use uw_guest::{Fetcher, Scratch, Task};
-use uw_record::{Evidence, Invocation, Phase};
+use uw_record::{Evidence, Fetch, FileKind, Invocation, Phase};
+
+use crate::frame::{Frame, Role};
 
 /// The most that is copied for one phase of one call.
 const EVIDENCE_LIMIT: usize = 128 << 10;
@@ -16,30 +18,94 @@ pub struct Plan {
     pub file_operations: bool,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Moment {
+    Entry,
+    /// `again` if something was unreadable at the entry: the call itself may have paged it in.
+    Exit {
+        again: bool,
+    },
+    /// The exit of a call whose entry was not seen.
+    Late,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Gathered<'a> {
+    /// Encoded [`Evidence`].
+    pub evidence: &'a [u8],
+    pub lacking: bool,
+}
+
 /// Follows a plan without allocating.
 pub struct Gatherer {
-    pub plan: Plan,
+    plan: Plan,
     evidence: Evidence,
     scratch: Scratch,
 }
 
 impl Gatherer {
     pub fn new(plan: Plan) -> Self {
+        // These tables are built at first use, which takes longer than many calls.
+        let _ = (Frame::default().role(), uw_fileops::is_relevant(Default::default(), 0));
         Self { plan, evidence: Evidence::with_capacity(EVIDENCE_LIMIT), scratch: Scratch::new() }
     }
 
-    /// Returns encoded [`Evidence`].
-    pub fn gather(&mut self, task: Task<'_>, call: &Invocation, phases: &[Phase]) -> &[u8] {
+    pub fn gather(&mut self, task: Task<'_>, call: &Invocation, moment: Moment) -> Gathered<'_> {
         self.evidence.clear();
-        for &phase in phases {
-            let mut fetcher = Fetcher::new(task, phase, &mut self.evidence, &mut self.scratch);
-            if self.plan.file_operations {
-                uw_fileops::fetch(call, phase, &mut fetcher);
+        let replaced = call.ret == Some(0) && Role::of(call.abi, call.number) == Role::Exec;
+        let lacking = match moment {
+            Moment::Entry => self.phase(task, call, Phase::Entry, true),
+            _ if replaced => false,
+            Moment::Exit { again: false } => self.phase(task, call, Phase::Exit, true),
+            Moment::Exit { again: true } | Moment::Late => {
+                self.phase(task, call, Phase::Entry, moment == Moment::Late);
+                self.phase(task, call, Phase::Exit, true)
             }
-            if let Some(style) = self.plan.style.filter(|_| self.plan.calls.matches(call)) {
-                uw_calls::fetch(call, phase, style, &mut fetcher);
-            }
+        };
+        Gathered { evidence: self.evidence.encoded(), lacking }
+    }
+
+    /// True if something was unreadable.
+    fn phase(&mut self, task: Task<'_>, call: &Invocation, phase: Phase, buffers: bool) -> bool {
+        let fetcher = Fetcher::new(task, phase, &mut self.evidence, &mut self.scratch);
+        let mut paths = Paths { fetcher, buffers, lacking: false };
+        if self.plan.file_operations {
+            uw_fileops::fetch(call, phase, &mut paths);
         }
-        self.evidence.encoded()
+        let style = self.plan.style.filter(|_| self.plan.calls.matches(call));
+        style.is_some_and(|it| !uw_calls::fetch(call, phase, it, &mut paths.fetcher))
+            || paths.lacking
+    }
+}
+
+/// Notes unreadable paths, which are worth a second try. A buffer is not: one that was never
+/// touched would then pass for zeros that the process meant to write.
+struct Paths<'a> {
+    fetcher: Fetcher<'a>,
+    buffers: bool,
+    lacking: bool,
+}
+
+impl Fetch for Paths<'_> {
+    fn memory(&mut self, address: u64, length: usize) -> Option<&[u8]> {
+        self.buffers.then(|| self.fetcher.memory(address, length)).flatten()
+    }
+
+    fn string(&mut self, address: u64, limit: usize) -> Option<&[u8]> {
+        let string = self.fetcher.string(address, limit);
+        self.lacking |= string.is_none_or(|string| !string.ends_with(&[0]));
+        string
+    }
+
+    fn descriptor(&mut self, fd: i32) -> Option<FileKind> {
+        self.fetcher.descriptor(fd)
+    }
+
+    fn shared_mapping(&mut self, address: u64) -> bool {
+        self.fetcher.shared_mapping(address)
+    }
+
+    fn submission(&mut self, fd: i32, index: u32) -> Option<[u8; 64]> {
+        self.fetcher.submission(fd, index)
     }
 }

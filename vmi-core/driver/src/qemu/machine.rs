@@ -1,8 +1,9 @@
 //! One running QEMU, as QMP shows it.
 
+use std::os::fd::BorrowedFd;
 use std::path::Path;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::qmp::Qmp;
 use super::{Error, layout, memory};
@@ -78,6 +79,20 @@ impl Qemu {
     /// QEMU ignores this while a trap holds the guest.
     pub fn pause(&mut self) -> Result<(), Error> {
         self.qmp.execute("stop", json!({})).map(drop)
+    }
+
+    pub fn resume(&mut self) -> Result<(), Error> {
+        self.qmp.execute("cont", json!({})).map(drop)
+    }
+
+    /// Runs any QMP command, passing at most one descriptor with it.
+    pub fn execute(
+        &mut self,
+        command: &str,
+        arguments: Value,
+        fds: &[BorrowedFd<'_>],
+    ) -> Result<Value, Error> {
+        self.qmp.execute_passing(command, arguments, fds)
     }
 
     /// Whether the guest was reset since the last time. Call it often: it drains QMP's events.

@@ -13,7 +13,6 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
 use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg};
-use serde_json::json;
 
 use super::lease::Lease;
 use super::machine::CHARDEV;
@@ -118,10 +117,10 @@ pub fn free(qemu: &mut Qemu, stub: &mut Stub, lease: &Lease) -> Result<(), Error
         qemu.qmp.human("gdbserver none")?;
     }
     if (lease.owes_resume.load(SeqCst) || stub.interrupted) && state != RunState::Other {
-        qemu.qmp.execute("cont", json!({}))?;
+        qemu.resume()?;
         // A vCPU can still report a hit from before its watchpoint went.
         while qemu.run_state()? == RunState::Trapped {
-            qemu.qmp.execute("cont", json!({}))?;
+            qemu.resume()?;
         }
     }
     lease.owes_resume.store(false, SeqCst);

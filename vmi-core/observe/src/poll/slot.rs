@@ -1,13 +1,12 @@
 //! The poller's view of one vCPU: which thread runs on it, and what to send of that thread.
 
 use uw_guest::{IoCounters, Kernel, Task, VirtAddr};
-use uw_record::Phase;
 
 use super::edge::Edge;
 use super::lookout::{Lookout, Sight};
 use super::ring::{Kind, Sample, Sender};
 use crate::frame::{Frame, Role};
-use crate::plan::Gatherer;
+use crate::plan::{Gathered, Gatherer, Moment};
 use crate::roster::Sighting;
 
 /// What all slots share.
@@ -25,6 +24,8 @@ struct Running<'k> {
     /// As last sent.
     counters: Option<IoCounters>,
     resumed: bool,
+    /// Something was unreadable at the last edge.
+    lacking: bool,
     dropped: (u64, u64),
 }
 
@@ -61,6 +62,7 @@ impl<'k> Slot<'k> {
             counters_at: task.io_address().ok(),
             counters: None,
             resumed: true,
+            lacking: false,
             dropped: (0, 0),
         });
     }
@@ -110,12 +112,14 @@ impl<'k> Slot<'k> {
             _ => counters = None,
         }
         let invocation = call.invocation((edge != Edge::Began).then_some(&result));
-        let phases: &[Phase] = match edge {
-            Edge::Began => &[Phase::Entry],
-            Edge::Ended => &[Phase::Exit],
-            Edge::Passed => &[Phase::Entry, Phase::Exit],
+        let moment = match edge {
+            Edge::Began => Moment::Entry,
+            Edge::Ended => Moment::Exit { again: running.lacking },
+            Edge::Passed => Moment::Late,
         };
-        let evidence = outlet.gatherer.gather(running.task, &invocation, phases);
+        let Gathered { evidence, lacking } =
+            outlet.gatherer.gather(running.task, &invocation, moment);
+        running.lacking = lacking;
         let resumed = std::mem::take(&mut running.resumed);
         let kind = match edge {
             Edge::Began => {

@@ -260,6 +260,19 @@ impl<'k> Roster<'k> {
         });
     }
 
+    /// The live threads of a process and, if asked, of its descendants.
+    pub fn threads_of(&self, process: ProcessKey, descendants: bool) -> Vec<ThreadKey> {
+        let belongs = |thread: &Thread| {
+            let member = self.members.get(&thread.process).filter(|_| descendants);
+            thread.process == process || member.is_some_and(|it| it.ancestors.contains(&process))
+        };
+        self.threads
+            .iter()
+            .filter(|(_, it)| !it.ended && belongs(it))
+            .map(|(key, _)| *key)
+            .collect()
+    }
+
     pub fn wants_trap(&self, thread: &Thread) -> bool {
         let Some(member) = self.members.get(&thread.process) else { return false };
         let mut line = [&thread.process].into_iter().chain(&member.ancestors);

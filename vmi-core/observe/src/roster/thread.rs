@@ -1,7 +1,7 @@
 //! What is remembered of a thread.
 
 use uw_guest::{Identity, IoCounters, Task, VirtAddr};
-use uw_record::{Evidence, ProcessKey, Source};
+use uw_record::{Evidence, Item, Phase, ProcessKey, Source};
 
 use super::account::Account;
 use crate::frame::{Frame, Role};
@@ -36,6 +36,8 @@ pub struct Pending {
     pub time: u64,
     pub source: Source,
     pub evidence: Evidence,
+    /// Something was unreadable at the entry.
+    pub lacking: bool,
     /// It was over when it was first seen.
     pub late: bool,
     /// It began under a trap that has since been lifted, so the poller may report it again.
@@ -46,7 +48,26 @@ impl Pending {
     pub fn new(frame: Frame, time: u64, source: Source, encoded: &[u8]) -> Self {
         let mut evidence = Evidence::default();
         evidence.extend_encoded(encoded);
-        Self { frame, time, source, evidence, late: false, adopted: false }
+        Self { frame, time, source, evidence, lacking: false, late: false, adopted: false }
+    }
+
+    /// Adds what was gathered at the exit. What that has of the entry only fills holes.
+    pub fn conclude(&mut self, encoded: &[u8]) {
+        let mut later = Evidence::default();
+        later.extend_encoded(encoded);
+        for (phase, item) in later.items() {
+            let fills_hole = |address, length| {
+                self.evidence.memory(phase, address).is_none_or(|known| known.len() < length)
+            };
+            let wanted = match item {
+                _ if phase == Phase::Exit => true,
+                Item::Memory { address, bytes } => fills_hole(address, bytes.len()),
+                _ => false,
+            };
+            if wanted {
+                self.evidence.push(phase, item);
+            }
+        }
     }
 }
 

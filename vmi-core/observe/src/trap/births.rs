@@ -42,6 +42,8 @@ pub fn select_by_program(ledger: &mut Ledger<'_>, task: Task<'_>, frame: &Frame)
         base_name(task, path).is_some_and(|it| ledger.roster.selection.comms.contains(&it));
     if let Some(who) = Sighting::of(task).filter(|_| selected) {
         let key = ledger.roster.thread(&who, &mut ledger.events);
+        // What the old program read and wrote was not ours to see.
+        ledger.reconcile(key, task.io().ok());
         if let Some(process) = ledger.roster.threads.get(&key).map(|thread| thread.process) {
             ledger.roster.select(process, &mut ledger.events);
         }

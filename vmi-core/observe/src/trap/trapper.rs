@@ -4,13 +4,13 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use uw_driver::PhysAddr;
 use uw_driver::qemu::{Access, Error, Hit, Traps};
 use uw_guest::VirtAddr;
-use uw_record::{Phase, Source};
+use uw_record::Source;
 
 use super::births;
 use super::passage::{Look, Passage};
 use crate::frame::{AX_OFFSET, ENOSYS, Frame, Role};
 use crate::ledger::{Ledger, frame_of};
-use crate::plan::{Gatherer, Plan};
+use crate::plan::{Gathered, Gatherer, Moment, Plan};
 use crate::roster::{Demand, Pending, Sighting, ThreadKey};
 
 #[derive(Clone, Copy, Debug)]
@@ -151,11 +151,13 @@ impl Trapper {
 
     fn enter(&mut self, key: ThreadKey, frame: Frame, ledger: &mut Ledger<'_>) {
         let task = ledger.roster.kernel.task(key);
-        let evidence = self.gatherer.gather(task, &frame.invocation(None), &[Phase::Entry]);
+        let Gathered { evidence, lacking } =
+            self.gatherer.gather(task, &frame.invocation(None), Moment::Entry);
         if frame.role() == Role::Fork {
             self.forking.insert(key);
         }
-        let pending = Pending::new(frame, crate::now(), Source::Trapped, evidence);
+        let pending =
+            Pending { lacking, ..Pending::new(frame, crate::now(), Source::Trapped, evidence) };
         ledger.begin(key, pending, task.io().ok());
     }
 
@@ -164,10 +166,10 @@ impl Trapper {
         self.forking.remove(&key);
         let task = ledger.roster.kernel.task(key);
         let pending = ledger.roster.threads.get(&key).and_then(|thread| thread.pending.as_ref());
-        let Some(Pending { frame, .. }) = pending else { return };
+        let Some(Pending { frame, lacking, .. }) = pending else { return };
         let end = *end.unwrap_or(frame);
         let call = frame.completed_from(&end).invocation(Some(&end));
-        let evidence = self.gatherer.gather(task, &call, &[Phase::Exit]);
+        let evidence = self.gatherer.gather(task, &call, Moment::Exit { again: *lacking }).evidence;
         ledger.end(key, Some((&end, crate::now())), evidence, task.io().ok());
     }
 

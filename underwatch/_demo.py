@@ -1,0 +1,120 @@
+"""`make demo`: protects a lab guest while real programs work, and then while a scrambler does."""
+
+import logging
+import queue
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from underwatch._classifier import corpus
+from underwatch._errors import Error
+from underwatch._lab import Guest, Spec, boot
+
+_WORK = (
+    "tar -cf /tmp/documents.tar documents",
+    "cp -r documents /tmp/copy",
+    "gzip -r /tmp/copy",
+    "seq 300 | sed 's/.*/insert into t values (&, randomblob(2000));/' "
+    "| sqlite3 -cmd 'create table t (id, data)' /tmp/notes.db",
+)
+_PATIENCE = 120
+
+
+class _Monitor:
+    """Shows what `underwatch protect` prints, as it comes."""
+
+    def __init__(self, process: "subprocess.Popen[str]") -> None:
+        self._process = process
+        self._lines: queue.SimpleQueue[str] = queue.SimpleQueue()
+        self.alarmed = False
+        self.reader = threading.Thread(target=self._show)
+        self.reader.start()
+
+    def _show(self) -> None:
+        for line in self._process.stdout or ():
+            print(f"  | {line}", end="", flush=True)
+            self.alarmed |= line.startswith("ALARM")
+            self._lines.put(line)
+        self._lines.put("")
+
+    def await_line(self, text: str, otherwise: str) -> None:
+        try:
+            while text not in (line := self._lines.get(timeout=_PATIENCE)):
+                if not line:
+                    raise Error(otherwise)
+        except queue.Empty:
+            raise Error(otherwise) from None
+
+
+@contextmanager
+def _protected(guest: Guest) -> Iterator[_Monitor]:
+    arguments = ["protect", "--qmp", str(guest.qmp), "--on-alarm", "pause"]
+    _say(f"host$ underwatch {' '.join(arguments)}")
+    with subprocess.Popen(
+        [sys.executable, "-m", "underwatch", *arguments],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    ) as process:
+        monitor = _Monitor(process)
+        try:
+            monitor.await_line("watching", "`protect` did not start")
+            yield monitor
+        finally:
+            process.send_signal(signal.SIGINT)
+            monitor.reader.join()
+
+
+def _say(text: str) -> None:
+    print(text, flush=True)
+
+
+def _work(guest: Guest, monitor: _Monitor) -> None:
+    _say("\nReal programs work on the documents.")
+    for command in _WORK:
+        _say(f"guest$ {command}")
+        job = guest.start(command)
+        while job.poll() is None:
+            if monitor.alarmed:
+                raise Error("real work raised an alarm")
+            monitor.reader.join(0.05)
+        job.wait(check=True)
+    _say("No alarm.")
+
+
+def _demonstrate() -> None:
+    _say("Booting a lab guest: stock QEMU, Debian's kernel, nothing of underwatch inside.")
+    spec = Spec(packages=("sqlite3",), files={"/usr/local/bin/scrambler": corpus.scrambler()})
+    with boot(spec) as guest:
+        with _protected(guest) as monitor:
+            _work(guest, monitor)
+            _say("\nA harmless scrambler starts on them.\nguest$ scrambler documents")
+            job = guest.start("scrambler /home/user/documents")
+            monitor.await_line("ALARM", "the scrambler raised no alarm")
+        if not guest.paused:
+            raise Error("the guest was not paused")
+        # The guest has to run to hash its files, so the scrambler is ended first.
+        job.kill()
+        guest.operator("cont")
+        job.wait()
+        damaged, total = len(guest.damaged()), len(guest.documents)
+        _say(f"\nThe guest was paused. By hash, the scrambler reached {damaged} of {total} files.")
+
+
+def main() -> None:
+    progress = logging.getLogger("underwatch._lab")
+    progress.addHandler(logging.StreamHandler())
+    progress.setLevel(logging.INFO)
+    try:
+        _demonstrate()
+    except Error as error:
+        sys.exit(f"underwatch: the demo failed: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)
+
+
+if __name__ == "__main__":
+    main()
