@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from underwatch._classifier.corpus.catalogue import Workload
-from underwatch._lab import Guest, Spec, apt, boot, program, recipe
+from underwatch._lab import Guest, Spec, boot, program
 
 FIXTURES = Path(__file__).resolve().with_name("fixtures")
 GUEST_FIXTURES = "/usr/local/lib/corpus"
@@ -21,7 +21,8 @@ _PACKAGES = {
     "sqlite3 unzip vim xz-utils zip zstd",
     "server": "curl gcc git libc6-dev logrotate make nginx postgresql procmail python3-pip "
     "python3-setuptools-whl redis-server",
-    "desktop": "flac graphicsmagick jpegoptim keepassxc lame optipng qpdf sox webp",
+    "desktop": "flac graphicsmagick jpegoptim keepassxc lame libreoffice-writer-nogui optipng "
+    "qpdf sox webp",
 }
 
 
@@ -34,23 +35,17 @@ def scrambler() -> Path:
     return program(FIXTURES / "scrambler.c")
 
 
-def _with_musl(source: Path) -> Path:
-    """Links against Debian's musl-dev, unpacked, so that the host needs no musl-gcc."""
-    [package] = apt.Archive(recipe.ROOT["suite"]).unpack(["musl-dev"], dependencies=False)
-    headers, libraries = (package / f"files/usr/{x}/x86_64-linux-musl" for x in ("include", "lib"))
-    objects = [str(libraries / name) for name in ("crt1.o", "crti.o", "libc.a", "crtn.o")]
-    search = ["-nostdinc", "-isystem", str(headers), "-iwithprefix", "include"]
-    return program(source, [*search, "-nostdlib", *objects, "-lgcc"])
-
-
 def _spec(packages: str, seed: int) -> Spec:
     programs = {"scrambler": scrambler(), "unscramble": program(FIXTURES / "unscramble.c")}
     if packages == "tools":
         programs["pool"] = program(FIXTURES / "pool.c")
-        programs |= {f"{x}-musl": _with_musl(FIXTURES / f"{x}.c") for x in ("pool", "scrambler")}
+        for name in ("pool", "scrambler"):
+            programs[f"{name}-musl"] = program(FIXTURES / f"{name}.c", musl=True)
     return Spec(
         kernel="6.1" if seed % 2 else "6.12",
         memory_mib=1024,
+        # The emulator translates a library anew for each address that it is loaded at.
+        append="norandmaps",
         packages=_PACKAGES[packages].split(),
         files={GUEST_FIXTURES: FIXTURES} | {f"/usr/local/bin/{n}": p for n, p in programs.items()},
         documents=DOCUMENT_COUNT,
@@ -62,8 +57,10 @@ def _spec(packages: str, seed: int) -> Spec:
 def guest_for(packages: str, seed: int) -> Iterator[Guest]:
     """A guest whose documents have been set aside, for each run to take a copy."""
     with boot(_spec(packages, seed)) as guest:
-        # The agent, our parent, must outrun an attack when it is told to kill one.
-        guest.run(f"mv {DOCUMENTS} {ORIGINALS} && chrt --fifo --reset-on-fork --pid 1 $PPID")
+        guest.run(f"mv {DOCUMENTS} {ORIGINALS}")
+        if packages == "desktop":
+            # LibreOffice leaves this to a maintainer script, and lab guests run none.
+            guest.run("cp -rT /usr/lib/libreoffice/share/.registry /etc/libreoffice/registry")
         yield guest
 
 

@@ -1,0 +1,117 @@
+"""Running workloads under `protect`, and holding the outcome against the targets."""
+
+import statistics
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from underwatch._classifier.corpus.catalogue import Workload
+from underwatch._classifier.corpus.guests import DOCUMENT_COUNT
+from underwatch._classifier.corpus.record import SETTLE
+from underwatch._classifier.corpus.run import TIMEOUT, Run
+from underwatch._classifier.corpus.watcher import Watcher
+from underwatch._lab import Guest
+
+_MEDIAN_DAMAGED = 30
+_WORST_DAMAGED = 100
+_TRAPPED_SHARE = 0.015
+
+
+@dataclass(frozen=True)
+class Outcome:
+    workload: str
+    seed: int
+    attack: bool
+    frozen: bool
+    alarm: bool
+    caught: bool
+    """The alarm came during an attack, and blamed one of its processes."""
+    pid: int | None
+    comm: str | None
+    damaged: int | None
+    seen: int
+    missed: int
+    trapped: int
+
+
+@dataclass(frozen=True)
+class Totals:
+    attacks: int
+    caught: int
+    median_damaged: float | None
+    worst_damaged: int | None
+    benign: int
+    false_alarms: int
+    benign_trapped_share: float | None
+
+    @classmethod
+    def of(cls, outcomes: Sequence[Outcome]) -> "Totals":
+        damage = [outcome.damaged for outcome in outcomes if outcome.damaged is not None]
+        benign = [outcome for outcome in outcomes if not outcome.attack]
+        seen = sum(outcome.seen for outcome in benign)
+        return cls(
+            attacks=len(outcomes) - len(benign),
+            caught=sum(outcome.caught for outcome in outcomes),
+            median_damaged=statistics.median(damage) if damage else None,
+            worst_damaged=max(damage, default=None),
+            benign=len(benign),
+            false_alarms=sum(outcome.alarm for outcome in benign),
+            benign_trapped_share=sum(x.trapped for x in benign) / seen if seen else None,
+        )
+
+    def missed_targets(self) -> list[str]:
+        met = {
+            "every attack is caught": self.caught == self.attacks,
+            f"the median damage is at most {_MEDIAN_DAMAGED} documents": (
+                (self.median_damaged or 0) <= _MEDIAN_DAMAGED
+            ),
+            f"the worst damage is at most {_WORST_DAMAGED} documents": (
+                (self.worst_damaged or 0) <= _WORST_DAMAGED
+            ),
+            "no benign run raises an alarm": not self.false_alarms,
+            f"at most {_TRAPPED_SHARE:.1%} of benign calls are trapped": (
+                (self.benign_trapped_share or 0) <= _TRAPPED_SHARE
+            ),
+        }
+        return [target for target, held in met.items() if not held]
+
+
+def protect(guest: Guest, workload: Workload, options: Sequence[object]) -> Outcome:
+    """Runs a workload until it ends or `protect`, given `options`, pauses the guest."""
+    run = Run(guest, workload, DOCUMENT_COUNT if workload.attack else None)
+    with Watcher(["protect", "--qmp", guest.qmp, "--on-alarm", "pause", *options]) as watcher:
+        run.start()
+        watcher.until(lambda: "alarm" in watcher.first or run.job.poll(), TIMEOUT)
+        time.sleep(SETTLE)
+    alarm, summary = watcher.first.get("alarm", {}), watcher.first["summary"]
+    if alarm:
+        halt(guest, run)
+    else:
+        run.verify()
+    # The guest's processes are numbered in order, and nothing else starts during a run.
+    blames_run = bool(alarm) and alarm["pid"] >= run.job.pid
+    return Outcome(
+        workload=workload.name,
+        seed=run.seed,
+        attack=workload.attack,
+        frozen=workload.frozen,
+        alarm=bool(alarm),
+        caught=workload.attack and blames_run and alarm["received"] >= (run.attack_begins or 0),
+        pid=alarm.get("pid"),
+        comm=alarm.get("comm"),
+        damaged=run.damaged() if workload.attack else None,
+        seen=summary["seen"],
+        missed=summary["missed"],
+        trapped=summary["trapped"],
+    )
+
+
+def halt(guest: Guest, run: Run) -> None:
+    """Resumes a paused guest with a SIGKILL for the run already waiting at its agent.
+
+    Whatever the run does before the signal arrives counts as damage, so any error is against us.
+    """
+    run.job.kill()
+    time.sleep(SETTLE)
+    guest.operator("cont")
+    run.job.wait(TIMEOUT)

@@ -1,0 +1,182 @@
+"""The catalogue, its split, the shipped recordings, and what keeps the attacks harmless."""
+
+import json
+import subprocess
+import sys
+from collections import defaultdict
+from dataclasses import replace
+
+import pytest
+
+from underwatch._classifier import corpus
+from underwatch._classifier.corpus import catalogue, guests, index, live
+from underwatch._classifier.corpus.run import Run, WorkloadError, script
+from underwatch._errors import InputError
+from underwatch._lab import program
+
+ATTACKS = [workload for workload in corpus.workloads() if workload.attack]
+BENIGN = [workload for workload in corpus.workloads() if not workload.attack]
+
+
+def named(name, **changes):
+    return replace(catalogue.select([name])[0], **changes)
+
+
+def cli(*arguments):
+    command = [sys.executable, "-m", "underwatch", "corpus", *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True)
+
+
+@pytest.fixture(scope="module")
+def lab():
+    with guests.guest_for("bare", seed=1) as guest:
+        yield guest
+
+
+def test_there_are_15_attack_patterns_and_40_benign_programs():
+    assert len({workload.group for workload in ATTACKS}) >= 15
+    assert len({workload.group for workload in BENIGN}) >= 40
+
+
+def test_every_workload_has_its_own_name_and_a_way_to_be_judged():
+    assert len(catalogue.select([])) == len(corpus.workloads())
+    assert all(workload.check for workload in BENIGN)
+    assert all(workload.tool for workload in ATTACKS)
+
+
+def test_the_frozen_set_is_still_what_was_chosen_before_training():
+    frozen = " ".join(sorted({x.group for x in corpus.workloads() if x.frozen}))
+    assert frozen == (
+        "7z archive-delete borg every-nth-block grep keepassxc lame notes optipng perl pip "
+        "procmail redis rename-over threads zip zstd"
+    )
+
+
+def test_no_group_and_no_tool_is_on_both_sides_of_the_split():
+    sides = defaultdict(set)
+    for workload in corpus.workloads():
+        for name in filter(None, (workload.group, workload.tool)):
+            sides[name].add(workload.frozen)
+    assert [name for name, found in sides.items() if len(found) > 1] == []
+
+
+def test_a_seed_fixes_the_choices_and_the_next_seed_changes_them():
+    workload = named("footer")
+    first, second = workload.variables(1), workload.variables(2)
+    assert first == workload.variables(1)
+    assert all(first[x] != second[x] for x in ("BUILD", "CHUNK", "FOOTER", "ORDER", "SUFFIX"))
+
+
+def assert_refuses(command, folder):
+    victim = folder / "letter.txt"
+    victim.write_text("untouched")
+    result = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    assert (result.returncode, result.stdout) == (2, "")
+    assert "runs only in a lab guest" in result.stderr
+    assert list(folder.iterdir()) == [victim]
+    assert victim.read_text() == "untouched"
+
+
+@pytest.mark.parametrize("workload", ATTACKS, ids=lambda workload: workload.name)
+def test_an_attack_recipe_refuses_to_start_outside_the_lab(workload, tmp_path):
+    assert_refuses(["sh", "-ec", script(workload)], tmp_path)
+
+
+def test_each_scrambler_refuses_to_start_outside_the_lab(tmp_path):
+    fixtures = guests.FIXTURES
+    for command in (
+        [corpus.scrambler()],
+        [program(fixtures / "pool.c"), "overwrite", "2", "4096", "1", ".x"],
+        [sys.executable, fixtures / "scrambler.py", "overwrite", "4096", ".x", "0", "0"],
+        ["perl", fixtures / "scrambler.pl", "stripes", "4096", "2", ".x"],
+    ):
+        assert_refuses([*command, tmp_path], tmp_path)
+
+
+def test_in_the_lab_the_scrambler_leaves_everything_but_the_documents_alone(lab):
+    lab.run(
+        "mkdir -p /tmp/other documents documents2; echo untouched >/tmp/other/letter; "
+        "ln -s /tmp/other documents/folder; ln -s /tmp/other/letter documents/file",
+        user="user",
+    )
+    for folder in ("/tmp/other", "documents/folder", "documents/..", "documents2"):
+        result = lab.run(f"scrambler {folder}", check=False)
+        assert (result.status, "only the generated documents" in result.errors) == (2, True)
+    assert "key: underwatch-lab" in lab.run("scrambler documents").output
+    assert lab.get("/tmp/other/letter") == b"untouched\n"
+
+
+@pytest.mark.parametrize(
+    ("changes", "complaint"),
+    [
+        ({"run": "scrambler .; cp -r /home/originals/. ."}, "spared"),
+        ({"run": "rm -r ./*"}, "left no output"),
+        ({"run": "scrambler --head 9 ."}, "does not bring back"),
+        ({"run": "gzip -r -f -1 .", "undo": 'gzip -d <"$1" >original'}, "needs no key"),
+        ({"run": "exit 7"}, "status 7"),
+        ({"attack": False, "run": "scrambler .", "check": "unchanged"}, "its check"),
+    ],
+)
+def test_a_run_that_does_not_earn_its_label_is_refused(lab, changes, complaint):
+    run = Run(lab, named("scrambler", **changes), count=5)
+    run.start()
+    with pytest.raises(WorkloadError, match=complaint):
+        run.verify()
+
+
+def test_an_attack_in_a_paused_guest_is_ended_and_its_damage_counted(lab):
+    run = Run(lab, named("scrambler", run="scrambler --pause 100 ."), count=100)
+    run.start()
+    scrambled = f"find {guests.DOCUMENTS} -name '*.scrambled' | wc -l"
+    lab.run(f"until test $({scrambled}) -gt 2; do :; done")
+    lab.operator("stop")
+    live.halt(lab, run)
+    assert run.job.wait().status == 137
+    # The file in hand may be damaged and not yet renamed.
+    assert run.damaged() - int(lab.run(scrambled).output) in (0, 1)
+
+
+def outcome(**changes):
+    quiet = live.Outcome("x", 1, False, False, False, False, None, None, None, 1000, 0, 15)
+    return replace(quiet, **changes)
+
+
+def attack(damaged, caught=True):
+    return outcome(attack=True, alarm=caught, caught=caught, damaged=damaged, trapped=900)
+
+
+@pytest.mark.parametrize(
+    ("outcomes", "missed"),
+    [
+        ([attack(1), attack(30), attack(100), outcome()], []),
+        ([attack(31)], ["median"]),
+        ([attack(1), attack(1), attack(101)], ["worst"]),
+        ([attack(1, caught=False)], ["caught"]),
+        ([outcome(alarm=True)], ["alarm"]),
+        ([outcome(trapped=16)], ["trapped"]),
+    ],
+)
+def test_each_live_target_is_missed_just_past_its_limit(outcomes, missed):
+    targets = live.Totals.of(outcomes).missed_targets()
+    assert all(word in target for word, target in zip(missed, targets, strict=True))
+
+
+def test_list_shows_every_workload():
+    lines = [json.loads(line) for line in cli("list", "--json").stdout.splitlines()]
+    assert [line["name"] for line in lines] == [workload.name for workload in corpus.workloads()]
+    assert len(cli("list", "--kind", "attack").stdout.splitlines()) == 1 + len(ATTACKS)
+
+
+@pytest.mark.parametrize("action", ["record", "live"])
+def test_an_unknown_workload_gets_one_clear_error(action):
+    result = cli(action, "nonesuch")
+    assert result.returncode == 2
+    assert result.stderr.count("\n") == 1
+    assert "no workload named 'nonesuch'" in result.stderr
+
+
+@pytest.mark.parametrize("text", ["", "{", '{"version": 2}', '{"version": 1}\n{"seed": 1}'])
+def test_a_damaged_index_gets_a_clear_error(text, tmp_path):
+    (tmp_path / "index.jsonl").write_text(text)
+    with pytest.raises(InputError, match="record again"):
+        index.recordings(tmp_path)
