@@ -61,10 +61,11 @@ class Command:
 class Nest:
     """The inner guest is `underwatch lab`'s own, and is driven through a shell."""
 
-    def __init__(self, host, programs):
+    def __init__(self, host, programs, qemu):
         self.host = host
         files = " ".join(f"--file /mnt/bin/{path.name}:/usr/local/bin/" for path in programs)
-        self._shell = host.start(f"{_UNDERWATCH} lab --qmp {QMP} {files} -- bash", stdin=None)
+        options = f"--qmp {QMP} {files}" + (f" --qemu /mnt/bin/{qemu.name}" if qemu else "")
+        self._shell = host.start(f"{_UNDERWATCH} lab {options} -- bash", stdin=None)
         self._marks = itertools.count()
         self.run("true")
 
@@ -121,11 +122,12 @@ def _stage(tree, programs):
 
 
 @contextmanager
-def nest(programs):
+def nest(programs, qemu=None):
+    """`programs` go into the inner guest, which runs on `qemu`, or else on Debian's."""
     emulator = subprocess.check_output([sys.executable, _BUILD, "svm"], text=True).strip()
     with tempfile.TemporaryDirectory(dir=cache.folder("nests")) as folder:
         tree, image = Path(folder, "tree"), Path(folder, "tools.img")
-        _stage(tree, programs)
+        _stage(tree, [*programs, qemu] if qemu else programs)
         disk.make(tree, image, owner=0)
         spec = Spec(
             qemu=emulator,
@@ -144,4 +146,4 @@ def nest(programs):
         )
         with boot(spec) as host:
             host.run("mkdir -p /mnt && mount -o noinit_itable /dev/vdc /mnt")
-            yield Nest(host, programs)
+            yield Nest(host, programs, qemu)

@@ -28,7 +28,7 @@ class Guest:
         self.console = folder / "console.log"
         self._operator = folder / "operator"
         qemu.check_socket_path(self._operator, "set TMPDIR to a shorter path")
-        binary = tools.find(spec.qemu or "qemu-system-x86_64")
+        binary = tools.find(spec.qemu or os.environ.get("UNDERWATCH_QEMU") or "qemu-system-x86_64")
         home = documents.generate(spec.documents, spec.seed)
         self.documents = home.manifest
         """The SHA-256 of each generated document, by its absolute path in the guest."""
