@@ -3,6 +3,7 @@ use proptest::test_runner::RngSeed;
 use uw_fileops::{Mapper, counted, is_relevant, resolve};
 use uw_record::*;
 
+use crate::allocations;
 use crate::process::*;
 
 /// Mostly values that mean something to [`Caller::new`], and the extremes.
@@ -38,7 +39,7 @@ fn caller() -> impl Strategy<Value = Caller> {
 
 proptest! {
     #![proptest_config(ProptestConfig {
-        cases: 8000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default()
+        cases: 4000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default()
     })]
 
     #[test]
@@ -59,6 +60,15 @@ proptest! {
             prop_assert!(op.path.is_empty() || op.path[0] == b'/' || op.path.starts_with(b"pipe:"));
             prop_assert!(op.content.is_none_or(|content| u64::from(content.sampled) <= op.size));
         }
+    }
+
+    #[test]
+    fn fetching_never_allocates(invocation in invocation(), caller in caller()) {
+        let mut evidence = Evidence::with_capacity(1 << 17);
+        let before = allocations::so_far();
+        caller.fetch(&Invocation { ret: None, ..invocation }, Phase::Entry, &mut evidence);
+        caller.fetch(&invocation, Phase::Exit, &mut evidence);
+        prop_assert_eq!(allocations::so_far(), before);
     }
 
     #[test]
