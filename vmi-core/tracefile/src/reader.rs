@@ -86,6 +86,7 @@ fn recognise(mut input: Input) -> Result<(Header, Format), Problem> {
     match start[..] {
         [] => return Err(Problem::Empty),
         [0x7f, b'E', b'L', b'F', ..] => return Err(Problem::Foreign("a program or a memory dump")),
+        _ if start == b"\x0a\x10underw" => return Err(Problem::Foreign("a model")),
         [b'{', b'"', ..] => return Err(Problem::Foreign("JSON")),
         [0x1f, 0x8b, ..] => return Err(Problem::Packed("gzip")),
         [0xfd, b'7', b'z', b'X', b'Z', ..] => return Err(Problem::Packed("xz")),

@@ -153,6 +153,7 @@ fn each_wrong_file_is_named_for_what_it_is() {
     let trace = written(&[]);
     assert!(message(b"").starts_with("is empty"));
     assert!(message(b"\x7fELF\x02\x01\x01\0\0").starts_with("is a program"));
+    assert!(message(b"\x0a\x10underwatch model\x10\x01").starts_with("is a model"));
     assert!(message(b"\x1f\x8b\x08").contains("gzip"));
     assert!(message(&[&trace[..8], &[2, 0, 0, 0]].concat()).contains("version 2"));
     assert!(message(&trace.repeat(2)).contains("more data after its end"));

@@ -6,11 +6,11 @@ use proptest::test_runner::RngSeed;
 use uw_record::{Content, Event};
 
 use crate::log::Log;
-use crate::written::{FAMILY, ROUTES};
+use crate::written::{FAMILY, ROUTES, STATE};
 
 /// Lines of the sample logs in any order, with pieces of syntax put in and stretches taken out.
 fn damaged() -> impl Strategy<Value = Vec<u8>> {
-    let lines: Vec<_> = FAMILY.lines().chain(ROUTES.lines()).collect();
+    let lines: Vec<_> = [FAMILY, ROUTES, STATE].into_iter().flat_map(str::lines).collect();
     let pieces: Vec<_> =
         "\"|\\|<|>|(|)|[|]|{|}|,| = |\n|é|0|-1|18446744073709551615|[pid 0] | <unfinished ...>\n|"
             .split('|')

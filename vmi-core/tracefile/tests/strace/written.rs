@@ -46,6 +46,30 @@ pub const ROUTES: &str = r#"7 1700000000.5 write(1</dev/pts/0<char 136:0>>, "x",
 7 1700000000.6 io_uring_enter(6<anon_inode:[io_uring]>, 1, 0, 0, NULL, 8) = 1
 "#;
 
+/// Calls that only change or reveal state.
+pub const STATE: &str = r#"getcwd("/start", 4096) = 7
+stat("old", {st_mode=S_IFREG|0644, st_size=50, ...}) = 0
+open("old", O_WRONLY|O_CREAT|O_TRUNC, 0666) = 3
+access("new", F_OK) = -1 ENOENT (No such file or directory)
+open("new", O_RDWR|O_CREAT, 0666) = 4
+fcntl(4, F_GETFL) = 0x2 (flags O_RDWR)
+write(2, "x", 1) = 1
+fcntl(4, F_DUPFD, 9) = 9
+lseek(4, 7, SEEK_SET) = 7
+write(9, "x", 1) = 1
+_llseek(9, -1, [7], SEEK_CUR) = 0
+read(4, "x", 1) = 1
+close_range(4, ~0, 0) = 0
+write(9, "x", 1) = 1
+open("fifo", O_WRONLY) = 4
+statx(4, "", AT_EMPTY_PATH, STATX_ALL, {stx_mode=S_IFIFO|0644, stx_size=0, ...}) = 0
+write(4, "x", 1) = 1
+open("jail", O_RDONLY|O_DIRECTORY) = 5
+fchdir(5) = 0
+chroot(".") = 0
+unlink("/../x") = 0
+"#;
+
 fn read(text: &str) -> Log {
     Log::read(text).unwrap()
 }
@@ -90,6 +114,20 @@ fn the_rarer_routes_go_through_the_same_mapping() {
     );
     let first = log.calls().next().unwrap();
     assert_eq!((first.time, first.duration), (1_700_000_000_500_000_000, Some(20_000)));
+}
+
+#[test]
+fn what_earlier_calls_revealed_decides_what_a_later_one_did() {
+    assert_eq!(
+        read(STATE).story(),
+        [
+            ": Write /start/old 0@0",
+            ": Create /start/new",
+            ": Write /start/new 1@7",
+            ": Read /start/new 1@7",
+            ": Delete /start/jail/x"
+        ]
+    );
 }
 
 #[test]
