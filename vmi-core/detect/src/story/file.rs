@@ -1,7 +1,8 @@
 //! What is known of one file: where it came from, what was read from it and what was written.
 
+use super::echo::Echo;
 use super::losses::{Input, Outcome, Output};
-use super::signature::{CONTAINER_HEADER, Signature, is_keyless_extension};
+use super::signature::{CONTAINER_HEADER, Signature};
 use super::texture::Texture;
 use super::{Data, Step, names};
 
@@ -111,6 +112,8 @@ pub struct Reading {
     plainness: i64,
     head: Head,
     density: Option<f32>,
+    /// Polling saw the buffer too late, so its randomness says nothing of the file.
+    pub torn: bool,
 }
 
 impl Reading {
@@ -120,7 +123,8 @@ impl Reading {
 
     pub fn add(&mut self, step: &Step) {
         self.bytes = self.bytes.saturating_add(step.op.size);
-        let Some(data) = &step.data else { return };
+        self.torn |= step.torn;
+        let Some(data) = step.data.as_ref().filter(|_| !step.torn) else { return };
         self.head = self.head.after(data, step.op.offset);
         let weight = step.op.size.min(1 << 30) as i64;
         self.plainness = self.plainness.saturating_add(match data.texture {
@@ -134,19 +138,11 @@ impl Reading {
     pub fn input(&self) -> Input {
         Input {
             bytes: self.bytes,
-            sealed: self.head != Head::Keyless && self.plainness < 0,
+            sealed: self.head != Head::Keyless && self.plainness < 0 && !self.torn,
             formatted: matches!(self.head, Head::Keyless | Head::Text),
-            density: self.density,
+            density: self.density.filter(|_| !self.torn || self.head == Head::Keyless),
         }
     }
-}
-
-/// How a write relates to what was read just before it.
-#[derive(Clone, Copy, Default)]
-pub struct Echo {
-    pub copied: bool,
-    /// The read of the bytes that it overwrites.
-    pub over: Option<Input>,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -192,6 +188,9 @@ impl File {
         let unchanged = echo.copied && self.origin == Origin::Overwritten;
         if let Some(data) = step.data.as_ref().filter(|_| !unchanged) {
             self.head = self.head.after(data, step.op.offset.or(first.then_some(0)));
+            if echo.copied && self.head == Head::Random && step.op.offset == Some(0) {
+                self.head = Head::Foreign;
+            }
             if data.sampled >= 128 {
                 self.last_write = Some((data.density, data.fit));
             }
@@ -205,12 +204,12 @@ impl File {
         let texture = step.data.map_or(Texture::Short, |data| data.texture);
         let named_keyless = || {
             let new = self.origin != Origin::Overwritten && !self.emptied;
-            new && is_keyless_extension(names::extension(&step.op.path))
+            new && names::promise_no_key(&step.op.path)
         };
         match (self.head, texture) {
             (Head::Keyless, _) => Class::Readable,
-            _ if echo.copied => Class::Copied,
             (Head::Random, _) => Class::Random,
+            _ if echo.copied => Class::Copied,
             (_, Texture::Short) => Class::Unseen,
             (_, Texture::Text | Texture::Structured) => Class::Readable,
             (Head::Text | Head::Foreign, Texture::Random) => Class::Random,

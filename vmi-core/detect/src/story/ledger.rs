@@ -5,8 +5,9 @@
 
 use uw_record::OpKind;
 
-use super::file::{Echo, File, Origin, Reading, Tally};
-use super::losses::{Input, Loss, Losses, Outcome, Output};
+use super::echo::RecentReads;
+use super::file::{File, Origin, Reading, Tally};
+use super::losses::{Loss, Losses, Outcome, Output};
 use super::table::Table;
 use super::{Step, names};
 
@@ -17,15 +18,6 @@ const BULK: u64 = 2 << 20;
 /// up to this many times.
 const MAX_BULK: u64 = 24;
 
-#[derive(Clone, Copy, Default)]
-struct RecentRead {
-    key: u64,
-    start: u64,
-    end: u64,
-    fingerprint: Option<u64>,
-    input: Input,
-}
-
 #[derive(Clone, Default)]
 pub struct Ledger {
     pub losses: Losses,
@@ -34,8 +26,7 @@ pub struct Ledger {
     /// What had been written at the last deletion.
     mark: Tally,
     last_output: Output,
-    recent: [RecentRead; 8],
-    reads: usize,
+    recent: RecentReads,
     /// An original that was read and deleted before anything was written for it.
     orphan: Option<u64>,
 }
@@ -60,24 +51,12 @@ impl Ledger {
         let afresh = op.offset == Some(0);
         // What took an original's place is as precious: it may be compressed first, then encrypted.
         if file.origin == Origin::Deleted || afresh && file.origin != Origin::Own {
-            file = File { head: file.head, loss: file.loss, ..File::default() };
+            file = File { head: file.head, loss: file.loss, heir: file.heir, ..File::default() };
         }
-        let fresh = Reading::since(self.written);
-        file.reading.get_or_insert(fresh).add(step);
+        file.reading.get_or_insert(Reading::since(self.written)).add(step);
         file.size = op.file_size.unwrap_or(file.size.max(op.size));
         self.files.put(step.key, file);
-
-        let mut alone = fresh;
-        alone.add(step);
-        let start = op.offset.unwrap_or(0);
-        self.reads += 1;
-        self.recent[self.reads % 8] = RecentRead {
-            key: step.key,
-            start,
-            end: start.saturating_add(op.size),
-            fingerprint: step.data.map(|data| data.fingerprint),
-            input: alone.input(),
-        };
+        self.recent.add(step);
     }
 
     fn create(&mut self, step: &Step) {
@@ -115,7 +94,15 @@ impl Ledger {
             old => self.begin(step, old),
         };
         let overwrites = op.offset.is_some() && offset < op.file_size.unwrap_or(file.size);
-        let echo = self.echo(step, overwrites);
+        let echo = self.recent.echo(step, overwrites);
+        if let Some(key) = echo.torn {
+            let source = if key == step.key { Some(&mut file) } else { self.files.get(key) };
+            source.into_iter().flat_map(|it| &mut it.reading).for_each(|it| it.torn = true);
+        }
+        // An output is often created before its original is first read.
+        if file.origin == Origin::Own && file.written.total() < 4096 {
+            self.name_heir(step);
+        }
         let stretch = 1 << (offset / STRETCH % 64);
         if overwrites && file.origin == Origin::Original {
             let loss = Some(self.lose_in_place(step, &file, echo.over.is_some()));
@@ -200,17 +187,6 @@ impl Ledger {
     fn heir(&mut self, file: &File) -> Option<(u64, Output)> {
         let key = file.heir?;
         Some((key, self.files.get(key)?.output()))
-    }
-
-    fn echo(&self, step: &Step, overwrites: bool) -> Echo {
-        let offset = step.op.offset.unwrap_or(0);
-        let fingerprint = step.data.map(|data| data.fingerprint);
-        let covers = |r: &&RecentRead| r.key == step.key && (r.start..r.end).contains(&offset);
-        Echo {
-            copied: fingerprint.is_some()
-                && self.recent.iter().any(|r| r.fingerprint == fingerprint),
-            over: self.recent.iter().filter(|_| overwrites).find(covers).map(|read| read.input),
-        }
     }
 
     fn empty(&mut self, step: &Step, old: File) -> File {

@@ -77,15 +77,6 @@ fn from_base64(head: [u8; 8]) -> Option<[u8; 8]> {
     Some((bits << 16).to_be_bytes())
 }
 
-/// Asked only of a new file whose first bytes were missed. Formats that take a password are left out.
-pub fn is_keyless_extension(extension: &[u8]) -> bool {
-    const EXTENSIONS: [&str; 24] = [
-        "gz", "tgz", "xz", "txz", "zst", "bz2", "lz4", "lz", "lzma", "deb", "pack", "jar", "docx",
-        "xlsx", "odt", "pdf", "jpg", "jpeg", "png", "webp", "mp3", "mp4", "ogg", "flac",
-    ];
-    EXTENSIONS.iter().any(|known| known.as_bytes().eq_ignore_ascii_case(extension))
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;

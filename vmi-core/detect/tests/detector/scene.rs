@@ -1,7 +1,7 @@
 //! Made-up event streams, and a model simple enough to reason about.
 
 use uw_detect::{Alarm, Detector, FEATURES, Model, StageChange, Verdict, wire};
-use uw_record::{Comm, Content, Event, Exit, FileOp, OpKind, Process, ProcessKey};
+use uw_record::{Comm, Content, Event, Exit, FileOp, OpKind, Process, ProcessKey, Source};
 
 pub const INIT: u32 = 1;
 pub const SSHD: u32 = 2;
@@ -102,7 +102,8 @@ impl Scene {
 
     pub fn op(&mut self, pid: u32, kind: OpKind, path: &str) -> &mut FileOp {
         let (process, time) = (ProcessKey(pid.into()), self.events.len() as u64 * 1_000_000);
-        let op = FileOp { time, process, kind, path: path.into(), ..FileOp::default() };
+        let source = Source::Trapped;
+        let op = FileOp { time, process, source, kind, path: path.into(), ..FileOp::default() };
         self.events.push(Event::FileOp(op));
         let Some(Event::FileOp(op)) = self.events.last_mut() else { unreachable!() };
         op

@@ -1,4 +1,5 @@
 use uw_record::OpKind::*;
+use uw_record::{Event, FileOp, Source};
 
 use crate::scene::Data::*;
 use crate::scene::*;
@@ -123,5 +124,47 @@ fn a_database_that_stores_random_blobs_is_left_alone() {
     is_never_trapped(&for_each_document(|s, n| {
         s.transfer(SCRIPT, Read, "/base", (SIZE, 1 << 30), Text);
         s.transfer(SCRIPT, Write, "/base", (u64::from(n + 1) << 20, 1 << 30), Random);
+    }));
+}
+
+/// The read shows what the process made of its buffer, as polling often does.
+fn torn(scene: &mut Scene, from: &str, to: &str, source: Source) {
+    scene.transfer(SCRIPT, Write, to, (0, if from == to { SIZE } else { 0 }), Random);
+    let Some(Event::FileOp(write)) = scene.events.pop() else { unreachable!() };
+    let read = FileOp { kind: Read, path: from.into(), source, ..write.clone() };
+    scene.events.extend([read, write].map(Event::FileOp));
+    if from != to {
+        scene.op(SCRIPT, Delete, from);
+    }
+}
+
+#[test]
+fn a_buffer_that_was_encrypted_before_polling_copied_it_hides_nothing() {
+    for (from, to) in [("/#", "/#"), ("/#", "/#.locked"), ("/#.pdf", "/loot/#")] {
+        is_stopped(&for_each_document(|s, n| {
+            let [from, to] = [from, to].map(|name| name.replace('#', &n.to_string()));
+            torn(s, &from, &to, Source::Polled);
+        }));
+    }
+}
+
+#[test]
+fn moving_ciphertext_is_left_alone() {
+    for (to, source) in [("/other/#.age", Source::Polled), ("/#.age.old", Source::Trapped)] {
+        is_never_trapped(&for_each_document(|s, n| {
+            torn(s, &format!("/{n}.age"), &to.replace('#', &n.to_string()), source);
+        }));
+    }
+}
+
+#[test]
+fn wiping_the_original_afterwards_hides_nothing() {
+    is_stopped(&for_each_document(|s, n| {
+        let output = format!("{}.new", document(n));
+        s.op(SCRIPT, Create, &output);
+        s.read(SCRIPT, &document(n), Text);
+        s.fill(SCRIPT, &output, Random);
+        s.transfer(SCRIPT, Write, &document(n), (0, SIZE), Text);
+        s.delete(SCRIPT, n);
     }));
 }
