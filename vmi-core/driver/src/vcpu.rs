@@ -9,7 +9,7 @@ pub struct VcpuState {
     pub idt_base: u64,
 }
 
-/// The general registers of a stopped vCPU that a call's entry has not saved yet, and its stack.
+/// The registers of a stopped vCPU.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Registers {
     pub ax: u64,
@@ -19,4 +19,8 @@ pub struct Registers {
     pub r8: u64,
     pub r9: u64,
     pub r10: u64,
+    pub di: u64,
+    pub ip: u64,
+    /// All sixteen, in no particular order.
+    pub general: [u64; 16],
 }

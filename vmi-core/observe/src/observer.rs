@@ -91,7 +91,7 @@ impl<'k> Observer<'k> {
     fn catch_up(&mut self, hit: Option<Hit>) -> Result<(), Error> {
         self.receive();
         match (&mut self.trapper, hit) {
-            (Some(trapper), Some(hit)) => trapper.serve(hit, &mut self.ledger),
+            (Some(trapper), Some(hit)) => trapper.serve(&hit, &mut self.ledger),
             _ => Ok(()),
         }
     }
@@ -143,16 +143,9 @@ impl<'k> Observer<'k> {
 
     /// Pauses the guest until someone else resumes it.
     pub fn pause(&mut self, qemu: &mut Qemu) -> Result<(), Error> {
-        match &mut self.trapper {
-            Some(trapper) => {
-                let hit = trapper.traps.pause(qemu)?;
-                self.catch_up(Some(hit))
-            }
-            None => {
-                self.owes_resume = false;
-                qemu.pause()
-            }
-        }
+        self.halt(qemu)?;
+        self.owes_resume = false;
+        self.trapper.as_mut().map_or(Ok(()), |trapper| trapper.traps.pause(qemu))
     }
 
     /// Whether some threads are polled because the hypervisor had no watchpoint for them.

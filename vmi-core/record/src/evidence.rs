@@ -99,9 +99,8 @@ impl Evidence {
         &self.0
     }
 
-    /// Adds the items of another's [`encoded`](Self::encoded) bytes.
-    pub fn extend_encoded(&mut self, encoded: &[u8]) {
-        self.0.extend_from_slice(encoded);
+    pub fn from_encoded(encoded: &[u8]) -> Self {
+        Self(encoded.to_vec())
     }
 
     pub fn push(&mut self, phase: Phase, item: Item<'_>) {

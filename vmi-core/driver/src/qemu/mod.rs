@@ -6,8 +6,10 @@ mod lease;
 mod machine;
 mod memory;
 mod qmp;
+mod stopped;
 mod stub;
 mod traps;
+mod unreported;
 mod warden;
 mod wire;
 

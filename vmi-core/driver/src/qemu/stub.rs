@@ -88,6 +88,32 @@ impl Stub {
         parse_registers(&self.ask("g")?).ok_or(Error::Answer("a request for registers"))
     }
 
+    pub fn word(&mut self, address: u64) -> Result<Option<u64>, Error> {
+        let answer = self.ask(&format!("m{address:x},8"))?;
+        Ok(u64::from_str_radix(&answer, 16)
+            .ok()
+            .filter(|_| answer.len() == 16)
+            .map(u64::swap_bytes))
+    }
+
+    /// Runs one instruction of one vCPU, with interrupts held off.
+    pub fn step(&mut self, vcpu: u32) -> Result<(), Error> {
+        // The stop that follows ends the stepping of the vCPU that is selected.
+        self.ask(&format!("Hc{:x}", vcpu + 1))?;
+        self.deliver(&format!("vCont;s:{:x}", vcpu + 1), "")?;
+        if self.next_stop(Instant::now() + SILENCE)?.is_none() {
+            // The instruction was `hlt`.
+            self.wire.send(INTERRUPT.as_bytes(), &[])?;
+            self.next_stop(Instant::now() + PATIENCE)?.ok_or(Error::Timeout)?;
+        }
+        Ok(())
+    }
+
+    pub fn is_halted(&mut self, vcpu: u32) -> Result<bool, Error> {
+        const HALTED_IN_HEX: &str = "68616c746564";
+        Ok(self.ask(&format!("qThreadExtraInfo,{:x}", vcpu + 1))?.contains(HALTED_IN_HEX))
+    }
+
     pub fn resume(&mut self) -> Result<(), Error> {
         self.deliver("c", "")
     }
@@ -189,6 +215,9 @@ fn parse_registers(answer: &str) -> Option<Registers> {
         r8: word(8)?,
         r9: word(9)?,
         r10: word(10)?,
+        di: word(5)?,
+        ip: word(16)?,
+        general: std::array::from_fn(|index| word(index).unwrap_or_default()),
     })
 }
 

@@ -1,6 +1,7 @@
 //! Watchpoints on stock QEMU. Each hit, and each change, stops the whole guest.
 
 use std::ffi::OsString;
+use std::ops::Range;
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
@@ -11,7 +12,9 @@ use serde_json::json;
 
 use super::lease::Lease;
 use super::machine::CHARDEV;
+use super::stopped::Vcpus;
 use super::stub::{Access, Stop, Stub};
+use super::unreported::Watched;
 use super::warden::{self, Warden};
 use super::{Error, Qemu, RunState};
 use crate::Registers;
@@ -19,11 +22,10 @@ use crate::Registers;
 /// From QEMU 8.1, the stub keeps a hit to itself if the guest was last resumed over QMP.
 const ASK_AFTER: Duration = Duration::from_millis(50);
 
-/// The guest is stopped. vCPUs other than the one named may have hit a trap at the same moment.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+/// The guest is stopped, and these watched words have just been touched, each by another vCPU.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Hit {
-    pub vcpu: Option<u32>,
-    pub address: Option<u64>,
+    pub addresses: Vec<u64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,6 +34,8 @@ enum Hold {
     Ours,
     /// Someone else stopped the guest, so it is not ours to resume.
     Theirs,
+    /// It is migrating or has failed, and must not run a single step.
+    Frozen,
 }
 
 /// Dropping this without [`close`](Self::close) leaves the work to the warden, which also ends the
@@ -41,9 +45,9 @@ pub struct Traps {
     stub: Stub,
     lease: Arc<Lease>,
     warden: Warden,
-    vcpus: Vec<u32>,
+    vcpus: Vcpus,
+    emulated: bool,
     hold: Hold,
-    watched: usize,
     asked: Instant,
 }
 
@@ -53,19 +57,12 @@ impl Traps {
         let left_behind = qemu.check_stub()?;
         let (ours, theirs) = UnixStream::pair()?;
         let (mut stub, lease) = (Stub::new(ours), Arc::new(Lease::new()?));
-        let vcpus = qemu.vcpu_indexes()?;
+        let (vcpus, emulated) = (Vcpus::new(qemu.vcpu_indexes()?), !qemu.uses_kvm()?);
         let handed = [qemu.qmp.wire.as_fd(), stub.wire.as_fd(), lease.as_fd()];
         let warden = Warden::start(warden, handed)?;
         (qemu.qmp.wire.lease, stub.wire.lease) = (Some(lease.clone()), Some(lease.clone()));
-        let mut traps = Self {
-            stub,
-            lease,
-            warden,
-            vcpus,
-            hold: Hold::None,
-            watched: 0,
-            asked: Instant::now(),
-        };
+        let mut traps =
+            Self { stub, lease, warden, vcpus, hold: Hold::None, emulated, asked: Instant::now() };
         match traps.connect(qemu, &theirs, left_behind) {
             Ok(()) => Ok(traps),
             Err(error) => traps.close(qemu).and(Err(error)),
@@ -87,7 +84,7 @@ impl Traps {
             qemu.qmp.execute("chardev-remove", json!({"id": CHARDEV}))?;
             return Err(Error::NoStub(answer.trim().into()));
         }
-        self.stub.unwatch_all(&self.vcpus)?;
+        self.stub.unwatch_all(&self.vcpus.indexes)?;
         self.resume()
     }
 
@@ -95,18 +92,21 @@ impl Traps {
     /// takes over if this is not called for a second while traps are set.
     pub fn next_hit(&mut self, qemu: &mut Qemu, wait: Duration) -> Result<Option<Hit>, Error> {
         let now = Instant::now();
-        let hit = match self.stub.next_stop(now + wait)? {
-            Some(stop) => hit(stop),
-            None if self.watched == 0 || now < self.asked + ASK_AFTER => return Ok(None),
-            None if qemu.run_state()? == RunState::Trapped => Some(self.reported_hit()?),
-            None => None,
-        };
-        self.asked = now;
-        if hit.is_some() {
-            self.lease.owes_resume.store(true, SeqCst);
-            self.hold = Hold::Ours;
+        let stop = self.stub.next_stop(now + wait)?;
+        if stop.is_some_and(|stop| stop.by_trap) {
+            self.asked = now;
+            return self.stopped(Hold::Ours, stop).map(Some);
         }
-        Ok(hit)
+        if self.vcpus.watched.is_empty() || (stop.is_none() && now < self.asked + ASK_AFTER) {
+            return Ok(None);
+        }
+        self.asked = now;
+        match qemu.run_state()? {
+            RunState::Trapped => self.stopped(Hold::Ours, None).map(Some),
+            // An operator's pause can hide a hit.
+            RunState::Paused if stop.is_some() => self.stopped(Hold::Theirs, None).map(Some),
+            _ => Ok(None),
+        }
     }
 
     /// Stops the guest, so that traps can be changed. A vCPU may have hit one meanwhile.
@@ -115,24 +115,28 @@ impl Traps {
             return Ok(Hit::default());
         }
         self.lease.at_risk.store(true, SeqCst);
-        self.hold = match qemu.run_state()? {
+        let hold = match qemu.run_state()? {
             RunState::Running => {
                 self.lease.owes_resume.store(true, SeqCst);
                 qemu.pause()?;
                 Hold::Ours
             }
             RunState::Trapped => Hold::Ours,
-            RunState::Paused | RunState::Other => Hold::Theirs,
+            RunState::Paused => Hold::Theirs,
+            RunState::Other => Hold::Frozen,
         };
-        self.reported_hit()
+        self.stopped(hold, None)
     }
 
-    fn reported_hit(&mut self) -> Result<Hit, Error> {
-        let mut last = None;
-        while let Some(stop) = self.stub.next_stop(Instant::now())? {
-            last = hit(stop);
+    fn stopped(&mut self, hold: Hold, mut stop: Option<Stop>) -> Result<Hit, Error> {
+        self.hold = hold;
+        self.lease.owes_resume.store(hold == Hold::Ours, SeqCst);
+        if stop.is_none() {
+            while let Some(later) = self.stub.next_stop(Instant::now())? {
+                stop = Some(later);
+            }
         }
-        Ok(last.unwrap_or_default())
+        Ok(Hit { addresses: self.vcpus.stopped(&mut self.stub, stop)? })
     }
 
     pub fn is_holding(&self) -> bool {
@@ -140,35 +144,40 @@ impl Traps {
     }
 
     /// Watches a word of the stopped guest. False if the hypervisor has no watchpoint left.
-    pub fn watch(&mut self, address: u64, access: Access) -> Result<bool, Error> {
+    pub fn watch(&mut self, address: u64, access: Access, value: u64) -> Result<bool, Error> {
         let set = self.stub.watch(address, access)?;
-        self.watched += usize::from(set);
+        self.vcpus.watched.extend(set.then_some(Watched { address, access, value }));
         Ok(set)
     }
 
     pub fn unwatch(&mut self, address: u64, access: Access) -> Result<(), Error> {
-        self.watched -= 1;
+        // A hit that is held back points to its watchpoint.
+        self.clear()?;
+        if let Some(index) = self.vcpus.watched.iter().position(|word| word.address == address) {
+            self.vcpus.watched.swap_remove(index);
+        }
         self.stub.unwatch(address, access)
     }
 
-    /// The registers of the stopped vCPU whose stack pointer is in `stack`. Tries `hit`'s first.
-    pub fn registers_on(
-        &mut self,
-        stack: std::ops::Range<u64>,
-        hit: Hit,
-    ) -> Result<Option<Registers>, Error> {
-        let others = self.vcpus.iter().copied().filter(|vcpu| Some(*vcpu) != hit.vcpu);
-        for vcpu in hit.vcpu.into_iter().chain(others) {
-            let registers = self.stub.registers(vcpu)?;
-            if stack.contains(&registers.sp) {
-                return Ok(Some(registers));
-            }
+    /// The registers of the stopped vCPU whose stack pointer is in `stack`.
+    pub fn registers_on(&mut self, stack: Range<u64>) -> Result<Option<Registers>, Error> {
+        self.vcpus.on(&mut self.stub, stack)
+    }
+
+    fn clear(&mut self) -> Result<(), Error> {
+        if !self.emulated || self.hold == Hold::Frozen {
+            self.vcpus.unreported.clear();
         }
-        Ok(None)
+        if self.vcpus.unreported.is_empty() {
+            return Ok(());
+        }
+        self.vcpus.clear(&mut self.stub)?;
+        if self.hold == Hold::Theirs { self.stub.resume_and_pause() } else { Ok(()) }
     }
 
     /// Lets the guest run on, unless someone else had stopped it.
     pub fn resume(&mut self) -> Result<(), Error> {
+        self.clear()?;
         if self.hold == Hold::Ours || self.stub.interrupted {
             self.stub.resume()?;
         }
@@ -176,21 +185,21 @@ impl Traps {
         Ok(())
     }
 
-    /// Leaves the guest paused, for a person to resume. Returns a hit that came meanwhile.
-    pub fn pause(&mut self, qemu: &mut Qemu) -> Result<Hit, Error> {
-        let hit = self.halt(qemu)?;
+    /// Leaves the halted guest paused, for a person to resume.
+    pub fn pause(&mut self, qemu: &mut Qemu) -> Result<(), Error> {
+        self.clear()?;
         self.lease.owes_resume.store(false, SeqCst);
         if qemu.run_state()? == RunState::Trapped {
             self.stub.resume_and_pause()?;
         }
         (self.hold, self.stub.interrupted) = (Hold::Theirs, false);
-        Ok(hit)
+        Ok(())
     }
 
     fn let_go(&mut self) {
         (self.hold, self.stub.interrupted) = (Hold::None, false);
         self.lease.owes_resume.store(false, SeqCst);
-        self.lease.at_risk.store(self.watched > 0, SeqCst);
+        self.lease.at_risk.store(!self.vcpus.watched.is_empty(), SeqCst);
     }
 
     /// Removes every trap and closes the stub.
@@ -200,8 +209,4 @@ impl Traps {
         qemu.qmp.wire.lease = None;
         Ok(())
     }
-}
-
-fn hit(stop: Stop) -> Option<Hit> {
-    stop.by_trap.then_some(Hit { vcpu: stop.vcpu, address: stop.address })
 }

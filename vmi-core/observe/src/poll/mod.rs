@@ -3,6 +3,7 @@
 mod edge;
 mod lookout;
 mod poller;
+mod presence;
 mod receiver;
 mod ring;
 mod slot;

@@ -6,12 +6,15 @@ use std::thread::JoinHandle;
 
 use uw_guest::Kernel;
 
+use super::presence::Presence;
 use super::ring::{self, Receiver};
 use super::slot::{Outlet, Slot};
 use crate::plan::{Gatherer, Plan};
 
 /// Calls are missed when the poller loses its core. Only a privileged user gets this priority.
 const NICE: i32 = -20;
+const SAMPLES_A_TICK: usize = 256;
+const REFRESH_NS: u64 = 1_000_000;
 
 pub struct Poller {
     pub(super) receiver: Receiver,
@@ -25,7 +28,8 @@ impl Poller {
         let (sender, receiver) = ring::ring();
         let stop = Arc::new(AtomicBool::new(false));
         let (started, has_started) = std::sync::mpsc::channel::<()>();
-        let outlet = Outlet { gatherer: Gatherer::new(plan), sender, dropped: 0 };
+        let presence = Presence::new(if kernel.ram().is_mapped() { 20_000 } else { 1_000_000 });
+        let outlet = Outlet { gatherer: Gatherer::new(plan), sender, presence, dropped: 0 };
         let told_to_stop = stop.clone();
         let thread = std::thread::spawn(move || {
             let _ = rustix::thread::set_name(c"poller");
@@ -52,15 +56,19 @@ impl Drop for Poller {
 fn run(kernel: &Kernel, mut outlet: Outlet, stop: &AtomicBool, started: impl Sized) -> u64 {
     let mut slots: Vec<_> =
         kernel.cpus().iter().map(|cpu| Slot::new(kernel, cpu.current_task)).collect();
-    // About a millisecond of samples.
-    let rounds = if kernel.ram().is_mapped() { 100_000 } else { 1000 } / slots.len().max(1) + 1;
+    let rounds = SAMPLES_A_TICK.div_ceil(slots.len().max(1));
+    let mut refreshed = 0;
     slots.iter_mut().for_each(|slot| slot.poll(&mut outlet));
     drop(started);
     while !stop.load(Ordering::Relaxed) {
         for _ in 0..rounds {
             slots.iter_mut().for_each(|slot| slot.poll(&mut outlet));
         }
-        slots.iter_mut().for_each(|slot| slot.refresh(&mut outlet));
+        let now = outlet.presence.tick();
+        if now.abs_diff(refreshed) > REFRESH_NS {
+            refreshed = now;
+            slots.iter_mut().for_each(|slot| slot.refresh(&mut outlet));
+        }
     }
     outlet.dropped
 }

@@ -46,12 +46,21 @@ fn take(sample: &Sample, evidence: &[u8], ledger: &mut Ledger<'_>) {
                 ledger.begin(key, pending, counters);
             }
         }
-        Kind::Ended { result } if pending.is_some() => {
+        Kind::Ended { doubtful: true, .. } if pending.is_some_and(|it| it.differs(evidence)) => {
+            ledger.end(key, None, &[], None);
+        }
+        Kind::Ended { result, .. } if pending.is_some() => {
             ledger.end(key, Some((&result.completed_from(&frame), time)), evidence, counters);
         }
         Kind::Ended { .. } => {}
         Kind::Passed { resumed } if known(resumed) => {
-            ledger.end(key, Some((&frame, time)), evidence, counters);
+            let same = pending.is_some_and(|pending| !pending.differs(evidence));
+            ledger.end(
+                key,
+                same.then_some((&frame, time)),
+                if same { evidence } else { &[] },
+                None,
+            );
         }
         Kind::Passed { resumed: true } if thread.last.continues_as(&frame) => {}
         Kind::Passed { .. } => passed(key, sample, evidence, ledger),

@@ -17,9 +17,11 @@ pub enum Kind {
         resumed: bool,
         overtaken: bool,
     },
-    /// `result` is the frame at the end.
+    /// `result` is the frame at the end. `doubtful` if the poller was away meanwhile, so that
+    /// it may be the end of a later call with the same registers.
     Ended {
         result: Frame,
+        doubtful: bool,
     },
     Passed {
         resumed: bool,

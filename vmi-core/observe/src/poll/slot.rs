@@ -4,6 +4,7 @@ use uw_guest::{IoCounters, Kernel, Task, VirtAddr};
 
 use super::edge::Edge;
 use super::lookout::{Lookout, Sight};
+use super::presence::Presence;
 use super::ring::{Kind, Sample, Sender};
 use crate::frame::{Frame, Role};
 use crate::plan::{Gathered, Gatherer, Moment};
@@ -13,6 +14,7 @@ use crate::roster::Sighting;
 pub struct Outlet {
     pub gatherer: Gatherer,
     pub sender: Sender,
+    pub presence: Presence,
     /// Calls that were seen and did not fit in the ring.
     pub dropped: u64,
 }
@@ -26,6 +28,8 @@ struct Running<'k> {
     resumed: bool,
     /// Something was unreadable at the last edge.
     lacking: bool,
+    /// The poller's absences at the last edge.
+    absences: u32,
     dropped: (u64, u64),
 }
 
@@ -63,6 +67,7 @@ impl<'k> Slot<'k> {
             counters: None,
             resumed: true,
             lacking: false,
+            absences: 0,
             dropped: (0, 0),
         });
     }
@@ -106,7 +111,9 @@ impl<'k> Slot<'k> {
         let ram = self.kernel.ram();
         let (mut call, result) = (self.lookout.edges.call, self.lookout.edges.frame);
         let mut counters = running.read_counters(self.kernel);
-        let time = crate::now();
+        let time = outlet.presence.tick();
+        let absences = std::mem::replace(&mut running.absences, outlet.presence.absences);
+        let doubtful = absences != running.absences;
         match Frame::read(ram, at) {
             Some(again) if call.continues_as(&again) => call = call.completed_from(&again),
             _ => counters = None,
@@ -114,19 +121,20 @@ impl<'k> Slot<'k> {
         let invocation = call.invocation((edge != Edge::Began).then_some(&result));
         let moment = match edge {
             Edge::Began => Moment::Entry,
-            Edge::Ended => Moment::Exit { again: running.lacking },
+            Edge::Ended => Moment::Exit { again: running.lacking || doubtful },
             Edge::Passed => Moment::Late,
         };
         let Gathered { evidence, lacking } =
             outlet.gatherer.gather(running.task, &invocation, moment);
-        running.lacking = lacking;
         let resumed = std::mem::take(&mut running.resumed);
+        // What a call lacked before it slept is not known here.
+        running.lacking = lacking || resumed;
         let kind = match edge {
             Edge::Began => {
                 let moved_on = || !Frame::read(ram, at).is_some_and(|now| call.continues_as(&now));
                 Kind::Began { resumed, overtaken: !evidence.is_empty() && moved_on() }
             }
-            Edge::Ended => Kind::Ended { result },
+            Edge::Ended => Kind::Ended { result, doubtful },
             Edge::Passed => Kind::Passed { resumed },
         };
         // The call that changes a name may have been missed, which only costs time where reads do.

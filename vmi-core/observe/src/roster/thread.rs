@@ -46,16 +46,24 @@ pub struct Pending {
 
 impl Pending {
     pub fn new(frame: Frame, time: u64, source: Source, encoded: &[u8]) -> Self {
-        let mut evidence = Evidence::default();
-        evidence.extend_encoded(encoded);
+        let evidence = Evidence::from_encoded(encoded);
         Self { frame, time, source, evidence, lacking: false, late: false, adopted: false }
+    }
+
+    /// Whether memory that was copied at the entry has other bytes in a later copy.
+    pub fn differs(&self, encoded: &[u8]) -> bool {
+        Evidence::from_encoded(encoded).of(Phase::Entry).any(|item| match item {
+            Item::Memory { address, bytes } => {
+                let known = self.evidence.memory(Phase::Entry, address).unwrap_or_default();
+                known.iter().zip(bytes).any(|(before, now)| before != now)
+            }
+            _ => false,
+        })
     }
 
     /// Adds what was gathered at the exit. What that has of the entry only fills holes.
     pub fn conclude(&mut self, encoded: &[u8]) {
-        let mut later = Evidence::default();
-        later.extend_encoded(encoded);
-        for (phase, item) in later.items() {
+        for (phase, item) in Evidence::from_encoded(encoded).items() {
             let fills_hole = |address, length| {
                 self.evidence.memory(phase, address).is_none_or(|known| known.len() < length)
             };

@@ -1,7 +1,7 @@
 //! Tells a call's entry and exit from the other things that write a frame's `ax`.
 //!
-//! QEMU names one vCPU a stop, though several may have hit, and a vCPU may not run at all between
-//! two stops. So this goes by the state of each trapped thread, and not by which hit was named.
+//! Several vCPUs may hit at one stop, and a vCPU may not run at all between two. So this goes by
+//! the state of each trapped thread first, and by whose watchpoint was hit only where that fails.
 
 use uw_driver::Registers;
 
@@ -12,6 +12,8 @@ pub enum Passage {
     None,
     Entry(Frame),
     Exit,
+    /// The call ended with ENOSYS and no hit, and an interrupt has since written the frame.
+    Lapse,
     /// The last call ended with ENOSYS and no hit, and another has begun.
     Reentry(Frame),
 }
@@ -24,21 +26,27 @@ pub struct Look {
     /// The frame's `ax` at the last stop.
     pub ax_before: i64,
     pub in_call: bool,
-    /// Whether QEMU named this thread's watchpoint.
+    /// The call's number is beyond the table, so the kernel leaves `ax` as it is.
+    pub may_lapse: bool,
+    /// Whether this thread's watchpoint was hit.
     pub named: bool,
 }
 
 impl Look {
     /// Reading registers costs a round trip to QEMU.
     pub fn needs_registers(&self) -> bool {
-        self.frame.ax() == ENOSYS && (self.named || !self.in_call)
+        self.may_lapse || (self.frame.ax() == ENOSYS && (self.named || !self.in_call))
     }
 
     /// `live` is of the vCPU that is on the thread's stack. Interrupts copy their frame while
     /// they are on another.
     pub fn passage(&self, live: Option<Registers>) -> Passage {
         if self.frame.ax() != ENOSYS {
-            return if self.in_call { Passage::Exit } else { Passage::None };
+            return match self.in_call {
+                true if self.may_lapse && live.is_none() => Passage::Lapse,
+                true => Passage::Exit,
+                false => Passage::None,
+            };
         }
         let Some(live) = live else { return Passage::None };
         let ax_at = self.at + AX_OFFSET;
@@ -47,8 +55,8 @@ impl Look {
         let pushing = (self.at - 8..=ax_at).contains(&live.sp) && live.ax as u32 == frame.number();
         if self.in_call {
             match live.sp {
-                sp if sp == ax_at && pushing => Passage::Reentry(frame),
-                sp if sp < self.at && live.ax as i64 == ENOSYS => Passage::Exit,
+                sp if sp == ax_at && pushing && self.named => Passage::Reentry(frame),
+                sp if sp < self.at && live.ax as i64 == ENOSYS && self.named => Passage::Exit,
                 _ => Passage::None,
             }
         } else if pushing {
@@ -75,8 +83,9 @@ mod tests {
     fn just_pushed() -> (Look, Registers) {
         let states = Frame::default().through_call(9, 0x1000, [1, 2, 3, 4, 5, 6], 0);
         let frame = *states.iter().find(|frame| frame.in_progress()).unwrap();
-        let live = Registers { ax: 9, sp: AT + AX_OFFSET, r10: 4, r8: 5, r9: 6, bx: 0, bp: 0 };
-        (Look { frame, at: AT, ax_before: 0, in_call: false, named: true }, live)
+        let live =
+            Registers { ax: 9, sp: AT + AX_OFFSET, r10: 4, r8: 5, r9: 6, ..Default::default() };
+        (Look { frame, at: AT, ax_before: 0, in_call: false, may_lapse: false, named: true }, live)
     }
 
     #[test]

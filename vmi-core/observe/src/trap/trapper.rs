@@ -3,7 +3,7 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 use uw_driver::PhysAddr;
 use uw_driver::qemu::{Access, Error, Hit, Traps};
-use uw_guest::VirtAddr;
+use uw_guest::{Kernel, VirtAddr};
 use uw_record::Source;
 
 use super::births;
@@ -25,14 +25,22 @@ struct Armed {
 struct Tripwire {
     address: Option<u64>,
     access: Access,
+    value: u64,
     set: bool,
 }
 
 impl Tripwire {
+    fn new(kernel: &Kernel, address: Option<u64>, access: Access) -> Self {
+        let value = address.and_then(|address| kernel.space().read_u64(VirtAddr(address)).ok());
+        Self { address, access, value: value.unwrap_or_default(), set: false }
+    }
+
     /// False if it is wanted and cannot be had.
     fn keep(&mut self, traps: &mut Traps, wanted: bool) -> Result<bool, Error> {
         match self.address {
-            Some(address) if wanted && !self.set => self.set = traps.watch(address, self.access)?,
+            Some(address) if wanted && !self.set => {
+                self.set = traps.watch(address, self.access, self.value)?
+            }
             Some(address) if !wanted && self.set => {
                 traps.unwatch(address, self.access)?;
                 self.set = false;
@@ -68,30 +76,22 @@ impl Trapper {
             armed: FxHashMap::default(),
             waiting: FxHashSet::default(),
             forking: FxHashSet::default(),
-            forks: Tripwire {
-                address: births::fork_word(kernel),
-                access: Access::Write,
-                set: false,
-            },
-            execs: Tripwire {
-                address: births::exec_word(kernel),
-                access: Access::ReadOrWrite,
-                set: false,
-            },
+            forks: Tripwire::new(kernel, births::fork_word(kernel), Access::Write),
+            execs: Tripwire::new(kernel, births::exec_word(kernel), Access::ReadOrWrite),
             ran_short: false,
             needs_census: false,
         }
     }
 
     /// Looks at whatever each vCPU of the stopped guest is running.
-    pub fn serve(&mut self, hit: Hit, ledger: &mut Ledger<'_>) -> Result<(), Error> {
+    pub fn serve(&mut self, hit: &Hit, ledger: &mut Ledger<'_>) -> Result<(), Error> {
         let kernel = ledger.roster.kernel;
-        let mut expected = hit.address.is_none();
+        let mut unexplained = hit.addresses.clone();
         for cpu in kernel.cpus() {
             let Ok(key) = kernel.ram().read_u64(cpu.current_task).map(VirtAddr) else { continue };
             let task = kernel.task(key);
             if let Some(armed) = self.armed.get(&key).copied() {
-                expected |= hit.address == Some(armed.at + AX_OFFSET);
+                unexplained.retain(|address| *address != armed.at + AX_OFFSET);
                 if self.forking.contains(&key) {
                     births::enrol_offspring(ledger, task);
                 }
@@ -101,9 +101,11 @@ impl Trapper {
             }
         }
         // Another task writes the frame when the stack of a thread that was killed is used again.
-        let stale = self.armed.iter().find(|(_, it)| hit.address == Some(it.at + AX_OFFSET));
-        if let Some((&key, _)) = stale.filter(|_| !expected) {
-            ledger.check_alive(key);
+        for address in unexplained {
+            if let Some((&key, _)) = self.armed.iter().find(|(_, it)| it.at + AX_OFFSET == address)
+            {
+                ledger.check_alive(key);
+            }
         }
         Ok(())
     }
@@ -112,7 +114,7 @@ impl Trapper {
         &mut self,
         key: ThreadKey,
         armed: Armed,
-        hit: Hit,
+        hit: &Hit,
         ledger: &mut Ledger<'_>,
     ) -> Result<(), Error> {
         let kernel = ledger.roster.kernel;
@@ -129,17 +131,20 @@ impl Trapper {
         if thread.ended {
             return Ok(());
         }
-        let named = hit.address == Some(armed.at + AX_OFFSET);
+        let named = hit.addresses.contains(&(armed.at + AX_OFFSET));
         let in_call = thread.pending.is_some();
-        let look = Look { frame, at: armed.at, ax_before: armed.ax, in_call, named };
+        let unknown = |it: &Pending| uw_calls::name(it.frame.abi(), it.frame.number()).is_none();
+        let may_lapse = thread.pending.as_ref().is_some_and(unknown);
+        let look = Look { frame, at: armed.at, ax_before: armed.ax, in_call, may_lapse, named };
         self.armed.insert(key, Armed { ax: frame.ax(), ..armed });
         let live = match look.needs_registers() {
-            true => self.traps.registers_on(Frame::stack(armed.at), hit)?,
+            true => self.traps.registers_on(Frame::stack(armed.at))?,
             false => None,
         };
         match look.passage(live) {
             Passage::None => {}
             Passage::Exit => self.exit(key, Some(&frame), ledger),
+            Passage::Lapse => self.exit(key, None, ledger),
             Passage::Entry(frame) => self.enter(key, frame, ledger),
             Passage::Reentry(frame) => {
                 self.exit(key, None, ledger);
@@ -226,10 +231,10 @@ impl Trapper {
         }
         // Under KVM there are four debug registers, and a thread needs one more than an exec does.
         let ax_at = at + AX_OFFSET;
-        if !self.traps.watch(ax_at, Access::Write)? {
+        if !self.traps.watch(ax_at, Access::Write, 0)? {
             self.ran_short = true;
             self.execs.keep(&mut self.traps, false)?;
-            if !self.traps.watch(ax_at, Access::Write)? {
+            if !self.traps.watch(ax_at, Access::Write, 0)? {
                 self.waiting.insert(key);
                 return Ok(());
             }
