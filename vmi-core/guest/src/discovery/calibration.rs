@@ -15,8 +15,8 @@ const FIXED_DIRECT_MAPS: [u64; 3] =
     [0xffff_8880_0000_0000, 0xffff_8800_0000_0000, 0xff11_0000_0000_0000];
 /// No x86-64 kernel with four levels maps more. RAM beyond is still reached by a page walk.
 const MAX_PAGES: u64 = 1 << 34;
-/// KASAN doubles the size of a kernel stack.
-const STACK_SIZES: [u64; 2] = [16 << 10, 32 << 10];
+/// KASAN doubles the size of a kernel stack, and with `CONFIG_KASAN_EXTRA` did so twice.
+const STACK_SIZES: [u64; 3] = [16 << 10, 32 << 10, 64 << 10];
 /// A kernel built for FRED leaves the top of each stack free.
 const STACK_PADDINGS: [u64; 2] = [0, 16];
 const REGISTERS: u64 = 21 * 8;

@@ -34,7 +34,8 @@ impl<'a> Image<'a> {
     pub fn map(ram: &'a Ram, root: Root) -> Self {
         let mut found = sections(AddressSpace::new(ram, root.table, root.levels));
         // Gaps in the image are freed, made writable, and may then hold anything a user likes.
-        if found.iter().any(|section| !section.writable) {
+        // Code and constants become read-only together, late in the boot; single pages do earlier.
+        if found.first().is_some_and(|code| !code.writable) {
             found.retain(|section| !section.writable);
         }
         found.sort_by_key(|section| section.executable);
@@ -57,7 +58,10 @@ impl<'a> Image<'a> {
     fn search<T>(&self, mut find: impl FnMut(&[u8], u64) -> Option<T>) -> Option<T> {
         self.sections.iter().find_map(|section| {
             let mut data = vec![0; section.length as usize];
-            self.ram.read(PhysAddr(section.physical), &mut data).ok()?;
+            // Early in the boot the mapping may reach past the end of RAM.
+            for (block, into) in data.chunks_mut(ALIGNMENT as usize).zip(0..) {
+                _ = self.ram.read(PhysAddr(section.physical + into * ALIGNMENT), block);
+            }
             find(&data, section.start)
         })
     }

@@ -2,7 +2,7 @@ use uw_driver::VcpuState;
 use uw_guest::{DiscoveryError, Kernel, VirtAddr};
 
 use crate::synthetic::kallsyms::{self, FORMATS, Format};
-use crate::synthetic::machine::{Machine, PAGE};
+use crate::synthetic::machine::{Machine, PAGE, PRESENT, WRITABLE};
 use crate::synthetic::types::RUNNING;
 use crate::synthetic::{Build, Guest, LINKED_AT, both_generations};
 
@@ -51,7 +51,7 @@ fn a_kernel_tells_its_build_its_layout_and_its_counters() {
 
 #[test]
 fn user_registers_are_found_with_kasan_stacks_and_fred_padding() {
-    for stack_top in [16384, 16384 - 16, 32768, 32768 - 16] {
+    for stack_top in [16384, 16384 - 16, 32768, 32768 - 16, 65536] {
         let guest = Guest::new(Build { stack_top, ..Build::default() });
         let kernel = guest.discover().unwrap();
         let expected = guest.get(guest.init, "task_struct.stack") + stack_top - 168;
@@ -153,4 +153,16 @@ fn a_kernel_is_intact_until_it_shuts_down_or_boots_again() {
 fn a_hostile_release_is_escaped() {
     let guest = Guest::new(Build { release: "6.1\x1b[2J", ..Build::default() });
     assert_eq!(guest.discover().unwrap().release(), "6.1\\x1b[2J");
+}
+
+#[test]
+fn a_kernel_whose_constants_are_still_writable_is_found() {
+    let guest = Guest::new(Build::default());
+    let (text, own_table) = (guest.symbol("_stext"), guest.symbol("init_top_pgt"));
+    // As for most of a boot, or with rodata=off: only the page of the IDT is read-only.
+    for address in (text..own_table).step_by(PAGE as usize) {
+        let rights = if address == text + PAGE { PRESENT } else { PRESENT | WRITABLE };
+        guest.machine.map(guest.root, 4, address, 1, guest.physical(address) | rights);
+    }
+    assert_eq!(release_found(&guest.machine, &[guest.vcpu()]).unwrap(), "6.6.0-test");
 }
