@@ -88,6 +88,11 @@ impl Kernel {
         self.description.types.size(name)
     }
 
+    /// The low 32 bits of an enumerator.
+    pub fn constant(&self, name: &str) -> Option<u32> {
+        self.description.types.constant(name)
+    }
+
     /// The kernel's own page tables.
     pub fn space(&self) -> AddressSpace<'_> {
         self.memory.space()

@@ -5,6 +5,9 @@ use uw_driver::{PhysAddr, Ram};
 use crate::bytes::u64_at;
 use crate::{AddressSpace, ReadError, VirtAddr};
 
+/// How many words hold all that we read of a dentry, a mount or an inode, in most builds.
+const NEAR: usize = 16;
+
 /// Virtual addresses that map to consecutive physical ones.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Window {
@@ -63,29 +66,59 @@ impl Memory {
 
     /// A naturally aligned field of up to eight bytes, in the low bits of the result. The caller
     /// cuts a narrower field to size. One aligned load, so the value is never torn.
-    #[inline]
+    #[inline(always)]
     pub fn field(&self, object: u64, offset: u64) -> Result<u64, ReadError> {
-        let address = object.wrapping_add(offset);
-        Ok(self.ram.read_u64(self.locate(address & !7)?)? >> (address % 8 * 8))
+        self.fields(object, [offset]).map(|[value]| value)
     }
 
     /// Several fields of one object, in a single read where reads are system calls.
-    #[inline]
+    #[inline(always)]
     pub fn fields<const N: usize>(
         &self,
         object: u64,
         offsets: [u64; N],
     ) -> Result<[u64; N], ReadError> {
-        let mut values = [0; N];
-        if self.mapped || !self.gather(object, &offsets, &mut values) {
-            for (value, offset) in values.iter_mut().zip(offsets) {
-                *value = self.field(object, offset)?;
-            }
+        if let Some(values) = self.load(object, offsets) {
+            return Ok(values);
         }
-        Ok(values)
+        let mut values = [0; N];
+        self.read_fields(object, &offsets, &mut values).map(|()| values)
     }
 
-    #[inline(never)]
+    /// The usual case, kept small enough to inline: an object in the direct map of shared RAM.
+    #[inline(always)]
+    fn load<const N: usize>(&self, object: u64, mut words: [u64; N]) -> Option<[u64; N]> {
+        let start = self.direct.locate(object).filter(|_| self.mapped)?.0;
+        // Finding a read's region costs more than its loads, so neighbours are loaded together.
+        let first = words.into_iter().min()? & !7;
+        if N > 2 && start % 8 == 0 && words.iter().all(|word| word - first < NEAR as u64 * 8) {
+            let near: [u64; NEAR] = self.ram.read_words(PhysAddr(start + first)).ok()?;
+            return Some(words.map(|at| near[(at - first) as usize / 8 % NEAR] >> (at % 8 * 8)));
+        }
+        for word in &mut words {
+            let address = start.wrapping_add(*word);
+            *word = self.ram.read_u64(PhysAddr(address & !7)).ok()? >> (address % 8 * 8);
+        }
+        Some(words)
+    }
+
+    #[cold]
+    fn read_fields(
+        &self,
+        object: u64,
+        offsets: &[u64],
+        values: &mut [u64],
+    ) -> Result<(), ReadError> {
+        if offsets.len() > 1 && self.gather(object, offsets, values) {
+            return Ok(());
+        }
+        for (value, offset) in values.iter_mut().zip(offsets) {
+            let address = object.wrapping_add(*offset);
+            *value = self.ram.read_u64(self.locate(address & !7)?)? >> (address % 8 * 8);
+        }
+        Ok(())
+    }
+
     fn gather(&self, object: u64, offsets: &[u64], values: &mut [u64]) -> bool {
         let first = offsets.iter().min().map_or(0, |offset| offset & !7);
         let end = offsets.iter().max().map_or(0, |offset| (offset & !7) + 8);

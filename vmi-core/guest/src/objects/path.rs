@@ -95,7 +95,7 @@ impl Kernel {
         Ok(Location { mount: mount.wrapping_sub(at.public_part), dentry })
     }
 
-    #[inline]
+    #[inline(always)]
     fn dentry(&self, address: u64) -> Option<Dentry> {
         let at = &self.layout.dentry;
         let [a, b, c, d] = [0, 8, 16, 24].map(|into| at.short_name + into);
@@ -106,7 +106,7 @@ impl Kernel {
         Some(Dentry { address, parent, hashed: hashed != 0, name, length, short_name })
     }
 
-    #[inline]
+    #[inline(always)]
     fn mount(&self, address: u64) -> Option<Mount> {
         let at = &self.layout.mount;
         let [root, parent, mountpoint] =
