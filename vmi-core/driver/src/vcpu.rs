@@ -21,6 +21,7 @@ pub struct Registers {
     pub r10: u64,
     pub di: u64,
     pub ip: u64,
+    pub flags: u32,
     /// All sixteen, in no particular order.
     pub general: [u64; 16],
 }

@@ -2,7 +2,7 @@
 
 use uw_calls::{Filter, Style};
 use uw_guest::{Fetcher, Scratch, Task};
-use uw_record::{Evidence, Fetch, FileKind, Invocation, Phase};
+use uw_record::{Abi, Evidence, Fetch, FileKind, Invocation, Phase};
 
 use crate::frame::{Frame, Role};
 
@@ -54,7 +54,12 @@ impl Gatherer {
         self.evidence.clear();
         let replaced = call.ret == Some(0) && Role::of(call.abi, call.number) == Role::Exec;
         let lacking = match moment {
-            Moment::Entry => self.phase(task, call, Phase::Entry, true),
+            // Through the vDSO, the kernel fetches a sixth i386 argument only after the entry.
+            Moment::Entry => {
+                self.phase(task, call, Phase::Entry, true)
+                    || (call.abi == Abi::I386
+                        && uw_calls::argument_count(call.abi, call.number) == 6)
+            }
             _ if replaced => false,
             Moment::Exit { again: false } => self.phase(task, call, Phase::Exit, true),
             Moment::Exit { again: true } | Moment::Late => {

@@ -15,8 +15,8 @@ const CODE_CACHE: usize = 1 << 16;
 pub struct Vcpus {
     pub indexes: Vec<u32>,
     pub watched: Vec<Watched>,
-    /// Those whose hit QEMU still holds back.
-    pub unreported: Vec<u32>,
+    /// Those whose hit QEMU still holds back, and whether each is saving a frame.
+    pub unreported: Vec<(u32, bool)>,
     named: Option<u32>,
     now: BTreeMap<u32, Registers>,
     /// The bytes before an address. Kernel text is taken not to change while we are attached.
@@ -46,16 +46,22 @@ impl Vcpus {
             let code = self.code_before(stub, registers.ip)?;
             if let Some(word) = self.watched.iter().find(|word| word.touched_by(&registers, code)) {
                 touched.push(word.address);
-                self.unreported.push(vcpu);
+                self.unreported.push((vcpu, word.is_amid_frame(&registers)));
             }
         }
         Ok(touched)
     }
 
-    /// Makes QEMU report the hits that it holds back.
-    pub fn clear(&mut self, stub: &mut Stub) -> Result<(), Error> {
-        for vcpu in std::mem::take(&mut self.unreported) {
-            stub.step(vcpu)?;
+    /// Makes QEMU report the hits that it holds back. `thoroughly` if we may detach before the guest
+    /// runs again.
+    pub fn clear(&mut self, stub: &mut Stub, thoroughly: bool) -> Result<(), Error> {
+        for (vcpu, amid_frame) in std::mem::take(&mut self.unreported) {
+            // A step that writes a watched page leaves one more stop pending, and a costly one.
+            if amid_frame {
+                stub.run_alone(vcpu)?;
+            } else {
+                (0..=u8::from(thoroughly)).try_for_each(|_| stub.step(vcpu))?;
+            }
             self.now.insert(vcpu, stub.registers(vcpu)?);
         }
         Ok(())

@@ -98,11 +98,20 @@ impl Stub {
 
     /// Runs one instruction of one vCPU, with interrupts held off.
     pub fn step(&mut self, vcpu: u32) -> Result<(), Error> {
+        self.alone(vcpu, 's')
+    }
+
+    /// Runs one vCPU up to its next hit.
+    pub fn run_alone(&mut self, vcpu: u32) -> Result<(), Error> {
+        self.alone(vcpu, 'c')
+    }
+
+    fn alone(&mut self, vcpu: u32, action: char) -> Result<(), Error> {
         // The stop that follows ends the stepping of the vCPU that is selected.
         self.ask(&format!("Hc{:x}", vcpu + 1))?;
-        self.deliver(&format!("vCont;s:{:x}", vcpu + 1), "")?;
+        self.deliver(&format!("vCont;{action}:{:x}", vcpu + 1), "")?;
         if self.next_stop(Instant::now() + SILENCE)?.is_none() {
-            // The instruction was `hlt`.
+            // It has halted, or there was no hit to come.
             self.wire.send(INTERRUPT.as_bytes(), &[])?;
             self.next_stop(Instant::now() + PATIENCE)?.ok_or(Error::Timeout)?;
         }
@@ -217,6 +226,7 @@ fn parse_registers(answer: &str) -> Option<Registers> {
         r10: word(10)?,
         di: word(5)?,
         ip: word(16)?,
+        flags: word(17)? as u32,
         general: std::array::from_fn(|index| word(index).unwrap_or_default()),
     })
 }

@@ -171,7 +171,7 @@ impl Traps {
         if self.vcpus.unreported.is_empty() {
             return Ok(());
         }
-        self.vcpus.clear(&mut self.stub)?;
+        self.vcpus.clear(&mut self.stub, self.hold == Hold::Theirs)?;
         if self.hold == Hold::Theirs { self.stub.resume_and_pause() } else { Ok(()) }
     }
 

@@ -2,7 +2,7 @@
 //!
 //! A stop names one vCPU. Another that hit a watchpoint at the same moment keeps its hit pending,
 //! and under emulation QEMU aborts if that vCPU next touches a watched page by taking an interrupt.
-//! A single step reports and clears such a hit, but stepping any other vCPU drops all translated
+//! Running it alone reports and clears such a hit, but stepping any other vCPU drops all translated
 //! code. A vCPU that hit stands right behind the instruction that did it, so that is what we read.
 
 use super::stub::Access;
@@ -10,6 +10,7 @@ use crate::Registers;
 
 /// The rest of a frame, which one `rep movs` copies together with the watched word.
 const COPY_REACH: u64 = 96;
+const INTERRUPTS: u32 = 1 << 9;
 const LOAD: u8 = 0x8b;
 
 #[derive(Clone, Copy, Debug)]
@@ -21,6 +22,13 @@ pub struct Watched {
 }
 
 impl Watched {
+    /// Whether a vCPU that touched this word is saving a frame, with interrupts off, and so writes
+    /// the same page again at once.
+    pub fn is_amid_frame(&self, registers: &Registers) -> bool {
+        let copying = (1..=COPY_REACH).contains(&registers.di.wrapping_sub(self.address));
+        (registers.sp == self.address || copying) && registers.flags & INTERRUPTS == 0
+    }
+
     /// Whether the instruction that ends in `code` can have touched this word.
     pub fn touched_by(&self, registers: &Registers, code: [u8; 8]) -> bool {
         let short = |at: usize| i64::from(code[at] as i8);
@@ -32,13 +40,11 @@ impl Watched {
         let addressed =
             bases.clone().any(|base| shorts.iter().chain(&longs).any(|by| reaches(*base, by)))
                 || longs.iter().any(|by| reaches(registers.ip, by));
-        let pushed = registers.sp == self.address;
-        let copied = (1..=COPY_REACH).contains(&registers.di.wrapping_sub(self.address));
         // Following a list overwrites the register that held the address.
         let loaded = self.access == Access::ReadOrWrite
             && code[5..7].contains(&LOAD)
             && registers.general.contains(&self.value);
-        addressed || pushed || copied || loaded
+        addressed || loaded || self.is_amid_frame(registers)
     }
 }
 

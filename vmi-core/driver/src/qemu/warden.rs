@@ -113,6 +113,7 @@ pub fn free(qemu: &mut Qemu, stub: &mut Stub, lease: &Lease) -> Result<(), Error
     if qemu.chardev(CHARDEV)?.is_some() {
         while stub.next_stop(Instant::now())?.is_some() {}
         // Whatever fails here, the guest must not be left stopped.
+        let _ = stub.unwatch_all(&vcpus);
         if lease.owes_resume.load(SeqCst) && lease.at_risk.load(SeqCst) && !qemu.uses_kvm()? {
             // A hit that QEMU holds back would outlive us, and make it abort under the next traps.
             let _ = vcpus.iter().try_for_each(|&vcpu| match stub.is_halted(vcpu)? {
@@ -120,7 +121,6 @@ pub fn free(qemu: &mut Qemu, stub: &mut Stub, lease: &Lease) -> Result<(), Error
                 false => stub.step(vcpu),
             });
         }
-        let _ = stub.unwatch_all(&vcpus);
         qemu.qmp.human("gdbserver none")?;
     }
     if (lease.owes_resume.load(SeqCst) || stub.interrupted) && state != RunState::Other {
