@@ -46,7 +46,9 @@ impl Vcpus {
             let code = self.code_before(stub, registers.ip)?;
             if let Some(word) = self.watched.iter().find(|word| word.touched_by(&registers, code)) {
                 touched.push(word.address);
-                self.unreported.push((vcpu, word.is_amid_frame(&registers)));
+                // Running alone would swallow the next hit if this one was reported after all.
+                let certain = before.contains_key(&vcpu) && word.is_amid_frame(&registers);
+                self.unreported.push((vcpu, certain));
             }
         }
         Ok(touched)

@@ -9,7 +9,7 @@ use super::stub::Access;
 use crate::Registers;
 
 /// The rest of a frame, which one `rep movs` copies together with the watched word.
-const COPY_REACH: u64 = 96;
+const COPY_REACH: u64 = 80;
 const INTERRUPTS: u32 = 1 << 9;
 const LOAD: u8 = 0x8b;
 
@@ -22,11 +22,11 @@ pub struct Watched {
 }
 
 impl Watched {
-    /// Whether a vCPU that touched this word is saving a frame, with interrupts off, and so writes
-    /// the same page again at once.
+    /// Whether a vCPU has just pushed or copied this word, with interrupts off, and so is about to
+    /// write the next one.
     pub fn is_amid_frame(&self, registers: &Registers) -> bool {
-        let copying = (1..=COPY_REACH).contains(&registers.di.wrapping_sub(self.address));
-        (registers.sp == self.address || copying) && registers.flags & INTERRUPTS == 0
+        (registers.sp == self.address || registers.di == self.address.wrapping_add(8))
+            && registers.flags & INTERRUPTS == 0
     }
 
     /// Whether the instruction that ends in `code` can have touched this word.
@@ -44,7 +44,8 @@ impl Watched {
         let loaded = self.access == Access::ReadOrWrite
             && code[5..7].contains(&LOAD)
             && registers.general.contains(&self.value);
-        addressed || loaded || self.is_amid_frame(registers)
+        let copied = (1..=COPY_REACH).contains(&registers.di.wrapping_sub(self.address));
+        addressed || loaded || copied || registers.sp == self.address
     }
 }
 
