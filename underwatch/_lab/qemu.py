@@ -12,7 +12,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from qemu.qmp import QMPClient, QMPError
+from qemu.qmp import ConnectError, QMPClient, QMPError
+from qemu.qmp.error import ProtocolError
 
 from underwatch._errors import GuestError, InputError
 from underwatch._lab import kernel, tools
@@ -133,9 +134,19 @@ class Process:
 def execute(monitor: Path, command: str, arguments: Mapping[str, object]) -> Any:
     """Connects for one command, since QEMU queues events without limit for a client that idles."""
 
-    async def exchange() -> object:
+    async def connect(tries: int = 5) -> QMPClient:
         client = QMPClient()
-        await client.connect(str(monitor))
+        try:
+            await client.connect(str(monitor))
+        except ConnectError as error:
+            # While traps fire, an event meant for the last client can arrive amid the greeting.
+            if tries == 1 or not isinstance(error.exc, ProtocolError):
+                raise
+            return await connect(tries - 1)
+        return client
+
+    async def exchange() -> object:
+        client = await connect()
         try:
             return await client.execute(command, arguments)
         finally:
