@@ -12,7 +12,8 @@ const WRITABLE: u64 = 1 << 1;
 const STRAY: u64 = 0b11 << 5;
 const HUGE: u64 = 1 << 7;
 /// Linux hides a page that is still in RAM by clearing `PRESENT`, setting this bit and inverting
-/// the frame number. NUMA balancing does so to pages in use.
+/// the frame number. NUMA balancing does so to pages in use. In the kernel's half it is the global
+/// bit, which early boot leaves set in entries that map nothing.
 const HIDDEN: u64 = 1 << 8;
 const NO_EXECUTE: u64 = 1 << 63;
 
@@ -63,8 +64,10 @@ impl<'a> AddressSpace<'a> {
             let last = shift == 12 || entry & HUGE != 0;
             table = match entry {
                 _ if entry & PRESENT != 0 => entry & FRAME,
-                _ if last && entry & HIDDEN != 0 => !entry & FRAME,
-                _ if entry & !STRAY == 0 => return Err(ReadError::NotPresent(address)),
+                _ if last && sign == 0 && entry & HIDDEN != 0 => !entry & FRAME,
+                _ if sign != 0 || entry & !STRAY == 0 => {
+                    return Err(ReadError::NotPresent(address));
+                }
                 _ if shift <= 21 => return Err(ReadError::Swapped(address)),
                 _ => return Err(ReadError::Invalid(address)),
             };

@@ -17,6 +17,12 @@ use crate::memory::Memory;
 use crate::profile::{Symbols, Types, btf};
 use crate::{DiscoveryError, Kernel, Profile, VirtAddr};
 
+/// The symbols around BTF, and what the first kernels to have it called them.
+const BTF_BOUNDS: [[&str; 2]; 2] = [
+    ["__start_BTF", "__stop_BTF"],
+    ["_binary__btf_vmlinux_bin_start", "_binary__btf_vmlinux_bin_end"],
+];
+
 impl Kernel {
     /// Finds the running kernel. `vcpus` may be empty, as for raw RAM; all of RAM is then scanned.
     pub fn discover(
@@ -89,22 +95,23 @@ fn examine(ram: &Ram, root: Root, profile: Option<&Profile>) -> Result<Kernel, D
 
 fn own_types(memory: &Memory, symbols: &Symbols, release: &str) -> Result<Types, DiscoveryError> {
     let release = release.to_owned();
-    if symbols.get("__start_BTF").is_none() {
+    let Some(bounds) = BTF_BOUNDS.into_iter().find(|[start, _]| symbols.get(start).is_some())
+    else {
         return Err(DiscoveryError::NoBtf { release });
-    }
-    let blob = section(memory, symbols, "BTF", btf::MAX_SIZE);
+    };
+    let blob = section(memory, symbols, bounds, btf::MAX_SIZE);
     blob.and_then(|blob| btf::parse(&blob)).ok_or(DiscoveryError::BadBtf { release })
 }
 
 fn build_id(memory: &Memory, symbols: &Symbols) -> Option<String> {
-    let section = section(memory, symbols, "notes", PAGE)?;
+    let section = section(memory, symbols, ["__start_notes", "__stop_notes"], PAGE)?;
     let id = notes(&section, b"GNU", 3).next()?;
     Some(id.iter().map(|byte| format!("{byte:02x}")).collect())
 }
 
-fn section(memory: &Memory, symbols: &Symbols, name: &str, limit: u64) -> Option<Vec<u8>> {
-    let start = symbols.get(&format!("__start_{name}"))?;
-    let size = symbols.get(&format!("__stop_{name}"))?.checked_sub(start)?;
+fn section(memory: &Memory, symbols: &Symbols, bounds: [&str; 2], limit: u64) -> Option<Vec<u8>> {
+    let start = symbols.get(bounds[0])?;
+    let size = symbols.get(bounds[1])?.checked_sub(start)?;
     let mut bytes = vec![0; (size <= limit).then_some(size as usize)?];
     memory.read(start, &mut bytes).ok().map(|()| bytes)
 }

@@ -158,8 +158,12 @@ fn a_hostile_release_is_escaped() {
 
 #[test]
 fn a_kernel_whose_constants_are_still_writable_is_found() {
-    let guest = Guest::new(Build::default());
+    let guest = Guest::new(Build { seed: 100, ..Build::default() });
     let (text, own_table) = (guest.symbol("_stext"), guest.symbol("init_top_pgt"));
+    // Early on, the entries below the image are absent but keep their other bits.
+    for address in (0xffff_ffff_8000_0000..text).step_by(2 << 20) {
+        guest.machine.map(guest.root, 4, address, 2, address & 0x3fff_ffff | 0x1e2);
+    }
     // As for most of a boot, or with rodata=off: only the page of the IDT is read-only.
     for address in (text..own_table).step_by(PAGE as usize) {
         let rights = if address == text + PAGE { PRESENT } else { PRESENT | WRITABLE };

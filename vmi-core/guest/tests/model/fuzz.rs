@@ -145,8 +145,7 @@ fn damaged_kallsyms_btf_notes_and_page_tables_do_no_harm() {
             let modern = seed % 2 == 0;
             let (guest, tasks) =
                 busy(Build { format: Some(format), modern, seed, ..Build::default() });
-            let btf = guest.physical(guest.symbol("__start_BTF"));
-            let names = guest.physical(guest.symbol("__stop_BTF")) & !7;
+            let (btf, names) = (guest.btf().start, guest.btf().end & !7);
             let parts = [
                 btf..btf + 64,
                 btf..names,

@@ -43,6 +43,11 @@ impl Guest {
         guest
     }
 
+    /// Where BTF lies in RAM. kallsyms follows it.
+    pub fn btf(&self) -> std::ops::Range<u64> {
+        self.image + BTF..self.image + BTF + self.types.btf().len() as u64
+    }
+
     pub fn gap(&self) -> u64 {
         self.image + GAP
     }
@@ -60,7 +65,10 @@ impl Guest {
             // Some source file's own variable of the same name as the one that we want.
             (VARIABLES - 8, "dsystem_state"),
         ];
-        if self.build.btf {
+        if self.build.btf && self.build.format == Some(Format::V4_18) {
+            named.push((BTF, "R_binary__btf_vmlinux_bin_start"));
+            named.push((BTF + btf.len() as u64, "R_binary__btf_vmlinux_bin_end"));
+        } else if self.build.btf {
             named.extend([(BTF, "R__start_BTF"), (BTF + btf.len() as u64, "R__stop_BTF")]);
         }
         let variables = "Dsystem_state Bmax_pfn Dpage_offset_base Dnr_cpu_ids Djiffies_64 \
