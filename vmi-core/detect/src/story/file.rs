@@ -38,7 +38,8 @@ impl Head {
             (Signature::Keyless | Signature::Faint, _) => Self::Keyless,
             (Signature::Keyed, _) => Self::Random,
             (Signature::Container, _) => Self::Container,
-            _ if data.sampled < 4 => Self::Unseen,
+            // Zeros hold the place of a header that is written last.
+            _ if data.sampled < 4 || data.head == [0; 8] && data.sampled <= 512 => Self::Unseen,
             (_, Texture::Random) if data.sampled >= 256 => Self::Random,
             (_, Texture::Text) => Self::Text,
             _ => Self::Foreign,
@@ -51,6 +52,8 @@ impl Head {
             (_, _, Some(0)) | (_, Signature::Keyed, _) | (Self::Unseen, Signature::Keyless, _) => {
                 Self::of(data)
             }
+            // An LZMA stream starts with 0, and an LZMA2 stream that stores its input with 1.
+            (Self::Container, _, Some(CONTAINER_HEADER)) if data.head[0] <= 1 => Self::Keyless,
             (Self::Container, _, Some(CONTAINER_HEADER)) => Self::of(data),
             _ => self,
         }
@@ -184,6 +187,9 @@ impl File {
 
     pub fn write(&mut self, step: &Step, echo: Echo) -> Class {
         let first = self.written.total() == 0 && self.origin != Origin::Overwritten;
+        if self.head == Head::Unseen && step.op.path.ends_with(b".7z") {
+            self.head = Head::Container;
+        }
         // A head that is written back unchanged vouches for nothing behind it.
         let unchanged = echo.copied && self.origin == Origin::Overwritten;
         if let Some(data) = step.data.as_ref().filter(|_| !unchanged) {
@@ -210,7 +216,8 @@ impl File {
             (Head::Keyless, _) => Class::Readable,
             (Head::Random, _) => Class::Random,
             _ if echo.copied => Class::Copied,
-            (_, Texture::Short) => Class::Unseen,
+            // One missed write must not turn a whole ordinary archive into evidence.
+            (Head::Container, _) | (_, Texture::Short) => Class::Unseen,
             (_, Texture::Text | Texture::Structured) => Class::Readable,
             (Head::Text | Head::Foreign, Texture::Random) => Class::Random,
             (_, Texture::Random) if echo.over.is_some_and(|old| !old.sealed) => Class::Random,

@@ -29,6 +29,8 @@ pub struct Ledger {
     recent: RecentReads,
     /// An original that was read and deleted before anything was written for it.
     orphan: Option<u64>,
+    /// Whether there has been one of those since the last write.
+    unsettled: bool,
 }
 
 impl Ledger {
@@ -123,6 +125,9 @@ impl Ledger {
         self.last_output = file.output();
         if let Some(loss) = file.loss.filter(|_| file.origin != Origin::Original) {
             self.losses.settle(loss, self.last_output);
+        }
+        if std::mem::take(&mut self.unsettled) {
+            self.losses.adopt(Output { bytes: op.size, ..self.last_output });
         }
         self.files.put(step.key, file);
     }
@@ -223,6 +228,7 @@ impl Ledger {
         };
         let number = self.losses.push(Loss { output, ..Loss::of(file) }, &step.op.path);
         self.orphan = (output.bytes == 0 && file.reading.is_some()).then_some(number);
+        self.unsettled |= self.orphan.is_some();
         number
     }
 }

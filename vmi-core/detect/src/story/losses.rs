@@ -153,6 +153,17 @@ impl Losses {
         }
     }
 
+    /// Gives an output to the newest losses that have none: an archiver deletes what it has read
+    /// while its output is still in a buffer.
+    pub(super) fn adopt(&mut self, output: Output) {
+        let waiting = self.kept.iter_mut().rev().map(|(loss, _)| loss);
+        for loss in waiting.take_while(|loss| loss.output.bytes == 0) {
+            if loss.input.is_some_and(|input| output.bytes >= input.bytes / 64) {
+                loss.output = output;
+            }
+        }
+    }
+
     fn iter(&self) -> impl DoubleEndedIterator<Item = &Loss> + Clone {
         self.kept.iter().map(|(loss, _)| loss)
     }

@@ -168,3 +168,33 @@ fn wiping_the_original_afterwards_hides_nothing() {
         s.delete(SCRIPT, n);
     }));
 }
+
+#[test]
+fn deleting_while_the_archive_is_still_in_a_buffer_is_stopped() {
+    let scene = for_each_document(|s, n| {
+        s.read(SCRIPT, &document(n), Text);
+        s.delete(SCRIPT, n);
+        if n % 10 == 9 {
+            let end = SIZE * u64::from(n / 10);
+            s.transfer(SCRIPT, Write, "/archive", (end, end), Random);
+        }
+    });
+    assert!(scene.verdicts().1[0].files <= 25);
+}
+
+#[test]
+fn a_7z_archive_is_judged_by_its_first_stream_and_not_at_all_without_it() {
+    let archive = |offset, stream| {
+        for_each_document(|s, n| {
+            let name = format!("{}.7z", document(n));
+            s.read(SCRIPT, &document(n), Text);
+            s.create(SCRIPT, &name, Behind(b"7z\xbc\xaf\x27\x1c"));
+            s.transfer(SCRIPT, Write, &name, (offset, offset), stream);
+            s.delete(SCRIPT, n);
+        })
+    };
+    is_stopped(&archive(32, Behind(b"\x77")));
+    is_never_trapped(&archive(32, Behind(b"\xe0\x0f\xff\x03\x00\x5d\x00")));
+    is_never_trapped(&archive(32, Behind(b"\x01")));
+    is_never_trapped(&archive(SIZE, Random));
+}
