@@ -2,6 +2,7 @@
 
 mod edge;
 mod lookout;
+mod placement;
 mod poller;
 mod presence;
 mod receiver;

@@ -6,18 +6,18 @@ use std::thread::JoinHandle;
 
 use uw_guest::Kernel;
 
+use super::placement::{Distance, Whereabouts};
 use super::presence::Presence;
 use super::ring::{self, Receiver};
 use super::slot::{Outlet, Slot};
 use crate::plan::{Gatherer, Plan};
 
-/// Calls are missed when the poller loses its core. Only a privileged user gets this priority.
-const NICE: i32 = -20;
 const SAMPLES_A_TICK: usize = 256;
 const REFRESH_NS: u64 = 1_000_000;
 
 pub struct Poller {
     pub(super) receiver: Receiver,
+    pub(super) distance: Distance,
     stop: Arc<AtomicBool>,
     thread: Option<JoinHandle<u64>>,
 }
@@ -31,13 +31,11 @@ impl Poller {
         let presence = Presence::new(if kernel.ram().is_mapped() { 20_000 } else { 1_000_000 });
         let outlet = Outlet { gatherer: Gatherer::new(plan), sender, presence, dropped: 0 };
         let told_to_stop = stop.clone();
-        let thread = std::thread::spawn(move || {
-            let _ = rustix::thread::set_name(c"poller");
-            let _ = rustix::process::setpriority_process(Some(rustix::thread::gettid()), NICE);
-            run(&kernel, outlet, &told_to_stop, started)
-        });
+        let (distance, place) = Distance::new();
+        let thread =
+            std::thread::spawn(move || run(&kernel, outlet, &told_to_stop, &place, started));
         let _ = has_started.recv();
-        Self { receiver, stop, thread: Some(thread) }
+        Self { receiver, distance, stop, thread: Some(thread) }
     }
 
     /// Ends the thread, and says how many calls it dropped. Its samples can still be received.
@@ -53,7 +51,14 @@ impl Drop for Poller {
     }
 }
 
-fn run(kernel: &Kernel, mut outlet: Outlet, stop: &AtomicBool, started: impl Sized) -> u64 {
+fn run(
+    kernel: &Kernel,
+    mut outlet: Outlet,
+    stop: &AtomicBool,
+    place: &Whereabouts,
+    started: impl Sized,
+) -> u64 {
+    place.settle_in();
     let mut slots: Vec<_> =
         kernel.cpus().iter().map(|cpu| Slot::new(kernel, cpu.current_task)).collect();
     let rounds = SAMPLES_A_TICK.div_ceil(slots.len().max(1));
@@ -67,6 +72,7 @@ fn run(kernel: &Kernel, mut outlet: Outlet, stop: &AtomicBool, started: impl Siz
         let now = outlet.presence.tick();
         if now.abs_diff(refreshed) > REFRESH_NS {
             refreshed = now;
+            place.announce();
             slots.iter_mut().for_each(|slot| slot.refresh(&mut outlet));
         }
     }

@@ -10,6 +10,7 @@ use crate::roster::{Pending, ThreadKey};
 
 /// Takes the samples that are waiting now, and no more, so that a busy guest cannot keep us here.
 pub fn receive(poller: &mut Poller, ledger: &mut Ledger<'_>) {
+    poller.distance.keep();
     for _ in 0..poller.receiver.waiting() {
         if let Some((sample, evidence)) = poller.receiver.pop() {
             take(&sample, evidence, ledger);
