@@ -62,7 +62,7 @@ def trace(target: _core.Target, how: Tracing, showing: Showing) -> tuple[_core.W
 
 
 def protect(
-    target: _core.Target, model: Path, escalation: str, action: str
+    target: _core.Target, model: Path, escalation: str, action: str, gathers: bool = False
 ) -> tuple[_core.Watch, _core.Feed]:
-    watch = _core.Watch.protect(target, model, escalation, action, _WARDEN)
+    watch = _core.Watch.protect(target, model, escalation, action, gathers, _WARDEN)
     return watch, _core.Feed.of_reports(watch)

@@ -8,19 +8,32 @@ import click
 
 from underwatch._errors import Error, GuestError
 
-_COMMANDS = ("corpus", "doctor", "lab", "protect", "ps", "replay", "trace", "train")
+_DECISIONS = ("allow", "kill", "resume")
+_COMMANDS = (
+    *_DECISIONS,
+    "recover",
+    "corpus",
+    "doctor",
+    "lab",
+    "protect",
+    "ps",
+    "replay",
+    "trace",
+    "train",
+)
 
 
 class _Commands(click.Group):
     """Imports only the command that runs, since training's imports alone take a second."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(_COMMANDS)
+        return sorted(_COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
             return None
-        command: click.Command = importlib.import_module(f"underwatch._cli.{cmd_name}").command
+        module, name = ("decide", cmd_name) if cmd_name in _DECISIONS else (cmd_name, "command")
+        command: click.Command = getattr(importlib.import_module(f"underwatch._cli.{module}"), name)
         return command
 
 

@@ -93,4 +93,4 @@ def command(
         durations=durations,
         only=how.pids[0] if alone else None,
     )
-    watching.run(lambda: _jobs.trace(target, how, showing), as_json, essential=False)
+    watching.run(lambda: _jobs.trace(target, how, showing), as_json)

@@ -3,9 +3,10 @@
 import dataclasses
 import json
 import signal
+import threading
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -13,6 +14,9 @@ from underwatch import _core
 from underwatch._api.calls import summarise
 from underwatch._cli.narration import describe
 from underwatch._cli.outlet import Outlet
+
+if TYPE_CHECKING:
+    from underwatch._response import Response
 
 _MODES = {
     "poll": "by polling",
@@ -22,32 +26,60 @@ _MODES = {
 
 
 def run(
-    start: Callable[[], tuple[_core.Watch, _core.Feed]], as_json: bool, essential: bool
+    start: Callable[[], tuple[_core.Watch, _core.Feed]],
+    as_json: bool,
+    respond: Callable[[_core.Watch], "Response"] | None = None,
 ) -> None:
-    """An `essential` watch goes on when nobody reads its output any more."""
+    """A watch with a response goes on when nobody reads its output any more."""
     outlet, watch, stopping = Outlet(), None, False
 
     def stop(*_signal: object) -> None:
         nonlocal stopping
         stopping = True
         outlet.hurry()
-        if watch:
+        if watch and not respond:
             watch.stop()
 
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, stop)
     watch, feed = start()
-    complained = False
-    while (chunk := feed.read()) is not None:
-        lines, report = chunk
-        outlet.write(lines)
-        if report:
-            _tell(json.loads(report), as_json, outlet)
-        if stopping or (outlet.is_closed and not essential):
+    response = respond(watch) if respond else None
+
+    def tell_news() -> None:
+        for event in response.news() if response else ():
+            _tell(event, as_json, outlet)
+
+    # A response needs the watch's QMP connection to close, and may take a while over it.
+    def wind_up() -> None:
+        try:
+            if response:
+                response.close()
+        finally:
             watch.stop()
-        elif outlet.failure and not complained:
-            complained = True
-            _aside(f"cannot write the output ({outlet.failure.strerror}); still watching")
+
+    closer, complained = threading.Thread(target=wind_up), False
+    try:
+        while (chunk := feed.read()) is not None:
+            lines, report = chunk
+            outlet.write(lines)
+            if report:
+                event = json.loads(report)
+                if response:
+                    response.hear(event)
+                _tell(event, as_json, outlet)
+            else:
+                tell_news()
+            if stopping or (outlet.is_closed and not response):
+                if closer.ident is None:
+                    closer.start()
+            elif outlet.failure and not complained:
+                complained = True
+                _aside(f"cannot write the output ({outlet.failure.strerror}); still watching")
+    finally:
+        if closer.ident is None:
+            closer.start()
+        closer.join()
+    tell_news()
     summary, error = summarise(feed)
     if not as_json:
         outlet.write((feed.table() or "").encode())
@@ -77,6 +109,11 @@ def _wording(event: Mapping[str, Any]) -> str:
             return f"coverage {event['state']}: {event['reason']}"
         case "blind_spot":
             return f"blind spot in {event['comm']} (pid {event['pid']}): {event['reason']}"
+        case "vault":
+            kept = f"{event['kept']} original{'' if event['kept'] == 1 else 's'}"
+            return f"incident {event['id']}: {kept} in the vault, {event['lost']} lost"
+        case "decision":
+            return f"incident {event['id']}: a person chose to {event['decision']}"
         case "summary":
             return (
                 f"{event['seen']} calls seen, {event['trapped']} of them trapped; "

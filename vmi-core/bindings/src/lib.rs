@@ -1,5 +1,6 @@
 //! The engine as a Python extension module.
 
+mod desk;
 mod errors;
 mod feed;
 mod guest;
@@ -11,6 +12,7 @@ use pyo3::prelude::*;
 
 #[pymodule]
 fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_class::<desk::Desk>()?;
     module.add_class::<feed::Feed>()?;
     module.add_class::<guest::Guest>()?;
     module.add_class::<guest::Target>()?;

@@ -10,6 +10,7 @@ use uw_detect::Model;
 use uw_engine::{Action, Escalation, Job, Mode, Selection};
 use uw_record::Comm;
 
+use crate::desk::Desk;
 use crate::errors;
 use crate::guest::{Guest, Target};
 
@@ -90,19 +91,28 @@ impl Watch {
         model: PathBuf,
         escalation: &str,
         action: &str,
+        gathers: bool,
         warden: Vec<OsString>,
     ) -> PyResult<Self> {
         use Escalation::{Auto, Poll, Trap};
         let job = Job::Protect {
             model: Model::load(&model).map_err(errors::input)?,
             escalation: one_of(escalation, [("auto", Auto), ("trap", Trap), ("poll", Poll)])?,
-            action: one_of(action, [("log", Action::Log), ("pause", Action::Pause)])?,
+            action: one_of(
+                action,
+                [("log", Action::Log), ("pause", Action::Pause), ("kill", Action::Kill)],
+            )?,
+            gathers,
         };
         Self::start(py, target, job, warden)
     }
 
     fn guest(&self) -> Option<Guest> {
         self.0.guest().map(Guest)
+    }
+
+    fn desk(&self) -> Desk {
+        Desk(self.0.clone())
     }
 
     fn stop(&self) {

@@ -30,6 +30,10 @@ pub enum Error {
     NotRunning,
     #[error("the guest was lost: QEMU has exited")]
     Lost,
+    #[error("the guest is not being watched just now; try again once coverage is restored")]
+    Unattended,
+    #[error("the family cannot be killed: {0}")]
+    Unkillable(String),
     #[error("the watch ended on an internal error; please report it")]
     Crashed,
 }
@@ -37,7 +41,8 @@ pub enum Error {
 impl Error {
     /// Whether the fault is in an argument or a file, rather than in reaching the guest.
     pub fn is_input(&self) -> bool {
-        !matches!(self, Self::Qemu(_) | Self::Discovery(_) | Self::Lost | Self::Crashed)
+        use Error::{Crashed, Discovery, Lost, Qemu, Unattended};
+        !matches!(self, Qemu(_) | Discovery(_) | Lost | Unattended | Crashed)
             || matches!(self, Self::Discovery(DiscoveryError::OtherBuild { .. }))
     }
 }

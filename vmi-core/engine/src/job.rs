@@ -28,6 +28,7 @@ pub enum Escalation {
 pub enum Action {
     Log,
     Pause,
+    Kill,
 }
 
 #[derive(Clone)]
@@ -44,6 +45,8 @@ pub enum Job {
         model: Model,
         escalation: Escalation,
         action: Action,
+        /// Whether to gather what a vault needs.
+        gathers: bool,
     },
 }
 

@@ -6,11 +6,13 @@
 mod equip;
 mod error;
 mod guest;
+mod inside;
 mod job;
 pub mod output;
 mod policy;
 mod queue;
 mod report;
+mod response;
 mod shift;
 mod watch;
 
@@ -18,6 +20,7 @@ pub use error::Error;
 pub use guest::{Guest, Target};
 pub use job::{Action, Escalation, Job, Mode};
 pub use report::{Ready, Report};
+pub use response::{Cached, Desk};
 pub use uw_driver::qemu::stand_by;
 pub use uw_observe::{Counts, Selection};
 pub use watch::Watch;

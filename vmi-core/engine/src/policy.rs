@@ -1,35 +1,46 @@
 //! The way back: what each job commands the observer to do about the events that it has seen.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use uw_calls::Style;
 use uw_detect::{Detector, Scope, Verdict};
 use uw_driver::qemu::{Error, Qemu};
+use uw_guest::Kernel;
 use uw_observe::{Demand, Observer};
 use uw_record::{Event, ProcessKey, Source};
 
 use crate::queue::{Output, Queue};
+use crate::response::{Desk, Responder};
 use crate::{Action, Job, Mode, Report};
 
 /// How many calls hybrid mode traps after one that polling could not show in full.
 const HYBRID_CALLS: u32 = 200;
 
-pub enum Policy {
+pub enum Policy<'a> {
     Trace { style: Option<Style>, hybrid: Option<HashMap<ProcessKey, u32>> },
-    Protect { detector: Box<Detector>, action: Action, traps: bool },
+    Protect { detector: Box<Detector>, action: Action, traps: bool, responder: Responder<'a> },
 }
 
-impl Policy {
-    pub fn new(job: &Job, mode: Mode) -> Self {
+impl<'a> Policy<'a> {
+    pub fn new(job: &Job, mode: Mode, desk: &'a Desk, kernel: &'a Arc<Kernel>) -> Self {
         match job {
             Job::Trace { style, .. } => {
                 Self::Trace { style: *style, hybrid: (mode == Mode::Hybrid).then(HashMap::new) }
             }
-            Job::Protect { model, action, .. } => Self::Protect {
+            Job::Protect { model, action, gathers, .. } => Self::Protect {
                 detector: Box::new(Detector::new(model.clone())),
                 action: *action,
                 traps: mode != Mode::Poll,
+                responder: Responder::new(desk, kernel, *gathers),
             },
+        }
+    }
+
+    pub fn responder(&mut self) -> Option<&mut Responder<'a>> {
+        match self {
+            Self::Trace { .. } => None,
+            Self::Protect { responder, .. } => Some(responder),
         }
     }
 
@@ -39,14 +50,16 @@ impl Policy {
             Self::Trace { style, hybrid: Some(left) } => {
                 events.iter().for_each(|event| alternate(event, *style, left, hands.observer));
             }
-            Self::Protect { detector, action, traps } => {
+            Self::Protect { detector, action, traps, responder } => {
+                responder.note(events);
                 let mut verdicts = Vec::new();
                 for event in events {
                     detector.observe(event, &mut verdicts);
                     for verdict in verdicts.drain(..) {
-                        hands.carry_out(verdict, *action, *traps)?;
+                        hands.carry_out(verdict, *action, *traps, responder)?;
                     }
                 }
+                responder.pursue(hands)?;
             }
         }
         Ok(())
@@ -72,8 +85,14 @@ pub struct Hands<'a, 'k> {
 }
 
 impl Hands<'_, '_> {
-    fn carry_out(&mut self, verdict: Verdict, action: Action, traps: bool) -> Result<(), Error> {
-        let report = match verdict {
+    fn carry_out(
+        &mut self,
+        verdict: Verdict,
+        action: Action,
+        traps: bool,
+        responder: &mut Responder<'_>,
+    ) -> Result<(), Error> {
+        match verdict {
             Verdict::Stage(change) => {
                 let demand = match change.scope {
                     Scope::Process => Demand::Process(change.process),
@@ -81,18 +100,18 @@ impl Hands<'_, '_> {
                 };
                 self.observer.demand(demand, change.needs_content);
                 let watch = if traps && change.needs_content { "trapped" } else { "polled" };
-                Report::Stage { change, watch }
+                if change.to > change.from {
+                    responder.suspect();
+                }
+                self.queue.report(Report::Stage { change, watch });
             }
             Verdict::Alarm(alarm) => {
-                if action == Action::Pause {
-                    self.observer.pause(self.qemu)?;
-                }
-                self.observer.demand(Demand::Process(alarm.process), false);
-                self.observer.demand(Demand::Family(alarm.process), false);
-                Report::Alarm { alarm, action }
+                let process = alarm.process;
+                responder.alarm(alarm, action, self)?;
+                self.observer.demand(Demand::Process(process), false);
+                self.observer.demand(Demand::Family(process), false);
             }
-        };
-        self.queue.report(report);
+        }
         Ok(())
     }
 }

@@ -2,18 +2,22 @@
 
 use std::ffi::OsString;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::RecvTimeoutError;
 use std::time::{Duration, Instant};
 
 use uw_driver::qemu::{self, Qemu};
 use uw_guest::Kernel;
 use uw_observe::{Counts, Demand, Observer};
+use uw_record::Event;
 
 use crate::equip::{Equipment, equip};
 use crate::policy::{Hands, Policy};
 use crate::queue::Queue;
+use crate::response::{Desk, Request};
 use crate::{Error, Guest, Job, Mode, Ready, Report};
 
 const CHECK: Duration = Duration::from_millis(5);
+const DRAIN: Duration = Duration::from_millis(1);
 const SHORT_OF_TRAPS: &str = "the hypervisor has no more watchpoints (KVM has four debug \
     registers), so the threads that found none are polled, and their calls can be missed";
 
@@ -30,6 +34,7 @@ pub struct Shift<'a> {
     pub job: &'a Job,
     pub warden: &'a [OsString],
     pub queue: &'a Queue,
+    pub desk: &'a Desk,
     pub stop: &'a AtomicBool,
 }
 
@@ -42,6 +47,7 @@ impl Shift<'_> {
         begun: impl FnOnce(Ready),
     ) -> Result<(Ending, Counts), Error> {
         let Equipment { driver, mode, traps, notice } = equip(self.job, qemu, guest, self.warden)?;
+        let mut policy = Policy::new(self.job, mode, self.desk, &guest.kernel);
         let mut observer =
             Observer::new(&guest.kernel, self.job.plan(), self.job.selection(), traps);
         match mode {
@@ -57,10 +63,15 @@ impl Shift<'_> {
             shared_ram: guest.kernel.ram().is_mapped(),
         });
         notice.into_iter().for_each(|notice| self.queue.report(Report::notice(notice)));
-        let mut policy = Policy::new(self.job, mode);
+        if let Some(shortfall) = policy.responder().and_then(|it| it.shortfall()) {
+            self.queue.report(shortfall);
+        }
         let mut hands = Hands { observer: &mut observer, qemu, queue: self.queue };
         let ending =
             self.watch(&guest.kernel, &mut policy, &mut hands).unwrap_or_else(Ending::Failed);
+        if let Some(responder) = policy.responder() {
+            responder.close(&hands);
+        }
         let mut events = Vec::new();
         let counts = observer.close(qemu, matches!(ending, Ending::Done), &mut events);
         policy.publish(&mut events, self.queue);
@@ -70,7 +81,7 @@ impl Shift<'_> {
     fn watch(
         &self,
         kernel: &Kernel,
-        policy: &mut Policy,
+        policy: &mut Policy<'_>,
         hands: &mut Hands<'_, '_>,
     ) -> Result<Ending, qemu::Error> {
         let mut events = Vec::new();
@@ -80,6 +91,9 @@ impl Shift<'_> {
             policy.react(&events, hands)?;
             hands.observer.proceed(hands.qemu)?;
             policy.publish(&mut events, self.queue);
+            if let Some(request) = self.desk.next_request() {
+                serve(request, policy, hands, &mut events)?;
+            }
             if checked.elapsed() < CHECK {
                 continue;
             }
@@ -99,6 +113,32 @@ impl Shift<'_> {
         }
         Ok(Ending::Done)
     }
+}
+
+/// No trap of ours holds the guest when this is called, nor when it returns.
+fn serve(
+    request: Request,
+    policy: &mut Policy<'_>,
+    hands: &mut Hands<'_, '_>,
+    events: &mut Vec<Event>,
+) -> Result<(), qemu::Error> {
+    match request {
+        // A command can take as long as a disk does, and the poller's ring fills much sooner.
+        Request::Qmp(command) => std::thread::scope(|scope| {
+            let (busy, done) = std::sync::mpsc::channel::<()>();
+            let qemu = &mut *hands.qemu;
+            scope.spawn(move || (command.run(qemu), drop(busy)));
+            while done.recv_timeout(DRAIN) == Err(RecvTimeoutError::Timeout) {
+                hands.observer.drain(events);
+            }
+        }),
+        Request::Kill { id, reply } => {
+            let killed = policy.responder().map(|responder| responder.kill(&id, hands));
+            hands.observer.proceed(hands.qemu)?;
+            let _ = reply.send(killed.unwrap_or(Err(Error::Unattended)));
+        }
+    }
+    Ok(())
 }
 
 /// QEMU sends no event when it loads a snapshot, but the guest's counters fall.

@@ -12,7 +12,7 @@ use uw_guest::{DiscoveryError, Profile};
 
 use crate::queue::{Output, Queue};
 use crate::shift::{Ending, Shift};
-use crate::{Counts, Error, Guest, Job, Ready, Report, Target};
+use crate::{Counts, Desk, Error, Guest, Job, Ready, Report, Target};
 
 const RETRY: Duration = Duration::from_millis(200);
 
@@ -28,6 +28,7 @@ pub struct Watch {
 #[derive(Default)]
 struct Shared {
     queue: Queue,
+    desk: Desk,
     stop: AtomicBool,
     guest: Mutex<Option<Guest>>,
 }
@@ -65,6 +66,10 @@ impl Watch {
     /// The boot that is, or was last, being watched.
     pub fn guest(&self) -> Option<Guest> {
         self.shared.guest.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    pub fn desk(&self) -> &Desk {
+        &self.shared.desk
     }
 
     pub(crate) fn take(&self, most: usize, wait: Duration) -> Option<Vec<Output>> {
@@ -118,6 +123,9 @@ impl Runner {
                         self.shared.queue.report(Report::notice(&complaint));
                         last_complaint = complaint;
                     }
+                    if matches!(error, Error::Qemu(_)) {
+                        self.shared.desk.turn_away();
+                    }
                     std::thread::sleep(RETRY);
                 }
             }
@@ -127,15 +135,16 @@ impl Runner {
 
     fn shift(&mut self) -> Result<(Ending, Counts), Error> {
         let mut qemu = Qemu::connect(&self.socket)?;
-        let guest = Guest::of(&mut qemu, self.profile.as_deref())?;
+        let guest = Guest::of(&mut qemu, self.profile.as_deref())
+            .inspect_err(|_| self.shared.desk.attend(&mut qemu))?;
         if self.first.is_some() {
             for pid in self.job.pids() {
                 *pid = guest.pid_of(*pid)?;
             }
         }
-        let Shared { queue, stop, guest: current } = &*self.shared;
+        let Shared { queue, desk, stop, guest: current } = &*self.shared;
         *current.lock().unwrap_or_else(PoisonError::into_inner) = Some(guest.clone());
-        let shift = Shift { job: &self.job, warden: &self.warden, queue, stop };
+        let shift = Shift { job: &self.job, warden: &self.warden, queue, desk, stop };
         shift.run(&mut qemu, &guest, |ready| match self.first.take() {
             Some(first) => {
                 queue.report(Report::Ready(ready.clone()));
@@ -153,6 +162,9 @@ impl Runner {
             // After a reboot the same numbers name other processes, and none has number 0.
             self.job.pids().fill(0);
         }
+        if matches!(ending, Ending::Rewound) {
+            self.shared.desk.assign(serde_json::json!({"type": "rewound"}));
+        }
         let reason = match ending {
             Ending::Done => return false,
             Ending::Reset => "the guest was reset".into(),
@@ -168,6 +180,7 @@ impl Runner {
 /// Closes the queue on a panic too, so that the reader does not wait for ever.
 impl Drop for Runner {
     fn drop(&mut self) {
+        self.shared.desk.close();
         self.shared.queue.close();
     }
 }

@@ -82,6 +82,12 @@ impl<'k> Observer<'k> {
         Ok(())
     }
 
+    /// Empties the poller's ring while QEMU is busy with something else.
+    pub fn drain(&mut self, events: &mut Vec<Event>) {
+        self.receive();
+        events.append(&mut self.ledger.events);
+    }
+
     fn receive(&mut self) {
         if let Some(poller) = &mut self.poller {
             receive(poller, &mut self.ledger);

@@ -1,0 +1,45 @@
+"""Lab guests under attack, and the check that `recover` gave everything back."""
+
+import hashlib
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+
+from conftest import Command
+
+from underwatch._classifier import SHIPPED_MODEL
+from underwatch._classifier.corpus.guests import DOCUMENTS, scrambler
+from underwatch._lab import Guest
+
+Underwatch = Callable[..., Command]
+SCRAMBLE = f"scrambler {DOCUMENTS}"
+MODEL = SHIPPED_MODEL
+
+
+def with_scrambler() -> Mapping[str, Path]:
+    return {"/usr/local/bin/scrambler": scrambler()}
+
+
+def protect(underwatch: Underwatch, guest: Guest, *options: object) -> Command:
+    monitor = underwatch("protect", "--qmp", guest.qmp, "--json", "--model", MODEL, *options)
+    monitor.expect("ready")
+    return monitor
+
+
+def recover(underwatch: Underwatch, vault: Path, *options: object) -> Command:
+    command = underwatch("recover", "--vault", vault, "--json", *options)
+    assert command.wait(300) == 0, command.stderr
+    return command
+
+
+def digests(folder: Path) -> dict[str, str]:
+    """By path in the guest."""
+    return {
+        f"/{path.relative_to(folder)}": hashlib.sha256(path.read_bytes()).hexdigest()
+        for path in folder.rglob("*")
+        if path.is_file()
+    }
+
+
+def unrecovered(guest: Guest, damaged: Iterable[str], folder: Path) -> list[str]:
+    found = digests(folder)
+    return [path for path in damaged if found.get(path) != guest.documents[path]]

@@ -1,0 +1,95 @@
+"""The control socket, through which other commands reach the process that owns a guest."""
+
+import json
+import os
+import secrets
+import socket
+import stat
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from underwatch._errors import Error, GuestError, InputError
+
+Message = Mapping[str, Any]
+_LONGEST = 1 << 16
+_PATIENCE = 5
+
+
+def _folder() -> Path:
+    """The same for a service, a login and sudo, so it leans on no session's variables."""
+    user = os.geteuid()
+    usual = "/run/underwatch" if not user and os.access("/run", os.W_OK) else None
+    folder = Path(os.environ.get("UNDERWATCH_RUNTIME") or usual or f"/tmp/underwatch-{user}")
+    folder.mkdir(0o700, exist_ok=True)
+    facts = folder.lstat()
+    if not stat.S_ISDIR(facts.st_mode) or facts.st_uid != user or facts.st_mode & 0o077:
+        raise InputError(
+            f"{folder} is not a folder of this user's alone: remove it, or set UNDERWATCH_RUNTIME"
+        )
+    return folder
+
+
+def _converse(wire: socket.socket, handle: Callable[[Message], Message | None]) -> None:
+    with wire, wire.makefile("rb") as lines, suppress(OSError):
+        wire.settimeout(_PATIENCE)
+        try:
+            request = json.loads(lines.readline(_LONGEST))
+            wire.sendall(b"\n")
+            answer = handle(request)
+        except (Error, OSError) as error:
+            answer = {"error": str(error), "guest": isinstance(error, GuestError)}
+        except (ValueError, LookupError, TypeError, RecursionError):
+            answer = {"error": "the request is not understood: use the same underwatch for both"}
+        wire.sendall(json.dumps(answer).encode() + b"\n")
+
+
+@contextmanager
+def serving(handle: Callable[[Message], Message | None]) -> Iterator[None]:
+    """`handle` returns None for a request that is about another process's guest."""
+    path = _folder() / f"{os.getpid()}-{secrets.token_hex(4)}.sock"
+    draft = path.with_suffix(".new")
+
+    def accept() -> None:
+        with suppress(OSError):
+            while True:
+                wire = listener.accept()[0]
+                threading.Thread(target=_converse, args=(wire, handle), daemon=True).start()
+
+    with socket.socket(socket.AF_UNIX) as listener:
+        # A socket that does not listen yet would be taken for a dead process's, and removed.
+        listener.bind(str(draft))
+        listener.listen()
+        draft.rename(path)
+        threading.Thread(target=accept, daemon=True).start()
+        try:
+            yield
+        finally:
+            path.unlink(missing_ok=True)
+            listener.shutdown(socket.SHUT_RDWR)
+
+
+def ask(request: Message) -> Message | None:
+    """The answer of the one process that the request concerns, if any does."""
+    for path in sorted(_folder().glob("*.sock")):
+        with socket.socket(socket.AF_UNIX) as wire, wire.makefile("rb") as lines:
+            wire.settimeout(_PATIENCE)
+            try:
+                wire.connect(str(path))
+                wire.sendall(json.dumps(request).encode() + b"\n")
+                # A stopped process is passed over; one that has begun may take its time.
+                lines.readline()
+                wire.settimeout(None)
+                answer: Message | None = json.loads(lines.readline())
+            except ConnectionRefusedError:
+                path.unlink(missing_ok=True)
+                continue
+            except (OSError, ValueError):
+                continue
+        if answer and "error" in answer:
+            raise (GuestError if answer.get("guest") else InputError)(answer["error"])
+        if answer is not None:
+            return answer
+    return None

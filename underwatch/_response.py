@@ -1,0 +1,90 @@
+"""What goes on beside a `protect`: a person's decisions, and the vault if there is one."""
+
+import queue
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from underwatch import _control, _core
+from underwatch._errors import Error
+from underwatch._vault import qmp, storage
+from underwatch._vault.chain import Limits
+from underwatch._vault.guardian import Guardian
+
+_FILING_SECONDS = 2
+
+
+@dataclass(frozen=True)
+class Keeping:
+    vault: Path
+    socket: Path
+    name: str | None
+    limits: Limits
+
+
+class Response:
+    def __init__(self, watch: _core.Watch, keeping: Keeping | None) -> None:
+        self._desk = watch.desk()
+        self._qmp = qmp.through(self._desk)
+        self._news: queue.SimpleQueue[Mapping[str, Any]] = queue.SimpleQueue()
+        self._actions: dict[str, str] = {}
+        self._guardian: Guardian | None = None
+        with ExitStack() as cleanup:
+            if keeping:
+                name = keeping.name or self._qmp("query-name").get("name") or keeping.socket.stem
+                folder = keeping.vault / storage.safe_name(name)
+                cleanup.enter_context(storage.claim(folder))
+                self._guardian = Guardian(folder, self._desk, keeping.limits, self._news.put)
+                cleanup.callback(self._guardian.close)
+                self._guardian.start(keeping.socket)
+            try:
+                cleanup.enter_context(_control.serving(self._handle))
+            except (Error, OSError) as error:
+                message = f"`resume`, `kill` and `allow` cannot reach this process: {error}"
+                self._news.put({"type": "notice", "message": message})
+            self._cleanup = cleanup.pop_all()
+
+    def hear(self, event: Mapping[str, Any]) -> None:
+        """Whoever reads of an alarm can then act on it, and finds it in the vault."""
+        if event["type"] == "alarm":
+            self._actions[event["id"]] = event["action"]
+            if self._guardian:
+                self._guardian.await_filing(event["id"], _FILING_SECONDS)
+
+    def news(self) -> Iterator[Mapping[str, Any]]:
+        while not self._news.empty():
+            yield self._news.get()
+
+    def close(self) -> None:
+        self._cleanup.close()
+
+    def _handle(self, request: _control.Message) -> _control.Message | None:
+        if request["verb"] in ("resume", "kill", "allow"):
+            known = request["incident"] in self._actions
+            return self._decide(request["incident"], request["verb"]) if known else None
+        if not self._guardian or request["folder"] != str(self._guardian.folder.resolve()):
+            return None
+        if request["verb"] == "export":
+            return {"doubt": self._guardian.export(request["point"], Path(request["to"]))}
+        self._guardian.settle()
+        return {}
+
+    def _decide(self, incident: str, decision: str) -> _control.Message:
+        """Resumes only a guest that this alarm paused, and that no other alarm still holds."""
+        if decision == "kill":
+            self._desk.kill(incident)
+        held, self._actions[incident] = self._actions[incident] == "pause", decision
+        waiting = [other for other, action in self._actions.items() if action == "pause"]
+        if self._qmp("query-status")["status"] != "paused":
+            # Someone has resumed it behind our back, which answers every alarm.
+            self._actions |= dict.fromkeys(waiting, "resume")
+            paused, waiting = False, []
+        elif not (paused := not held or bool(waiting)):
+            self._qmp("cont")
+        if self._guardian:
+            self._guardian.decided(incident, decision)
+        event = {"type": "decision", "id": incident, "decision": decision}
+        self._news.put(event)
+        return {**event, "paused": paused, "waiting": waiting}

@@ -1,0 +1,16 @@
+"""A guest's bytes as text that a terminal or a log cannot mistake, in the engine's notation."""
+
+import re
+
+_UNSAFE = re.compile(
+    "[\\\\\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\udc80-\udcff]"
+)
+
+
+def escaped(data: bytes) -> str:
+    def spell(match: re.Match[str]) -> str:
+        if match[0] == "\\":
+            return "\\\\"
+        return "".join(f"\\x{byte:02x}" for byte in match[0].encode(errors="surrogateescape"))
+
+    return _UNSAFE.sub(spell, data.decode(errors="surrogateescape"))

@@ -1,0 +1,1 @@
+"""Restore points, incidents and the originals of damaged files."""

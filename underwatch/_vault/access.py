@@ -1,0 +1,62 @@
+"""Using a guest's restore points from outside `protect`, whether or not it or QEMU still runs."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from underwatch import _control
+from underwatch._errors import GuestError, InputError
+from underwatch._vault import incidents, qmp, storage, views
+from underwatch._vault.chain import Chain
+from underwatch._vault.salvage import Progress, salvage
+
+Say = Callable[[str], None]
+
+
+@contextmanager
+def _orphaned(guest: Path, say: Say) -> Iterator[tuple[Chain, qmp.Qmp | None]]:
+    """The points that a dead `protect` left, with their QEMU if that is still there."""
+    with storage.claim(guest), ExitStack() as cleanup:
+        chain, live = Chain(guest, say), None
+        socket = Path(os.fsdecode(chain.points.socket))
+        if any(disk.links and not disk.image_mtime for disk in chain.points.disks):
+            try:
+                live = cleanup.enter_context(qmp.direct(socket))
+            except GuestError:
+                live = None
+        if live and chain.fits(live):
+            chain.adopt(live, socket)
+        else:
+            live = None
+        yield chain, live
+
+
+def _ask_owner(guest: Path, **request: str) -> _control.Message:
+    answer = _control.ask({"folder": str(guest.resolve()), **request})
+    if answer is None:
+        raise InputError(f"another process is using {guest} and does not answer: try again")
+    return answer
+
+
+def settle(guest: Path, say: Say, progress: Progress) -> None:
+    """Copies into the vault whatever originals are still only in restore points."""
+    if _control.ask({"folder": str(guest.resolve()), "verb": "settle"}) is not None:
+        return
+    if all(it.incident.salvaged for it in incidents.load_all(guest)[0]):
+        return
+    with _orphaned(guest, say) as (chain, live):
+        for dossier in incidents.load_all(guest)[0]:
+            if not dossier.incident.salvaged:
+                salvage(dossier, chain, live, progress=progress)
+
+
+def export(guest: Path, point: str, target: Path, say: Say) -> str:
+    """Returns any doubt about the image."""
+    try:
+        with _orphaned(guest, say) as (chain, live):
+            return views.export(chain, live, point, target)
+    except storage.InUse:
+        return str(
+            _ask_owner(guest, verb="export", point=point, to=str(target.absolute()))["doubt"]
+        )

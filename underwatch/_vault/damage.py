@@ -1,0 +1,120 @@
+"""Which files a family damaged: those that it was seen to, and those that polling missed."""
+
+import stat
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from underwatch._vault.reader.client import Entry, Unreadable
+from underwatch._vault.schema import Case, Name, Touch
+from underwatch._vault.trees import Tree
+
+UNSEEN = "unseen"
+
+
+@dataclass(frozen=True)
+class Victim:
+    touch: Touch
+    clean_before: int
+    """On the guest's clock: a version of the file from before this is not the family's."""
+    edited: int
+    """When another process last changed it before the family did, or 0."""
+    inode: int
+    """What has its name now, if that is known."""
+
+
+class Damage:
+    """`trees` are oldest first, and the first is from before the attack if any is."""
+
+    def __init__(self, case: Case, trees: Sequence[Tree]) -> None:
+        self._case, self._trees = case, trees
+        self._cached = {name.path: name for name in case.cached}
+        self._others = {it.path: it for it in sorted(case.others, key=lambda it: it.guest_time)}
+        self._changed = {
+            (self._uuid(it.path), it.inode) for it in case.cached if it.guest_time and trees
+        }
+
+    def _uuid(self, path: bytes) -> bytes:
+        mount = self._trees[0].mount(path)
+        return mount.uuid if mount else b""
+
+    def victims(self) -> list[Victim]:
+        touches = {touch.path: touch for touch in self._case.touches}
+        for path, existed in list(self._missed()):
+            touch = touches.setdefault(path, Touch(path, UNSEEN))
+            touch.existed |= existed and touch.how == UNSEEN
+        for touch in list(touches.values()):
+            for path in self._beneath(touch.path):
+                touches.setdefault(path, Touch(path, touch.how, touch.guest_time, existed=True))
+        return [self._victim(touches[path]) for path in sorted(touches)]
+
+    def _victim(self, touch: Touch) -> Victim:
+        edited = self._others.get(touch.path, Name()).guest_time
+        edited = 0 if touch.guest_time and edited > touch.guest_time else edited
+        clean_before = self._case.guest_began and max(self._case.guest_began, edited + 1)
+        return Victim(touch, clean_before, edited, self._cached.get(touch.path, Name()).inode)
+
+    def _beneath(self, path: bytes) -> Iterator[bytes]:
+        """The files of a folder that was moved or removed."""
+        with suppress(Unreadable):
+            for tree in self._before(path)[:1]:
+                entry = tree.find(path)
+                if entry and stat.S_ISDIR(entry.mode):
+                    yield from (it for it in tree.walk(path) if not self._was_removed(it))
+
+    def _was_removed(self, path: bytes) -> bool:
+        """By another process."""
+        return path in self._others and not self._others[path].inode
+
+    def _is_theirs(self, path: bytes, changed: int) -> bool:
+        return path in self._others and self._others[path].guest_time >= changed
+
+    def _missed(self) -> Iterator[tuple[bytes, bool]]:
+        """Paths, each with whether there is known to have been a file."""
+        folders = {folder.rstrip(b"/") for folder in self._case.folders}
+        for name in self._case.cached:
+            fresh = name.guest_time and not self._is_theirs(name.path, name.guest_time)
+            if fresh and not name.is_folder:
+                yield name.path, False
+        folders |= {touch.path.rpartition(b"/")[0] for touch in self._case.touches}
+        for folder in folders if self._trees and self._case.guest_began else ():
+            with suppress(Unreadable):
+                yield from ((path, True) for path in self._missed_in(folder))
+
+    def _before(self, folder: bytes) -> Sequence[Tree]:
+        """From the last point in which the attack had not changed a folder's names."""
+        for at in reversed(range(1, len(self._trees))):
+            entry = self._trees[at].find(folder)
+            if entry and entry.inode and entry.ctime < self._case.guest_began:
+                return self._trees[at:]
+        return self._trees
+
+    def _missed_in(self, folder: bytes) -> Iterator[bytes]:
+        trees = self._before(folder)
+        known: dict[bytes, Entry] = {}
+        for tree in [self._trees[0], *trees]:
+            listing = tree.listing(folder)
+            if tree is trees[0]:
+                known = {name: entry for name, entry in known.items() if name in listing}
+            known |= {
+                name: entry
+                for name, entry in listing.items()
+                if name and (tree is trees[0] or entry.ctime < self._case.guest_began)
+            }
+        newest = trees[-1].listing(folder)
+        for name, entry in known.items():
+            path = folder + b"/" + name
+            if not self._was_removed(path) and self._differs(path, entry, newest.get(name)):
+                yield path
+
+    def _differs(self, path: bytes, old: Entry, new: Entry | None) -> bool:
+        """The cache of names knows the present. The disk fills in what the cache has dropped."""
+        if self._trees[0].mount(path) is not self._trees[0].mount(path.rpartition(b"/")[0]):
+            return False
+        if cached := self._cached.get(path):
+            return not cached.inode or (cached.is_folder and cached.inode != old.inode)
+        if not new or (self._uuid(path), old.inode) in self._changed:
+            return True
+        during = self._case.guest_began <= new.ctime <= self._case.guest_until
+        changed = new.ctime != old.ctime and not stat.S_ISDIR(old.mode)
+        return during and changed and not self._is_theirs(path, new.ctime)

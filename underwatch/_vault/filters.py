@@ -1,0 +1,153 @@
+"""Our nodes in QEMU's block graph: a copy-before-write filter in front of each disk."""
+
+import os
+import socket
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from underwatch._vault.images import CLUSTER
+from underwatch._vault.qmp import Qmp, Refused
+from underwatch._vault.storage import safe_name
+
+_FILTER = "underwatch-"
+_ACCESS = "underwatch.r-"
+_BITMAP = "underwatch"
+# A copy that takes longer breaks the restore point, rather than hold the guest's write.
+_COPY_SECONDS = 2
+
+
+@dataclass(frozen=True)
+class Drive:
+    name: str
+    device: str
+    node: str
+    """The disk's own node, beneath any filter of ours."""
+    link: str | None
+    """The link that our filter on it writes to."""
+    image: str
+    format: str
+    size: int
+    writes: int
+
+
+def drives(qmp: Qmp) -> list[Drive]:
+    """The guest's writable disks."""
+    statistics = {entry.get("qdev"): entry for entry in qmp("query-blockstats")}
+    found = []
+    for block in qmp("query-block"):
+        device, medium = block.get("qdev"), block.get("inserted")
+        if not (device and medium and device in statistics) or medium["ro"] or block["removable"]:
+            continue
+        if block["device"].startswith("pflash") or "flash" in device.rsplit("/", 1)[-1]:
+            continue
+        node, image, entry = medium["node-name"], medium["image"], statistics[device]
+        link = node.removeprefix(_FILTER) if node.startswith(_FILTER) else None
+        if link:
+            node, image = entry["parent"]["node-name"], image.get("backing-image", image)
+        name = device.removesuffix("/virtio-backend").removeprefix("/machine/peripheral/")
+        writes = entry["stats"]["wr_operations"] + entry["stats"]["unmap_operations"]
+        name = safe_name(block["device"] or name if "/" in name else name)
+        facts = image["filename"], image["format"], image["virtual-size"]
+        found.append(Drive(name, device, node, link, *facts, writes))
+    return found
+
+
+def image_path(qmp: Qmp, drive: Drive) -> str:
+    """QEMU keeps a relative name as it was given."""
+    if not drive.image.startswith("/") and ":" not in drive.image:
+        with suppress(OSError):
+            thread = qmp("query-cpus-fast")[0]["thread-id"]
+            return str(Path(f"/proc/{thread}/cwd").readlink() / drive.image)
+    return drive.image
+
+
+def attach(qmp: Qmp, drive: Drive, link: str, delta: Path) -> None:
+    """Takes the place of the last filter in one step, so the guest need not be paused.
+
+    QEMU gets descriptors, since it may run as a user that cannot enter the vault.
+    """
+    node, fdset = _FILTER + link, {"opaque": _FILTER + link}
+    for mode in (os.O_RDWR, os.O_RDONLY):
+        descriptor = os.open(delta, mode)
+        try:
+            fdset["fdset-id"] = qmp("add-fd", fdset, [descriptor])["fdset-id"]
+        finally:
+            os.close(descriptor)
+    file = {"driver": "file", "filename": f"/dev/fdset/{fdset['fdset-id']}", "locking": "off"}
+    # QEMU would flush on its main thread, which every trap and command needs.
+    target = {"driver": "qcow2", "file": file, "backing": None, "cache": {"no-flush": True}}
+    safety = {"on-cbw-error": "break-snapshot", "cbw-timeout": _COPY_SECONDS}
+    shape = {"driver": "copy-before-write", "file": drive.node, "target": target}
+    qmp("blockdev-add", {"node-name": node, "discard": "unmap", **shape, **safety})
+    qmp("block-dirty-bitmap-add", {"node": node, "name": _BITMAP, "granularity": CLUSTER})
+    qmp("qom-set", {"path": drive.device, "property": "drive", "value": node})
+
+
+def detach(qmp: Qmp, drive: Drive) -> None:
+    qmp("qom-set", {"path": drive.device, "property": "drive", "value": drive.node})
+
+
+def overwritten(qmp: Qmp) -> dict[str, int]:
+    """For each link that has a filter, how many bytes of the disk were written through it."""
+    return {
+        node["node-name"].removeprefix(_FILTER): sum(
+            bitmap["count"]
+            for bitmap in node.get("dirty-bitmaps", ())
+            if bitmap.get("name") == _BITMAP
+        )
+        for node in qmp("query-named-block-nodes", {"flat": True})
+        if node["node-name"].startswith(_FILTER)
+    }
+
+
+def sweep(qmp: Qmp) -> set[str]:
+    """Removes the filters that no disk uses. Returns the links that QEMU still has open."""
+    remaining = set()
+    for link in overwritten(qmp):
+        try:
+            qmp("blockdev-del", {"node-name": _FILTER + link})
+        except Refused:
+            remaining.add(link)
+    for fdset in qmp("query-fdsets"):
+        label = next((fd.get("opaque", "") for fd in fdset["fds"]), "")
+        if label.startswith(_FILTER) and label.removeprefix(_FILTER) not in remaining:
+            with suppress(Refused):
+                qmp("remove-fd", {"fdset-id": fdset["fdset-id"]})
+    return remaining
+
+
+@contextmanager
+def serving(qmp: Qmp, links: Sequence[str], address: Path) -> Iterator[None]:
+    """Has QEMU serve, over NBD, each disk as it was when the filter of its link came."""
+    try:
+        for link in links:
+            node = {"driver": "snapshot-access", "file": _FILTER + link}
+            qmp("blockdev-add", {"node-name": _ACCESS + link, **node})
+        with socket.socket(socket.AF_UNIX) as listener:
+            listener.bind(str(address))
+            listener.listen()
+            qmp("getfd", {"fdname": "underwatch-nbd"}, [listener.fileno()])
+        qmp("nbd-server-start", {"addr": {"type": "fd", "data": {"str": "underwatch-nbd"}}})
+    except Refused:
+        stop_serving(qmp, server=False)
+        raise
+    try:
+        for link in links:
+            export = {"type": "nbd", "id": _ACCESS + link, "node-name": _ACCESS + link}
+            qmp("block-export-add", {"name": link, **export})
+        yield
+    finally:
+        stop_serving(qmp)
+
+
+def stop_serving(qmp: Qmp, server: bool = True) -> None:
+    """Also ends what a dead underwatch was serving. An operator's NBD server is left alone."""
+    nodes = [node["node-name"] for node in qmp("query-named-block-nodes", {"flat": True})]
+    ours = [node for node in nodes if node.startswith(_ACCESS)]
+    if ours and server and all(it["id"].startswith(_ACCESS) for it in qmp("query-block-exports")):
+        with suppress(Refused):
+            qmp("nbd-server-stop")
+    for node in ours:
+        qmp("blockdev-del", {"node-name": node})

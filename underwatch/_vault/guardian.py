@@ -1,0 +1,237 @@
+"""The vault's side of `protect`: rolls restore points, and files and salvages each incident."""
+
+import json
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from underwatch import _core
+from underwatch._errors import Error, GuestError
+from underwatch._vault import filters, incidents, qmp, retention, views
+from underwatch._vault.chain import Chain, Limits
+from underwatch._vault.incidents import Dossier
+from underwatch._vault.retention import SECOND
+from underwatch._vault.salvage import salvage
+from underwatch._vault.versions import Cached
+
+_TICK = 0.25
+_SUSPICION_PIN = 3600 * SECOND
+_REVISIT = 20 * SECOND
+# Linux writes a dirty page back within 35 s, and only then does the disk show every change.
+_WRITEBACK = 40 * SECOND
+
+
+@dataclass
+class _Open:
+    dossier: Dossier
+    exhibits: list[tuple[str, bytes]] = field(default_factory=list)
+    due: int = 0
+    told: tuple[int, int] | None = None
+
+
+class Guardian:
+    """One thread takes points, so that a pin never waits for a merge. Another does the rest."""
+
+    def __init__(
+        self,
+        folder: Path,
+        desk: _core.Desk,
+        limits: Limits,
+        tell: Callable[[Mapping[str, Any]], None],
+    ) -> None:
+        self.folder, self._desk, self._limits, self._tell = folder, desk, limits, tell
+        self._qmp = qmp.through(desk)
+        self._chain = Chain(folder, self._say, limits)
+        self._open: dict[str, _Open] = {}
+        self._filed: set[str] = set()
+        self._filing = threading.Condition()
+        self._work = threading.RLock()
+        self._wake, self._stopping, self._gone = (threading.Event() for _ in range(3))
+        self._threads = [threading.Thread(target=it) for it in (self._keep, self._labour)]
+        self._last_failure = ""
+
+    def _say(self, message: str) -> None:
+        self._tell({"type": "notice", "message": message})
+
+    @contextmanager
+    def _surviving(self, what: str) -> Iterator[None]:
+        """Protection goes on whatever happens to the vault. A lost guest is the watch's to tell."""
+        try:
+            yield
+        except (Error, OSError) as error:
+            message = f"cannot {what}: {error}"
+            if type(error) is not GuestError and message != self._last_failure:
+                self._last_failure = message
+                self._say(message)
+
+    def start(self, socket: Path) -> None:
+        """Returns once each disk has a restore point."""
+        with self._surviving("take a restore point"):
+            self._chain.adopt(self._qmp, socket)
+            self._chain.roll(self._qmp)
+            if not filters.drives(self._qmp):
+                self._say("the guest has no writable disk, so there are no restore points")
+        dossiers, problems = incidents.load_all(self.folder)
+        for problem in problems:
+            self._say(problem)
+        self._open = {it.incident.id: _Open(it) for it in dossiers if not it.incident.salvaged}
+        for thread in self._threads:
+            thread.start()
+
+    def _keep(self) -> None:
+        pace, ticked = retention.Pace(time.time_ns()), time.monotonic()
+        while (duty := self._desk.duty(_TICK)) or not self._stopping.is_set():
+            event = json.loads(duty) if duty else {}
+            if event.get("type") == "closed":
+                self._gone.set()
+                return
+            with self._surviving("take a restore point"):
+                self._carry_out(event)
+                if time.monotonic() - ticked >= _TICK:
+                    ticked, drives = time.monotonic(), filters.drives(self._qmp)
+                    writes, unsaved = sum(it.writes for it in drives), self._chain.unsaved(drives)
+                    if pace.is_due(time.time_ns(), writes, bool(unsaved)):
+                        pace.rolled(time.time_ns())
+                        self._chain.roll(self._qmp)
+
+    def _carry_out(self, duty: Mapping[str, Any]) -> None:
+        match duty.get("type"):
+            case "suspicion" if not self._stopping.is_set():
+                self._chain.roll(self._qmp, time.time_ns() + _SUSPICION_PIN)
+            case "alarm":
+                with self._surviving("file an incident"):
+                    self._file(duty)
+            case "rewound":
+                with self._work:
+                    self._chain.release(self._qmp)
+                    self._chain.roll(self._qmp)
+
+    def _file(self, alarm: Mapping[str, Any]) -> None:
+        entry = _Open(Dossier.of_alarm(self.folder, alarm), self._desk.exhibits(alarm["id"]))
+        try:
+            self._refresh(entry.dossier)
+            self._chain.pin(entry.dossier.incident.case.began, time.time_ns() + self._limits.age)
+            entry.dossier.save()
+        finally:
+            with self._filing:
+                self._open[alarm["id"]] = entry
+                self._filed.add(alarm["id"])
+                self._filing.notify_all()
+            self._wake.set()
+
+    def await_filing(self, incident: str, seconds: float) -> None:
+        with self._filing:
+            self._filing.wait_for(lambda: incident in self._filed, seconds)
+
+    def _refresh(self, dossier: Dossier) -> bool:
+        """False if the engine does not know the incident, which is then of an earlier run."""
+        if facts := self._desk.case(dossier.incident.id):
+            old, new = dossier.incident.case, incidents.case_from_engine(json.loads(facts))
+            # The guest's cache forgets, and all of it at a reboot.
+            known = {name.path: name for name in old.cached if name.guest_time or not name.inode}
+            new.cached = list((known | {name.path: name for name in new.cached}).values())
+            new.folders = sorted({*old.folders, *new.folders})
+            dossier.incident.case, dossier.incident.salvaged = new, False
+        return bool(facts)
+
+    def _labour(self) -> None:
+        while not (self._stopping.is_set() or self._gone.is_set()):
+            self._wake.clear()
+            with self._work:
+                for entry in list(self._open.values()):
+                    if entry.due <= time.time_ns():
+                        self._salvage(entry)
+                with self._surviving("tidy the restore points"):
+                    self._chain.tidy(self._qmp)
+            self._wake.wait(1)
+
+    def _salvage(self, entry: _Open) -> None:
+        dossier, incident, started = entry.dossier, entry.dossier.incident, time.time_ns()
+        entry.due = started + _REVISIT
+        followed = self._refresh(dossier)
+
+        def memory(path: bytes) -> Cached | None:
+            found = self._desk.cached(incident.id, path)
+            return Cached(*found[0], found[1]) if found else None
+
+        def progress(done: int, total: int) -> None:
+            nonlocal started
+            if time.time_ns() - started > 5 * SECOND:
+                started = time.time_ns()
+                self._say(f"incident {incident.id}: looked at {done} of {total} files")
+
+        ended = incident.case.ended
+        final = not followed or 0 < ended < started - _WRITEBACK
+        with self._surviving(f"copy the originals of incident {incident.id}"):
+            live = None if self._gone.is_set() else self._qmp
+            if live:
+                with suppress(OSError):
+                    self._chain.roll(live)
+            salvage(dossier, self._chain, live, memory, progress)
+            counts = len(incident.originals), len(incident.losses)
+            if counts != entry.told:
+                entry.told = counts
+                self._tell(
+                    {"type": "vault", "id": incident.id, "kept": counts[0], "lost": counts[1]}
+                )
+        with self._surviving(f"keep the evidence of incident {incident.id}"):
+            while entry.exhibits:
+                dossier.exhibit(entry.exhibits[-1][0], [entry.exhibits[-1][1]])
+                entry.exhibits.pop()
+            dossier.save()
+        if final and incident.salvaged:
+            self._close(incident.id)
+        elif ended and incident.salvaged:
+            entry.due = ended + _WRITEBACK + SECOND
+
+    def _close(self, incident: str) -> None:
+        self._open.pop(incident, None)
+        self._desk.close_case(incident)
+
+    def settle(self) -> None:
+        """Brings every open incident up to date."""
+        with self._work:
+            for entry in list(self._open.values()):
+                self._salvage(entry)
+
+    def export(self, point: str, target: Path) -> str:
+        with self._work:
+            return views.export(self._chain, self._qmp, point, target)
+
+    def decided(self, incident: str, decision: str) -> None:
+        """Nothing more is gathered for a family that is allowed."""
+        self.await_filing(incident, 10)
+        with self._work, self._surviving("note the decision"):
+            if entry := self._open.get(incident):
+                entry.dossier.incident.action, entry.due = decision, 0
+                if decision == "allow":
+                    self._close(incident)
+                    entry.dossier.incident.salvaged = True
+                    if not self._open:
+                        self._chain.pin(entry.dossier.incident.case.began, 0)
+                entry.dossier.save()
+
+    def close(self) -> None:
+        """Copies what is still wanted. Then takes our nodes out of QEMU, if it is still there."""
+        self._stopping.set()
+        self._wake.set()
+        for thread in self._threads:
+            if thread.is_alive():
+                thread.join()
+        with self._work, self._surviving("put the restore points away"):
+            if self._gone.is_set():
+                self._chain.freeze()
+            self.settle()
+            if self._gone.is_set():
+                return
+            if all(entry.dossier.incident.salvaged for entry in self._open.values()):
+                self._chain.release(self._qmp)
+            else:
+                self._say(
+                    "the restore points stay in QEMU, since some originals are still only there: "
+                    "put right what was reported, then run `underwatch recover`"
+                )

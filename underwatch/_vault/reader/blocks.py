@@ -1,0 +1,60 @@
+"""Runs of bytes on a disk, in the shape of the files that libyal's readers take."""
+
+import os
+import socket
+import struct
+from collections.abc import Callable
+
+_REQUEST, _REPLY = 0x25609513, 0x67446698
+_LARGEST_REQUEST = 4 << 20
+
+
+class Blocks:
+    def __init__(self, fetch: Callable[[int, int], bytes], size: int) -> None:
+        self._fetch, self.size, self._position = fetch, size, 0
+
+    def at(self, offset: int, length: int) -> bytes:
+        length = min(length, self.size - offset)
+        return self._fetch(offset, length) if length > 0 and offset >= 0 else b""
+
+    def part(self, start: int, size: int) -> "Blocks":
+        return Blocks(lambda offset, length: self.at(start + offset, length), size)
+
+    def read(self, length: int) -> bytes:
+        data = self.at(self._position, length)
+        self._position += len(data)
+        return data
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._position = offset + (0, self._position, self.size)[whence]
+        return self._position
+
+    def tell(self) -> int:
+        return self._position
+
+    def get_size(self) -> int:
+        return self.size
+
+
+def over_nbd(wire: socket.socket, export: str) -> Blocks:
+    """The reading half of an NBD client. libnbd's binding is not on PyPI."""
+
+    def receive(length: int) -> bytes:
+        data = wire.recv(length, socket.MSG_WAITALL)
+        if len(data) < length:
+            raise OSError("the restore point's server has gone")
+        return data
+
+    def fetch(offset: int, length: int) -> bytes:
+        if length > _LARGEST_REQUEST:
+            starts = range(offset, offset + length, _LARGEST_REQUEST)
+            return b"".join(fetch(at, min(_LARGEST_REQUEST, offset + length - at)) for at in starts)
+        wire.sendall(struct.pack(">IHHQQI", _REQUEST, 0, 0, 0, offset, length))
+        if struct.unpack(">II8x", receive(16)) != (_REPLY, 0):
+            raise OSError("the restore point is broken: the vault's disk was full or too slow")
+        return receive(length)
+
+    receive(18)
+    # The fixed handshake with no padding, then the option that names an export.
+    wire.sendall(struct.pack(">I8sII", 3, b"IHAVEOPT", 1, len(export)) + export.encode())
+    return Blocks(fetch, struct.unpack(">Q2x", receive(10))[0])

@@ -1,0 +1,48 @@
+"""When to take a restore point, and which to give up."""
+
+from collections import deque
+from collections.abc import Sequence
+
+from underwatch._vault.schema import Link
+
+SECOND = 10**9
+DAY = 86_400 * SECOND
+MAX_DAYS = 20
+MAX_LINKS = 96
+_BUSY_INTERVAL = 60 * SECOND
+_QUIET_ROLLS_A_MINUTE = 6
+_NEWEST_KEPT = 8
+
+
+class Pace:
+    """A point is due when a burst of writes has ended, and once a minute while one goes on."""
+
+    def __init__(self, now: int) -> None:
+        self._rolls = deque([now], _QUIET_ROLLS_A_MINUTE)
+        self._writes = -1
+
+    def is_due(self, now: int, writes: int, unsaved: bool) -> bool:
+        quiet, self._writes = writes == self._writes, writes
+        spare = len(self._rolls) < _QUIET_ROLLS_A_MINUTE or now - self._rolls[0] > 60 * SECOND
+        return unsaved and ((quiet and spare) or now - self._rolls[-1] > _BUSY_INTERVAL)
+
+    def rolled(self, now: int) -> None:
+        self._rolls.append(now)
+
+
+def is_too_old(links: Sequence[Link], now: int, age: int) -> bool:
+    """The oldest point shows the disk as it was until a moment before the next one."""
+    return len(links) > 1 and now - links[1].time > age
+
+
+def spare(links: Sequence[Link], now: int) -> int | None:
+    """A point that can go without leaving a gap of more than a quarter of its age."""
+    inner = range(1, len(links) - _NEWEST_KEPT)
+
+    def gap(at: int) -> float:
+        return (links[at + 1].time - links[at - 1].time) / max(1, now - links[at + 1].time)
+
+    best = min(inner, key=lambda at: (links[at].pinned_until > now, gap(at)), default=None)
+    if best is None or len(links) > MAX_LINKS:
+        return best
+    return best if links[best].pinned_until <= now and gap(best) <= 0.25 else None

@@ -1,0 +1,164 @@
+"""Copies the originals of an incident's files out of the restore points, into the vault."""
+
+import errno
+import shutil
+import stat
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+
+from underwatch._errors import InputError
+from underwatch._vault import images, storage, versions, views
+from underwatch._vault.chain import Chain
+from underwatch._vault.damage import Damage, Victim
+from underwatch._vault.incidents import Dossier
+from underwatch._vault.qmp import Qmp
+from underwatch._vault.reader.client import Unreadable
+from underwatch._vault.schema import Loss, Original
+from underwatch._vault.trees import Foreign, Tree
+from underwatch._vault.versions import Cached, Stored
+
+Memory = Callable[[bytes], Cached | None]
+Progress = Callable[[int, int], None]
+
+_EARLY_POINTS, _LATE_POINTS = 9, 3
+_CHECKPOINT_SECONDS = 5
+_RESERVE = 16 << 20
+_NO_COPY = "no restore point has it, and the family was not trapped when it read it"
+
+
+class _Salvage:
+    def __init__(self, dossier: Dossier, points: views.Views, memory: Memory) -> None:
+        self._dossier, self._points, self._memory = dossier, points, memory
+        self._case = dossier.incident.case
+        moments = points.moments()
+        moments = moments[max(0, sum(it < self._case.began for it in moments) - 1) :]
+        moments = sorted({*moments[:_EARLY_POINTS], *moments[-_LATE_POINTS:]})
+        self._trees = [Tree(it, points.reader(it), self._case.mounts) for it in moments]
+        self._kept = {original.path: original for original in dossier.incident.originals}
+        self._losses: dict[bytes, str] = {}
+        self._saved = time.monotonic()
+        self._needs_images = self._is_short_of_room = False
+
+    def run(self, progress: Progress) -> None:
+        victims = Damage(self._case, self._trees).victims()
+        victims = [it for it in victims if self._kept.get(it.touch.path, Original(doubt="?")).doubt]
+        diskless = []
+        for done, victim in enumerate(victims):
+            progress(done, len(victims))
+            try:
+                if copy := versions.stored(victim, self._trees, self._case.began):
+                    victim.touch.existed = True
+                    self._keep(victim, copy)
+                elif not self._is_folder(victim.touch.path):
+                    diskless.append((victim, next(iter(self._points.failures), _NO_COPY)))
+            except Unreadable as error:
+                self._needs_images |= isinstance(error, Foreign) and victim.touch.existed
+                diskless.append((victim, next(iter(self._points.failures), str(error))))
+        self._keep_diskless(diskless)
+        self._keep_programs()
+        self._save(finished=True)
+        if self._needs_images:
+            self._keep_images()
+
+    def _is_folder(self, path: bytes) -> bool:
+        entry = self._trees[0].find(path) if self._trees else None
+        if entry and stat.S_ISDIR(entry.mode):
+            # A folder that cannot be listed is a loss in itself.
+            self._trees[0].listing(path)
+            return True
+        return False
+
+    def _keep_diskless(self, victims: list[tuple[Victim, str]]) -> None:
+        """A new name for a file that has been kept under its old one is no loss."""
+        inodes = {original.inode for original in self._kept.values()}
+        for victim, reason in victims:
+            path = victim.touch.path
+            if path not in self._kept and (victim.inode not in inodes or not victim.inode):
+                if self._keep(victim, None):
+                    continue
+                if victim.touch.existed:
+                    self._losses[path] = reason
+
+    def _keep(self, victim: Victim, copy: Stored | None) -> bool:
+        cached, found = self._memory(victim.touch.path), None
+        if cached and cached.mtime < victim.clean_before:
+            found = versions.from_memory(victim, cached, copy)
+        if copy and not found:
+            if stat.S_IFMT(copy.entry.mode) not in (stat.S_IFREG, stat.S_IFLNK):
+                return True
+            found = versions.from_disk(victim, copy)
+        if not found:
+            return False
+        original, chunks = found
+        original.doubt = original.doubt or (self._points.doubt if original.as_of else "")
+        if original.path in self._kept and original.doubt:
+            return True
+        try:
+            self._dossier.store(original, self._within_room(chunks))
+        except OSError as error:
+            self._is_short_of_room = True
+            self._losses[original.path] = f"the vault could not take it ({error.strerror})"
+            return True
+        self._kept[original.path] = original
+        if time.monotonic() - self._saved > _CHECKPOINT_SECONDS:
+            self._save(finished=False)
+        return True
+
+    def _within_room(self, chunks: Iterator[bytes | bytearray]) -> Iterator[bytes | bytearray]:
+        """Leaves room for the index, without which the rest would be of no use."""
+        for chunk in chunks:
+            if shutil.disk_usage(self._dossier.folder).free < _RESERVE + len(chunk):
+                raise OSError(errno.ENOSPC, "its disk is full")
+            yield chunk
+
+    def _save(self, finished: bool) -> None:
+        incident = self._dossier.incident
+        incident.originals = [self._kept[path] for path in sorted(self._kept)]
+        if finished:
+            incident.losses = [Loss(*it) for it in self._losses.items() if it[0] not in self._kept]
+            incident.salvaged = not self._is_short_of_room
+        self._dossier.save()
+        self._saved = time.monotonic()
+
+    def _keep_programs(self) -> None:
+        """Those that the engine did not find whole in the guest's memory."""
+        programs = [it for it in self._case.processes if it.executable]
+        done = {it.executable for it in programs if self._dossier.has(f"program-{it.pid}")}
+        for process in programs:
+            for tree in reversed(self._trees):
+                with suppress(Unreadable, OSError):
+                    entry = tree.find(process.executable.removesuffix(b" (deleted)"))
+                    if entry and entry.size and process.executable not in done:
+                        chunks = self._within_room(tree.reader.chunks(entry))
+                        self._dossier.exhibit(f"program-{process.pid}", chunks)
+                        done.add(process.executable)
+
+    def _keep_images(self) -> None:
+        """Restore points end with the watch, so a disk that cannot be read is copied whole."""
+        volumes = self._trees[0].reader.volumes()
+        for disk in {it.disk for it in volumes if it.kind not in views.UNDERSTOOD}:
+            path = self._dossier.folder / f"disk-{storage.safe_name(disk)}.qcow2"
+            image = self._points.image_at(disk, self._trees[0].moment)
+            if not image or self._dossier.has(path.name):
+                continue
+            try:
+                if images.measure(image) + _RESERVE < shutil.disk_usage(path.parent).free:
+                    images.copy(image, path, "qcow2")
+                    storage.sync(path)
+                    self._dossier.enter(path.name)
+            except InputError:
+                path.unlink(missing_ok=True)
+        self._dossier.save()
+
+
+def salvage(
+    dossier: Dossier,
+    chain: Chain,
+    qmp: Qmp | None,
+    memory: Memory = lambda _: None,
+    progress: Progress = lambda *_: None,
+) -> None:
+    """May be repeated: it adds what is new, and tries the losses again."""
+    with views.opened(chain, qmp) as points:
+        _Salvage(dossier, points, memory).run(progress)

@@ -1,0 +1,122 @@
+"""A vault's folders, and indexes that are whole or unchanged after a crash."""
+
+import fcntl
+import hashlib
+import os
+import re
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO, TypeVar
+
+from pure_protobuf.message import BaseMessage
+
+from underwatch._errors import InputError
+
+_MAGIC = b"UWVAULT\0"
+_VERSION = 1
+_MARK = ".underwatch-vault"
+_Message = TypeVar("_Message", bound=BaseMessage)
+
+
+class InUse(InputError):
+    """Another process keeps this guest's part of the vault."""
+
+
+def safe_name(text: str) -> str:
+    return re.sub(r"[^\w.-]|^[.-]", "_", text, flags=re.ASCII)[:100] or "_"
+
+
+def prepare(vault: Path) -> None:
+    """Makes a vault, or checks that an existing one is ours alone."""
+    try:
+        vault.mkdir(0o700, parents=True, exist_ok=True)
+        if vault.stat().st_uid != os.geteuid():
+            raise InputError(f"the vault {vault} belongs to another user: choose another folder")
+        if not (vault / _MARK).exists():
+            if any(entry.name != "lost+found" for entry in vault.iterdir()):
+                raise InputError(f"{vault} is neither empty nor a vault: choose another folder")
+            (vault / _MARK).touch(0o600)
+        if stat.S_IMODE(vault.stat().st_mode) != 0o700:
+            vault.chmod(0o700)
+    except OSError as error:
+        raise InputError(
+            f"cannot use {vault} as a vault ({error.strerror}): choose another folder"
+        ) from error
+
+
+def guests(vault: Path) -> list[str]:
+    try:
+        names = [entry.name for entry in vault.iterdir()]
+    except OSError as error:
+        raise InputError(f"cannot read the vault {vault}: {error.strerror}") from error
+    if _MARK not in names:
+        raise InputError(f"{vault} is not a vault: give the folder that `protect --vault` had")
+    return sorted(name for name in names if name != "lost+found" and (vault / name).is_dir())
+
+
+@contextmanager
+def claim(folder: Path) -> Iterator[None]:
+    """Makes this process the only one that changes a guest's folder."""
+    folder.mkdir(0o700, exist_ok=True)
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise InUse(
+                f"another underwatch keeps a guest named {folder.name} in this vault: "
+                "stop it, or give this guest another name with --name"
+            ) from None
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def private(path: str | Path, flags: int) -> int:
+    """An `opener` for files that only their owner may read."""
+    return os.open(path, flags | os.O_NOFOLLOW, 0o600)
+
+
+def sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def digest(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").digest()
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    draft = path.with_name(f"{path.name}.new")
+    try:
+        with open(draft, "wb", opener=private) as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+    sync(path.parent)
+
+
+def save(path: Path, message: BaseMessage) -> None:
+    body = bytes(message)
+    with replacing(path) as file:
+        file.write(_MAGIC + _VERSION.to_bytes(4, "little") + hashlib.sha256(body).digest() + body)
+
+
+def load(path: Path, kind: type[_Message]) -> _Message:
+    data = path.read_bytes()
+    version, checksum, body = int.from_bytes(data[8:12], "little"), data[12:44], data[44:]
+    if data.startswith(_MAGIC) and version > _VERSION:
+        raise InputError(f"{path} has format {version}, from a newer underwatch: upgrade this one")
+    if not data.startswith(_MAGIC) or hashlib.sha256(body).digest() != checksum:
+        raise InputError(f"{path} is damaged (its checksum is wrong): restore it from a backup")
+    return kind.loads(body)

@@ -1,0 +1,135 @@
+"""Reading disks as they were at a restore point, with QEMU running or gone."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from underwatch._errors import InputError
+from underwatch._vault import filters, images, storage
+from underwatch._vault.chain import Chain
+from underwatch._vault.images import Image
+from underwatch._vault.qmp import Qmp
+from underwatch._vault.reader.client import Reader
+from underwatch._vault.schema import Disk, Link
+
+UNDERSTOOD = ("ext4", "XFS", "swap", "empty")
+_UNWATCHED = "nobody saw QEMU exit, so the disk may have been written since"
+_UNTIDY = "QEMU was killed before it had saved all of the newest restore point"
+
+
+class Views:
+    def __init__(self, chain: Chain, live: bool, scratch: Path, cleanup: ExitStack) -> None:
+        self._chain, self._live, self._scratch, self._cleanup = chain, live, scratch, cleanup
+        self._disks = [disk for disk in chain.points.disks if disk.links]
+        self._served: set[str] = set()
+        self._checked: set[str] = set()
+        self._readers: dict[int, Reader] = {}
+        self.doubt = ""
+        """Why what is read may be wrong."""
+        self.failures: list[str] = []
+        """Why a disk is missing from a reader."""
+
+    def moments(self) -> list[int]:
+        """The times of the restore points, oldest first."""
+        return sorted({it.time for disk in self._disks for it in disk.links if not it.absorbed})
+
+    def image(self, disk: Disk, link: Link) -> Image:
+        links = disk.links[disk.links.index(link) :]
+        for each in links:
+            if each.sha256 and each.name not in self._checked:
+                if storage.digest(self._chain.path(each)) != each.sha256:
+                    raise InputError(f"{self._chain.path(each)} is damaged: its checksum is wrong")
+                self._checked.add(each.name)
+        if self._live:
+            server = {"type": "unix", "path": str(self._scratch / "qemu")}
+            image: Image = {"driver": "nbd", "server": server, "export": links.pop().name}
+        else:
+            image = self._stopped(disk)
+        for each in reversed(links):
+            image = images.delta(self._chain.path(each), image)
+        return image
+
+    def _stopped(self, disk: Disk) -> Image:
+        name = os.fsdecode(disk.image)
+        if not name.startswith("/"):
+            self.doubt = _UNWATCHED
+            return images.of_file(name, disk.format)
+        path = Path(name)
+        if not path.exists():
+            raise InputError(f"the image of the disk {disk.name}, {path}, is gone")
+        if disk.image_mtime and path.stat().st_mtime_ns != disk.image_mtime:
+            raise InputError(f"the disk {disk.name} has been written since its restore points")
+        if not images.is_tidy(self._chain.path(disk.links[-1])):
+            self.doubt = _UNTIDY
+        elif not disk.image_mtime or path.is_block_device():
+            self.doubt = _UNWATCHED
+        return images.of_file(name, disk.format)
+
+    def _link(self, disk: Disk, moment: int) -> Link | None:
+        links = [it for it in disk.links if it.time <= moment and not it.absorbed]
+        return links[-1] if links else None
+
+    def image_at(self, name: str, moment: int) -> Image | None:
+        for disk in self._disks:
+            if disk.name == name and (link := self._link(disk, moment)):
+                return self.image(disk, link)
+        return None
+
+    def _address(self, disk: Disk, link: Link) -> tuple[Path, str]:
+        """The NBD socket and export that show a disk at a point."""
+        if self._live and link is disk.links[-1]:
+            return self._scratch / "qemu", link.name
+        address = self._scratch / link.name
+        if link.name not in self._served:
+            self._cleanup.enter_context(images.served(self.image(disk, link), address))
+            self._served.add(link.name)
+        return address, ""
+
+    def reader(self, moment: int) -> Reader:
+        """Reads every disk as it was at its last point up to `moment`."""
+        if moment not in self._readers:
+            exports = {}
+            for disk in self._disks:
+                try:
+                    if link := self._link(disk, moment):
+                        exports[disk.name] = self._address(disk, link)
+                except InputError as error:
+                    self.failures.append(str(error))
+            self._readers[moment] = Reader(exports)
+            self._cleanup.callback(self._readers[moment].close)
+        return self._readers[moment]
+
+
+@contextmanager
+def opened(chain: Chain, qmp: Qmp | None) -> Iterator[Views]:
+    """`qmp` is None once QEMU has exited."""
+    with ExitStack() as cleanup:
+        cleanup.enter_context(chain.lent())
+        chain.verify()
+        scratch = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="underwatch-")))
+        newest = [disk.links[-1].name for disk in chain.points.disks if disk.links]
+        if qmp and newest:
+            cleanup.enter_context(filters.serving(qmp, newest, scratch / "qemu"))
+        yield Views(chain, qmp is not None, scratch, cleanup)
+
+
+def export(chain: Chain, qmp: Qmp | None, point: str, target: Path) -> str:
+    """Writes a whole disk: qcow2 if the name says so, else raw. Returns any doubt about it."""
+    with opened(chain, qmp) as views:
+        for disk in chain.points.disks:
+            for link in disk.links:
+                if link.name == point and not link.absorbed:
+                    image = views.image(disk, link)
+                    try:
+                        os.close(storage.private(target, os.O_CREAT | os.O_EXCL))
+                    except FileExistsError:
+                        raise InputError(f"{target} exists: give a new file's name") from None
+                    try:
+                        images.copy(image, target, "qcow2" if target.suffix == ".qcow2" else "raw")
+                    except BaseException:
+                        target.unlink()
+                        raise
+                    return views.doubt
+    raise InputError(f"there is no restore point {point!r}: `recover --list` shows them")

@@ -1,0 +1,61 @@
+//! Asking a running watch for QMP commands, kills and what it has gathered.
+
+use std::os::fd::{BorrowedFd, RawFd};
+use std::sync::Arc;
+use std::time::Duration;
+
+use pyo3::prelude::*;
+use uw_engine::Cached;
+
+use crate::errors;
+
+/// Inode, mode, user, group, size, mtime and atime; then offsets with their bytes.
+type CachedFile = ([u64; 7], Vec<(u64, Vec<u8>)>);
+
+#[pyclass(frozen)]
+pub struct Desk(pub Arc<uw_engine::Watch>);
+
+#[pymethods]
+impl Desk {
+    fn execute(
+        &self,
+        py: Python<'_>,
+        command: String,
+        arguments: &str,
+        fds: Vec<RawFd>,
+    ) -> PyResult<String> {
+        let arguments = serde_json::from_str(arguments).map_err(errors::input)?;
+        // SAFETY: the caller keeps its descriptors open for the length of the call.
+        let copy = |&fd: &RawFd| unsafe { BorrowedFd::borrow_raw(fd) }.try_clone_to_owned();
+        let fds = fds.iter().map(copy).collect::<Result<_, _>>()?;
+        let answer = py.detach(|| self.0.desk().execute(command, arguments, fds));
+        Ok(answer.map_err(errors::engine)?.to_string())
+    }
+
+    fn kill(&self, py: Python<'_>, id: String) -> PyResult<()> {
+        py.detach(|| self.0.desk().kill(id)).map_err(errors::engine)
+    }
+
+    fn duty(&self, py: Python<'_>, seconds: f64) -> Option<String> {
+        let wait = Duration::try_from_secs_f64(seconds).unwrap_or_default();
+        py.detach(|| self.0.desk().duty(wait).map(|duty| duty.to_string()))
+    }
+
+    fn case(&self, py: Python<'_>, id: &str) -> Option<String> {
+        py.detach(|| self.0.desk().case(id).map(|case| case.to_string()))
+    }
+
+    fn exhibits(&self, py: Python<'_>, id: &str) -> Vec<(String, Vec<u8>)> {
+        py.detach(|| self.0.desk().exhibits(id))
+    }
+
+    fn cached(&self, py: Python<'_>, id: &str, path: &[u8]) -> Option<CachedFile> {
+        let file = py.detach(|| self.0.desk().cached(id, path))?;
+        let Cached { inode, mode, uid, gid, size, mtime, atime, runs } = Cached::clone(&file);
+        Some(([inode, mode.into(), uid.into(), gid.into(), size, mtime, atime], runs))
+    }
+
+    fn close_case(&self, py: Python<'_>, id: &str) {
+        py.detach(|| self.0.desk().close_case(id));
+    }
+}

@@ -1,0 +1,231 @@
+//! One alarm's family: what is taken from it before it dies, and its account in JSON.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+use uw_guest::{Kernel, Task};
+use uw_record::{Event, FileOp, OpKind, ProcessKey};
+use uw_tracefile::{Header, Totals, Writer};
+
+use super::journal::{History, Moment};
+use super::touches::touches;
+use crate::inside::{Clock, Files, Mount, Names, Survey, core_dump};
+
+const MILLISECOND: u64 = 1_000_000;
+/// How long a family may have been at work before polling saw anything of it.
+const UNSEEN: u64 = 5000 * MILLISECOND;
+/// How long a change may take to reach the disk and then a restore point.
+const UNWRITTEN: u64 = 120_000 * MILLISECOND;
+/// A file's stamp is that of the last tick, and a process's birth is exact.
+const TICK: u64 = 10 * MILLISECOND;
+/// The guest is stopped while these are copied.
+const MEMORY_BYTES: usize = 128 << 20;
+const PROGRAM_BYTES: u64 = 64 << 20;
+const MAX_PORTRAITS: usize = 32;
+
+/// The kernel, with those of its parts that could be found.
+pub struct Parts {
+    pub kernel: Arc<Kernel>,
+    pub clock: Option<Clock>,
+    pub files: Option<Files>,
+    names: Option<Names>,
+}
+
+impl Parts {
+    pub fn find(kernel: Arc<Kernel>) -> Self {
+        let (clock, files, names) =
+            (Clock::find(&kernel), Files::find(&kernel), Names::find(&kernel));
+        Self { kernel, clock, files, names }
+    }
+
+    pub fn now(&self) -> Moment {
+        let guest = self.clock.and_then(|clock| clock.now(&self.kernel));
+        Moment { host: uw_observe::now(), guest: guest.unwrap_or(0) }
+    }
+
+    pub fn are_complete(&self) -> bool {
+        self.clock.is_some() && self.files.is_some() && self.names.is_some()
+    }
+}
+
+#[derive(Default)]
+struct Portrait {
+    argv: Vec<Vec<u8>>,
+    executable: Vec<u8>,
+}
+
+#[derive(Clone)]
+pub struct Facts {
+    pub root: ProcessKey,
+    pub ended: Option<Moment>,
+    parts: Arc<Parts>,
+    opened: Moment,
+    /// On the guest's clock; 0 if the first of the family was gone at the alarm.
+    born: u64,
+    portraits: Arc<HashMap<u32, Portrait>>,
+    mounts: Arc<Vec<Mount>>,
+}
+
+pub struct Trace {
+    kernel: Arc<Kernel>,
+    events: Vec<Event>,
+}
+
+impl Trace {
+    pub fn encode(self) -> Option<(String, Vec<u8>)> {
+        let header = Header {
+            kernel: self.kernel.release().into(),
+            vcpus: self.kernel.cpus().len() as u32,
+            driver: "qemu".into(),
+            mode: "hybrid".into(),
+            started: uw_observe::now(),
+        };
+        let mut bytes = Vec::new();
+        let mut writer = Writer::new(&mut bytes, &header).ok()?;
+        // An event past the format's limits is left out, and the trace stays whole.
+        self.events.iter().for_each(|event| _ = writer.write(event));
+        writer.finish(Totals::default()).ok()?;
+        Some(("trace".into(), bytes))
+    }
+}
+
+pub struct Case {
+    pub facts: Facts,
+    exhibits: Vec<(String, Vec<u8>)>,
+    trace: Option<Trace>,
+}
+
+impl Case {
+    /// `threads` are those of the family, in a guest that is stopped.
+    pub fn open(parts: &Arc<Parts>, root: ProcessKey, pid: u32, threads: &[Task<'_>]) -> Self {
+        let kernel = &*parts.kernel;
+        let mut processes: Vec<_> =
+            threads.iter().filter_map(|&it| Some((it.identity().ok()?.pid, it))).collect();
+        processes.sort_by_key(|&(own, _)| (own != pid, own));
+        processes.dedup_by_key(|(pid, _)| *pid);
+        processes.truncate(MAX_PORTRAITS);
+        let first = processes.first().filter(|(own, _)| *own == pid).map(|(_, task)| *task);
+        let born = first.and_then(|task| task.leader().ok()?.identity().ok());
+        let born =
+            born.zip(parts.clock).and_then(|(it, clock)| clock.since_1970(kernel, it.start_time));
+        let init = || kernel.processes().ok()?.first().copied();
+        let viewer = processes.first().map(|(_, task)| *task).or_else(init);
+        let mounts = parts.names.as_ref().zip(viewer).map(|(names, it)| names.mounts(kernel, it));
+        let facts = Facts {
+            root,
+            ended: None,
+            parts: parts.clone(),
+            opened: parts.now(),
+            born: born.unwrap_or(0),
+            portraits: Arc::new(
+                processes.iter().map(|&(pid, task)| (pid, portrait(task))).collect(),
+            ),
+            mounts: Arc::new(mounts.unwrap_or_default()),
+        };
+        Self { facts, exhibits: exhibits(parts, &processes), trace: None }
+    }
+
+    pub fn add_trace(&mut self, events: Vec<Event>) {
+        self.trace = Some(Trace { kernel: self.facts.parts.kernel.clone(), events });
+    }
+
+    pub fn hand_over(&mut self) -> (Vec<(String, Vec<u8>)>, Option<Trace>) {
+        (std::mem::take(&mut self.exhibits), self.trace.take())
+    }
+}
+
+fn portrait(task: Task<'_>) -> Portrait {
+    let (argv, executable) = (task.command_line(), task.executable());
+    Portrait { argv: argv.unwrap_or_default(), executable: executable.unwrap_or_default() }
+}
+
+/// A program that is not wholly in the page cache is on the disk, and is taken from there later.
+fn exhibits(parts: &Parts, processes: &[(u32, Task<'_>)]) -> Vec<(String, Vec<u8>)> {
+    let (kernel, mut exhibits, mut programs) = (&*parts.kernel, Vec::new(), BTreeSet::new());
+    let (mut memory_room, mut program_room) = (MEMORY_BYTES, PROGRAM_BYTES);
+    for &(pid, task) in processes {
+        if let Some(core) = core_dump(kernel, task, memory_room) {
+            memory_room = memory_room.saturating_sub(core.len());
+            exhibits.push((format!("memory-{pid}.core"), core));
+        }
+        let program = parts.files.as_ref().and_then(|files| {
+            let inode = files.program(kernel, task).filter(|&inode| programs.insert(inode))?;
+            files.copy(kernel, inode, program_room).filter(|it| it.bytes() as u64 == it.size)
+        });
+        if let Some((_, bytes)) = program.and_then(|mut it| it.runs.pop()) {
+            program_room -= bytes.len() as u64;
+            exhibits.push((format!("program-{pid}"), bytes));
+        }
+    }
+    exhibits
+}
+
+/// JSON has no bytes, so each becomes the character of its number.
+fn text(bytes: &[u8]) -> String {
+    bytes.iter().copied().map(char::from).collect()
+}
+
+fn sample(op: Option<&FileOp>) -> Option<Value> {
+    let (offset, content) = (op?.offset?, op?.content?);
+    let head = &content.head[..content.head.len().min(content.sampled.into())];
+    Some(json!({"offset": offset, "head": text(head)}))
+}
+
+impl Facts {
+    /// In the shape of `underwatch._vault.schema.Case`.
+    pub fn describe(&self, history: &History) -> Value {
+        let Parts { kernel, names, .. } = &*self.parts;
+        let first = history.first_change.unwrap_or(self.opened).min(self.opened);
+        let began = first.guest.saturating_sub(UNSEEN).max(self.born.saturating_sub(TICK));
+        let until = self.ended.unwrap_or_else(|| self.parts.now()).guest.saturating_add(TICK);
+        let names = names.as_ref().filter(|_| began > 0 && kernel.is_intact());
+        let Survey { changed_folders, names } =
+            names.map(|it| it.survey(kernel, &self.mounts, began..=until)).unwrap_or_default();
+        let mut marks: Vec<_> = history.marks.iter().map(|it| (&it.op, it.guest_time)).collect();
+        marks.sort_by_key(|(op, _)| (op.time, op.kind != OpKind::Create, op.kind != OpKind::Read));
+        let listed =
+            marks.iter().filter(|(op, _)| op.kind == OpKind::Listing).map(|(op, _)| &op.path);
+        let folders: BTreeSet<_> = listed.chain(&changed_folders).map(|path| text(path)).collect();
+        let touches = touches(marks).into_iter().map(|it| {
+            json!({
+                "path": text(it.path), "how": it.how, "guest_time": it.guest_time, "size": it.size,
+                "existed": it.existed, "read": sample(it.read), "written": sample(it.written),
+            })
+        });
+        let mounts = self.mounts.iter().map(|Mount { path, kind, uuid, root, .. }| {
+            json!({"path": text(path), "kind": text(kind), "uuid": text(uuid), "root": text(root)})
+        });
+        let cached =
+            names.iter().map(|it| json!([text(&it.path), it.inode, it.changed, it.is_folder]));
+        let others = history.others().filter(|&(.., time)| time + UNWRITTEN >= began);
+        let others = others.map(|(path, gone, time)| json!([text(path), u8::from(!gone), time]));
+        json!({
+            "began": first.host.saturating_sub(UNSEEN),
+            "guest_began": began,
+            "guest_until": until,
+            "ended": self.ended.map_or(0, |ended| ended.host),
+            "processes": self.processes(history),
+            "mounts": Value::from_iter(mounts),
+            "touches": Value::from_iter(touches),
+            "folders": folders,
+            "cached": Value::from_iter(cached),
+            "others": Value::from_iter(others),
+        })
+    }
+
+    fn processes(&self, history: &History) -> Value {
+        let mut processes: Vec<_> = history.processes.iter().collect();
+        processes.sort_by_key(|(process, _)| process.key);
+        let unknown = Portrait::default();
+        let describe = |(it, guilty): &(uw_record::Process, bool)| {
+            let Portrait { argv, executable } = self.portraits.get(&it.pid).unwrap_or(&unknown);
+            json!({
+                "pid": it.pid, "ppid": it.ppid, "uid": it.uid, "comm": text(it.comm.as_bytes()),
+                "argv": Value::from_iter(argv.iter().map(|word| text(word))),
+                "executable": text(executable), "guilty": guilty,
+            })
+        };
+        processes.into_iter().map(describe).collect()
+    }
+}

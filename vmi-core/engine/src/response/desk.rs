@@ -1,0 +1,167 @@
+//! Where other threads leave requests for the watch's own, and pick up duties and cases.
+
+use std::collections::{HashMap, VecDeque};
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::mpsc::{self, SyncSender};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use uw_driver::qemu::{self, Qemu};
+
+use super::Cached;
+use super::case::Case;
+use super::journal::Journal;
+use crate::Error;
+
+const NEXT_COMMAND: Duration = Duration::from_millis(5);
+const MAX_DUTIES: usize = 4096;
+
+pub(crate) enum Request {
+    Qmp(Command),
+    Kill { id: String, reply: SyncSender<Result<(), Error>> },
+}
+
+pub(crate) struct Command {
+    name: String,
+    arguments: Value,
+    fds: Vec<OwnedFd>,
+    reply: SyncSender<Result<Value, Error>>,
+}
+
+impl Command {
+    pub fn run(self, qemu: &mut Qemu) {
+        let fds: Vec<_> = self.fds.iter().map(AsFd::as_fd).collect();
+        let _ = self.reply.send(match qemu.execute(&self.name, self.arguments, &fds) {
+            Ok(value) => Ok(json!({"return": value})),
+            Err(qemu::Error::Refused { reason, .. }) => Ok(json!({"error": {"desc": reason}})),
+            Err(cause) => Err(cause.into()),
+        });
+    }
+}
+
+#[derive(Default)]
+struct Trays {
+    requests: VecDeque<Request>,
+    duties: VecDeque<Value>,
+    closed: bool,
+}
+
+#[derive(Default)]
+pub struct Desk {
+    trays: Mutex<Trays>,
+    changed: Condvar,
+    journal: Mutex<Journal>,
+    cases: Mutex<HashMap<String, Case>>,
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Desk {
+    /// Runs a QMP command between two steps of the watch, and gives QEMU's answer in QMP's form.
+    pub fn execute(
+        &self,
+        name: String,
+        arguments: Value,
+        fds: Vec<OwnedFd>,
+    ) -> Result<Value, Error> {
+        self.ask(|reply| Request::Qmp(Command { name, arguments, fds, reply }))
+    }
+
+    /// Kills the family of an alarm. A paused guest stays paused, and the family ends once it runs.
+    pub fn kill(&self, id: String) -> Result<(), Error> {
+        self.ask(|reply| Request::Kill { id, reply })
+    }
+
+    fn ask<T>(
+        &self,
+        request: impl FnOnce(SyncSender<Result<T, Error>>) -> Request,
+    ) -> Result<T, Error> {
+        let (reply, answer) = mpsc::sync_channel(1);
+        let mut trays = lock(&self.trays);
+        if trays.closed {
+            return Err(Error::Lost);
+        }
+        trays.requests.push_back(request(reply));
+        drop(trays);
+        answer.recv().unwrap_or(Err(Error::Unattended))
+    }
+
+    /// The next `suspicion`, `alarm` or `rewound`, if one comes in time. Once the watch has
+    /// ended, `closed`. These never wait behind output that nobody reads.
+    pub fn duty(&self, wait: Duration) -> Option<Value> {
+        let idle = |trays: &mut Trays| trays.duties.is_empty() && !trays.closed;
+        let waited = self.changed.wait_timeout_while(lock(&self.trays), wait, idle);
+        let mut trays = waited.unwrap_or_else(PoisonError::into_inner).0;
+        trays.duties.pop_front().or_else(|| trays.closed.then(|| json!({"type": "closed"})))
+    }
+
+    /// What is known of an alarm's family by now. It walks the guest's cache of names.
+    pub fn case(&self, id: &str) -> Option<Value> {
+        let facts = self.cases().get(id)?.facts.clone();
+        let history = self.journal().history(facts.root);
+        Some(facts.describe(&history))
+    }
+
+    /// The trace, the program and the memory, by file name. They are handed over once.
+    pub fn exhibits(&self, id: &str) -> Vec<(String, Vec<u8>)> {
+        let Some((exhibits, events)) = self.cases().get_mut(id).map(Case::hand_over) else {
+            return Vec::new();
+        };
+        exhibits.into_iter().chain(events.and_then(|it| it.encode())).collect()
+    }
+
+    /// A file as it was when the family first read it while trapped.
+    pub fn cached(&self, id: &str, path: &[u8]) -> Option<Arc<Cached>> {
+        let root = self.cases().get(id)?.facts.root;
+        self.journal().cached(root, path)
+    }
+
+    pub fn close_case(&self, id: &str) {
+        let case = self.cases().remove(id);
+        case.into_iter().for_each(|case| self.journal().release(case.facts.root));
+    }
+
+    pub(crate) fn next_request(&self) -> Option<Request> {
+        lock(&self.trays).requests.pop_front()
+    }
+
+    pub(crate) fn assign(&self, duty: Value) {
+        let mut trays = lock(&self.trays);
+        if trays.duties.len() < MAX_DUTIES && trays.duties.back() != Some(&duty) {
+            trays.duties.push_back(duty);
+            self.changed.notify_all();
+        }
+    }
+
+    /// Runs QMP commands while there is a QEMU but no kernel to watch, for as long as they come.
+    pub(crate) fn attend(&self, qemu: &mut Qemu) {
+        while let Some(request) = self.next_request() {
+            if let Request::Qmp(command) = request {
+                command.run(qemu);
+                std::thread::sleep(NEXT_COMMAND);
+            }
+        }
+    }
+
+    pub(crate) fn turn_away(&self) {
+        lock(&self.trays).requests.clear();
+    }
+
+    pub(crate) fn close(&self) {
+        let mut trays = lock(&self.trays);
+        trays.closed = true;
+        trays.requests.clear();
+        self.changed.notify_all();
+    }
+
+    pub(super) fn journal(&self) -> MutexGuard<'_, Journal> {
+        lock(&self.journal)
+    }
+
+    pub(super) fn cases(&self) -> MutexGuard<'_, HashMap<String, Case>> {
+        lock(&self.cases)
+    }
+}

@@ -1,0 +1,314 @@
+//! What every process has done to files, since no one knows yet which will be found guilty.
+
+use std::collections::hash_map::Entry;
+use std::collections::{HashMap, HashSet, VecDeque};
+use std::hash::{BuildHasher, RandomState};
+use std::sync::Arc;
+
+use uw_record::{Event, FileOp, OpKind, Process, ProcessKey, Source};
+
+use super::Cached;
+
+/// Past this the older half of what is known of unsuspected processes goes.
+const MARK_BYTES: usize = 32 << 20;
+/// Past this the operations of suspects are no longer noted either.
+const MOST_MARK_BYTES: usize = 256 << 20;
+const TRACE_BYTES: usize = 16 << 20;
+const CACHED_BYTES: usize = 256 << 20;
+const GENERATIONS: usize = 32;
+
+/// One moment on both clocks. The guest's stands still during traps, and is 0 if unreadable.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Moment {
+    pub host: u64,
+    pub guest: u64,
+}
+
+impl Moment {
+    /// An earlier moment. The guest's clock then showed no less than this says.
+    fn back_to(self, host: u64) -> Self {
+        Self { host, guest: self.guest.saturating_sub(self.host.saturating_sub(host)) }
+    }
+}
+
+/// The first operation of one kind that one process made on one path.
+#[derive(Clone, Debug)]
+pub struct Mark {
+    pub op: FileOp,
+    pub guest_time: u64,
+    /// When the last such operation was known to be over.
+    last: Moment,
+    trapped: bool,
+}
+
+#[derive(Default)]
+struct Record {
+    facts: Process,
+    ancestors: Vec<ProcessKey>,
+    marks: HashMap<u64, Arc<Mark>>,
+    first_change: Option<Moment>,
+    ended: Option<u64>,
+}
+
+impl Record {
+    fn is_of(&self, root: ProcessKey) -> bool {
+        self.facts.key == root || self.ancestors.contains(&root)
+    }
+
+    fn weight(&self) -> usize {
+        let own = size_of::<Self>() + size_of_val(&self.ancestors[..]);
+        own + self.marks.values().map(|mark| weight(&mark.op)).sum::<usize>()
+    }
+}
+
+fn weight(op: &FileOp) -> usize {
+    size_of::<Mark>() + 48 + op.path.len() + op.new_path.len()
+}
+
+fn changes(op: &FileOp) -> bool {
+    !matches!(op.kind, OpKind::Read | OpKind::Listing)
+}
+
+/// A family's part of the journal.
+#[derive(Default)]
+pub struct History {
+    /// Each with whether it is of the family, or only an ancestor.
+    pub processes: Vec<(Process, bool)>,
+    pub marks: Vec<Arc<Mark>>,
+    pub first_change: Option<Moment>,
+    others: Vec<Arc<Mark>>,
+}
+
+impl History {
+    /// The paths that other processes changed: whether each was removed, and by what guest time.
+    pub fn others(&self) -> impl Iterator<Item = (&[u8], bool, u64)> {
+        let both = self.others.iter().flat_map(|mark| {
+            let (op, time) = (&mark.op, mark.last.guest);
+            let removed = matches!(op.kind, OpKind::Delete | OpKind::Rename);
+            [(&op.path[..], removed, time), (&op.new_path[..], false, time)]
+        });
+        both.filter(|(path, ..)| !path.is_empty())
+    }
+}
+
+#[derive(Default)]
+pub struct Journal {
+    records: HashMap<ProcessKey, Record>,
+    hasher: RandomState,
+    bytes: usize,
+    /// What the last thinning could not free.
+    kept_bytes: usize,
+    accused: Vec<ProcessKey>,
+    trace: VecDeque<(ProcessKey, usize, Event)>,
+    trace_bytes: usize,
+    cached: VecDeque<(ProcessKey, Vec<u8>, Arc<Cached>)>,
+    cached_bytes: usize,
+}
+
+impl Journal {
+    /// True for a process's first trapped read of a file.
+    pub fn note(&mut self, event: &Event, now: Moment) -> bool {
+        if self.bytes > self.kept_bytes + MARK_BYTES {
+            self.thin_out();
+        }
+        match event {
+            Event::Process(process) => self.introduce(process),
+            Event::Exit(exit) => {
+                self.records.entry(exit.process).and_modify(|it| it.ended = Some(now.host));
+            }
+            Event::Gap(gap) => {
+                self.retrace(gap.process, 0, event);
+                if let Some(record) = self.records.get_mut(&gap.process).filter(|_| gap.dirtied > 0)
+                {
+                    record.first_change.get_or_insert(now.back_to(gap.time));
+                }
+            }
+            Event::Call(call) if call.source == Source::Trapped => {
+                self.retrace(call.process, call.evidence.encoded().len(), event);
+            }
+            Event::FileOp(op) => {
+                self.retrace(op.process, op.path.len() + op.new_path.len(), event);
+                return self.mark(op, now);
+            }
+            Event::Call(_) | Event::BlindSpot(_) => {}
+        }
+        false
+    }
+
+    fn introduce(&mut self, process: &Process) {
+        if let Some(record) = self.records.get_mut(&process.key) {
+            record.facts = process.clone();
+            return;
+        }
+        let elders = process.parent.and_then(|parent| self.records.get(&parent));
+        let elders = elders.into_iter().flat_map(|parent| &parent.ancestors).copied();
+        let ancestors = process.parent.into_iter().chain(elders).take(GENERATIONS).collect();
+        let record = Record { facts: process.clone(), ancestors, ..Record::default() };
+        self.bytes += record.weight();
+        self.records.insert(process.key, record);
+    }
+
+    fn mark(&mut self, op: &FileOp, now: Moment) -> bool {
+        let Some(record) = self.records.get_mut(&op.process) else { return false };
+        let (then, trapped) = (now.back_to(op.time), op.source == Source::Trapped);
+        if changes(op) {
+            record.first_change.get_or_insert(then);
+        }
+        let key = self.hasher.hash_one((op.kind, op.truncates, &op.path, &op.new_path));
+        let was_trapped = match record.marks.entry(key) {
+            Entry::Occupied(mark) => {
+                let mark = Arc::make_mut(mark.into_mut());
+                mark.last = now;
+                let was_trapped = mark.trapped;
+                mark.trapped |= trapped;
+                was_trapped
+            }
+            Entry::Vacant(_) if op.path.is_empty() || self.bytes > MOST_MARK_BYTES => return false,
+            Entry::Vacant(room) => {
+                self.bytes += weight(op);
+                room.insert(
+                    Mark { op: op.clone(), guest_time: then.guest, last: now, trapped }.into(),
+                );
+                false
+            }
+        };
+        op.kind == OpKind::Read && trapped && !was_trapped
+    }
+
+    fn retrace(&mut self, process: ProcessKey, extra: usize, event: &Event) {
+        let weight = size_of::<Event>() + extra;
+        self.trace_bytes += weight;
+        self.trace.push_back((process, weight, event.clone()));
+        while self.trace_bytes > TRACE_BYTES {
+            self.trace_bytes -= self.trace.pop_front().map_or(self.trace_bytes, |it| it.1);
+        }
+    }
+
+    /// What goes is still found by its time stamps, since `first_change` stays with the living.
+    fn thin_out(&mut self) {
+        let accused = &self.accused;
+        let is_free = |record: &Record| !accused.iter().any(|&root| record.is_of(root));
+        let free = self.records.values().filter(|record| is_free(record));
+        let mut times: Vec<_> = free
+            .flat_map(|it| it.marks.values().map(|mark| mark.last.host).chain(it.ended))
+            .collect();
+        let middle = times.len() / 2;
+        let cut = if times.is_empty() { 0 } else { *times.select_nth_unstable(middle).1 };
+        self.records.retain(|_, record| {
+            if is_free(record) {
+                record.marks.retain(|_, mark| mark.last.host > cut);
+                record.marks.shrink_to_fit();
+            }
+            !is_free(record) || record.ended.is_none_or(|ended| ended > cut)
+        });
+        self.bytes = self.records.values().map(Record::weight).sum();
+        self.kept_bytes = self.bytes.saturating_sub(MARK_BYTES / 2);
+    }
+
+    pub fn keep(&mut self, op: &FileOp, file: Cached) {
+        self.cached_bytes += file.bytes() + weight(op);
+        self.cached.push_back((op.process, op.path.clone(), file.into()));
+        while self.cached_bytes > CACHED_BYTES {
+            let Some((_, path, file)) = self.cached.pop_front() else { break };
+            self.cached_bytes -= file.bytes() + weight(&FileOp { path, ..FileOp::default() });
+        }
+    }
+
+    pub fn cached(&self, root: ProcessKey, wanted: &[u8]) -> Option<Arc<Cached>> {
+        let mut copies = self.cached.iter().filter(|(_, path, _)| path == wanted);
+        copies.find(|(process, ..)| self.is_of(*process, root)).map(|(.., file)| file.clone())
+    }
+
+    fn is_of(&self, process: ProcessKey, root: ProcessKey) -> bool {
+        self.records.get(&process).is_some_and(|record| record.is_of(root))
+    }
+
+    /// Keeps all that is known of a family, until it is released.
+    pub fn accuse(&mut self, root: ProcessKey) {
+        self.accused.push(root);
+    }
+
+    pub fn release(&mut self, root: ProcessKey) {
+        self.accused.retain(|&accused| accused != root);
+    }
+
+    /// No process outlives its boot, and none of them is seen to exit.
+    pub fn end_all(&mut self, now: u64) {
+        self.records.values_mut().for_each(|record| _ = record.ended.get_or_insert(now));
+    }
+
+    pub fn history(&self, root: ProcessKey) -> History {
+        let elders = self.records.get(&root).map_or(&[][..], |record| &record.ancestors);
+        let mut history = History::default();
+        for record in self.records.values() {
+            let guilty = record.is_of(root);
+            if guilty || elders.contains(&record.facts.key) {
+                history.processes.push((record.facts.clone(), guilty));
+            }
+            if guilty {
+                history.marks.extend(record.marks.values().cloned());
+                history.first_change =
+                    history.first_change.into_iter().chain(record.first_change).min();
+            } else {
+                history.others.extend(record.marks.values().filter(|it| changes(&it.op)).cloned());
+            }
+        }
+        history
+    }
+
+    /// A family's latest file operations and trapped calls, after its processes.
+    pub fn trace(&self, root: ProcessKey) -> Vec<Event> {
+        let mut family: Vec<_> = self.records.values().filter(|it| it.is_of(root)).collect();
+        family.sort_by_key(|record| record.facts.key);
+        let keys: HashSet<_> = family.iter().map(|record| record.facts.key).collect();
+        let events = self.trace.iter().filter(|(process, ..)| keys.contains(process));
+        let processes = family.iter().map(|record| Event::Process(record.facts.clone()));
+        processes.chain(events.map(|(.., event)| event.clone())).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn journal_of(parents: &[(u64, u64)]) -> Journal {
+        let mut journal = Journal::default();
+        for &(key, parent) in parents {
+            let (key, parent) = (ProcessKey(key), Some(ProcessKey(parent)));
+            journal.note(&Event::Process(Process { key, parent, ..Process::default() }), at(0));
+        }
+        journal
+    }
+
+    fn at(time: u64) -> Moment {
+        Moment { host: time, guest: time }
+    }
+
+    fn write(journal: &mut Journal, process: u64, path: String, time: u64) {
+        let (process, path) = (ProcessKey(process), path.into());
+        let op = FileOp { time, process, kind: OpKind::Write, path, ..FileOp::default() };
+        journal.note(&Event::FileOp(op), at(time));
+    }
+
+    #[test]
+    fn a_history_has_the_descendants_and_tells_other_writers_apart() {
+        let mut journal = journal_of(&[(2, 1), (3, 2), (4, 3), (5, 2)]);
+        write(&mut journal, 5, "/edited".into(), 10);
+        write(&mut journal, 4, "/damaged".into(), 20);
+        write(&mut journal, 4, "/damaged".into(), 30);
+        let history = journal.history(ProcessKey(3));
+        assert_eq!((history.marks.len(), history.first_change), (1, Some(at(20))));
+        assert_eq!(history.others().collect::<Vec<_>>(), [(&b"/edited"[..], false, 10)]);
+        assert_eq!(history.processes.iter().filter(|(_, guilty)| !guilty).count(), 1);
+    }
+
+    #[test]
+    fn a_flood_stays_within_bounds_and_spares_the_accused() {
+        let mut journal = journal_of(&[(2, 1), (3, 1)]);
+        write(&mut journal, 2, "/damaged".into(), 1);
+        journal.accuse(ProcessKey(2));
+        (0..30_000).for_each(|n| write(&mut journal, 3, format!("/{n:03000}"), 2 + n));
+        assert!(journal.bytes < MARK_BYTES * 5 / 4 && journal.trace_bytes <= TRACE_BYTES);
+        assert_eq!(journal.history(ProcessKey(2)).marks.len(), 1);
+    }
+}

@@ -1,0 +1,252 @@
+//! Carries out alarms, and follows each guilty family to its end.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use serde_json::json;
+use uw_detect::Alarm;
+use uw_driver::qemu;
+use uw_guest::{Kernel, Task, VirtAddr};
+use uw_record::{Call, Event, FileOp, Item, ProcessKey};
+
+use super::Desk;
+use super::case::{Case, Parts};
+use crate::inside::Signals;
+use crate::policy::Hands;
+use crate::{Action, Error, Report};
+
+/// A thread that sleeps through this ends when it wakes, and runs no code of its own first.
+const GRACE: Duration = Duration::from_millis(1000);
+const GIVE_UP: Duration = Duration::from_secs(5);
+const CLOSE_LOOKS: Duration = Duration::from_millis(4);
+const LOOKS: Duration = Duration::from_millis(500);
+/// A file that is older than this is on the disk, and in a restore point.
+const FRESH_NANOSECONDS: u64 = 300_000_000_000;
+const LARGEST_COPY: u64 = 64 << 20;
+
+struct Culprit {
+    id: String,
+    root: ProcessKey,
+    /// Held back until the kill has worked.
+    unreported: Option<Alarm>,
+    condemned: Option<Instant>,
+    looked: Instant,
+}
+
+pub struct Responder<'a> {
+    desk: &'a Desk,
+    kernel: &'a Kernel,
+    signals: Option<Signals>,
+    /// Only when there is a vault to gather for.
+    parts: Option<Arc<Parts>>,
+    culprits: Vec<Culprit>,
+}
+
+impl<'a> Responder<'a> {
+    pub fn new(desk: &'a Desk, kernel: &'a Arc<Kernel>, gathers: bool) -> Self {
+        let parts = gathers.then(|| Arc::new(Parts::find(kernel.clone())));
+        Self { desk, kernel, signals: Signals::find(kernel), parts, culprits: Vec::new() }
+    }
+
+    pub fn shortfall(&self) -> Option<Report> {
+        self.parts.as_ref().filter(|parts| !parts.are_complete()).map(|_| {
+            Report::notice(
+                "this kernel's clock or caches could not be found, so recovery may lack files \
+                 that polling missed or that never reached the disk; please report its version",
+            )
+        })
+    }
+
+    pub fn note(&self, events: &[Event]) {
+        let Some(parts) = self.parts.as_ref().filter(|_| !events.is_empty()) else { return };
+        let (now, mut journal, mut last_call) = (parts.now(), self.desk.journal(), None);
+        for event in events {
+            match (journal.note(event, now), event) {
+                (_, Event::Call(call)) => last_call = Some(call),
+                (true, Event::FileOp(op)) => {
+                    let copy = last_call.and_then(|call| copy(parts, call, op, now.guest));
+                    copy.into_iter().for_each(|file| journal.keep(op, file));
+                }
+                _ => {}
+            }
+        }
+    }
+
+    pub fn suspect(&self) {
+        self.desk.assign(json!({"type": "suspicion"}));
+    }
+
+    pub fn alarm(
+        &mut self,
+        alarm: Alarm,
+        action: Action,
+        hands: &mut Hands<'_, '_>,
+    ) -> Result<(), qemu::Error> {
+        match action {
+            Action::Pause => hands.observer.pause(hands.qemu)?,
+            Action::Kill => hands.observer.halt(hands.qemu)?,
+            Action::Log => {}
+        }
+        let (id, root) = (alarm.id.clone(), alarm.process);
+        if let Some(parts) = &self.parts {
+            let case = Case::open(parts, root, alarm.pid, &self.threads(root, hands));
+            self.desk.journal().accuse(root);
+            self.desk.cases().insert(id.clone(), case);
+        }
+        let mut culprit =
+            Culprit { id, root, unreported: None, condemned: None, looked: Instant::now() };
+        if action == Action::Kill {
+            (culprit.unreported, culprit.condemned) = (Some(alarm), Some(Instant::now()));
+            if let Err(why) = self.strike(root, hands) {
+                self.pause_instead(&mut culprit, &why, hands)?;
+            }
+        } else {
+            self.report(alarm, action, hands);
+        }
+        self.culprits.push(culprit);
+        Ok(())
+    }
+
+    /// A person's decision.
+    pub fn kill(&mut self, id: &str, hands: &mut Hands<'_, '_>) -> Result<(), Error> {
+        let Some(at) = self.culprits.iter().position(|culprit| culprit.id == id) else {
+            return Err(Error::Unkillable("it has ended, or the guest has rebooted since".into()));
+        };
+        hands.observer.halt(hands.qemu)?;
+        self.strike(self.culprits[at].root, hands).map_err(Error::Unkillable)?;
+        self.culprits[at].condemned = Some(Instant::now());
+        Ok(())
+    }
+
+    /// Repeats a kill that a fork or the guest's own write got past, and notices a family's end.
+    pub fn pursue(&mut self, hands: &mut Hands<'_, '_>) -> Result<(), qemu::Error> {
+        for at in (0..self.culprits.len()).rev() {
+            let Culprit { condemned, looked, .. } = self.culprits[at];
+            let urgent = condemned.is_some_and(|since| since.elapsed() < GRACE);
+            if looked.elapsed() >= if urgent { CLOSE_LOOKS } else { LOOKS } {
+                let mut culprit = self.culprits.remove(at);
+                let alive = self.look(&mut culprit, hands);
+                if !matches!(alive, Ok(false)) {
+                    self.culprits.push(Culprit { looked: Instant::now(), ..culprit });
+                }
+                alive?;
+            }
+        }
+        Ok(())
+    }
+
+    fn look(&self, culprit: &mut Culprit, hands: &mut Hands<'_, '_>) -> Result<bool, qemu::Error> {
+        let threads = self.threads(culprit.root, hands);
+        let doomed =
+            |task: &Task<'_>| self.signals.is_some_and(|it| it.is_doomed(self.kernel, *task));
+        let is_done = match culprit.condemned.map(|since| since.elapsed()) {
+            _ if threads.is_empty() => true,
+            Some(waited) if threads.iter().all(doomed) => waited >= GRACE,
+            Some(waited) => {
+                hands.observer.halt(hands.qemu)?;
+                match self.strike(culprit.root, hands) {
+                    Err(why) => self.pause_instead(culprit, &why, hands)?,
+                    Ok(()) if waited > GIVE_UP && culprit.unreported.is_some() => {
+                        self.pause_instead(culprit, "it keeps coming back", hands)?;
+                    }
+                    Ok(()) => {}
+                }
+                false
+            }
+            None => false,
+        };
+        if is_done {
+            self.end(&culprit.id);
+            culprit
+                .unreported
+                .take()
+                .into_iter()
+                .for_each(|it| self.report(it, Action::Kill, hands));
+        }
+        Ok(!threads.is_empty())
+    }
+
+    /// io_uring's workers count as kernel threads, and end with their process.
+    fn threads(&self, root: ProcessKey, hands: &mut Hands<'_, '_>) -> Vec<Task<'a>> {
+        let tasks = hands.observer.family(root, true).into_iter().map(|it| self.kernel.task(it));
+        tasks
+            .filter(|task| task.identity().is_ok_and(|it| !it.exiting && !it.kernel_thread))
+            .collect()
+    }
+
+    /// The guest must be stopped.
+    fn strike(&self, root: ProcessKey, hands: &mut Hands<'_, '_>) -> Result<(), String> {
+        let (kernel, threads) = (self.kernel, self.threads(root, hands));
+        let signals = self.signals.ok_or("this kernel's signals are not understood")?;
+        if threads.iter().any(|task| !task.identity().is_ok_and(|it| it.pid > 1)) {
+            return Err("it is PID 1, whose end would be the guest's".into());
+        }
+        let mut ready = threads.into_iter().filter(|&task| !signals.is_giving_birth(kernel, task));
+        ready
+            .try_for_each(|task| signals.doom(kernel, task))
+            .map_err(|cause| format!("the guest's memory cannot be written ({cause})"))
+    }
+
+    fn pause_instead(
+        &self,
+        culprit: &mut Culprit,
+        why: &str,
+        hands: &mut Hands<'_, '_>,
+    ) -> Result<(), qemu::Error> {
+        hands.observer.pause(hands.qemu)?;
+        culprit.condemned = None;
+        let id = &culprit.id;
+        hands.queue.report(Report::notice(format!(
+            "the family of alarm {id} cannot be killed safely, so the guest is paused: {why}"
+        )));
+        culprit.unreported.take().into_iter().for_each(|it| self.report(it, Action::Pause, hands));
+        Ok(())
+    }
+
+    fn report(&self, alarm: Alarm, action: Action, hands: &Hands<'_, '_>) {
+        if self.parts.is_some() {
+            let trace = self.desk.journal().trace(alarm.process);
+            if let Some(case) = self.desk.cases().get_mut(&alarm.id) {
+                case.add_trace(trace);
+            }
+        }
+        let report = Report::Alarm { alarm, action };
+        self.desk.assign(json!(report));
+        hands.queue.report(report);
+    }
+
+    fn end(&self, id: &str) {
+        if let (Some(parts), Some(case)) = (&self.parts, self.desk.cases().get_mut(id)) {
+            case.facts.ended.get_or_insert(parts.now());
+        }
+    }
+
+    /// Watching is over: an alarm that was held back is told, since its signals are set.
+    pub fn close(&mut self, hands: &Hands<'_, '_>) {
+        for culprit in std::mem::take(&mut self.culprits) {
+            self.end(&culprit.id);
+            culprit
+                .unreported
+                .into_iter()
+                .for_each(|alarm| self.report(alarm, Action::Kill, hands));
+        }
+        self.desk.journal().end_all(uw_observe::now());
+    }
+}
+
+/// The file that a trapped thread has just read or mapped, if the disk may not have it yet.
+fn copy(parts: &Parts, call: &Call, op: &FileOp, now: u64) -> Option<super::Cached> {
+    let (kernel, files) = (&*parts.kernel, parts.files.as_ref()?);
+    let fd = call.evidence.items().find_map(|(_, item)| match item {
+        Item::Descriptor { fd, file } if file.path == op.path => u32::try_from(fd).ok(),
+        _ => None,
+    })?;
+    let running =
+        kernel.cpus().iter().filter_map(|cpu| kernel.ram().read_u64(cpu.current_task).ok());
+    let mut tasks = running.map(|task| kernel.task(VirtAddr(task)));
+    let task = tasks.find(|task| task.identity().is_ok_and(|it| it.tid == call.tid))?;
+    let inode = files.opened(kernel, task, fd)?;
+    let fresh = now.saturating_sub(files.mtime(kernel, inode)?) < FRESH_NANOSECONDS;
+    let file = fresh.then(|| files.copy(kernel, inode, LARGEST_COPY))??;
+    (Some(file.size) == op.file_size).then_some(file)
+}
