@@ -5,9 +5,12 @@ import queue
 import signal
 import subprocess
 import sys
+import tempfile
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from hashlib import sha256
+from pathlib import Path
 
 from underwatch._classifier import corpus
 from underwatch._errors import Error
@@ -50,8 +53,8 @@ class _Monitor:
 
 
 @contextmanager
-def _protected(guest: Guest) -> Iterator[_Monitor]:
-    arguments = ["protect", "--qmp", str(guest.qmp), "--on-alarm", "pause"]
+def _protected(guest: Guest, vault: Path) -> Iterator[_Monitor]:
+    arguments = ["protect", "--qmp", str(guest.qmp), "--on-alarm", "kill", "--vault", str(vault)]
     _say(f"host$ underwatch {' '.join(arguments)}")
     with subprocess.Popen(
         [sys.executable, "-m", "underwatch", *arguments],
@@ -88,20 +91,40 @@ def _work(guest: Guest, monitor: _Monitor) -> None:
 def _demonstrate() -> None:
     _say("Booting a lab guest: stock QEMU, Debian's kernel, nothing of underwatch inside.")
     spec = Spec(packages=("sqlite3",), files={"/usr/local/bin/scrambler": corpus.scrambler()})
-    with boot(spec) as guest:
-        with _protected(guest) as monitor:
+    with boot(spec) as guest, tempfile.TemporaryDirectory(prefix="underwatch-") as scratch:
+        vault, out = Path(scratch, "vault"), Path(scratch, "recovered")
+        with _protected(guest, vault) as monitor:
             _work(guest, monitor)
             _say("\nA harmless scrambler starts on them.\nguest$ scrambler documents")
             job = guest.start("scrambler /home/user/documents")
             monitor.await_line("ALARM", "the scrambler raised no alarm")
-        if not guest.paused:
-            raise Error("the guest was not paused")
-        # The guest has to run to hash its files, so the scrambler is ended first.
-        job.kill()
-        guest.operator("cont")
-        job.wait()
-        damaged, total = len(guest.damaged()), len(guest.documents)
-        _say(f"\nThe guest was paused. By hash, the scrambler reached {damaged} of {total} files.")
+            if (status := job.wait(_PATIENCE).status) != 128 + signal.SIGKILL:
+                raise Error(f"the scrambler was not killed: it ended with status {status}")
+        _recover(vault, out)
+        _judge(guest, out)
+
+
+def _recover(vault: Path, out: Path) -> None:
+    arguments = ["recover", "--vault", str(vault), "--to", str(out)]
+    _say(f"\nhost$ underwatch {' '.join(arguments)}")
+    if subprocess.run([sys.executable, "-m", "underwatch", *arguments]).returncode:
+        raise Error("`recover` failed")
+
+
+def _judge(guest: Guest, out: Path) -> None:
+    def is_back(path: str) -> bool:
+        copy = out / path.lstrip("/")
+        return copy.is_file() and sha256(copy.read_bytes()).hexdigest() == guest.documents[path]
+
+    damaged = guest.damaged()
+    recovered = sum(map(is_back, damaged))
+    lost = len(damaged) - recovered
+    _say(f"\nThe guest runs on. Of its {len(guest.documents)} documents:")
+    _say(
+        f"killed, {len(damaged)} files damaged, {recovered} recovered, {lost} lost, checked by hash"
+    )
+    if lost:
+        raise Error("some files did not come back")
 
 
 def main() -> None:

@@ -8,7 +8,7 @@ from typing import Any
 import pyfsext
 import pyfsxfs
 
-from underwatch._vault.reader import journal
+from underwatch._vault.reader import ext4_journal, xfs_log
 from underwatch._vault.reader.blocks import Blocks
 from underwatch._vault.reader.volumes import Volume
 
@@ -29,7 +29,7 @@ def _replayed(blocks: Blocks) -> Blocks:
         return blocks
     file = _open(pyfsext, blocks).get_file_entry_by_inode(inode)
     log = Blocks(lambda offset, length: file.read_buffer_at_offset(length, offset), file.size)
-    return journal.replayed(blocks, log)
+    return ext4_journal.replayed(blocks, log)
 
 
 class FileSystem:
@@ -37,7 +37,7 @@ class FileSystem:
 
     def __init__(self, volume: Volume) -> None:
         self._is_ext = volume.kind == "ext4"
-        self._blocks = _replayed(volume.blocks) if self._is_ext else volume.blocks
+        self._blocks = _replayed(volume.blocks) if self._is_ext else xfs_log.replayed(volume.blocks)
         self._recent: deque[bytes] = deque(maxlen=4096)
         noted = Blocks(self._fetch, self._blocks.size)
         self._volume = _open(pyfsext if self._is_ext else pyfsxfs, noted)

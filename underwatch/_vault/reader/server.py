@@ -35,7 +35,7 @@ def main() -> None:
     for line in requests:
         try:
             failed, data = False, _answer(found, opened, json.loads(line))
-        except (OSError, ValueError, LookupError, MemoryError, AttributeError) as error:
+        except Exception as error:  # A damaged file system can make a parser raise anything.
             failed, data = True, str(error).encode()
         wire.sendall(struct.pack("?I", failed, len(data)))
         wire.sendall(data)
