@@ -1,6 +1,6 @@
 //! Makes calls of the poller's samples, with each thread's history at hand.
 
-use uw_record::{Evidence, Item, Source};
+use uw_record::{Abi, Evidence, Item, Source};
 
 use super::Poller;
 use super::ring::{Kind, Sample};
@@ -85,20 +85,20 @@ fn passed(key: ThreadKey, sample: &Sample, evidence: &[u8], ledger: &mut Ledger<
     }
 }
 
-/// The instruction before the return address must be one that makes a call. It gets the benefit
-/// of the doubt where it is paged out, or where the program has been replaced since.
+/// The instruction before the return address must be one that makes a call. Where it is paged out,
+/// or the program has ended or been replaced since, the registers have to vouch for it.
 fn has_its_opcode(sample: &Sample, ledger: &Ledger<'_>) -> bool {
-    let task = ledger.roster.kernel.task(sample.who.task);
+    let (task, frame) = (ledger.roster.kernel.task(sample.who.task), &sample.frame);
     let mut opcode = [0; 2];
-    let at = uw_guest::VirtAddr(sample.frame.ip().wrapping_sub(2));
-    match task.user_space().and_then(|space| space.read(at, &mut opcode)) {
-        Ok(()) if sample.frame.fits_opcode(opcode) => true,
-        Ok(()) => {
-            let replaced = task.identity().is_ok_and(|now| now.comm != sample.who.identity.comm);
-            sample.frame.by_syscall() && replaced
-        }
-        Err(_) => sample.frame.by_syscall() || sample.frame.is_32_bit(),
+    let at = uw_guest::VirtAddr(frame.ip().wrapping_sub(2));
+    let read = task.user_space().and_then(|space| space.read(at, &mut opcode));
+    if read.is_ok() && frame.fits_opcode(opcode) {
+        return true;
     }
+    let outlived = task.identity() != Ok(sample.who.identity);
+    // The end of an exec has the registers of an `int 0x80`.
+    let plausible = frame.by_syscall() || Role::of(Abi::X86_64, frame.number()) != Role::Exec;
+    (outlived && plausible) || (read.is_err() && (frame.by_syscall() || frame.is_32_bit()))
 }
 
 /// The process had gone on by the time that its buffers were copied, so they prove nothing.
