@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -61,9 +62,16 @@ int main(int argc, char **argv)
             __asm__ volatile("int $0x80" : "=a"(result) : "a"(20), "b"(7) : "memory");
     } else if (!strcmp(mode, "enosys")) {
         for (long index = 0; index < count; index++) {
-            syscall(SYS_tuxcall, index);
+            syscall(SYS_afs_syscall, index);
             syscall(1000, index);
         }
+    } else if (!strcmp(mode, "unreadable")) {
+        /* /dev/null never looks at the buffer, so its page is never brought in. */
+        char *untouched = mmap(NULL, 4096, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        for (int fd = open("/dev/null", O_WRONLY), tries = 0; tries < 5; tries++)
+            if (write(fd, untouched, 8) != 8 || usleep(5000))
+                return 1;
+        ask_each(NULL);
     } else if (!strcmp(mode, "sleep")) {
         for (long index = 0; index < count; index++)
             usleep(2000);

@@ -1,0 +1,50 @@
+"""What the tests of a watched guest have in common."""
+
+import time
+from pathlib import Path
+
+from underwatch._lab import program
+
+_SOURCE = Path(__file__).parent / "programs" / "calls.c"
+
+
+def with_calls(**fields):
+    """The fields of a guest that has the programs `calls` and `calls32`."""
+    files = {
+        "/usr/local/bin/calls": program(_SOURCE),
+        "/usr/local/bin/calls32": program(_SOURCE, flags=["-m32"]),
+    }
+    return {"files": files, "documents": 20, **fields}
+
+
+def start_trace(underwatch, guest, *arguments):
+    command = underwatch("trace", "--qmp", guest.qmp, "--json", *arguments)
+    command.expect("ready")
+    return command
+
+
+def traced(underwatch, guest, line, *arguments, timeout=120):
+    """Runs `line` in the guest under `trace`, and returns the calls and the summary."""
+    command = start_trace(underwatch, guest, *arguments)
+    guest.run(line, timeout)
+    assert command.stop() == 0, command.stderr
+    return command.events("syscall"), command.events("summary")[0]
+
+
+def named(calls, name):
+    return [call for call in calls if call["name"] == name]
+
+
+def eventually(condition, within=30):
+    deadline = time.monotonic() + within
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+def one_error(command, status):
+    """The message of a command that must fail with one line and no traceback."""
+    assert command.wait() == status, command.stderr
+    assert command.stdout == ""
+    assert len(command.stderr.splitlines()) == 1, command.stderr
+    return command.stderr
