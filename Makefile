@@ -1,0 +1,49 @@
+# `make demo` and `make test` install what they need, and leave the command at .venv/bin/underwatch.
+
+PYTHON ?= python3
+BIN := .venv/bin
+CARGO = cargo $(1) --manifest-path vmi-core/Cargo.toml
+RUST_SOURCES := $(shell find vmi-core -name target -prune -o -type f \( -name '*.rs' -o -name '*.proto' -o -name 'Cargo.*' \) -print)
+export PATH := $(PATH):$(HOME)/.cargo/bin:/usr/sbin:/sbin
+
+.PHONY: demo install test test-kvm test-install lint bench lock system-run system-test system-qemu
+
+demo: install
+	$(BIN)/python -m underwatch._demo
+
+install: .venv/installed
+
+.venv/installed: pyproject.toml requirements.lock $(RUST_SOURCES) | system-run
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --requirement requirements.lock
+	$(BIN)/pip install --quiet --no-deps --no-build-isolation --editable .
+	touch $@
+
+system-run system-test system-qemu:
+	@.ci/system $(@:system-%=%)
+
+test: install system-test
+	$(call CARGO,test) --locked --quiet --workspace
+	$(BIN)/pytest
+
+test-kvm: install system-test system-qemu
+	$(BIN)/python qemu-patches/build.py svm
+	$(BIN)/pytest tests/kvm
+
+test-install: install
+	$(BIN)/pytest tests/install
+
+lint: install system-test
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(call CARGO,fmt) --all --check
+	$(call CARGO,clippy) --locked --quiet --workspace --all-targets -- -D warnings
+	$(BIN)/mypy
+
+bench: install
+	$(call CARGO,bench) --locked --workspace --bench '*'
+	$(BIN)/python eval/tracing.py
+
+lock: install
+	$(BIN)/pip install --quiet --upgrade --upgrade-strategy eager --editable '.[dev]'
+	$(BIN)/pip freeze --all --exclude pip --exclude-editable > requirements.lock
