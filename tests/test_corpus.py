@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import pytest
 
+from underwatch import _core
 from underwatch._classifier import corpus
 from underwatch._classifier.corpus import catalogue, guests, index, live
 from underwatch._classifier.corpus.run import Run, WorkloadError, script
@@ -65,6 +66,43 @@ def test_a_seed_fixes_the_choices_and_the_next_seed_changes_them():
     first, second = workload.variables(1), workload.variables(2)
     assert first == workload.variables(1)
     assert all(first[x] != second[x] for x in ("BUILD", "CHUNK", "FOOTER", "ORDER", "SUFFIX"))
+
+
+def opened(recording):
+    return _core.Recording(
+        recording.path, recording.root_pid, guests.DOCUMENTS, recording.attack_begins or 0
+    )
+
+
+def test_every_workload_is_recorded_and_every_group_on_both_kernels():
+    groups = {workload.name: workload.group for workload in corpus.workloads()}
+    entries = index.entries(index.FOLDER)
+    assert {entry.workload for entry in entries} == groups.keys()
+    assert {(groups[entry.workload], entry.kernel) for entry in entries} == {
+        (group, kernel) for group in groups.values() for kernel in ("6.1", "6.12")
+    }
+
+
+def test_every_recording_opens_and_holds_work():
+    for recording in corpus.recordings():
+        assert opened(recording).operations >= 50, recording
+        assert (recording.attack_begins is not None) == (recording.workload == "late")
+
+
+def test_the_recordings_are_all_in_the_index_and_take_under_15_mb():
+    traces = set(index.FOLDER.glob("*.trace"))
+    assert traces == {recording.path for recording in corpus.recordings()}
+    assert sum(path.stat().st_size for path in traces) < 15_000_000
+
+
+def test_the_record_command_records_a_real_attack(tmp_path):
+    result = cli("record", "scrambler", "--seed", 1, "--to", tmp_path)
+    assert result.returncode == 0, result.stderr
+    [recording] = corpus.recordings(tmp_path)
+    assert (recording.attack, recording.group, recording.frozen) == (True, "in-place", False)
+    assert 100 <= recording.documents <= 150
+    # On a busy host the poller can lose its core for much of so short a run.
+    assert 0 < opened(recording).files <= recording.documents
 
 
 def assert_refuses(command, folder):

@@ -87,7 +87,9 @@ class Run:
 
     def _lay_out(self, names: list[str]) -> None:
         self._guest.run(
-            f"find /home/user -mindepth 1 -delete && mkdir {DOCUMENTS} {_WORK} && "
+            # An agent that a halted run left behind deletes its own sockets at the same time.
+            "find /home/user -ignore_readdir_race -mindepth 1 -delete && "
+            f"mkdir {DOCUMENTS} {_WORK} && "
             f"tar -C {ORIGINALS} -b 512 -c --null -T - | tar -C {DOCUMENTS} -b 512 -x",
             TIMEOUT,
             user="user",
