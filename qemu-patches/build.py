@@ -4,8 +4,10 @@
 import argparse
 import logging
 import os
+import platform
 import shutil
 import sys
+from dataclasses import dataclass
 from pathlib import Path
 
 from underwatch._errors import Error, InputError
@@ -15,6 +17,7 @@ from underwatch._lab.apt import Archive
 _HERE = Path(__file__).absolute().parent
 _BINARY = "qemu-system-x86_64"
 _NEEDS = "dpkg-dev gcc libfdt-dev libglib2.0-dev libpixman-1-dev meson pkg-config zlib1g-dev"
+_HOSTING_NEEDS = f"{_NEEDS} libaio-dev libnuma-dev libseccomp-dev libslirp-dev liburing-dev"
 _OPTIONS = (
     "--target-list=x86_64-softmmu",
     "--without-default-features",
@@ -26,40 +29,90 @@ _OPTIONS = (
     "--disable-install-blobs",
     "--firmwarepath=/usr/share/qemu:/usr/share/seabios:/usr/lib/ipxe/qemu",
 )
+# Debian's paths, and what libvirt asks for on a server. The prefix stays /usr/local, since QEMU
+# looks for whatever is under its prefix relative to its own binary.
+_HOSTING = (
+    *_OPTIONS,
+    "--sysconfdir=/etc",
+    "--localstatedir=/var",
+    "--libexecdir=/usr/lib/qemu",
+    *(f"--enable-{name}" for name in ("linux-aio", "linux-io-uring", "numa", "seccomp", "slirp")),
+    *(f"--enable-{name}" for name in ("tpm", "vhost-kernel", "vhost-net", "vhost-user", "vnc")),
+)
 
 
-def build(series: str, jobs: int) -> Path:
-    patches = sorted((_HERE / series).glob("*.patch"))
+@dataclass(frozen=True)
+class Series:
+    suite: str
+    options: tuple[str, ...]
+    needs: str
+    follows_updates: bool
+    """Whether a new version of Debian's source is a reason to build again."""
+
+
+_SERIES = {
+    "svm": Series("bookworm", _OPTIONS, _NEEDS, follows_updates=False),
+    "channel-7.2": Series("bookworm", _HOSTING, _HOSTING_NEEDS, follows_updates=True),
+    "channel-10.0": Series(
+        "trixie",
+        (*_HOSTING, "--enable-pixman", "--enable-download"),
+        f"{_HOSTING_NEEDS} python3-venv",
+        follows_updates=True,
+    ),
+}
+
+
+def _channel_for_this_host() -> str:
+    """The one whose version fits the firmware and the machine types that are installed."""
+    suite = platform.freedesktop_os_release().get("VERSION_CODENAME")
+    return "channel-10.0" if suite in ("trixie", "forky", "sid") else "channel-7.2"
+
+
+def build(name: str, jobs: int) -> Path:
+    series, patches = _SERIES[name], sorted((_HERE / name).glob("*.patch"))
+    archive = Archive(series.suite, sources=True)
+    install = f"run `sudo apt-get install {series.needs}`"
 
     def compile_into(into: Path) -> None:
         work = into / "work"
         work.mkdir()
         if not shutil.which("meson") or not shutil.which("dpkg-source"):
-            raise InputError(f"building QEMU needs tools: run `sudo apt-get install {_NEEDS}`")
-        source = Archive("bookworm", sources=True).source("qemu", work)
+            raise InputError(f"building QEMU needs tools: {install}")
+        source = archive.source("qemu", work)
         for patch in patches:
             tools.run("patch", "-p1", "--input", patch, cwd=source)
         logging.info("Building QEMU, which takes some minutes and is kept for next time")
         try:
-            tools.run(source / "configure", *_OPTIONS, cwd=source)
+            tools.run(source / "configure", *series.options, cwd=source)
         except tools.ToolError as error:
-            raise InputError(f"{error}\nRun `sudo apt-get install {_NEEDS}`") from error
+            raise InputError(f"{error}\nIf a library is missing, {install}") from error
         tools.run("ninja", f"-j{jobs}", _BINARY, cwd=source / "build")
         (source / "build" / _BINARY).rename(into / _BINARY)
         shutil.rmtree(work)
 
-    return cache.entry("qemu", f"{series}-{cache.key(_OPTIONS, *patches)}", compile_into) / _BINARY
+    version = [archive.source_version("qemu")] if series.follows_updates else []
+    key = cache.key(series.options, *patches, *version)
+    return cache.entry("qemu", f"{name}-{key}", compile_into) / _BINARY
+
+
+def _copy(binary: Path, to: Path) -> Path:
+    """By way of a new file, since a QEMU may be running from the old one."""
+    to.parent.mkdir(parents=True, exist_ok=True)
+    return Path(shutil.copy(binary, to.with_name(f".{to.name}.partial"))).replace(to)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("series", choices={path.parent.name for path in _HERE.glob("*/*.patch")})
+    parser.add_argument("series", choices=["channel", *_SERIES])
     parser.add_argument("-j", "--jobs", type=int, default=len(os.sched_getaffinity(0)))
+    parser.add_argument("-o", "--output", type=Path, help="where to put a copy of the binary")
     arguments = parser.parse_args()
     logging.basicConfig(level=logging.INFO, format="%(message)s")
+    name = _channel_for_this_host() if arguments.series == "channel" else arguments.series
     try:
-        print(build(arguments.series, arguments.jobs))
-    except Error as error:
+        binary = build(name, arguments.jobs)
+        print(_copy(binary, arguments.output) if arguments.output else binary)
+    except (Error, OSError) as error:
         sys.exit(str(error))
 
 

@@ -72,6 +72,17 @@ class Archive:
             raise InputError(f"Debian {self._suite} has no {metapackage} on this mirror")
         return found[1]
 
+    def source_version(self, name: str) -> str:
+        """The version of a source package that `source` would fetch."""
+        with cache.locked(self._home):
+            self._require_lists()
+            empty = self._home / "empty"
+            listing = self._apt("apt-get", "source", "--print-uris", name, cwd=empty)
+        found = re.search(r"^'\S+' [^_]+_(\S+)\.dsc ", listing, re.MULTILINE)
+        if not found:
+            raise InputError(f"Debian {self._suite} has no source of {name} on this mirror")
+        return found[1]
+
     def source(self, name: str, into: Path) -> Path:
         """A source package's tree, with Debian's patches applied."""
         with cache.locked(self._home):
