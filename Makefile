@@ -2,11 +2,12 @@
 
 PYTHON ?= python3
 BIN := .venv/bin
+QEMU := build/qemu/qemu-system-x86_64
 CARGO = cargo $(1) --manifest-path vmi-core/Cargo.toml
 RUST_SOURCES := $(shell find vmi-core -name target -prune -o -type f \( -name '*.rs' -o -name '*.proto' -o -name 'Cargo.*' \) -print)
 export PATH := $(PATH):$(HOME)/.cargo/bin:/usr/sbin:/sbin
 
-.PHONY: demo install test test-kvm test-install lint bench lock system-run system-test system-qemu
+.PHONY: demo install qemu test test-channel test-kvm test-install lint bench lock system-run system-test system-qemu
 
 demo: install
 	$(BIN)/python -m underwatch._demo
@@ -26,6 +27,13 @@ test: install system-test
 	$(call CARGO,test) --locked --quiet --workspace
 	$(BIN)/pytest
 
+qemu: install system-qemu
+	$(BIN)/python qemu-patches/build.py channel --output $(QEMU)
+
+test-channel: qemu system-test
+	UNDERWATCH_QEMU=$(CURDIR)/$(QEMU) $(BIN)/pytest -m 'not stock_qemu' \
+		tests/channel tests/test_trace.py tests/test_field_*.py
+
 test-kvm: install system-test system-qemu
 	$(BIN)/python qemu-patches/build.py svm
 	$(BIN)/pytest tests/kvm
@@ -40,9 +48,10 @@ lint: install system-test
 	$(call CARGO,clippy) --locked --quiet --workspace --all-targets -- -D warnings
 	$(BIN)/mypy
 
-bench: install
+bench: install qemu
 	$(call CARGO,bench) --locked --workspace --bench '*'
 	$(BIN)/python eval/tracing.py
+	$(BIN)/python eval/channel.py
 
 lock: install
 	$(BIN)/pip install --quiet --upgrade --upgrade-strategy eager --editable '.[dev]'

@@ -71,9 +71,13 @@ def of_guest(facts: Mapping[str, Any]) -> Iterator[Check]:
         yield Check("counters", "limited", finding, "boot a kernel with CONFIG_TASK_XACCT")
     if qemu["no_traps"]:
         yield Check("traps", "limited", qemu["no_traps"])
+    elif qemu["channel"]:
+        finding = "through the channel: any number of threads, and a hit holds only its own vCPU"
+        yield Check("traps", "ok", finding)
     elif qemu["kvm"]:
         finding = "four threads at most, and each hit stops every vCPU, so `protect` polls instead"
-        yield Check("traps", "limited", finding, "outside production, pass --escalate trap")
+        fix = "run the guest on QEMU with the channel (`make qemu`); in a lab, pass --escalate trap"
+        yield Check("traps", "limited", finding, fix)
     else:
         yield Check("traps", "ok", "through QEMU's GDB stub; each hit stops every vCPU briefly")
 

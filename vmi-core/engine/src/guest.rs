@@ -28,6 +28,7 @@ pub struct Guest {
 struct Hypervisor {
     version: String,
     kvm: bool,
+    channel: bool,
     /// Why traps cannot be had.
     no_traps: Option<String>,
 }
@@ -76,16 +77,23 @@ impl Guest {
     pub(crate) fn of(qemu: &mut Qemu, profile: Option<&Profile>) -> Result<Self, Error> {
         let (ram, vcpus) = (qemu.ram()?, qemu.vcpus()?);
         let kernel = Arc::new(Kernel::discover(ram, &vcpus, profile)?);
+        let channel = qemu.has_channel()?;
+        let traps = if channel { qemu.check_channel() } else { qemu.check_stub().map(drop) };
         let hypervisor = Hypervisor {
             version: qemu.version().into(),
             kvm: qemu.uses_kvm()?,
-            no_traps: qemu.check_stub().err().map(|error| error.to_string()),
+            channel,
+            no_traps: traps.err().map(|error| error.to_string()),
         };
         Ok(Self { kernel, vcpus: vcpus.len(), hypervisor: Some(hypervisor) })
     }
 
     pub(crate) fn uses_kvm(&self) -> bool {
         self.hypervisor.as_ref().is_some_and(|hypervisor| hypervisor.kvm)
+    }
+
+    pub(crate) fn has_channel(&self) -> bool {
+        self.hypervisor.as_ref().is_some_and(|hypervisor| hypervisor.channel)
     }
 
     /// False once the guest has rebooted.

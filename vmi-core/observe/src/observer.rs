@@ -18,7 +18,7 @@ const LATENCY: Duration = Duration::from_millis(1);
 const SWEEP: Duration = Duration::from_millis(200);
 
 /// Call [`step`](Self::step), act on its events, then call [`proceed`](Self::proceed). A trap holds
-/// the guest in between, so a verdict takes effect before the thread's next call.
+/// its thread in between, so a verdict takes effect before the thread's next call.
 pub struct Observer<'k> {
     kernel: &'k Arc<Kernel>,
     plan: Plan,
@@ -26,6 +26,8 @@ pub struct Observer<'k> {
     poller: Option<Poller>,
     trapper: Option<Trapper>,
     swept: Instant,
+    /// The last step brought a hit.
+    was_hit: bool,
     /// The guest was halted without traps.
     owes_resume: bool,
 }
@@ -35,7 +37,7 @@ impl<'k> Observer<'k> {
         kernel: &'k Arc<Kernel>,
         plan: Plan,
         selection: Selection,
-        traps: Option<Traps>,
+        traps: Option<Box<dyn Traps>>,
     ) -> Self {
         let ledger = Ledger::new(Roster::new(kernel, selection), plan.clone());
         let trapper = traps.map(|traps| Trapper::new(traps, &ledger, plan.clone()));
@@ -46,6 +48,7 @@ impl<'k> Observer<'k> {
             poller: None,
             trapper,
             swept: Instant::now(),
+            was_hit: false,
             owes_resume: false,
         }
     }
@@ -72,10 +75,12 @@ impl<'k> Observer<'k> {
                 None
             }
         };
+        self.was_hit = hit.is_some();
         self.catch_up(hit)?;
         if self.swept.elapsed() > SWEEP {
             self.receive();
             self.ledger.sweep(false);
+            self.trapper.iter_mut().for_each(|trapper| trapper.notice_new_cpus(&self.ledger));
             self.swept = Instant::now();
         }
         events.append(&mut self.ledger.events);
@@ -108,8 +113,11 @@ impl<'k> Observer<'k> {
             return if std::mem::take(&mut self.owes_resume) { qemu.resume() } else { Ok(()) };
         };
         let needs_census = std::mem::take(&mut trapper.needs_census);
-        if !trapper.traps.is_holding() && !needs_census && self.ledger.roster.unsettled.is_empty() {
-            return Ok(());
+        let changes = needs_census
+            || !self.ledger.roster.unsettled.is_empty()
+            || (self.was_hit && trapper.has_tripwires_to_move(&self.ledger));
+        if !changes && !trapper.traps.is_halted() {
+            return if self.was_hit { trapper.traps.resume() } else { Ok(()) };
         }
         self.halt(qemu)?;
         if needs_census {
@@ -124,10 +132,10 @@ impl<'k> Observer<'k> {
         trapper.traps.resume()
     }
 
-    /// Stops the guest until the next [`proceed`](Self::proceed).
+    /// Holds every vCPU until the next [`proceed`](Self::proceed), which must come within a second.
     pub fn halt(&mut self, qemu: &mut Qemu) -> Result<(), Error> {
         match &mut self.trapper {
-            Some(trapper) if trapper.traps.is_holding() => Ok(()),
+            Some(trapper) if trapper.traps.is_halted() => Ok(()),
             Some(trapper) => {
                 let hit = trapper.traps.halt(qemu)?;
                 self.catch_up(Some(hit))
@@ -169,7 +177,7 @@ impl<'k> Observer<'k> {
     /// Lifts every trap. With `intact` memory, also reports the calls still in progress.
     pub fn close(mut self, qemu: &mut Qemu, intact: bool, events: &mut Vec<Event>) -> Counts {
         let dropped = self.poller.as_mut().map_or(0, Poller::stop);
-        // Should this fail, QEMU is gone or the warden has taken over.
+        // Should this fail, QEMU is gone or the traps have been removed for us.
         let _ = self.trapper.take().map(|trapper| trapper.traps.close(qemu));
         self.receive();
         if intact {

@@ -55,6 +55,17 @@ pub enum Error {
     StubInUse(String),
     #[error("QEMU cannot start its GDB stub ({0:?}), and traps need it; poll instead")]
     NoStub(String),
+    #[error(
+        "another monitor has QEMU's channel, and traps need it; stop that one, or poll instead"
+    )]
+    ChannelInUse,
+    #[error("QEMU's channel cannot be used ({0:?}), and traps need it; poll instead")]
+    NoChannel(String),
+    #[error(
+        "QEMU removed the traps to let the guest run, as it does when underwatch stalled; \
+         its log has the reason"
+    )]
+    Dropped,
     #[error("cannot start the process that frees the guest if underwatch dies: {0}")]
     Warden(io::Error),
     #[error("underwatch stalled with traps armed, so they were removed to let the guest run")]

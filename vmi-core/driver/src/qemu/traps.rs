@@ -1,212 +1,66 @@
-//! Watchpoints on stock QEMU. Each hit, and each change, stops the whole guest.
+//! Watchpoints, whichever way QEMU offers them.
 
-use std::ffi::OsString;
 use std::ops::Range;
-use std::os::fd::AsFd;
-use std::os::unix::net::UnixStream;
-use std::sync::Arc;
-use std::sync::atomic::Ordering::SeqCst;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use serde_json::json;
+use super::{Access, Error, Qemu};
+use crate::{PhysAddr, Registers};
 
-use super::lease::Lease;
-use super::machine::CHARDEV;
-use super::stopped::Vcpus;
-use super::stub::{Access, Stop, Stub};
-use super::unreported::Watched;
-use super::warden::{self, Warden};
-use super::{Error, Qemu, RunState};
-use crate::Registers;
+/// A word of the guest kernel's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Watch {
+    pub address: u64,
+    pub access: Access,
+    /// The one task whose accesses matter. Under KVM such watches can share a debug register.
+    pub task: Option<u64>,
+    /// What it holds, if it is watched for reads. That helps to find a hit that QEMU keeps quiet.
+    pub value: u64,
+}
 
-/// From QEMU 8.1, the stub keeps a hit to itself if the guest was last resumed over QMP.
-const ASK_AFTER: Duration = Duration::from_millis(50);
+/// Where the guest keeps the address of the task that one vCPU runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct TaskWord {
+    pub apic_id: u32,
+    pub address: u64,
+    pub physical: PhysAddr,
+}
 
-/// The guest is stopped, and these watched words have just been touched, each by another vCPU.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Hit {
+    /// The watched words that have just been touched, each by another vCPU.
     pub addresses: Vec<u64>,
+    /// The tasks that those vCPUs run. `None` if the whole guest is stopped, and any may have hit.
+    pub tasks: Option<Vec<u64>>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Hold {
-    None,
-    Ours,
-    /// Someone else stopped the guest, so it is not ours to resume.
-    Theirs,
-    /// It is migrating or has failed, and must not run a single step.
-    Frozen,
-}
+/// What is held up by a hit or a halt stays so until [`resume`](Self::resume). If that, or the
+/// next call of [`next_hit`](Self::next_hit), is a second late, the traps are removed.
+pub trait Traps {
+    fn next_hit(&mut self, qemu: &mut Qemu, wait: Duration) -> Result<Option<Hit>, Error>;
 
-/// Dropping this without [`close`](Self::close) leaves the work to the warden, which also ends the
-/// QMP connection.
-#[derive(Debug)]
-pub struct Traps {
-    stub: Stub,
-    lease: Arc<Lease>,
-    warden: Warden,
-    vcpus: Vcpus,
-    emulated: bool,
-    hold: Hold,
-    asked: Instant,
-}
+    /// Holds every vCPU, so that traps can be changed. Returns the hits that came meanwhile.
+    fn halt(&mut self, qemu: &mut Qemu) -> Result<Hit, Error>;
 
-impl Traps {
-    /// `warden` is a command that runs [`stand_by`](super::stand_by).
-    pub fn open(qemu: &mut Qemu, warden: &[OsString]) -> Result<Self, Error> {
-        let left_behind = qemu.check_stub()?;
-        let (ours, theirs) = UnixStream::pair()?;
-        let (mut stub, lease) = (Stub::new(ours), Arc::new(Lease::new()?));
-        let (vcpus, emulated) = (Vcpus::new(qemu.vcpu_indexes()?), !qemu.uses_kvm()?);
-        let handed = [qemu.qmp.wire.as_fd(), stub.wire.as_fd(), lease.as_fd()];
-        let warden = Warden::start(warden, handed)?;
-        (qemu.qmp.wire.lease, stub.wire.lease) = (Some(lease.clone()), Some(lease.clone()));
-        let mut traps =
-            Self { stub, lease, warden, vcpus, hold: Hold::None, emulated, asked: Instant::now() };
-        match traps.connect(qemu, &theirs, left_behind) {
-            Ok(()) => Ok(traps),
-            Err(error) => traps.close(qemu).and(Err(error)),
-        }
-    }
+    fn is_halted(&self) -> bool;
 
-    /// The stub gets one end of a socket pair, so no one else can reach it and QEMU opens no file.
-    fn connect(&mut self, qemu: &mut Qemu, end: &UnixStream, stale: bool) -> Result<(), Error> {
-        self.halt(qemu)?;
-        if stale {
-            qemu.qmp.human("gdbserver none")?;
-        }
-        qemu.qmp.execute_passing("getfd", json!({"fdname": CHARDEV}), &[end.as_fd()])?;
-        let data = json!({"addr": {"type": "fd", "data": {"str": CHARDEV}}, "server": false});
-        let chardev = json!({"id": CHARDEV, "backend": {"type": "socket", "data": data}});
-        qemu.qmp.execute("chardev-add", chardev)?;
-        let answer = qemu.qmp.human(&format!("gdbserver chardev:{CHARDEV}"))?;
-        if !answer.contains("Waiting for gdb connection") {
-            qemu.qmp.execute("chardev-remove", json!({"id": CHARDEV}))?;
-            return Err(Error::NoStub(answer.trim().into()));
-        }
-        self.stub.unwatch_all(&self.vcpus.indexes)?;
-        self.resume()
-    }
+    /// Needs a halted guest. False if the hypervisor has no watchpoint left.
+    fn watch(&mut self, watch: Watch) -> Result<bool, Error>;
 
-    /// Waits for a hit. The guest then stays stopped until [`resume`](Self::resume). The warden
-    /// takes over if this is not called for a second while traps are set.
-    pub fn next_hit(&mut self, qemu: &mut Qemu, wait: Duration) -> Result<Option<Hit>, Error> {
-        let now = Instant::now();
-        let stop = self.stub.next_stop(now + wait)?;
-        if stop.is_some_and(|stop| stop.by_trap) {
-            self.asked = now;
-            return self.stopped(Hold::Ours, stop).map(Some);
-        }
-        if self.vcpus.watched.is_empty() || (stop.is_none() && now < self.asked + ASK_AFTER) {
-            return Ok(None);
-        }
-        self.asked = now;
-        match qemu.run_state()? {
-            RunState::Trapped => self.stopped(Hold::Ours, None).map(Some),
-            // An operator's pause can hide a hit.
-            RunState::Paused if stop.is_some() => self.stopped(Hold::Theirs, None).map(Some),
-            _ => Ok(None),
-        }
-    }
+    /// Needs a halted guest.
+    fn unwatch(&mut self, watch: Watch) -> Result<(), Error>;
 
-    /// Stops the guest, so that traps can be changed. A vCPU may have hit one meanwhile.
-    pub fn halt(&mut self, qemu: &mut Qemu) -> Result<Hit, Error> {
-        if self.hold != Hold::None {
-            return Ok(Hit::default());
-        }
-        self.lease.at_risk.store(true, SeqCst);
-        let hold = match qemu.run_state()? {
-            RunState::Running => {
-                self.lease.owes_resume.store(true, SeqCst);
-                qemu.pause()?;
-                Hold::Ours
-            }
-            RunState::Trapped => Hold::Ours,
-            RunState::Paused => Hold::Theirs,
-            RunState::Other => Hold::Frozen,
-        };
-        self.stopped(hold, None)
-    }
+    /// Says how to tell which task runs. Needs a halted guest.
+    fn follow(&mut self, _words: &[TaskWord]) {}
 
-    fn stopped(&mut self, hold: Hold, mut stop: Option<Stop>) -> Result<Hit, Error> {
-        self.hold = hold;
-        self.lease.owes_resume.store(hold == Hold::Ours, SeqCst);
-        if stop.is_none() {
-            while let Some(later) = self.stub.next_stop(Instant::now())? {
-                stop = Some(later);
-            }
-        }
-        Ok(Hit { addresses: self.vcpus.stopped(&mut self.stub, stop)? })
-    }
-
-    pub fn is_holding(&self) -> bool {
-        self.hold != Hold::None
-    }
-
-    /// Watches a word of the stopped guest. False if the hypervisor has no watchpoint left.
-    pub fn watch(&mut self, address: u64, access: Access, value: u64) -> Result<bool, Error> {
-        let set = self.stub.watch(address, access)?;
-        self.vcpus.watched.extend(set.then_some(Watched { address, access, value }));
-        Ok(set)
-    }
-
-    pub fn unwatch(&mut self, address: u64, access: Access) -> Result<(), Error> {
-        // A hit that is held back points to its watchpoint.
-        self.clear()?;
-        if let Some(index) = self.vcpus.watched.iter().position(|word| word.address == address) {
-            self.vcpus.watched.swap_remove(index);
-        }
-        self.stub.unwatch(address, access)
-    }
-
-    /// The registers of the stopped vCPU whose stack pointer is in `stack`.
-    pub fn registers_on(&mut self, stack: Range<u64>) -> Result<Option<Registers>, Error> {
-        self.vcpus.on(&mut self.stub, stack)
-    }
-
-    fn clear(&mut self) -> Result<(), Error> {
-        if !self.emulated || self.hold == Hold::Frozen {
-            self.vcpus.unreported.clear();
-        }
-        if self.vcpus.unreported.is_empty() {
-            return Ok(());
-        }
-        self.vcpus.clear(&mut self.stub, self.hold == Hold::Theirs)?;
-        if self.hold == Hold::Theirs { self.stub.resume_and_pause() } else { Ok(()) }
-    }
+    /// The registers of the held vCPU whose stack pointer is in `stack`.
+    fn registers_on(&mut self, stack: Range<u64>) -> Result<Option<Registers>, Error>;
 
     /// Lets the guest run on, unless someone else had stopped it.
-    pub fn resume(&mut self) -> Result<(), Error> {
-        self.clear()?;
-        if self.hold == Hold::Ours || self.stub.interrupted {
-            self.stub.resume()?;
-        }
-        self.let_go();
-        Ok(())
-    }
+    fn resume(&mut self) -> Result<(), Error>;
 
     /// Leaves the halted guest paused, for a person to resume.
-    pub fn pause(&mut self, qemu: &mut Qemu) -> Result<(), Error> {
-        self.clear()?;
-        self.lease.owes_resume.store(false, SeqCst);
-        if qemu.run_state()? == RunState::Trapped {
-            self.stub.resume_and_pause()?;
-        }
-        (self.hold, self.stub.interrupted) = (Hold::Theirs, false);
-        Ok(())
-    }
+    fn pause(&mut self, qemu: &mut Qemu) -> Result<(), Error>;
 
-    fn let_go(&mut self) {
-        (self.hold, self.stub.interrupted) = (Hold::None, false);
-        self.lease.owes_resume.store(false, SeqCst);
-        self.lease.at_risk.store(!self.vcpus.watched.is_empty(), SeqCst);
-    }
-
-    /// Removes every trap and closes the stub.
-    pub fn close(mut self, qemu: &mut Qemu) -> Result<(), Error> {
-        warden::free(qemu, &mut self.stub, &self.lease)?;
-        self.warden.dismiss();
-        qemu.qmp.wire.lease = None;
-        Ok(())
-    }
+    /// Removes every trap.
+    fn close(self: Box<Self>, qemu: &mut Qemu) -> Result<(), Error>;
 }

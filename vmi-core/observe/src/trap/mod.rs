@@ -3,5 +3,7 @@
 mod births;
 mod passage;
 mod trapper;
+mod tripwire;
+mod whereabouts;
 
 pub use trapper::Trapper;

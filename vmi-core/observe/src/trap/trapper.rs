@@ -2,12 +2,14 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use uw_driver::PhysAddr;
-use uw_driver::qemu::{Access, Error, Hit, Traps};
-use uw_guest::{Kernel, VirtAddr};
+use uw_driver::qemu::{Access, Error, Hit, Traps, Watch};
+use uw_guest::VirtAddr;
 use uw_record::Source;
 
 use super::births;
 use super::passage::{Look, Passage};
+use super::tripwire::Tripwire;
+use super::whereabouts::Whereabouts;
 use crate::frame::{AX_OFFSET, ENOSYS, Frame, Role};
 use crate::ledger::{Ledger, frame_of};
 use crate::plan::{Gathered, Gatherer, Moment, Plan};
@@ -20,39 +22,8 @@ struct Armed {
     ax: i64,
 }
 
-/// A watchpoint on a word of the kernel's.
-#[derive(Debug)]
-struct Tripwire {
-    address: Option<u64>,
-    access: Access,
-    value: u64,
-    set: bool,
-}
-
-impl Tripwire {
-    fn new(kernel: &Kernel, address: Option<u64>, access: Access) -> Self {
-        let value = address.and_then(|address| kernel.space().read_u64(VirtAddr(address)).ok());
-        Self { address, access, value: value.unwrap_or_default(), set: false }
-    }
-
-    /// False if it is wanted and cannot be had.
-    fn keep(&mut self, traps: &mut Traps, wanted: bool) -> Result<bool, Error> {
-        match self.address {
-            Some(address) if wanted && !self.set => {
-                self.set = traps.watch(address, self.access, self.value)?
-            }
-            Some(address) if !wanted && self.set => {
-                traps.unwatch(address, self.access)?;
-                self.set = false;
-            }
-            _ => {}
-        }
-        Ok(self.set == wanted)
-    }
-}
-
 pub struct Trapper {
-    pub traps: Traps,
+    pub traps: Box<dyn Traps>,
     gatherer: Gatherer,
     armed: FxHashMap<ThreadKey, Armed>,
     /// Threads that are polled for want of a watchpoint.
@@ -61,6 +32,7 @@ pub struct Trapper {
     forking: FxHashSet<ThreadKey>,
     forks: Tripwire,
     execs: Tripwire,
+    whereabouts: Whereabouts,
     /// Whether something has had to go without a watchpoint.
     pub ran_short: bool,
     /// A new demand may cover threads that have not been seen yet.
@@ -68,7 +40,7 @@ pub struct Trapper {
 }
 
 impl Trapper {
-    pub fn new(traps: Traps, ledger: &Ledger<'_>, plan: Plan) -> Self {
+    pub fn new(traps: Box<dyn Traps>, ledger: &Ledger<'_>, plan: Plan) -> Self {
         let kernel = ledger.roster.kernel;
         Self {
             traps,
@@ -78,17 +50,19 @@ impl Trapper {
             forking: FxHashSet::default(),
             forks: Tripwire::new(kernel, births::fork_word(kernel), Access::Write),
             execs: Tripwire::new(kernel, births::exec_word(kernel), Access::ReadOrWrite),
+            whereabouts: Whereabouts::new(kernel),
             ran_short: false,
             needs_census: false,
         }
     }
 
-    /// Looks at whatever each vCPU of the stopped guest is running.
+    /// Looks at whatever each vCPU that the hit speaks for is running.
     pub fn serve(&mut self, hit: &Hit, ledger: &mut Ledger<'_>) -> Result<(), Error> {
         let kernel = ledger.roster.kernel;
         let mut unexplained = hit.addresses.clone();
-        for cpu in kernel.cpus() {
-            let Ok(key) = kernel.ram().read_u64(cpu.current_task).map(VirtAddr) else { continue };
+        let stopped = if hit.tasks.is_some() { &[] } else { kernel.cpus() };
+        let running = stopped.iter().filter_map(|cpu| kernel.ram().read_u64(cpu.current_task).ok());
+        for key in running.chain(hit.tasks.iter().flatten().copied()).map(VirtAddr) {
             let task = kernel.task(key);
             if let Some(armed) = self.armed.get(&key).copied() {
                 unexplained.retain(|address| *address != armed.at + AX_OFFSET);
@@ -178,7 +152,23 @@ impl Trapper {
         ledger.end(key, Some((&end, crate::now())), evidence, task.io().ok());
     }
 
-    /// Sets and lifts watchpoints in the stopped guest.
+    /// A CPU that was plugged in must be followed, which takes a halt as a census does.
+    pub fn notice_new_cpus(&mut self, ledger: &Ledger<'_>) {
+        self.needs_census |= self.whereabouts.refresh(ledger.roster.kernel);
+    }
+
+    /// Whether the hit that was just served calls for a tripwire, or ends the need for one.
+    pub fn has_tripwires_to_move(&self, ledger: &Ledger<'_>) -> bool {
+        (self.forks.set, self.execs.set) != self.tripwires_wanted(ledger)
+    }
+
+    /// For forks, and for execs.
+    fn tripwires_wanted(&self, ledger: &Ledger<'_>) -> (bool, bool) {
+        let by_name = !ledger.roster.selection.comms.is_empty() && self.waiting.is_empty();
+        (!self.forking.is_empty(), by_name && ledger.roster.demands(Demand::Selected))
+    }
+
+    /// Sets and lifts watchpoints in the halted guest.
     pub fn settle(&mut self, ledger: &mut Ledger<'_>) -> Result<(), Error> {
         let mut lifted = false;
         for key in std::mem::take(&mut ledger.roster.unsettled) {
@@ -199,10 +189,10 @@ impl Trapper {
                 }
             }
         }
-        let by_name = !ledger.roster.selection.comms.is_empty() && self.waiting.is_empty();
-        let execs = by_name && ledger.roster.demands(Demand::Selected);
-        let had_all = self.forks.keep(&mut self.traps, !self.forking.is_empty())?
-            & self.execs.keep(&mut self.traps, execs)?;
+        self.traps.follow(&self.whereabouts.words);
+        let (forks, execs) = self.tripwires_wanted(ledger);
+        let had_all =
+            self.forks.keep(&mut *self.traps, forks)? & self.execs.keep(&mut *self.traps, execs)?;
         self.ran_short |= !had_all;
         Ok(())
     }
@@ -211,7 +201,7 @@ impl Trapper {
         self.forking.remove(&key);
         self.waiting.remove(&key);
         let Some(armed) = self.armed.remove(&key) else { return Ok(false) };
-        self.traps.unwatch(armed.at + AX_OFFSET, Access::Write)?;
+        self.traps.unwatch(watch_on(key, armed.at))?;
         if let Some(thread) = ledger.roster.threads.get_mut(&key).filter(|it| it.is_trapped()) {
             thread.polled_from = crate::now();
             thread.pending.iter_mut().for_each(|pending| pending.adopted = true);
@@ -229,12 +219,11 @@ impl Trapper {
         if !ledger.check_alive(key) {
             return Ok(());
         }
-        // Under KVM there are four debug registers, and a thread needs one more than an exec does.
-        let ax_at = at + AX_OFFSET;
-        if !self.traps.watch(ax_at, Access::Write, 0)? {
+        // Stock KVM has four debug registers, and a thread needs one more than an exec does.
+        if !self.traps.watch(watch_on(key, at))? {
             self.ran_short = true;
-            self.execs.keep(&mut self.traps, false)?;
-            if !self.traps.watch(ax_at, Access::Write, 0)? {
+            self.execs.keep(&mut *self.traps, false)?;
+            if !self.traps.watch(watch_on(key, at))? {
                 self.waiting.insert(key);
                 return Ok(());
             }
@@ -266,4 +255,8 @@ impl Trapper {
             }
         }
     }
+}
+
+fn watch_on(key: ThreadKey, frame_at: u64) -> Watch {
+    Watch { address: frame_at + AX_OFFSET, access: Access::Write, task: Some(key.0), value: 0 }
 }

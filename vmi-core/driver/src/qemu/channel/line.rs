@@ -1,0 +1,116 @@
+//! The channel's socket, which carries everything but hits.
+
+use std::collections::HashSet;
+use std::fs::File;
+use std::io::IoSliceMut;
+use std::mem::MaybeUninit;
+use std::os::fd::OwnedFd;
+use std::time::Instant;
+
+use rustix::net::{
+    AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendFlags, Shutdown,
+    SocketFlags, SocketType, recvmsg, send, shutdown, socketpair,
+};
+
+use crate::qemu::wire::{PATIENCE, readable};
+use crate::qemu::{Access, Error, TaskWord, Watch};
+
+const VERSION: u32 = 1;
+const HELLO: u32 = 1;
+const HOLD: u32 = 2;
+const HELD: u32 = 3;
+const RELEASE: u32 = 4;
+const MOST_CONTEXTS: usize = 1024;
+
+pub struct Hello {
+    pub watches: usize,
+    pub vcpus: usize,
+    pub memory: File,
+}
+
+#[derive(Debug)]
+pub struct Line(OwnedFd);
+
+impl Line {
+    /// Our end, and QEMU's.
+    pub fn pair() -> Result<(Self, OwnedFd), Error> {
+        let (ours, theirs) =
+            socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)?;
+        Ok((Self(ours), theirs))
+    }
+
+    pub fn hello(&self) -> Result<Hello, Error> {
+        match self.receive()? {
+            ([HELLO, VERSION, watches, vcpus], Some(memory)) => Ok(Hello {
+                watches: watches as usize,
+                vcpus: vcpus as usize,
+                memory: memory.into(),
+            }),
+            ([HELLO, version, ..], _) if version != VERSION => Err(Error::NoChannel(format!(
+                "it speaks version {version}, and this underwatch version {VERSION}"
+            ))),
+            _ => Err(Error::Answer("a new channel")),
+        }
+    }
+
+    /// Returns once no vCPU can run guest code.
+    pub fn hold(&self) -> Result<(), Error> {
+        self.send([HOLD, VERSION, 0, 0], [])?;
+        match self.receive()? {
+            ([HELD, ..], _) => Ok(()),
+            _ => Err(Error::Answer("a request to hold the vCPUs")),
+        }
+    }
+
+    pub fn release(&self, watches: &HashSet<Watch>, words: &[TaskWord]) -> Result<(), Error> {
+        let words = &words[..words.len().min(MOST_CONTEXTS)];
+        let header = [RELEASE, VERSION, watches.len() as u32, words.len() as u32];
+        let watches = watches.iter().map(|watch| {
+            let access = if watch.access == Access::Write { 2 } else { 3 };
+            [watch.address, watch.task.unwrap_or(0), access]
+        });
+        let contexts =
+            words.iter().map(|word| [word.apic_id.into(), word.address, word.physical.0]);
+        self.send(header, watches.chain(contexts))
+    }
+
+    /// QEMU says nothing unasked, so anything to read is the end of the stream.
+    pub fn check(&self) -> Result<(), Error> {
+        if readable(&self.0, Instant::now())? { Err(Error::Closed) } else { Ok(()) }
+    }
+
+    /// Waits for QEMU to let go too, so that the next monitor finds the channel free.
+    pub fn close(&self, deadline: Instant) -> Result<(), Error> {
+        shutdown(&self.0, Shutdown::Write)?;
+        if readable(&self.0, deadline)? { Ok(()) } else { Err(Error::Timeout) }
+    }
+
+    fn send(
+        &self,
+        header: [u32; 4],
+        rows: impl IntoIterator<Item = [u64; 3]>,
+    ) -> Result<(), Error> {
+        let mut bytes = header.map(u32::to_ne_bytes).as_flattened().to_vec();
+        bytes.extend(rows.into_iter().flatten().flat_map(u64::to_ne_bytes));
+        rustix::io::retry_on_intr(|| send(&self.0, &bytes, SendFlags::NOSIGNAL))?;
+        Ok(())
+    }
+
+    fn receive(&self) -> Result<([u32; 4], Option<OwnedFd>), Error> {
+        if !readable(&self.0, Instant::now() + PATIENCE)? {
+            return Err(Error::Timeout);
+        }
+        let mut header = [[0; 4]; 4];
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+        let mut control = RecvAncillaryBuffer::new(&mut space);
+        let into = &mut [IoSliceMut::new(header.as_flattened_mut())];
+        if recvmsg(&self.0, into, &mut control, RecvFlags::CMSG_CLOEXEC)?.bytes == 0 {
+            return Err(Error::Closed);
+        }
+        let fd = control.drain().find_map(|message| match message {
+            RecvAncillaryMessage::ScmRights(mut fds) => fds.next(),
+            _ => None,
+        });
+        Ok((header.map(u32::from_ne_bytes), fd))
+    }
+}

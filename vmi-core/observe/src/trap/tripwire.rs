@@ -1,0 +1,39 @@
+//! A watchpoint on a word of the kernel's, for whichever task touches it.
+
+use uw_driver::qemu::{Access, Error, Traps, Watch};
+use uw_guest::{Kernel, VirtAddr};
+
+#[derive(Debug)]
+pub struct Tripwire {
+    watch: Option<Watch>,
+    pub set: bool,
+}
+
+impl Tripwire {
+    /// `address` is `None` if this kernel has no such word.
+    pub fn new(kernel: &Kernel, address: Option<u64>, access: Access) -> Self {
+        let value = |address| kernel.space().read_u64(VirtAddr(address)).unwrap_or_default();
+        Self {
+            watch: address.map(|address| Watch {
+                address,
+                access,
+                task: None,
+                value: value(address),
+            }),
+            set: false,
+        }
+    }
+
+    /// False if it is wanted and cannot be had.
+    pub fn keep(&mut self, traps: &mut dyn Traps, wanted: bool) -> Result<bool, Error> {
+        match self.watch {
+            Some(watch) if wanted && !self.set => self.set = traps.watch(watch)?,
+            Some(watch) if !wanted && self.set => {
+                traps.unwatch(watch)?;
+                self.set = false;
+            }
+            _ => {}
+        }
+        Ok(self.set == wanted)
+    }
+}
