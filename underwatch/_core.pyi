@@ -25,7 +25,12 @@ class Watch:
     def trace(target: Target, how: Tracing, warden: Sequence[str]) -> Watch: ...
     @staticmethod
     def protect(
-        target: Target, model: Path, escalation: str, action: str, gathers: bool, warden: Sequence[str]
+        target: Target,
+        model: Path,
+        escalation: str,
+        action: str,
+        gathers: bool,
+        warden: Sequence[str],
     ) -> Watch: ...
     def desk(self) -> Desk: ...
     def guest(self) -> Guest | None: ...

@@ -6,13 +6,11 @@ from pathlib import Path
 
 from conftest import Command
 
-from underwatch._classifier import SHIPPED_MODEL
 from underwatch._classifier.corpus.guests import DOCUMENTS, scrambler
 from underwatch._lab import Guest
 
 Underwatch = Callable[..., Command]
 SCRAMBLE = f"scrambler {DOCUMENTS}"
-MODEL = SHIPPED_MODEL
 
 
 def with_scrambler() -> Mapping[str, Path]:
@@ -20,7 +18,7 @@ def with_scrambler() -> Mapping[str, Path]:
 
 
 def protect(underwatch: Underwatch, guest: Guest, *options: object) -> Command:
-    monitor = underwatch("protect", "--qmp", guest.qmp, "--json", "--model", MODEL, *options)
+    monitor = underwatch("protect", "--qmp", guest.qmp, "--json", *options)
     monitor.expect("ready")
     return monitor
 

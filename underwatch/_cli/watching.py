@@ -43,7 +43,11 @@ def run(
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, stop)
     watch, feed = start()
-    response = respond(watch) if respond else None
+    try:
+        response = respond(watch) if respond else None
+    except BaseException:
+        feed.finish()
+        raise
 
     def tell_news() -> None:
         for event in response.news() if response else ():

@@ -41,7 +41,13 @@ class Chain:
         self._open: set[str] = set()
         self._writes: dict[str, int] = {}
         self._complaints: set[str] = set()
-        self.points = storage.load(self._index, Points) if self._index.exists() else Points()
+        self.points = Points()
+        try:
+            self.points = storage.load(self._index, Points)
+        except FileNotFoundError:
+            pass
+        except storage.Damaged as error:
+            say(str(error))
         for disk in self.points.disks:
             missing = [at for at, link in enumerate(disk.links) if not self.path(link).exists()]
             del disk.links[: max(missing, default=-1) + 1]
@@ -57,8 +63,11 @@ class Chain:
         storage.save(self._index, self.points)
 
     def _used(self) -> int:
-        links = [link for disk in self.points.disks for link in disk.links]
-        return sum(self.path(link).stat().st_blocks * 512 for link in links)
+        used = 0
+        for path in self._folder.glob("*.qcow2"):
+            with suppress(FileNotFoundError):
+                used += path.stat().st_blocks * 512
+        return used
 
     def _free(self) -> int:
         return shutil.disk_usage(self._folder.parent).free
@@ -110,6 +119,7 @@ class Chain:
     def _disk(self, qmp: Qmp, drive: Drive) -> Disk:
         for disk in self.points.disks:
             if disk.device == drive.device:
+                disk.size = drive.size
                 return disk
         image = filters.image_path(qmp, drive)
         disk = Disk(drive.name, drive.device, os.fsencode(image), drive.format, drive.size)
@@ -198,14 +208,14 @@ class Chain:
                     if whole:
                         link.sha256 = checksum
                     elif link in disk.links:
-                        why = "the vault's disk was full or too slow"
+                        why = "the vault's disk was full or too slow, or the guest's was resized"
                         self._drop(disk, disk.links.index(link) + 1, why)
                     self._save()
 
-    def tidy(self, qmp: Qmp) -> None:
-        """Keeps the points within their limits of space, age and number."""
+    def tidy(self, qmp: Qmp, needed: int | None = None) -> None:
+        """Keeps the points within their limits, but spares the last before the time `needed`."""
         while self._used() > self._space or self._free() < self._floor:
-            if not self.make_room(qmp):
+            if not self._make_room(qmp, needed):
                 break
         self.verify()
         for disk in list(self.points.disks):
@@ -215,13 +225,15 @@ class Chain:
                     self._save()
             self._thin(disk)
 
-    def make_room(self, qmp: Qmp | None) -> bool:
+    def _make_room(self, qmp: Qmp, needed: int | None) -> bool:
         """Drops the oldest point. False if there is none whose loss would help."""
         with self._lock:
-            if finished := [disk for disk in self.points.disks if len(disk.links) > 1]:
+            finished = [disk for disk in self.points.disks if len(disk.links) > 1]
+            finished = [disk for disk in finished if not needed or disk.links[1].time < needed]
+            if finished:
                 disk = min(finished, key=lambda disk: disk.links[0].time)
                 self._drop(disk, 1, "the vault is out of space")
-            elif qmp and self._used() > _ROOM_FOR_A_LINK:
+            elif not needed and self._used() > _ROOM_FOR_A_LINK:
                 self._say("dropped every restore point: the vault is out of space")
                 self.release(qmp)
                 self.roll(qmp)

@@ -118,6 +118,11 @@ def sweep(qmp: Qmp) -> set[str]:
     return remaining
 
 
+def can_serve(qmp: Qmp) -> bool:
+    """Before 9.0 the NBD server can abort QEMU when a client leaves a disk in an I/O thread."""
+    return qmp("query-version")["qemu"]["major"] >= 9 or not qmp("query-iothreads")
+
+
 @contextmanager
 def serving(qmp: Qmp, links: Sequence[str], address: Path) -> Iterator[None]:
     """Has QEMU serve, over NBD, each disk as it was when the filter of its link came."""

@@ -1,10 +1,11 @@
 """The vault's side of `protect`: rolls restore points, and files and salvages each incident."""
 
 import json
+import shutil
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -14,12 +15,12 @@ from underwatch._errors import Error, GuestError
 from underwatch._vault import filters, incidents, qmp, retention, views
 from underwatch._vault.chain import Chain, Limits
 from underwatch._vault.incidents import Dossier
-from underwatch._vault.retention import SECOND
+from underwatch._vault.retention import SECOND, TICK
 from underwatch._vault.salvage import salvage
 from underwatch._vault.versions import Cached
 
-_TICK = 0.25
 _SUSPICION_PIN = 3600 * SECOND
+_BETWEEN_PINS = 2 * SECOND
 _REVISIT = 20 * SECOND
 # Linux writes a dirty page back within 35 s, and only then does the disk show every change.
 _WRITEBACK = 40 * SECOND
@@ -52,7 +53,7 @@ class Guardian:
         self._work = threading.RLock()
         self._wake, self._stopping, self._gone = (threading.Event() for _ in range(3))
         self._threads = [threading.Thread(target=it) for it in (self._keep, self._labour)]
-        self._last_failure = ""
+        self._last_failure, self._pinned = "", 0
 
     def _say(self, message: str) -> None:
         self._tell({"type": "notice", "message": message})
@@ -84,24 +85,23 @@ class Guardian:
 
     def _keep(self) -> None:
         pace, ticked = retention.Pace(time.time_ns()), time.monotonic()
-        while (duty := self._desk.duty(_TICK)) or not self._stopping.is_set():
+        while (duty := self._desk.duty(TICK)) or not self._stopping.is_set():
             event = json.loads(duty) if duty else {}
             if event.get("type") == "closed":
                 self._gone.set()
                 return
             with self._surviving("take a restore point"):
                 self._carry_out(event)
-                if time.monotonic() - ticked >= _TICK:
+                if time.monotonic() - ticked >= TICK:
                     ticked, drives = time.monotonic(), filters.drives(self._qmp)
-                    writes, unsaved = sum(it.writes for it in drives), self._chain.unsaved(drives)
-                    if pace.is_due(time.time_ns(), writes, bool(unsaved)):
-                        pace.rolled(time.time_ns())
+                    if pace.is_due(time.time_ns(), drives, self._chain.unsaved(drives)):
                         self._chain.roll(self._qmp)
 
     def _carry_out(self, duty: Mapping[str, Any]) -> None:
         match duty.get("type"):
-            case "suspicion" if not self._stopping.is_set():
-                self._chain.roll(self._qmp, time.time_ns() + _SUSPICION_PIN)
+            case "suspicion" if time.time_ns() - self._pinned > _BETWEEN_PINS:
+                self._pinned = time.time_ns()
+                self._chain.roll(self._qmp, self._pinned + _SUSPICION_PIN)
             case "alarm":
                 with self._surviving("file an incident"):
                     self._file(duty)
@@ -132,7 +132,7 @@ class Guardian:
         if facts := self._desk.case(dossier.incident.id):
             old, new = dossier.incident.case, incidents.case_from_engine(json.loads(facts))
             # The guest's cache forgets, and all of it at a reboot.
-            known = {name.path: name for name in old.cached if name.guest_time or not name.inode}
+            known = {name.path: name for name in old.cached if name.has_changed()}
             new.cached = list((known | {name.path: name for name in new.cached}).values())
             new.folders = sorted({*old.folders, *new.folders})
             dossier.incident.case, dossier.incident.salvaged = new, False
@@ -146,7 +146,9 @@ class Guardian:
                     if entry.due <= time.time_ns():
                         self._salvage(entry)
                 with self._surviving("tidy the restore points"):
-                    self._chain.tidy(self._qmp)
+                    cases = [it.dossier.incident for it in list(self._open.values())]
+                    needs = [it.case.began for it in cases if not it.salvaged]
+                    self._chain.tidy(self._qmp, min(needs, default=None))
             self._wake.wait(1)
 
     def _salvage(self, entry: _Open) -> None:
@@ -164,13 +166,13 @@ class Guardian:
                 started = time.time_ns()
                 self._say(f"incident {incident.id}: looked at {done} of {total} files")
 
+        # The evidence is nowhere else, but must not take the room that the originals need.
+        if shutil.disk_usage(self.folder).free > 10 * sum(len(it[1]) for it in entry.exhibits):
+            self._keep_exhibits(entry)
         ended = incident.case.ended
         final = not followed or 0 < ended < started - _WRITEBACK
         with self._surviving(f"copy the originals of incident {incident.id}"):
             live = None if self._gone.is_set() else self._qmp
-            if live:
-                with suppress(OSError):
-                    self._chain.roll(live)
             salvage(dossier, self._chain, live, memory, progress)
             counts = len(incident.originals), len(incident.losses)
             if counts != entry.told:
@@ -178,15 +180,19 @@ class Guardian:
                 self._tell(
                     {"type": "vault", "id": incident.id, "kept": counts[0], "lost": counts[1]}
                 )
-        with self._surviving(f"keep the evidence of incident {incident.id}"):
-            while entry.exhibits:
-                dossier.exhibit(entry.exhibits[-1][0], [entry.exhibits[-1][1]])
-                entry.exhibits.pop()
-            dossier.save()
+        self._keep_exhibits(entry)
         if final and incident.salvaged:
             self._close(incident.id)
         elif ended and incident.salvaged:
             entry.due = ended + _WRITEBACK + SECOND
+
+    def _keep_exhibits(self, entry: _Open) -> None:
+        with self._surviving(f"keep the evidence of incident {entry.dossier.incident.id}"):
+            while entry.exhibits:
+                name, data = entry.exhibits[-1]
+                entry.dossier.exhibit(name, [data])
+                entry.exhibits.pop()
+                entry.dossier.save()
 
     def _close(self, incident: str) -> None:
         self._open.pop(incident, None)

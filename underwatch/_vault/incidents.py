@@ -67,6 +67,10 @@ class Dossier:
         original.offset, original.size, self._end = self._end, end - self._end, end
         original.sha256 = checksum.digest()
 
+    def take_back(self, last: Original, same: Original) -> None:
+        """What was stored last was there already."""
+        self._end, last.offset = last.offset, same.offset
+
     def read(self, original: Original) -> Iterator[bytes]:
         """Raises after the last chunk if the data is not what was stored."""
         checksum = hashlib.sha256()

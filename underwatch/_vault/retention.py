@@ -3,8 +3,10 @@
 from collections import deque
 from collections.abc import Sequence
 
+from underwatch._vault.filters import Drive
 from underwatch._vault.schema import Link
 
+TICK = 0.25
 SECOND = 10**9
 DAY = 86_400 * SECOND
 MAX_DAYS = 20
@@ -21,13 +23,15 @@ class Pace:
         self._rolls = deque([now], _QUIET_ROLLS_A_MINUTE)
         self._writes = -1
 
-    def is_due(self, now: int, writes: int, unsaved: bool) -> bool:
+    def is_due(self, now: int, drives: Sequence[Drive], unsaved: Sequence[Drive]) -> bool:
+        """Ask every `TICK`. Counts a yes as a point taken."""
+        writes = sum(drive.writes for drive in drives)
         quiet, self._writes = writes == self._writes, writes
         spare = len(self._rolls) < _QUIET_ROLLS_A_MINUTE or now - self._rolls[0] > 60 * SECOND
-        return unsaved and ((quiet and spare) or now - self._rolls[-1] > _BUSY_INTERVAL)
-
-    def rolled(self, now: int) -> None:
-        self._rolls.append(now)
+        due = bool(unsaved) and ((quiet and spare) or now - self._rolls[-1] > _BUSY_INTERVAL)
+        if due:
+            self._rolls.append(now)
+        return due
 
 
 def is_too_old(links: Sequence[Link], now: int, age: int) -> bool:

@@ -24,6 +24,8 @@ Progress = Callable[[int, int], None]
 _EARLY_POINTS, _LATE_POINTS = 9, 3
 _CHECKPOINT_SECONDS = 5
 _RESERVE = 16 << 20
+_READINGS = 5
+_UNCONFIRMED = "the guest kept writing to the disk while it was read"
 _NO_COPY = "no restore point has it, and the family was not trapped when it read it"
 
 
@@ -92,7 +94,8 @@ class _Salvage:
             return False
         original, chunks = found
         original.doubt = original.doubt or (self._points.doubt if original.as_of else "")
-        if original.path in self._kept and original.doubt:
+        earlier = self._kept.get(original.path)
+        if earlier and original.doubt and earlier.doubt != _UNCONFIRMED:
             return True
         try:
             self._dossier.store(original, self._within_room(chunks))
@@ -100,6 +103,10 @@ class _Salvage:
             self._is_short_of_room = True
             self._losses[original.path] = f"the vault could not take it ({error.strerror})"
             return True
+        if earlier and earlier.sha256 == original.sha256:
+            self._dossier.take_back(original, earlier)
+        elif original.as_of and self._points.route is views.Route.MOVING:
+            original.doubt = _UNCONFIRMED
         self._kept[original.path] = original
         if time.monotonic() - self._saved > _CHECKPOINT_SECONDS:
             self._save(finished=False)
@@ -159,6 +166,14 @@ def salvage(
     memory: Memory = lambda _: None,
     progress: Progress = lambda *_: None,
 ) -> None:
-    """May be repeated: it adds what is new, and tries the losses again."""
-    with views.opened(chain, qmp) as points:
-        _Salvage(dossier, points, memory).run(progress)
+    """May be repeated: it adds what is new, and tries the losses again.
+
+    A cluster that moved under one reading is in a finished link by the next, and so can be wrong
+    in only one of them. Two readings that agree are right.
+    """
+    for reading in range(_READINGS):
+        with views.opened(chain, qmp) as points:
+            _Salvage(dossier, points, memory).run(progress)
+        unconfirmed = any(it.doubt == _UNCONFIRMED for it in dossier.incident.originals)
+        if points.route is not views.Route.MOVING or (reading and not unconfirmed):
+            return

@@ -97,6 +97,9 @@ class Name(BaseMessage):
     """Of its last change, or 0 if that was not during the attack."""
     is_folder: Annotated[bool, Field(4)] = False
 
+    def has_changed(self) -> bool:
+        return bool(self.guest_time or not self.inode)
+
 
 @dataclass
 class Case(BaseMessage):

@@ -24,6 +24,10 @@ class InUse(InputError):
     """Another process keeps this guest's part of the vault."""
 
 
+class Damaged(InputError):
+    """An index does not match its checksum."""
+
+
 def safe_name(text: str) -> str:
     return re.sub(r"[^\w.-]|^[.-]", "_", text, flags=re.ASCII)[:100] or "_"
 
@@ -118,5 +122,5 @@ def load(path: Path, kind: type[_Message]) -> _Message:
     if data.startswith(_MAGIC) and version > _VERSION:
         raise InputError(f"{path} has format {version}, from a newer underwatch: upgrade this one")
     if not data.startswith(_MAGIC) or hashlib.sha256(body).digest() != checksum:
-        raise InputError(f"{path} is damaged (its checksum is wrong): restore it from a backup")
+        raise Damaged(f"{path} is damaged (its checksum is wrong), and is passed over")
     return kind.loads(body)

@@ -1,27 +1,40 @@
 """Reading disks as they were at a restore point, with QEMU running or gone."""
 
+import enum
 import os
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from underwatch._errors import InputError
 from underwatch._vault import filters, images, storage
 from underwatch._vault.chain import Chain
 from underwatch._vault.images import Image
-from underwatch._vault.qmp import Qmp
+from underwatch._vault.qmp import Qmp, Refused
 from underwatch._vault.reader.client import Reader
 from underwatch._vault.schema import Disk, Link
 
 UNDERSTOOD = ("ext4", "XFS", "swap", "empty")
 _UNWATCHED = "nobody saw QEMU exit, so the disk may have been written since"
+_MOVED = "the guest wrote to the disk meanwhile: pause it, and export the point again"
 _UNTIDY = "QEMU was killed before it had saved all of the newest restore point"
 
 
+class Route(enum.Enum):
+    """How the end of a chain is read."""
+
+    SERVED = enum.auto()
+    """By QEMU, as it was at the newest point."""
+    STOPPED = enum.auto()
+    """From the image, after QEMU has exited."""
+    MOVING = enum.auto()
+    """From the image while the guest runs, so a cluster that it writes meanwhile reads wrong."""
+
+
 class Views:
-    def __init__(self, chain: Chain, live: bool, scratch: Path, cleanup: ExitStack) -> None:
-        self._chain, self._live, self._scratch, self._cleanup = chain, live, scratch, cleanup
+    def __init__(self, chain: Chain, route: Route, scratch: Path, cleanup: ExitStack) -> None:
+        self._chain, self.route, self._scratch, self._cleanup = chain, route, scratch, cleanup
         self._disks = [disk for disk in chain.points.disks if disk.links]
         self._served: set[str] = set()
         self._checked: set[str] = set()
@@ -42,9 +55,12 @@ class Views:
                 if storage.digest(self._chain.path(each)) != each.sha256:
                     raise InputError(f"{self._chain.path(each)} is damaged: its checksum is wrong")
                 self._checked.add(each.name)
-        if self._live:
+        if self.route is Route.SERVED:
             server = {"type": "unix", "path": str(self._scratch / "qemu")}
             image: Image = {"driver": "nbd", "server": server, "export": links.pop().name}
+        elif self.route is Route.MOVING:
+            links.pop()
+            image = {**images.of_file(os.fsdecode(disk.image), disk.format), "force-share": True}
         else:
             image = self._stopped(disk)
         for each in reversed(links):
@@ -79,7 +95,7 @@ class Views:
 
     def _address(self, disk: Disk, link: Link) -> tuple[Path, str]:
         """The NBD socket and export that show a disk at a point."""
-        if self._live and link is disk.links[-1]:
+        if self.route is Route.SERVED and link is disk.links[-1]:
             return self._scratch / "qemu", link.name
         address = self._scratch / link.name
         if link.name not in self._served:
@@ -104,15 +120,21 @@ class Views:
 
 @contextmanager
 def opened(chain: Chain, qmp: Qmp | None) -> Iterator[Views]:
-    """`qmp` is None once QEMU has exited."""
+    """Takes a point first, to show the present. `qmp` is None once QEMU has exited."""
     with ExitStack() as cleanup:
+        if qmp:
+            with suppress(OSError):
+                chain.roll(qmp)
         cleanup.enter_context(chain.lent())
         chain.verify()
         scratch = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="underwatch-")))
         newest = [disk.links[-1].name for disk in chain.points.disks if disk.links]
-        if qmp and newest:
-            cleanup.enter_context(filters.serving(qmp, newest, scratch / "qemu"))
-        yield Views(chain, qmp is not None, scratch, cleanup)
+        route = Route.MOVING if qmp else Route.STOPPED
+        if qmp and newest and filters.can_serve(qmp):
+            with suppress(Refused):
+                cleanup.enter_context(filters.serving(qmp, newest, scratch / "qemu"))
+                route = Route.SERVED
+        yield Views(chain, route, scratch, cleanup)
 
 
 def export(chain: Chain, qmp: Qmp | None, point: str, target: Path) -> str:
@@ -131,5 +153,7 @@ def export(chain: Chain, qmp: Qmp | None, point: str, target: Path) -> str:
                     except BaseException:
                         target.unlink()
                         raise
+                    if qmp and views.route is Route.MOVING:
+                        return _MOVED if filters.overwritten(qmp)[disk.links[-1].name] else ""
                     return views.doubt
     raise InputError(f"there is no restore point {point!r}: `recover --list` shows them")

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 import pyvsgpt
-import pyvslvm
 
+from underwatch._vault.reader import lvm
 from underwatch._vault.reader.blocks import Blocks
 
 _SECTOR = 512
@@ -76,27 +76,11 @@ def _logical_partitions(disk: Blocks, first: int) -> Iterator[tuple[int, int]]:
         record = following[0]
 
 
-def _logical_volumes(member: Volume, physical: Mapping[str, Volume]) -> list[Volume]:
-    handle = pyvslvm.handle()
-    handle.open_file_object(member.blocks)
-    group = handle.get_volume_group()
-    names = [each.identifier.replace("-", "") for each in group.physical_volumes]
-    if physical[names[0]] is not member:
-        return []
-    handle.open_physical_volume_files_as_file_objects([physical[name].blocks for name in names])
-    found = []
-    for each in group.logical_volumes:
-
-        def fetch(offset: int, length: int, volume: pyvslvm.logical_volume = each) -> bytes:
-            return bytes(volume.read_buffer_at_offset(length, offset))
-
-        blocks = Blocks(fetch, each.size)
-        try:
-            kind = _kind(blocks)
-        except OSError:
-            kind = "LVM of a kind other than linear"
-        found.append(Volume(member.disk, f"{group.name}/{each.name}", kind, blocks))
-    return found
+def _logical_volumes(member: Volume, members: Mapping[str, Blocks]) -> Iterator[Volume]:
+    for group_name, group in lvm.groups(member.blocks).items():
+        for name, blocks in lvm.volumes(group, members):
+            kind = _kind(blocks) if blocks else "LVM that is incomplete or not linear"
+            yield Volume(member.disk, f"{group_name}/{name}", kind, blocks or member.blocks)
 
 
 def find(disks: Mapping[str, Blocks]) -> list[Volume]:
@@ -113,10 +97,20 @@ def find(disks: Mapping[str, Blocks]) -> list[Volume]:
             ] or [whole]
         except OSError:
             volumes.append(Volume(name, name, "unreadable", disk))
-    physical = {it.blocks.at(544, 32).decode("latin-1"): it for it in volumes if it.kind == "LVM"}
-    for member in physical.values():
+    members = [volume for volume in volumes if volume.kind == "LVM"]
+    by_identity = {lvm.identity(member.blocks): member.blocks for member in members}
+    logical: dict[str, Volume] = {}
+    for member in members:
         try:
-            volumes += _logical_volumes(member, physical)
-        except (OSError, LookupError):
-            member.kind = "LVM that is damaged, incomplete or not linear"
-    return [volume for volume in volumes if volume.kind != "LVM"]
+            logical = {it.name: it for it in _logical_volumes(member, by_identity)} | logical
+        except (
+            OSError,
+            LookupError,
+            ValueError,
+            TypeError,
+            AttributeError,
+            RecursionError,
+            struct.error,
+        ):
+            member.kind = "damaged LVM"
+    return [volume for volume in volumes if volume.kind != "LVM"] + list(logical.values())

@@ -1,0 +1,143 @@
+"""The confined reader and the parsers of journals, on damaged input."""
+
+import random
+import struct
+import subprocess
+import sys
+from contextlib import closing, suppress
+from pathlib import Path
+
+import pytest
+
+from underwatch._lab import tools
+from underwatch._vault import images
+from underwatch._vault.reader import ext4_journal, lvm, volumes, xfs_log
+from underwatch._vault.reader.blocks import Blocks
+from underwatch._vault.reader.client import Reader, Unreadable
+from underwatch._vault.schema import Mount
+from underwatch._vault.trees import Tree
+
+UUID = "11111111-2222-3333-4444-555555555555"
+_JBD2 = b"\xc0\x3b\x39\x98"
+
+
+def _blocks(data: bytes | bytearray) -> Blocks:
+    return Blocks(lambda offset, length: bytes(data[offset : offset + length]), len(data))
+
+
+def test_the_reader_can_open_connect_and_start_nothing(tmp_path: Path) -> None:
+    script = """
+import os, socket, sys
+from underwatch._vault.reader import confinement
+confinement.enter()
+for attempt in (lambda: open(sys.argv[1]), lambda: socket.socket(socket.AF_UNIX), os.fork):
+    try:
+        attempt()
+    except PermissionError:
+        os.write(1, b"refused ")
+"""
+    (tmp_path / "file").touch()
+    done = subprocess.run([sys.executable, "-c", script, tmp_path / "file"], capture_output=True)
+    assert done.stdout == b"refused " * 3
+
+
+def _read_all(image: Path) -> dict[bytes, bytes]:
+    address, found = image.with_suffix(".nbd"), {}
+    mounts = [Mount(b"", b"ext4", bytes.fromhex(UUID.replace("-", "")))]
+    address.unlink(missing_ok=True)
+    with (
+        images.served(images.of_file(str(image), "raw"), address),
+        closing(Reader({"disk": (address, "")})) as reader,
+    ):
+        tree = Tree(0, reader, mounts)
+        for path in tree.walk(b""):
+            with suppress(Unreadable):
+                if entry := tree.find(path):
+                    found[path] = bytes(reader.read(entry, 0, 4096))
+    return found
+
+
+def test_a_corrupt_file_system_costs_some_files_and_nothing_else(tmp_path: Path) -> None:
+    tree, image = tmp_path / "tree", tmp_path / "image"
+    for number in range(60):
+        (tree / str(number % 6)).mkdir(parents=True, exist_ok=True)
+        (tree / str(number % 6) / str(number)).write_text(f"file {number}")
+    tools.run(
+        "mke2fs", "-q", "-t", "ext4", "-O", "^has_journal", "-U", UUID, "-d", tree, image, "1M"
+    )
+    sound, whole = image.read_bytes(), _read_all(image)
+    assert len(whole) == 60 and whole[b"/1/7"] == b"file 7"
+    used, counts = [at for at, byte in enumerate(sound) if byte and at > 2048], []
+    for seed in range(8):
+        chance, damaged = random.Random(seed), bytearray(sound)
+        for at in chance.sample(used, 10 * 2**seed):
+            damaged[at] = chance.randrange(256)
+        image.write_bytes(damaged)
+        counts.append(len(_read_all(image)))
+    assert min(counts) < 60 and max(counts) > 0
+
+
+def test_a_logical_volume_follows_its_segments_and_survives_a_damaged_table() -> None:
+    text = b"""data { extent_size = 2 # sectors
+        physical_volumes { pv0 { id = "ab-cd" pe_start = 8 } }
+        logical_volumes { home { status = ["VISIBLE"]
+            segment1 { start_extent = 0 extent_count = 1 stripes = ["pv0", 1] }
+            segment2 { start_extent = 1 extent_count = 1 stripes = ["pv0", 0] } } } }"""
+    label = b"LABELONE".ljust(24) + b"LVM2 001" + b"abcd".ljust(40)
+    label += struct.pack("<6Q", 4096, 0, 0, 0, 1024, 3072)
+    area = (bytes(40) + struct.pack("<QQ", 512, len(text))).ljust(512, b"\0") + text
+    disk = (
+        (bytes(512) + label.ljust(512, b"\0") + area).ljust(4096, b"\0") + b"2" * 1024 + b"1" * 1024
+    )
+    [(_, home)] = lvm.volumes(lvm.groups(_blocks(disk))["data"], {"abcd": _blocks(disk)})
+    assert home and home.at(1022, 4) == b"1122"
+    chance = random.Random(1)
+    for _ in range(1000):
+        damaged = bytearray(disk)
+        damaged[chance.randrange(544, 1536 + len(text))] = chance.choice(b'{}[]"-09\0\xff')
+        assert len(volumes.find({"disk": _blocks(damaged)})) < 3
+
+
+def _journal(*blocks: bytes) -> bytes:
+    start = _JBD2 + struct.pack(">7I", 4, 0, 1024, 16, 1, 7, 1)
+    return b"".join(block.ljust(1024, b"\0") for block in (start, *blocks)).ljust(16 << 10, b"\0")
+
+
+def _record(kind: int, sequence: int, *words: int) -> bytes:
+    return _JBD2 + struct.pack(f">{2 + len(words)}I", kind, sequence, *words)
+
+
+_LOG = _journal(
+    *(_record(1, 7, 1, 2, 2, 2, 3, 11), b"kept", b"gone", b"\0\0\0\0!", _record(2, 7)),
+    *(_record(5, 8, 20, 2), _record(2, 8), _record(1, 9, 1, 10), b"torn"),
+)
+
+
+def test_only_what_was_committed_and_not_revoked_is_replayed() -> None:
+    volume = ext4_journal.replayed(_blocks(b"." * 4096), _blocks(_LOG))
+    assert [volume.at(at, 5) for at in (1023, 2048, 3072)] == [b".kept", b".....", _JBD2 + b"!"]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_damaged_tables_and_journals_end_in_an_answer_or_an_error(seed: int) -> None:
+    chance = random.Random(seed)
+    extended = struct.pack("<4xB3xII", 5, 1, 8).ljust(64, b"\0")
+    partitioned = (bytes(446) + extended + b"\x55\xaa") * 8
+    superblock = struct.pack(">4sI40xQ28xI8xI4xH", b"XFSB", 512, 1, 2048, 600, 512).ljust(
+        124, b"\0"
+    )
+    header = b"\xfe\xed\xba\xbe" + struct.pack(">7I8xI", 1, 2, 512, 1, 0, 1, 0, 9)
+    xfs = (superblock + b"\x0b").ljust(512, b"\0") + header.ljust(512, b"\0") + b"\0\0\0\1"
+
+    def damaged(sound: bytes, size: int = 0) -> Blocks:
+        data = bytearray(sound.ljust(size, b"\0"))
+        for _ in range(chance.randint(1, 40)):
+            data[chance.randrange(len(sound))] = chance.choice([0, 1, 255, chance.randrange(256)])
+        return _blocks(data)
+
+    for _ in range(300):
+        assert len(ext4_journal.replayed(_blocks(bytes(4096)), damaged(_LOG)).at(9, 3000)) == 3000
+        assert len(volumes.find({"disk": damaged(partitioned)})) >= 1
+    for _ in range(15):
+        with suppress(struct.error, LookupError, ValueError):
+            assert len(xfs_log.replayed(damaged(xfs, 601 * 512)).at(9, 3000)) == 3000

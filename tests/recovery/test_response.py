@@ -1,0 +1,204 @@
+"""Killing, deciding and recovering, on real guests under attack."""
+
+import hashlib
+import io
+import signal
+import stat
+import tarfile
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import pytest
+
+from recovery.attacks import (
+    SCRAMBLE,
+    Underwatch,
+    digests,
+    protect,
+    recover,
+    unrecovered,
+    with_scrambler,
+)
+from underwatch._classifier.corpus.guests import DOCUMENTS, scrambler
+from underwatch._lab import Guest, Spec, boot
+
+KILLED = 128 + signal.SIGKILL
+
+
+def _fresh(guest: Guest) -> Guest:
+    guest.restore_documents()
+    guest.run("sync")
+    return guest
+
+
+@pytest.fixture
+def victim(shared_guest: Callable[..., Guest]) -> Guest:
+    return _fresh(shared_guest(files=with_scrambler(), documents=150))
+
+
+@pytest.fixture
+def newer_victim() -> Iterator[Guest]:
+    with boot(Spec(kernel="6.12", files=with_scrambler(), documents=150)) as guest:
+        yield guest
+
+
+def _has_our_nodes(guest: Guest) -> bool:
+    nodes = guest.operator("query-named-block-nodes", {"flat": True})
+    return any("underwatch" in node["node-name"] for node in nodes)
+
+
+def test_a_scrambler_is_killed_and_the_incident_gives_everything_back(
+    victim: Guest, underwatch: Underwatch, tmp_path: Path
+) -> None:
+    vault, out = tmp_path / "vault", tmp_path / "out"
+    first = min(victim.documents)
+    victim.run(f"chmod 640 '{first}'; touch -d @1500000000.5 '{first}'; sync")
+    monitor = protect(underwatch, victim, "--on-alarm", "kill", "--vault", vault)
+    job = victim.start(SCRAMBLE)
+    alarm = monitor.expect("alarm", action="kill", pid=job.pid)
+    assert job.wait().status == KILLED
+    assert monitor.stop() == 0 and not _has_our_nodes(victim)
+
+    damaged = victim.damaged()
+    assert recover(underwatch, vault, "--to", out).events("recovered")[0]["lost"] == 0
+    assert first in damaged and len(damaged) < len(victim.documents)
+    assert not unrecovered(victim, damaged, out)
+    assert len(digests(out)) <= len(damaged) + 1
+    facts = (out / first.lstrip("/")).stat()
+    assert (stat.S_IMODE(facts.st_mode), facts.st_mtime) == (0o640, 1500000000.5)
+    assert not any(path.stat().st_mode & 0o077 for path in [vault, *vault.rglob("*")])
+
+    recover(underwatch, vault, "--to", tmp_path / "out.tar", "--incident", alarm["id"])
+    with tarfile.open(tmp_path / "out.tar") as archive:
+        members = {
+            f"/{it.name}": (archive.extractfile(it) or io.BytesIO()).read() for it in archive
+        }
+    assert {path: hashlib.sha256(it).hexdigest() for path, it in members.items()} == digests(out)
+
+    [incident] = recover(underwatch, vault, "--list").events("incident")
+    exhibits = {Path(it["path"]).name: Path(it["path"]) for it in incident["exhibits"]}
+    assert incident["processes"][-1]["argv"] == SCRAMBLE.split() and incident["reasons"]
+    assert exhibits[f"program-{job.pid}"].read_bytes() == scrambler().read_bytes()
+    assert DOCUMENTS.encode() in exhibits[f"memory-{job.pid}.core"].read_bytes()
+    assert underwatch("replay", exhibits["trace"]).wait() in (0, 1)
+
+
+def test_an_edit_survives_a_polled_attack_that_syncs(
+    newer_victim: Guest, underwatch: Underwatch, tmp_path: Path
+) -> None:
+    guest, vault, out = newer_victim, tmp_path / "vault", tmp_path / "out"
+    monitor = protect(
+        underwatch, guest, "--on-alarm", "kill", "--escalate", "poll", "--vault", vault
+    )
+    first = min(guest.documents)
+    guest.run(f"echo an edit >> '{first}'; sync")
+    guest.documents = {**guest.documents, first: hashlib.sha256(guest.get(first)).hexdigest()}
+    while len(recover(underwatch, vault, "--list").events("point")) < 3:
+        time.sleep(0.2)
+    job = guest.start(f"scrambler --fsync --fork --pause 10 {DOCUMENTS}")
+    monitor.expect("alarm", action="kill")
+    assert job.wait().status == KILLED
+    recover(underwatch, vault, "--to", out)
+    assert monitor.stop() == 0
+    damaged = guest.damaged()
+    assert first in damaged and not unrecovered(guest, damaged, out)
+
+
+def test_files_that_polling_never_saw_come_back(
+    victim: Guest, underwatch: Underwatch, tmp_path: Path
+) -> None:
+    """The monitor is stopped while the first files go, as if it had lost its core."""
+    vault, out = tmp_path / "vault", tmp_path / "out"
+    folders = {path.rsplit("/", 1)[0] for path in victim.documents} - {DOCUMENTS}
+    moved, removed, *_ = sorted(it for it in folders if it.count("/") == 4)
+    *_, deleted, renamed, emptied = sorted(it for it in victim.documents if it.count("/") == 4)
+    monitor = protect(
+        underwatch, victim, "--on-alarm", "log", "--escalate", "poll", "--vault", vault
+    )
+    monitor.signal(signal.SIGSTOP)
+    job = victim.start(
+        f"mv '{moved}' ~/moved; rm -r '{removed}' '{deleted}'; mv '{renamed}' ~/renamed; "
+        f": > '{emptied}'; echo unseen; read _; exec scrambler --pause 10 {DOCUMENTS}",
+        stdin=None,
+    )
+    job.expect("unseen")
+    monitor.signal(signal.SIGCONT)
+    job.close_input()
+    alarm = monitor.expect("alarm", action="log")
+    assert underwatch("kill", alarm["id"]).wait() in (0, 2)
+    job.wait()
+    assert monitor.stop() == 0
+    recover(underwatch, vault, "--to", out)
+    damaged = victim.damaged()
+    victim.run("rm -r ~/moved ~/renamed")
+    assert {deleted, renamed, emptied} <= set(damaged) and not unrecovered(victim, damaged, out)
+
+
+def test_data_that_never_reached_the_disk_comes_from_trapped_reads(
+    victim: Guest, underwatch: Underwatch, tmp_path: Path
+) -> None:
+    vault, out = tmp_path / "vault", tmp_path / "out"
+    monitor = protect(
+        underwatch, victim, "--on-alarm", "kill", "--escalate", "trap", "--vault", vault
+    )
+    victim.restore_documents(seed=2)
+    victim.run(f"find {DOCUMENTS} -type f -exec touch {{}} +; sleep 0.1")
+    job = victim.start(f"scrambler --route copy --pause 10 {DOCUMENTS}")
+    monitor.expect("alarm", action="kill")
+    assert job.wait().status == KILLED and monitor.stop() == 0
+    named = recover(underwatch, vault, "--to", out).events("lost")
+    listed = recover(underwatch, vault, "--list").events("file")
+    from_memory = [it for it in listed if it["as_of"] is None]
+    assert from_memory and all(it["sha256"] == victim.documents[it["path"]] for it in from_memory)
+    assert set(unrecovered(victim, victim.damaged(), out)) & {it["path"] for it in named}
+
+
+@pytest.mark.parametrize("decision", ["kill", "resume", "allow"])
+def test_a_paused_guest_waits_for_a_decision(
+    decision: str, victim: Guest, underwatch: Underwatch, tmp_path: Path
+) -> None:
+    vault, out = tmp_path / "vault", tmp_path / "out"
+    monitor = protect(underwatch, victim, "--on-alarm", "pause", "--vault", vault)
+    job = victim.start(SCRAMBLE)
+    alarm = monitor.expect("alarm", action="pause")
+    monitor.expect("vault")
+    assert victim.paused
+    assert underwatch(decision, alarm["id"]).wait() == 0
+    assert job.wait().status == (KILLED if decision == "kill" else 0)
+    assert monitor.stop() == 0
+    recover(underwatch, vault, "--to", out)
+    if decision == "allow":
+        assert not digests(out)
+    else:
+        assert not unrecovered(victim, victim.damaged(), out)
+
+
+def test_an_incident_outlives_a_monitor_that_is_killed_at_the_alarm(
+    victim: Guest, underwatch: Underwatch, tmp_path: Path
+) -> None:
+    vault, out = tmp_path / "vault", tmp_path / "out"
+    monitor = protect(underwatch, victim, "--on-alarm", "kill", "--vault", vault)
+    job = victim.start(f"scrambler --fsync {DOCUMENTS}")
+    monitor.expect("alarm")
+    monitor.stop(signal.SIGKILL)
+    assert job.wait().status == KILLED
+    time.sleep(1)
+    recover(underwatch, vault, "--to", out)
+    assert not unrecovered(victim, victim.damaged(), out)
+    assert protect(underwatch, victim, "--vault", vault).stop() == 0
+    assert not _has_our_nodes(victim)
+
+
+def test_a_kill_needs_no_vault_and_no_shared_ram(underwatch: Underwatch) -> None:
+    with boot(Spec(files=with_scrambler(), documents=150, shared_ram=False, vcpus=2)) as guest:
+        monitor = protect(underwatch, guest, "--on-alarm", "kill")
+        job = guest.start(f"scrambler --pause 20 {DOCUMENTS}")
+        monitor.expect("alarm", action="kill")
+        assert job.wait().status == KILLED
+        assert "BUG" not in guest.run("dmesg").output
+
+
+def test_a_decision_on_an_unknown_alarm_is_refused(underwatch: Underwatch) -> None:
+    command = underwatch("kill", "0-0-0")
+    assert command.wait() == 2 and "no running `protect`" in command.stderr

@@ -1,0 +1,119 @@
+"""The vault's files, and `recover` writing what a hostile guest named."""
+
+import os
+import shutil
+import stat
+import tarfile
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from recovery.attacks import Underwatch, digests, recover
+from underwatch._text import escaped
+from underwatch._vault import storage
+from underwatch._vault.incidents import Dossier
+from underwatch._vault.schema import Original
+
+SAMPLE = Path(__file__).with_name("version-1")
+FILE, LINK = stat.S_IFREG | 0o644, stat.S_IFLNK | 0o777
+
+
+def _vault(vault: Path, files: list[tuple[bytes, int, bytes]], guest: str = "web") -> Dossier:
+    storage.prepare(vault)
+    (vault / guest).mkdir(0o700, exist_ok=True)
+    alarm = {"id": "1-2-3", "time": 1, "pid": 2, "comm": "x", "action": "kill", "reasons": []}
+    dossier = Dossier.of_alarm(vault / guest, alarm)
+    for path, mode, data in files:
+        dossier.incident.originals.append(Original(path, "deleted", mode, mtime=-(10**9)))
+        dossier.store(dossier.incident.originals[-1], [data])
+    dossier.incident.salvaged = True
+    dossier.save()
+    return dossier
+
+
+def test_a_vault_of_the_first_format_is_still_read(underwatch: Underwatch, tmp_path: Path) -> None:
+    vault = shutil.copytree(SAMPLE, tmp_path / "vault")
+    listing = recover(underwatch, vault, "--list")
+    recover(underwatch, vault, "--to", tmp_path / "out")
+    assert listing.events("incident")[0]["comm"] == "scrambler" and listing.events("point")
+    assert digests(tmp_path / "out") == {it["path"]: it["sha256"] for it in listing.events("file")}
+    assert (tmp_path / "out/home/user/notes.txt").read_text() == "the first format\n"
+
+
+@pytest.mark.parametrize("out", ["out", "out.tar"])
+def test_no_name_or_link_leads_outside(out: str, underwatch: Underwatch, tmp_path: Path) -> None:
+    outside = os.fsencode(tmp_path)
+    hostile = [
+        (b"/../escaped", FILE, b"x"),
+        (b"/", FILE, b"x"),
+        (b"/up", LINK, b"../.."),
+        (b"/zigzag", LINK, b"here/.."),
+        (b"/link/escaped", FILE, b"x"),
+    ]
+    harmless = [
+        (b"/here", LINK, b"."),
+        (b"/link", LINK, outside),
+        (b"/bin/su", FILE | stat.S_ISUID, b"x"),
+        (b"/\x1b[2J\xff\n", FILE, bytes(100)),
+    ]
+    _vault(tmp_path / "vault", hostile + harmless)
+    command = recover(underwatch, tmp_path / "vault", "--to", tmp_path / out)
+    assert {it["path"] for it in command.events("lost")} == {escaped(it[0]) for it in hostile}
+    assert {path.name for path in tmp_path.iterdir()} == {"vault", out}
+    if out != "out":
+        with tarfile.open(tmp_path / out) as archive:
+            archive.extractall(tmp_path / "out", filter="fully_trusted")
+    assert all(it.resolve().is_relative_to(tmp_path / "out") for it in (tmp_path / "out").iterdir())
+    assert stat.S_IMODE((tmp_path / "out/bin/su").stat().st_mode) == 0o644
+    assert (tmp_path / "out" / os.fsdecode(b"\x1b[2J\xff\n")).read_bytes() == bytes(100)
+    listing = underwatch("recover", "--vault", tmp_path / "vault", "--list")
+    assert listing.wait() == 0 and "\x1b" not in listing.stdout
+
+
+def test_what_is_in_the_folder_already_is_kept(underwatch: Underwatch, tmp_path: Path) -> None:
+    _vault(tmp_path / "vault", [(b"/same", FILE, b"1"), (b"/other", FILE, b"2")])
+    recover(underwatch, tmp_path / "vault", "--to", tmp_path / "out")
+    (tmp_path / "out/other").write_text("mine")
+    again = recover(underwatch, tmp_path / "vault", "--to", tmp_path / "out")
+    assert [it["path"] for it in again.events("lost")] == ["/other"]
+    assert (tmp_path / "out/other").read_text() == "mine"
+
+
+def test_rot_costs_only_the_file_that_it_is_in(underwatch: Underwatch, tmp_path: Path) -> None:
+    dossier = _vault(tmp_path / "vault", [(b"/a", FILE, b"aaaa"), (b"/b", FILE, b"bbbb")])
+    (dossier.folder / "originals").write_bytes(b"aXaabbbb")
+    [lost] = recover(underwatch, tmp_path / "vault", "--to", tmp_path / "out").events("lost")
+    assert lost["path"] == "/a" and "checksum" in lost["reason"]
+    assert [path.name for path in (tmp_path / "out").iterdir()] == ["b"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "complaint"),
+    [
+        ("--vault missing --list", "cannot read the vault"),
+        ("--vault . --list", "is not a vault"),
+        ("--vault vault --to out", "name one of db, web with --guest"),
+        ("--vault vault --to out --guest mail", "has no guest 'mail'"),
+        ("--vault vault --to out --guest web --incident 7", "has no incident '7'"),
+        ("--vault vault --to out --guest web --point 7", "no restore point '7'"),
+        ("--vault vault --to vault/out --guest web", "inside the vault"),
+        ("--vault vault --to out --guest db", "checksum is wrong"),
+    ],
+)
+def test_bad_input_is_named(
+    arguments: str, complaint: str, underwatch: Underwatch, tmp_path: Path
+) -> None:
+    _vault(tmp_path / "vault", [])
+    (_vault(tmp_path / "vault", [], "db").folder / "index").write_bytes(b"UWVAULT")
+    command = underwatch("recover", *arguments.split(), cwd=tmp_path)
+    assert command.wait() == 2 and complaint in command.stderr and "Traceback" not in command.stderr
+
+
+@settings(derandomize=True)
+@given(st.binary())
+def test_escaping_loses_nothing_and_leaves_no_control_character(name: bytes) -> None:
+    text = escaped(name)
+    assert text.encode().decode("unicode_escape").encode("latin-1") == name
+    assert not any(ord(it) < 0x20 or 0x7F <= ord(it) < 0xA0 for it in text)
