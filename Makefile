@@ -7,7 +7,7 @@ CARGO = cargo $(1) --manifest-path vmi-core/Cargo.toml
 RUST_SOURCES := $(shell find vmi-core -name target -prune -o -type f \( -name '*.rs' -o -name '*.proto' -o -name 'Cargo.*' \) -print)
 export PATH := $(PATH):$(HOME)/.cargo/bin:/usr/sbin:/sbin
 
-.PHONY: demo install qemu test test-channel test-kvm test-install lint bench lock system-run system-test system-qemu
+.PHONY: demo install qemu test test-channel test-kvm test-install test-recovery lint bench lock system-run system-test system-qemu
 
 demo: install
 	$(BIN)/python -m underwatch._demo
@@ -41,6 +41,9 @@ test-kvm: install system-test system-qemu
 test-install: install
 	$(BIN)/pytest tests/install
 
+test-recovery: install
+	$(BIN)/pytest -m endurance tests/recovery
+
 lint: install system-test
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
@@ -51,6 +54,7 @@ lint: install system-test
 bench: install qemu
 	$(call CARGO,bench) --locked --workspace --bench '*'
 	$(BIN)/python eval/tracing.py
+	$(BIN)/python eval/recovery.py
 	$(BIN)/python eval/channel.py
 
 lock: install

@@ -9,6 +9,7 @@ import click
 from underwatch import _checks, _core
 from underwatch._cli import options
 from underwatch._errors import Error, GuestError
+from underwatch._vault.checks import of_disks
 
 
 @click.command()
@@ -36,3 +37,6 @@ def command(target: _core.Target | None, as_json: bool) -> None:
         sys.exit(3 if isinstance(error, GuestError) else 2)
     for check in _checks.of_guest(json.loads(guest.facts())):
         show(check)
+    if socket := click.get_current_context().params["qmp"]:
+        for check in of_disks(socket):
+            show(check)

@@ -158,7 +158,7 @@ class Guardian:
 
         def memory(path: bytes) -> Cached | None:
             found = self._desk.cached(incident.id, path)
-            return Cached(*found[0], found[1]) if found else None
+            return Cached(*found[0], runs=found[1]) if found else None
 
         def progress(done: int, total: int) -> None:
             nonlocal started
