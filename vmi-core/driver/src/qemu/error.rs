@@ -70,6 +70,8 @@ pub enum Error {
     Warden(io::Error),
     #[error("underwatch stalled with traps armed, so they were removed to let the guest run")]
     Stalled,
+    #[error("the process that frees the guest if underwatch dies was killed")]
+    Unguarded,
     #[error("cannot talk to QEMU: {0}")]
     Io(io::Error),
 }

@@ -14,7 +14,7 @@ use crate::Registers;
 const SIGTRAP: u8 = 5;
 const INTERRUPT: &str = "\x03";
 /// How long an acknowledgement may take to follow the news of a stop.
-const SILENCE: Duration = Duration::from_millis(200);
+const SILENCE: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Access {
@@ -44,11 +44,13 @@ pub struct Stub {
     selected: Option<u32>,
     /// Set when a packet of ours stopped a guest that someone had resumed.
     pub interrupted: bool,
+    /// Set when someone paused the guest while we ran one vCPU alone.
+    pub overruled: bool,
 }
 
 impl Stub {
     pub fn new(socket: UnixStream) -> Self {
-        Self { wire: Wire::new(socket), selected: None, interrupted: false }
+        Self { wire: Wire::new(socket), selected: None, interrupted: false, overruled: false }
     }
 
     pub fn next_stop(&mut self, deadline: Instant) -> Result<Option<Stop>, Error> {
@@ -106,16 +108,21 @@ impl Stub {
         self.alone(vcpu, 'c')
     }
 
-    fn alone(&mut self, vcpu: u32, action: char) -> Result<(), Error> {
-        // The stop that follows ends the stepping of the vCPU that is selected.
-        self.ask(&format!("Hc{:x}", vcpu + 1))?;
-        self.deliver(&format!("vCont;{action}:{:x}", vcpu + 1), "")?;
-        if self.next_stop(Instant::now() + SILENCE)?.is_none() {
-            // It has halted, or there was no hit to come.
-            self.wire.send(INTERRUPT.as_bytes(), &[])?;
-            self.next_stop(Instant::now() + PATIENCE)?.ok_or(Error::Timeout)?;
+    fn alone(&mut self, vcpu: u32, mut action: char) -> Result<(), Error> {
+        loop {
+            // The stop that follows ends the stepping of the vCPU that is selected.
+            self.ask(&format!("Hc{:x}", vcpu + 1))?;
+            self.deliver(&format!("vCont;{action}:{:x}", vcpu + 1), "")?;
+            match self.next_stop(Instant::now() + SILENCE)? {
+                Some(stop) if stop.by_trap => return Ok(()),
+                // The vCPU may or may not have run, and its hit is still held back.
+                Some(_) => (self.overruled, action) = (true, 's'),
+                None => break,
+            }
         }
-        Ok(())
+        // It has halted, or there was no hit to come.
+        self.wire.send(INTERRUPT.as_bytes(), &[])?;
+        self.next_stop(Instant::now() + PATIENCE)?.ok_or(Error::Timeout).map(drop)
     }
 
     pub fn is_halted(&mut self, vcpu: u32) -> Result<bool, Error> {

@@ -101,6 +101,10 @@ impl StubTraps {
             return Ok(());
         }
         self.vcpus.clear(&mut self.stub, self.hold == Hold::Theirs)?;
+        if std::mem::take(&mut self.stub.overruled) {
+            self.hold = Hold::Theirs;
+            self.lease.owes_resume.store(false, SeqCst);
+        }
         if self.hold == Hold::Theirs { self.stub.resume_and_pause() } else { Ok(()) }
     }
 
@@ -113,6 +117,7 @@ impl StubTraps {
 
 impl Traps for StubTraps {
     fn next_hit(&mut self, qemu: &mut Qemu, wait: Duration) -> Result<Option<Hit>, Error> {
+        self.warden.check()?;
         let now = Instant::now();
         let stop = self.stub.next_stop(now + wait)?;
         if stop.is_some_and(|stop| stop.by_trap) {

@@ -30,6 +30,7 @@ const CHECKS: u32 = 10;
 pub struct Warden {
     process: Child,
     line: Wire,
+    checked: Instant,
 }
 
 impl Warden {
@@ -41,15 +42,35 @@ impl Warden {
         let mut command = Command::new(program);
         command.args(arguments).stdin(OwnedFd::from(theirs));
         command.stdout(Stdio::null()).stderr(Stdio::null());
-        // SAFETY: `setsid` is async-signal-safe. It keeps signals to our process group from the warden.
-        unsafe { command.pre_exec(|| Ok(rustix::process::setsid().map(drop)?)) };
+        // A terminal signals our process group, and a service manager everything that we started.
+        // SAFETY: both calls are async-signal-safe.
+        unsafe {
+            command.pre_exec(|| {
+                for signal in [libc::SIGHUP, libc::SIGINT, libc::SIGTERM] {
+                    libc::signal(signal, libc::SIG_IGN);
+                }
+                Ok(rustix::process::setsid().map(drop)?)
+            })
+        };
         let process = command.spawn().map_err(Error::Warden)?;
         drop(command);
-        let mut warden = Self { process, line: Wire::new(ours) };
+        let mut warden = Self { process, line: Wire::new(ours), checked: Instant::now() };
         let ready = handed.into_iter().try_for_each(|fd| warden.line.send(b"f", &[fd]));
         match ready.and_then(|()| warden.line.fill(Instant::now() + PATIENCE)) {
             Ok(true) => Ok(warden),
             _ => Err(Error::Warden(io::Error::other("it ended before it was ready"))),
+        }
+    }
+
+    /// Fails once the warden has ended: traps must not stay without one.
+    pub fn check(&mut self) -> Result<(), Error> {
+        if self.checked.elapsed() < CHECK {
+            return Ok(());
+        }
+        self.checked = Instant::now();
+        match self.process.try_wait() {
+            Ok(Some(status)) if status.code().is_none() => Err(Error::Unguarded),
+            _ => Ok(()),
         }
     }
 
@@ -120,6 +141,10 @@ pub fn free(qemu: &mut Qemu, stub: &mut Stub, lease: &Lease) -> Result<(), Error
                 true => Ok(()),
                 false => stub.step(vcpu),
             });
+        }
+        if stub.overruled {
+            lease.owes_resume.store(false, SeqCst);
+            let _ = stub.resume_and_pause();
         }
         qemu.qmp.human("gdbserver none")?;
     }
