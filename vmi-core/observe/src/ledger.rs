@@ -186,14 +186,9 @@ impl<'k> Ledger<'k> {
         };
         let open = thread.pending.as_ref().map(|pending| pending.frame.invocation(None));
         let open = open.map_or((0, 0), |invocation| uw_fileops::counted(&invocation));
-        let IoCounters { mut reads, mut writes, dirtied } = thread.account.settle(now, open);
+        let IoCounters { reads, writes, dirtied } = thread.account.settle(now, open);
         let unfinished = thread.unfinished.take();
-        if unfinished == Some(Role::Exec) || thread.is_trapped() {
-            reads = 0;
-        }
-        if thread.is_trapped() {
-            writes = 0;
-        }
+        let reads = if unfinished == Some(Role::Exec) { 0 } else { reads };
         let process = thread.process;
         let selected = self.roster.members.get(&process).is_some_and(|it| it.is_selected());
         let missed = reads.saturating_add(writes);

@@ -184,6 +184,7 @@ impl<'k> Observer<'k> {
             self.ledger.close();
         }
         events.append(&mut self.ledger.events);
-        Counts { dropped, ..self.ledger.counts }
+        self.ledger.counts += Counts { seen: dropped, dropped, ..Counts::default() };
+        self.ledger.counts
     }
 }

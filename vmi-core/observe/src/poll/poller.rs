@@ -76,5 +76,6 @@ fn run(
             slots.iter_mut().for_each(|slot| slot.refresh(&mut outlet));
         }
     }
+    slots.iter_mut().for_each(|slot| slot.leave(&mut outlet));
     outlet.dropped
 }

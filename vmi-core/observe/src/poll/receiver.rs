@@ -24,7 +24,11 @@ fn take(sample: &Sample, evidence: &[u8], ledger: &mut Ledger<'_>) {
     if thread.ended || sample.time < thread.polled_from {
         return;
     }
-    thread.account.credit(sample.dropped);
+    thread.account.credit((sample.dropped.reads, sample.dropped.writes));
+    if ledger.roster.members.get(&thread.process).is_some_and(|member| member.is_selected()) {
+        ledger.counts.seen += sample.dropped.calls;
+        ledger.counts.dropped += sample.dropped.calls;
+    }
     let Sample { frame, time, counters, .. } = *sample;
     let pending = thread.pending.as_ref().filter(|pending| pending.frame.continues_as(&frame));
     let known = |resumed| {

@@ -7,6 +7,8 @@ use crate::frame::Frame;
 use crate::roster::Sighting;
 
 const SAMPLES: usize = 24 << 10;
+/// Kept free of calls, for the samples that say how many were dropped.
+const RESERVE: usize = 2 << 10;
 const EVIDENCE_BYTES: usize = 24 << 20;
 
 #[derive(Clone, Copy, Debug)]
@@ -39,8 +41,15 @@ pub struct Sample {
     pub who: Sighting,
     pub frame: Frame,
     pub counters: Option<IoCounters>,
-    /// Reads and writes of this thread that were seen since its last sample and did not fit.
-    pub dropped: (u64, u64),
+    pub dropped: Dropped,
+}
+
+/// The calls of a thread that were seen since its last sample, and did not fit in the ring.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Dropped {
+    pub calls: u64,
+    pub reads: u64,
+    pub writes: u64,
 }
 
 pub struct Sender {
@@ -75,13 +84,12 @@ fn touched<T>(capacity: usize) -> (Producer<T>, Consumer<T>) {
 }
 
 impl Sender {
-    /// Leaves the evidence out if only the sample fits. False if nothing does.
+    /// False if it does not fit.
     pub fn push(&mut self, sample: Sample, evidence: &[u8]) -> bool {
-        if self.samples.is_full() {
-            return false;
-        }
-        let length = self.evidence.push_entire_slice(evidence).map_or(0, |()| evidence.len());
-        self.samples.push((sample, length)).is_ok()
+        let spare = if matches!(sample.kind, Kind::Counted | Kind::Gone(_)) { 0 } else { RESERVE };
+        self.samples.write_chunk_uninit(spare + 1).is_ok()
+            && self.evidence.push_entire_slice(evidence).is_ok()
+            && self.samples.push((sample, evidence.len())).is_ok()
     }
 }
 

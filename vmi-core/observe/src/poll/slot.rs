@@ -5,7 +5,7 @@ use uw_guest::{IoCounters, Kernel, Task, VirtAddr};
 use super::edge::Edge;
 use super::lookout::{Lookout, Sight};
 use super::presence::Presence;
-use super::ring::{Kind, Sample, Sender};
+use super::ring::{Dropped, Kind, Sample, Sender};
 use crate::frame::{Frame, Role};
 use crate::plan::{Gathered, Gatherer, Moment};
 use crate::roster::Sighting;
@@ -15,7 +15,7 @@ pub struct Outlet {
     pub gatherer: Gatherer,
     pub sender: Sender,
     pub presence: Presence,
-    /// Calls that were seen and did not fit in the ring.
+    /// Calls that were dropped, and that no sample could tell of.
     pub dropped: u64,
 }
 
@@ -30,7 +30,7 @@ struct Running<'k> {
     lacking: bool,
     /// The poller's absences at the last edge.
     absences: u32,
-    dropped: (u64, u64),
+    dropped: Dropped,
 }
 
 pub struct Slot<'k> {
@@ -55,7 +55,7 @@ impl<'k> Slot<'k> {
 
     #[cold]
     fn switch(&mut self, address: u64, outlet: &mut Outlet) {
-        self.check_in(outlet);
+        self.leave(outlet);
         let task = self.kernel.task(VirtAddr(address));
         let who = Sighting::of(task).filter(|who| !who.identity.exiting);
         let frame_at = who.and_then(|_| task.registers().ok()).map(|(_, physical)| physical);
@@ -68,7 +68,7 @@ impl<'k> Slot<'k> {
             resumed: true,
             lacking: false,
             absences: 0,
-            dropped: (0, 0),
+            dropped: Dropped::default(),
         });
     }
 
@@ -76,8 +76,17 @@ impl<'k> Slot<'k> {
     /// that another thread has taken over the task's address while the poller was off its core.
     pub fn refresh(&mut self, outlet: &mut Outlet) {
         if self.running.is_none() || !self.check_in(outlet) {
-            self.running = None;
+            self.leave(outlet);
             self.lookout.follow(0, None);
+        }
+    }
+
+    pub fn leave(&mut self, outlet: &mut Outlet) {
+        self.check_in(outlet);
+        let Some(mut running) = self.running.take() else { return };
+        if running.dropped.calls > 0 {
+            running.send(Kind::Counted, Frame::default(), None, &mut outlet.sender);
+            outlet.dropped += running.dropped.calls;
         }
     }
 
@@ -99,7 +108,7 @@ impl<'k> Slot<'k> {
         if identity.exiting {
             let status = running.task.exit_status().ok().flatten();
             running.send(Kind::Gone(status), frame, counters, &mut outlet.sender);
-        } else if settled && counters != running.counters {
+        } else if settled && counters != running.counters && running.dropped.calls == 0 {
             running.send(Kind::Counted, frame, counters, &mut outlet.sender);
         }
         !identity.exiting
@@ -143,11 +152,12 @@ impl<'k> Slot<'k> {
         }
         let sample = running.sample(kind, time, call, counters);
         if outlet.sender.push(sample, evidence) {
-            (running.dropped, running.counters) = ((0, 0), counters);
+            (running.dropped, running.counters) = (Dropped::default(), counters);
         } else if edge != Edge::Ended {
             let (reads, writes) = uw_fileops::counted(&invocation);
-            running.dropped = (running.dropped.0 + reads, running.dropped.1 + writes);
-            outlet.dropped += 1;
+            running.dropped.calls += 1;
+            running.dropped.reads += reads;
+            running.dropped.writes += writes;
         }
     }
 }
@@ -176,7 +186,7 @@ impl Running<'_> {
         sender: &mut Sender,
     ) {
         if sender.push(self.sample(kind, crate::now(), frame, counters), &[]) {
-            (self.dropped, self.counters) = ((0, 0), counters);
+            (self.dropped, self.counters) = (Dropped::default(), counters);
         }
     }
 }
