@@ -5,7 +5,7 @@ BIN := .venv/bin
 QEMU := build/qemu/qemu-system-x86_64
 CARGO = cargo $(1) --manifest-path vmi-core/Cargo.toml
 RUST_SOURCES := $(shell find vmi-core -name target -prune -o -type f \( -name '*.rs' -o -name '*.proto' -o -name 'Cargo.*' \) -print)
-export PATH := $(PATH):$(HOME)/.cargo/bin:/usr/sbin:/sbin
+export PATH := $(HOME)/.cargo/bin:$(PATH):/usr/sbin:/sbin
 
 .PHONY: demo install qemu test test-channel test-kvm test-install test-recovery lint bench lock system-run system-test system-qemu
 

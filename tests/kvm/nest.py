@@ -26,7 +26,6 @@ _IMPORTS = (
     "markdown_it",
     "mdurl",
     "pygments",
-    "qemu.qmp",
     "rich",
 )
 _UNDERWATCH = "env PYTHONPATH=/mnt/python UNDERWATCH_CACHE=/mnt/cache python3 -m underwatch"

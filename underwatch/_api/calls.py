@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import threading
 from collections.abc import Iterator
 from typing import Self
 
@@ -40,6 +41,7 @@ class Calls:
         self._watch = watch
         self._feed = feed
         self._calls = _calls(feed)
+        self._stopping = threading.Lock()
         self._summary: Summary | None = None
         self._error: BaseException | None = None
 
@@ -56,9 +58,10 @@ class Calls:
     def stop(self) -> Summary:
         """Detaches, from any thread. The calls seen so far can still be read."""
         self._watch.stop()
-        if self._summary is None:
-            self._summary, self._error = summarise(self._feed)
-        return self._summary
+        with self._stopping:
+            if self._summary is None:
+                self._summary, self._error = summarise(self._feed)
+            return self._summary
 
     def __enter__(self) -> Self:
         return self

@@ -1,19 +1,16 @@
 """The QEMU process of a lab guest."""
 
-import asyncio
-import logging
+import json
 import os
 import re
 import socket
 import subprocess
 import threading
+import uuid
 from collections.abc import Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from pathlib import Path
 from typing import Any
-
-from qemu.qmp import ConnectError, QMPClient, QMPError
-from qemu.qmp.error import ProtocolError
 
 from underwatch._errors import GuestError, InputError
 from underwatch._lab import kernel, tools
@@ -24,8 +21,6 @@ _MAX_SOCKET_PATH = 107
 _COMMAND_LINE = (
     "console=ttyS0 loglevel=5 no_timer_check tsc=reliable cryptomgr.notests underwatch.lab=1"
 )
-
-logging.getLogger("qemu.qmp").addHandler(logging.NullHandler())
 
 
 def accelerator(wanted: str | None) -> str:
@@ -132,30 +127,35 @@ class Process:
 
 
 def execute(monitor: Path, command: str, arguments: Mapping[str, object]) -> Any:
-    """Connects for one command, since QEMU queues events without limit for a client that idles."""
+    """Connects for one command, since QEMU queues events without limit for a client that idles.
 
-    async def connect(tries: int = 5) -> QMPClient:
-        client = QMPClient()
-        try:
-            await client.connect(str(monitor))
-        except ConnectError as error:
-            # While traps fire, an event meant for the last client can arrive amid the greeting.
-            if tries == 1 or not isinstance(error.exc, ProtocolError):
-                raise
-            return await connect(tries - 1)
-        return client
+    While traps fire, events meant for the last client arrive amid the greeting, which the
+    qemu.qmp library takes for a protocol error.
+    """
+    try:
+        with socket.socket(socket.AF_UNIX) as client, client.makefile("rb") as lines:
+            client.settimeout(120)
+            client.connect(str(monitor))
 
-    async def exchange() -> object:
-        client = await connect()
-        try:
-            return await client.execute(command, arguments)
-        finally:
-            if command != "quit":
-                await client.disconnect()
+            def await_line(mark: bytes) -> Any:
+                for line in lines:
+                    if mark in line:
+                        return json.loads(line)
+                raise ConnectionResetError("it closed the connection")
 
-    # A thread of its own, since the caller's may already run an event loop.
-    with ThreadPoolExecutor(1) as thread:
-        try:
-            return thread.submit(asyncio.run, asyncio.wait_for(exchange(), 120)).result()
-        except (QMPError, OSError, EOFError) as error:
-            raise GuestError(f"QEMU did not carry out {command}: {error}") from error
+            def ask(name: str, values: Mapping[str, object]) -> Any:
+                mark = uuid.uuid4().hex
+                request = {"execute": name, "arguments": dict(values), "id": mark}
+                client.sendall(json.dumps(request).encode())
+                return await_line(mark.encode())
+
+            await_line(b'{"QMP"')
+            ask("qmp_capabilities", {})
+            answer = ask(command, arguments)
+    except OSError as error:
+        if command == "quit" and isinstance(error, ConnectionResetError):
+            return {}
+        raise GuestError(f"QEMU did not carry out {command}: {error}") from error
+    if "error" in answer:
+        raise GuestError(f"QEMU did not carry out {command}: {answer['error']['desc']}")
+    return answer["return"]
