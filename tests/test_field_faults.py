@@ -10,6 +10,7 @@ import sys
 import time
 from contextlib import contextmanager
 from itertools import takewhile
+from pathlib import Path
 
 import pytest
 from guests import eventually, named, start_trace, with_calls
@@ -61,6 +62,8 @@ def pause(guest):
     """Stock QEMU ignores `stop` while a trap holds the guest, so an operator has to insist."""
     while status(guest) != "paused":
         guest.operator("stop")
+        if status(guest) == "paused":
+            time.sleep(0.3)
 
 
 @pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGSTOP", "SIGKILL"])
@@ -92,6 +95,34 @@ def test_a_monitor_that_was_stopped_reports_the_hole_and_goes_on(underwatch, gue
     assert command.stop() == 0
 
 
+def warden_of(command):
+    tasks = Path(f"/proc/{command.process.pid}/task").iterdir()
+    return [int(pid) for task in tasks for pid in (task / "children").read_text().split()]
+
+
+@pytest.mark.stock_qemu
+def test_the_warden_outlives_a_service_managers_sigterm_and_is_replaced(underwatch, guest, busy):
+    command = start_trace(underwatch, guest, *TRAP)
+    os.kill(*warden_of(command), signal.SIGKILL)
+    command.expect("coverage", state="restored")
+    command.expect("syscall", name="getppid")
+    os.kill(*warden_of(command), signal.SIGTERM)
+    command.stop(signal.SIGKILL)
+    assert guest.run("calls getppid 200000; echo alive", timeout=30).output == "alive\n"
+
+
+def test_an_operator_can_pause_and_resume_a_trapped_guest_again_and_again(underwatch, guest):
+    command = start_trace(underwatch, guest, *TRAP)
+    job = guest.start("calls getppid 3000 2")
+    command.expect("syscall", name="getppid")
+    for _ in range(20):
+        pause(guest)
+        guest.operator("cont")
+    job.wait(300)
+    assert command.stop() == 0
+    assert len(named(command.events("syscall"), "getppid")) == 6000
+
+
 def test_a_hundred_killed_monitors_leave_the_guest_and_its_files_whole(underwatch, guest):
     chance = random.Random(1)
     job = guest.start("while calls pwrite 300 2; do cat documents/*/* 2>&1 | cksum; done")
@@ -111,7 +142,7 @@ def test_a_hundred_killed_monitors_leave_the_guest_and_its_files_whole(underwatc
 def test_an_operators_pause_outlasts_the_monitor(underwatch, guest, busy, name):
     command = start_trace(underwatch, guest, *TRAP)
     command.expect("syscall", name="getppid")
-    eventually(lambda: pause(guest) or time.sleep(0.3) or status(guest) == "paused")
+    pause(guest)
     command.signal(signal.Signals[name])
     time.sleep(1.5)
     assert status(guest) == "paused"
