@@ -251,3 +251,22 @@ def test_a_process_that_is_not_trapped_takes_no_trap(underwatch, guest):
         job.send(b"\n")
         assert command.wait() == 0
         assert count() > 0
+
+
+@pytest.mark.stock_qemu
+def test_traps_that_outlived_the_warden_are_reported_and_polling_lifts_them(
+    underwatch, shared_guest
+):
+    guest = shared_guest(**with_calls())
+    command = start_trace(underwatch, guest, *TRAP)
+    threads = Path(f"/proc/{command.process.pid}/task").iterdir()
+    (warden,) = "".join((thread / "children").read_text() for thread in threads).split()
+    os.kill(int(warden), signal.SIGKILL)
+    command.stop(signal.SIGKILL)
+    job = guest.start("calls getppid 1")
+    eventually(lambda: status(guest) == "debug")
+    doctor = underwatch("doctor", "--qmp", guest.qmp, "--json")
+    assert doctor.expect("check", name="traps")["state"] == "failed"
+    doctor.wait()
+    assert start_trace(underwatch, guest, "--mode", "poll").stop() == 0
+    assert job.wait().status == 0 and runs_freely(guest)

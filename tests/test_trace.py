@@ -136,6 +136,7 @@ def test_c_prints_only_the_table(underwatch, guest):
     ("arguments", "cause"),
     [
         (["--pid", "99999"], "no process 99999"),
+        (["--pid", "2"], "kernel threads make no calls"),
         (["--pid", "0"], "not a PID"),
         (["-e", "trace=opnat"], "openat"),
         (["-s", "-1"], "string limit"),

@@ -69,7 +69,10 @@ def of_guest(facts: Mapping[str, Any]) -> Iterator[Check]:
     else:
         finding = "the guest does not count reads and writes, so `missed` stays 0"
         yield Check("counters", "limited", finding, "boot a kernel with CONFIG_TASK_XACCT")
-    if qemu["no_traps"]:
+    if qemu["abandoned"]:
+        finding = "an underwatch that was killed has left traps, and a hit freezes the guest"
+        yield Check("traps", "failed", finding, "run `trace` or `protect` on it, which lifts them")
+    elif qemu["no_traps"]:
         yield Check("traps", "limited", qemu["no_traps"])
     elif qemu["channel"]:
         finding = "through the channel: any number of threads, and a hit holds only its own vCPU"

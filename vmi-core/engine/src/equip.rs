@@ -32,6 +32,10 @@ pub fn equip(
     let driver = if channel { "qemu-channel" } else { "qemu" };
     let polling = Equipment { driver, mode: Mode::Poll, traps: None, notice: None };
     if mode == Mode::Poll {
+        // Opening the stub lifts the traps that a dead monitor left, which freeze the guest.
+        if matches!(qemu.check_stub(), Ok(true)) {
+            Box::new(StubTraps::open(qemu, warden)?).close(qemu)?;
+        }
         return Ok(polling);
     }
     let traps = match channel {

@@ -26,6 +26,8 @@ pub enum Error {
     Record(PathBuf, io::Error),
     #[error("the guest has no process {0}; `underwatch ps` lists those that it has")]
     NoProcess(u32),
+    #[error("{0} is a kernel thread, and kernel threads make no calls; choose a user process")]
+    KernelThread(u32),
     #[error("a dump makes no calls; give a running guest with --qmp")]
     NotRunning,
     #[error("the guest was lost: QEMU has exited")]

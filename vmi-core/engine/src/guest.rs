@@ -29,6 +29,8 @@ struct Hypervisor {
     version: String,
     kvm: bool,
     channel: bool,
+    /// A monitor and its warden both died, and their traps are still set.
+    abandoned: bool,
     /// Why traps cannot be had.
     no_traps: Option<String>,
 }
@@ -78,11 +80,12 @@ impl Guest {
         let (ram, vcpus) = (qemu.ram()?, qemu.vcpus()?);
         let kernel = Arc::new(Kernel::discover(ram, &vcpus, profile)?);
         let channel = qemu.has_channel()?;
-        let traps = if channel { qemu.check_channel() } else { qemu.check_stub().map(drop) };
+        let traps = if channel { qemu.check_channel().map(|()| false) } else { qemu.check_stub() };
         let hypervisor = Hypervisor {
             version: qemu.version().into(),
             kvm: qemu.uses_kvm()?,
             channel,
+            abandoned: matches!(traps, Ok(true)),
             no_traps: traps.err().map(|error| error.to_string()),
         };
         Ok(Self { kernel, vcpus: vcpus.len(), hypervisor: Some(hypervisor) })
@@ -137,7 +140,8 @@ impl Guest {
 
     /// The process that has a thread with this id.
     pub(crate) fn pid_of(&self, tid: u32) -> Result<u32, Error> {
-        Ok(self.thread(tid)?.identity()?.pid)
+        let identity = self.thread(tid)?.identity()?;
+        if identity.kernel_thread { Err(Error::KernelThread(tid)) } else { Ok(identity.pid) }
     }
 
     fn thread(&self, tid: u32) -> Result<Task<'_>, Error> {
