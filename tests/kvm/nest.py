@@ -25,8 +25,10 @@ _IMPORTS = (
     "google.protobuf",
     "markdown_it",
     "mdurl",
+    "pure_protobuf",
     "pygments",
     "rich",
+    "typing_extensions",
 )
 _UNDERWATCH = "env PYTHONPATH=/mnt/python UNDERWATCH_CACHE=/mnt/cache python3 -m underwatch"
 
@@ -48,8 +50,11 @@ class Command:
     def wait(self):
         return self._job.wait(TIMEOUT, check=True)
 
+    def signal(self, number):
+        self._job.kill(number)
+
     def stop(self):
-        self._job.kill(signal.SIGINT)
+        self.signal(signal.SIGINT)
         return self.wait()
 
     def close(self):
@@ -98,8 +103,12 @@ class Nest:
 def _stage(tree, programs):
     """The code under test, and a cache from which the inner guest boots with no network."""
     for name in _IMPORTS:
-        (source,) = importlib.util.find_spec(name).submodule_search_locations
-        shutil.copytree(source, tree / "python" / name.replace(".", "/"))
+        found = importlib.util.find_spec(name)
+        if found.submodule_search_locations:
+            (source,) = found.submodule_search_locations
+            shutil.copytree(source, tree / "python" / name.replace(".", "/"))
+        else:
+            shutil.copy(found.origin, tree / "python")
     (tree / "bin").mkdir()
     for path in programs:
         shutil.copy(path, tree / "bin")
