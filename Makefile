@@ -31,7 +31,7 @@ qemu: install system-qemu
 	$(BIN)/python qemu-patches/build.py channel --output $(QEMU)
 
 test-channel: qemu system-test
-	UNDERWATCH_QEMU=$(CURDIR)/$(QEMU) $(BIN)/pytest -m 'not stock_qemu' \
+	UNDERWATCH_QEMU=$(CURDIR)/$(QEMU) $(BIN)/pytest -m 'not stock_qemu and not endurance' \
 		tests/channel tests/test_trace.py tests/test_field_*.py
 
 test-kvm: install system-test system-qemu

@@ -94,25 +94,8 @@ class Monitor:
         }
 
     def registers(self, vcpu):
-        names = [
-            "RAX",
-            "RCX",
-            "RDX",
-            "RBX",
-            "RSP",
-            "RBP",
-            "RSI",
-            "RDI",
-            "R8",
-            "R9",
-            "R10",
-            "R11",
-            "R12",
-            "R13",
-            "R14",
-            "R15",
-            "RIP",
-        ]
+        legacy = ("AX", "CX", "DX", "BX", "SP", "BP", "SI", "DI")
+        names = [f"R{name}" for name in (*legacy, *range(8, 16), "IP")]
         return dict(zip(names, self._read("17Q", vcpu, 24), strict=True))
 
     def answer(self, vcpu):

@@ -40,7 +40,7 @@ def _size(_context: click.Context, _option: click.Parameter, text: str | None) -
     type=click.Choice(["auto", "trap", "poll"]),
     default="auto",
     show_default=True,
-    help="How a suspicious process is watched. auto traps under emulation and polls under KVM.",
+    help="How a suspicious process is watched. auto traps, except under stock KVM.",
 )
 @click.option("--model", type=options.PATH, metavar="FILE", help="Use this model.")
 @click.option(
