@@ -41,3 +41,8 @@ def digests(folder: Path) -> dict[str, str]:
 def unrecovered(guest: Guest, damaged: Iterable[str], folder: Path) -> list[str]:
     found = digests(folder)
     return [path for path in damaged if found.get(path) != guest.documents[path]]
+
+
+def has_our_nodes(guest: Guest) -> bool:
+    nodes = guest.operator("query-named-block-nodes", {"flat": True})
+    return any("underwatch" in node["node-name"] for node in nodes)

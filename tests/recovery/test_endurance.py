@@ -14,6 +14,7 @@ from recovery.attacks import (
     SCRAMBLE,
     Underwatch,
     digests,
+    has_our_nodes,
     protect,
     recover,
     unrecovered,
@@ -105,7 +106,7 @@ def test_fifty_sigkills_lose_nothing_and_never_harm_the_guest(
         guest.run("touch stop")
         churn.wait(check=True)
         assert protect(underwatch, guest, "--vault", vault).stop() == 0
-        assert "underwatch" not in str(guest.operator("query-named-block-nodes", {"flat": True}))
+        assert not has_our_nodes(guest)
         assert not guest.damaged() and "I/O error" not in guest.run("dmesg").output
     recover(underwatch, vault, "--to", tmp_path / "out")
     assert kept and set(digests(tmp_path / "out").items()) <= kept

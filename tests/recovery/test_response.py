@@ -15,6 +15,7 @@ from recovery.attacks import (
     SCRAMBLE,
     Underwatch,
     digests,
+    has_our_nodes,
     protect,
     recover,
     unrecovered,
@@ -43,11 +44,6 @@ def newer_victim() -> Iterator[Guest]:
         yield guest
 
 
-def _has_our_nodes(guest: Guest) -> bool:
-    nodes = guest.operator("query-named-block-nodes", {"flat": True})
-    return any("underwatch" in node["node-name"] for node in nodes)
-
-
 def test_a_scrambler_is_killed_and_the_incident_gives_everything_back(
     victim: Guest, underwatch: Underwatch, tmp_path: Path
 ) -> None:
@@ -58,7 +54,7 @@ def test_a_scrambler_is_killed_and_the_incident_gives_everything_back(
     job = victim.start(SCRAMBLE)
     alarm = monitor.expect("alarm", action="kill", pid=job.pid)
     assert job.wait().status == KILLED
-    assert monitor.stop() == 0 and not _has_our_nodes(victim)
+    assert monitor.stop() == 0 and not has_our_nodes(victim)
 
     damaged = victim.damaged()
     assert recover(underwatch, vault, "--to", out).events("recovered")[0]["lost"] == 0
@@ -187,7 +183,7 @@ def test_an_incident_outlives_a_monitor_that_is_killed_at_the_alarm(
     recover(underwatch, vault, "--to", out)
     assert not unrecovered(victim, victim.damaged(), out)
     assert protect(underwatch, victim, "--vault", vault).stop() == 0
-    assert not _has_our_nodes(victim)
+    assert not has_our_nodes(victim)
 
 
 def test_a_kill_needs_no_vault_and_no_shared_ram(underwatch: Underwatch) -> None:
