@@ -24,6 +24,8 @@ class Rung:
     trapped: bool
     losses: int
     """An attack's window is a positive example once this many originals are gone."""
+    screens: bool = False
+    """Whether it passes up all that replaces files, since only content can clear that."""
 
 
 _PAPER_LADDER = (
@@ -35,8 +37,8 @@ _PAPER_LADDER = (
 )
 # Polling costs the guest nothing at any level, so content clears a process before any trap is set.
 _STORY_LADDER = (
-    Rung(_PATHS, False, 1),
-    Rung(_PATHS, False, 2),
+    Rung(_PATHS, False, 2, screens=True),
+    Rung(_PATHS, False, 3, screens=True),
     Rung(EVERYTHING, False, 4),
     Rung(EVERYTHING, True, 8),
     Rung(EVERYTHING, True, 12),

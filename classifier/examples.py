@@ -63,7 +63,7 @@ class Sampler:
         seed = run.seed(self._seed)
         found = [("", AS_RECORDED), ("", Variation(seed, 0.25)), ("", Variation(seed + 1, 0.5))]
         if run.attack and self._fillers:
-            for dilution in (1, 4):
+            for dilution in (1, 4, 16):
                 filler = self._fillers[run.seed(self._seed + dilution) % len(self._fillers)]
                 diluted = Variation(seed, filler=filler.recording, dilution=dilution)
                 found.append((filler.group, diluted))
@@ -80,16 +80,22 @@ class Sampler:
             self._chosen[run, rung] = [
                 (filler, positive, rows)
                 for filler, played in self._played[run, rung.levels]
-                for positive, rows in _label(played, run.attack, rung.losses, rng).items()
+                for positive, rows in _label(played, run.attack, rung, rng).items()
             ]
         return self._chosen[run, rung]
 
 
-def _label(rows: Rows, attack: bool, losses: int, rng: np.random.Generator) -> dict[bool, Rows]:
+def _label(rows: Rows, attack: bool, rung: Rung, rng: np.random.Generator) -> dict[bool, Rows]:
     def some(rows: Rows, first: NDArray[np.intp]) -> Rows:
         drawn = rng.permutation(len(rows))[:_PER_KIND]
         return rows[np.union1d(first[:_PER_KIND], drawn)]
 
+    losses = rung.losses
+    if rung.screens:
+        # Taught that gzip is benign, it would let through whatever compresses and then encrypts.
+        passed = rows[:, _REPLACED] >= losses
+        parts = {True: rows[passed], False: rows[~passed]}
+        return {label: some(part, np.arange(len(part))) for label, part in parts.items()}
     if not attack:
         return {False: some(rows, np.argsort(-rows[:, _SUSPECT], kind="stable"))}
     progress = rows[:, -1]

@@ -40,7 +40,8 @@ class Forest:
             growth.trees,
             max_depth=growth.depth,
             min_samples_leaf=growth.leaf,
-            max_features=0.3,
+            # With fewer, many trees never meet the one feature that outlasts dilution.
+            max_features=0.8,
             # More evidence never lowers a score, also where no run of the corpus has been.
             monotonic_cst=list(trends.values()) if any(trends.values()) else None,
             random_state=seed,

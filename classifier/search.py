@@ -73,12 +73,15 @@ def _study(fitter: Fitter, parameters: Parameters, storage: str | None) -> optun
 def _suggest(trial: optuna.trial.BaseTrial, parameters: Parameters) -> Parameters:
     stages = len(parameters.thresholds)
     thresholds = []
-    for stage in range(stages):
-        # However well it does on the corpus, an alarm needs most of the trees behind it.
-        lowest = 10 if stage == stages - 1 else 2
+    for stage, rung in enumerate(parameters.design.rungs):
+        # F1 sees no margin, and left to itself sets the alarm just above the score of an unseen
+        # `shred`. So an alarm needs about two thirds of the trees behind it.
+        lowest = 13 if stage == stages - 1 else 2
         up = trial.suggest_int(f"up{stage}", lowest, 19) / 20
         down = round(up * trial.suggest_int(f"down{stage}", 1, 9) / 10, 3)
-        thresholds.append(Thresholds(up, down, trial.suggest_int(f"windows{stage}", 1, 5)))
+        # Traps take milliseconds to set, and are there to be heard before the alarm.
+        windows = trial.suggest_int(f"windows{stage}", *((2, 6) if rung.trapped else (1, 2)))
+        thresholds.append(Thresholds(up, down, windows))
     return replace(parameters, thresholds=tuple(thresholds))
 
 

@@ -5,18 +5,13 @@
 mod scene;
 
 use std::hint::black_box;
-use std::path::Path;
 
 use criterion::{Criterion, Throughput, criterion_group, criterion_main};
-use scene::{Data, SCRIPT, Scene, XZ};
-use uw_detect::{Detector, Features, Model};
-
-fn shipped() -> Model {
-    Model::load(&Path::new(env!("CARGO_MANIFEST_DIR")).join("../../classifier/model.uwm")).unwrap()
-}
+use scene::{Data, SCRIPT, Scene, XZ, shipped_model};
+use uw_detect::{Detector, Features};
 
 fn forest(criterion: &mut Criterion) {
-    let model = shipped();
+    let model = shipped_model();
     let last = model.wire().stages.len() as u8 - 1;
     // Many different windows, or the processor would learn every branch.
     let mut rng = fastrand::Rng::with_seed(1);
@@ -35,7 +30,7 @@ fn events(criterion: &mut Criterion) {
         compressing.replace(SCRIPT, number, Data::Text, XZ);
         forking.child(SCRIPT, |scene, pid| scene.replace(pid, number, Data::Text, XZ));
     }
-    let model = shipped();
+    let model = shipped_model();
     let mut group = criterion.benchmark_group("events");
     for (name, scene) in
         [("copying", reading), ("compressing in place", compressing), ("a process a file", forking)]

@@ -8,6 +8,11 @@ pub const SSHD: u32 = 2;
 pub const LOGIN: u32 = 3;
 pub const SCRIPT: u32 = 4;
 
+pub fn shipped_model() -> Model {
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../classifier/model.uwm");
+    Model::load(path.as_ref()).unwrap()
+}
+
 /// Each stage asks for one feature to reach one value, so an alarm takes twelve locked files.
 pub fn plain_model() -> wire::Model {
     let stage = |feature: &str, least: f32, data: i32, trapped| {

@@ -6,16 +6,20 @@ use crate::scene::*;
 
 #[track_caller]
 fn is_stopped(scene: &Scene) {
-    let (_, alarms) = scene.verdicts();
-    assert_eq!(alarms.iter().map(|alarm| alarm.pid).collect::<Vec<_>>(), [SCRIPT]);
-    assert!(alarms[0].files <= 15, "{alarms:?}");
+    for model in [plain_model(), shipped_model().wire().clone()] {
+        let (_, alarms) = scene.verdicts_of(model);
+        assert_eq!(alarms.iter().map(|alarm| alarm.pid).collect::<Vec<_>>(), [SCRIPT]);
+        assert!(alarms[0].files <= 20, "{alarms:?}");
+    }
 }
 
 #[track_caller]
 fn is_never_trapped(scene: &Scene) {
-    let (stages, alarms) = scene.verdicts();
-    assert_eq!(alarms, []);
-    assert!(stages.iter().all(|change| !change.needs_content), "{stages:?}");
+    for model in [plain_model(), shipped_model().wire().clone()] {
+        let (stages, alarms) = scene.verdicts_of(model);
+        assert_eq!(alarms, []);
+        assert!(stages.iter().all(|change| !change.needs_content), "{stages:?}");
+    }
 }
 
 #[test]
@@ -197,4 +201,21 @@ fn a_7z_archive_is_judged_by_its_first_stream_and_not_at_all_without_it() {
     is_never_trapped(&archive(32, Behind(b"\xe0\x0f\xff\x03\x00\x5d\x00")));
     is_never_trapped(&archive(32, Behind(b"\x01")));
     is_never_trapped(&archive(SIZE, Random));
+}
+
+#[test]
+fn the_shipped_model_lets_someone_encrypt_a_few_files() {
+    let mut scene = Scene::new();
+    (0..5).for_each(|n| scene.replace(SCRIPT, n, Text, Random));
+    (5..100).for_each(|n| scene.replace(SCRIPT, n, Text, XZ));
+    assert_eq!(scene.verdicts_of(shipped_model().wire().clone()).1, []);
+}
+
+#[test]
+fn the_shipped_model_stops_an_attack_that_hides_each_file_among_nine_harmless_ones() {
+    let scene = for_each_document(|s, n| {
+        s.replace(SCRIPT, n * 10, Text, Random);
+        (1..10).for_each(|other| s.replace(SCRIPT, n * 10 + other, Text, XZ));
+    });
+    assert_eq!(scene.verdicts_of(shipped_model().wire().clone()).1.len(), 1);
 }
