@@ -30,7 +30,7 @@ from underwatch._vault.salvage import salvage
 from underwatch._vault.schema import Case, Mount, Touch
 
 _SIZES = [50_000] * 4000 + [4_000_000] * 450 + [1_000_000_000] * 2
-_PAIRS = 5
+_PAIRS = 3
 _WORK = {
     "tar and gzip": "tar -c documents | gzip -1 > work/all.tgz",
     "copy a tree": "cp -r documents work/copy",

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from underwatch import _control, _core
+from underwatch import _control, _core, _usher
 from underwatch._errors import Error
 from underwatch._vault import qmp, storage
 from underwatch._vault.chain import Limits
@@ -19,26 +19,26 @@ _FILING_SECONDS = 2
 @dataclass(frozen=True)
 class Keeping:
     vault: Path
-    socket: Path
     name: str | None
     limits: Limits
 
 
 class Response:
-    def __init__(self, watch: _core.Watch, keeping: Keeping | None) -> None:
+    def __init__(self, watch: _core.Watch, socket: Path, keeping: Keeping | None) -> None:
         self._desk = watch.desk()
         self._qmp = qmp.through(self._desk)
         self._news: queue.SimpleQueue[Mapping[str, Any]] = queue.SimpleQueue()
         self._actions: dict[str, str] = {}
         self._guardian: Guardian | None = None
         with ExitStack() as cleanup:
+            cleanup.enter_context(_usher.standing_by(self._desk, socket))
             if keeping:
-                name = keeping.name or self._qmp("query-name").get("name") or keeping.socket.stem
+                name = keeping.name or self._qmp("query-name").get("name") or socket.stem
                 folder = keeping.vault / storage.safe_name(name)
                 cleanup.enter_context(storage.claim(folder))
                 self._guardian = Guardian(folder, self._desk, keeping.limits, self._news.put)
                 cleanup.callback(self._guardian.close)
-                self._guardian.start(keeping.socket)
+                self._guardian.start(socket)
             try:
                 cleanup.enter_context(_control.serving(self._handle))
             except (Error, OSError) as error:

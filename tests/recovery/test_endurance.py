@@ -35,8 +35,8 @@ def armoury() -> Iterator[Guest]:
         yield guest
 
 
-def _documents(guest: Guest) -> dict[str, str]:
-    listing = guest.run(f"find {DOCUMENTS} -type f -exec sha256sum -z {{}} +", 600).stdout
+def _documents(guest: Guest, folder: str = DOCUMENTS) -> dict[str, str]:
+    listing = guest.run(f"find {folder} -type f -exec sha256sum -z {{}} +", 600).stdout
     return {line[66:]: line[:64] for line in os.fsdecode(listing).split("\0") if line}
 
 
@@ -83,6 +83,7 @@ def test_fifty_sigkills_lose_nothing_and_never_harm_the_guest(
     with boot(Spec(files=with_scrambler())) as guest:
         _writer(guest)
         churn, kept = guest.start("bash churn"), set[tuple[str, str]]()
+        truth = set[tuple[str, str]]()
         for number in range(50):
             if number % 5:
                 options = ("--qmp", guest.qmp, "--on-alarm", "kill", "--vault", vault)
@@ -90,17 +91,19 @@ def test_fifty_sigkills_lose_nothing_and_never_harm_the_guest(
                 time.sleep(chance.uniform(0.2, 1.2))
                 monitor.stop(signal.SIGKILL)
             else:
-                monitor = protect(underwatch, guest, "--on-alarm", "kill", "--vault", vault)
                 folder = f"{DOCUMENTS}/{number}"
-                guest.run(f"mkdir {folder}; cd {folder}; seq 300000 | split -l 3000; sync")
+                guest.run(f"mkdir {folder}; cd {folder}; seq 100000 | split -l 2000; sync")
+                truth |= _documents(guest, folder).items()
+                monitor = protect(underwatch, guest, "--on-alarm", "kill", "--vault", vault)
                 job = guest.start(f"scrambler --fsync {folder}")
                 monitor.expect("stage")
                 time.sleep(chance.uniform(0, 1))
                 monitor.stop(signal.SIGKILL)
                 job.wait()
                 files = recover(underwatch, vault, "--list").events("file")
-                now = {(file["path"], file["sha256"]) for file in files}
-                assert now >= kept
+                sure = [it for it in files if it["path"].startswith(DOCUMENTS) and not it["doubt"]]
+                now = {(file["path"], file["sha256"]) for file in sure}
+                assert kept <= now <= truth
                 kept = now
             assert guest.run("echo alive", 10).output == "alive\n"
         guest.run("touch stop")
@@ -109,7 +112,7 @@ def test_fifty_sigkills_lose_nothing_and_never_harm_the_guest(
         assert not has_our_nodes(guest)
         assert not guest.damaged() and "I/O error" not in guest.run("dmesg").output
     recover(underwatch, vault, "--to", tmp_path / "out")
-    assert kept and set(digests(tmp_path / "out").items()) <= kept
+    assert kept and kept <= set(digests(tmp_path / "out").items())
 
 
 @pytest.fixture

@@ -198,3 +198,15 @@ def test_a_kill_needs_no_vault_and_no_shared_ram(underwatch: Underwatch) -> None
 def test_a_decision_on_an_unknown_alarm_is_refused(underwatch: Underwatch) -> None:
     command = underwatch("kill", "0-0-0")
     assert command.wait() == 2 and "no running `protect`" in command.stderr
+
+
+def test_a_polled_guest_runs_on_if_the_monitor_dies_while_it_kills(
+    victim: Guest, underwatch: Underwatch
+) -> None:
+    """The moment is too short to hit, so the test stops the guest and sets the monitor's mark."""
+    monitor = protect(underwatch, victim, "--on-alarm", "kill", "--escalate", "poll")
+    descriptors = Path(f"/proc/{monitor.process.pid}/fd").iterdir()
+    victim.operator("stop")
+    next(it for it in descriptors if "halted" in str(it.readlink())).write_bytes(b"\1")
+    monitor.stop(signal.SIGKILL)
+    assert victim.run("echo alive", 10).output == "alive\n"

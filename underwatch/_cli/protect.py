@@ -82,7 +82,7 @@ def command(
         raise click.UsageError("--keep-days takes a number")
     if vault and socket:
         age = int(keep_days * retention.DAY) if keep_days else Limits.age
-        keeping = Keeping(vault, socket, name, Limits(age, keep_space))
+        keeping = Keeping(vault, name, Limits(age, keep_space))
         images.command("qemu-nbd")
         storage.prepare(vault)
     elif not vault and (name or keep_days or keep_space):
@@ -90,5 +90,5 @@ def command(
     watching.run(
         lambda: _jobs.protect(target, model or SHIPPED_MODEL, escalate, on_alarm, bool(keeping)),
         as_json,
-        lambda watch: Response(watch, keeping),
+        lambda watch: Response(watch, socket, keeping),
     )

@@ -118,7 +118,12 @@ def _restore(dossiers: Sequence[Dossier], to: Path) -> Iterator[Mapping[str, Any
     """Of a file that several incidents damaged, the first has the original."""
     originals = {it.path: (d, it) for d in reversed(dossiers) for it in d.incident.originals}
     losses = {it.path: it.reason for d in dossiers for it in d.incident.losses}
-    losses = {path: reason for path, reason in losses.items() if path not in originals}
+    for path in losses.keys() & originals.keys():
+        dossier, original = originals[path]
+        earlier = dossiers[: dossiers.index(dossier)]
+        if any(loss.path == path for it in earlier for loss in it.incident.losses):
+            original.doubt = "an earlier incident had damaged it already"
+        del losses[path]
     total, done, files = sum(it.size for _, it in originals.values()), 0, 0
     meter = _Meter("wrote {} of {} MiB")
 

@@ -10,7 +10,6 @@ from underwatch._errors import GuestError, InputError
 from underwatch._vault import incidents, qmp, storage, views
 from underwatch._vault.chain import Chain
 from underwatch._vault.salvage import Progress, salvage
-from underwatch._vault.schema import Incident
 
 Say = Callable[[str], None]
 
@@ -44,24 +43,17 @@ def settle(guest: Path, say: Say, progress: Progress) -> None:
     """Copies into the vault whatever originals are still only in restore points."""
     if _control.ask({"folder": str(guest.resolve()), "verb": "settle"}) is not None:
         return
-    if all(_is_settled(it.incident) for it in incidents.load_all(guest)[0]):
+    if all(it.incident.is_settled() for it in incidents.load_all(guest)[0]):
         return
     with _orphaned(guest, say) as (chain, live):
         links = [link for disk in chain.points.disks for link in disk.links]
         for dossier in incidents.load_all(guest)[0]:
-            incident, case = dossier.incident, dossier.incident.case
-            if not _is_settled(incident) and any(link.time < incident.time for link in links):
-                if not case.ended:
-                    # Nobody saw what the family did next, so the disk alone can tell.
-                    case.guest_until = 2**63 - 1
-                    case.cached = [name for name in case.cached if name.has_changed()]
+            incident = dossier.incident
+            if not incident.is_settled() and any(link.time < incident.time for link in links):
+                incident.case.resume_blind()
             elif incident.salvaged:
                 continue
             salvage(dossier, chain, live, progress=progress)
-
-
-def _is_settled(incident: Incident) -> bool:
-    return incident.salvaged and (incident.case.ended > 0 or incident.action in ("allow", "kill"))
 
 
 def export(guest: Path, point: str, target: Path, say: Say) -> str:

@@ -21,6 +21,7 @@ from underwatch._vault.versions import Cached
 
 _SUSPICION_PIN = 3600 * SECOND
 _BETWEEN_PINS = 2 * SECOND
+_WAITING_EXHIBITS = 512 << 20
 _REVISIT = 20 * SECOND
 # Linux writes a dirty page back within 35 s, and only then does the disk show every change.
 _WRITEBACK = 40 * SECOND
@@ -79,7 +80,13 @@ class Guardian:
         dossiers, problems = incidents.load_all(self.folder)
         for problem in problems:
             self._say(problem)
-        self._open = {it.incident.id: _Open(it) for it in dossiers if not it.incident.salvaged}
+        oldest = min(
+            (disk.links[0].time for disk in self._chain.points.disks if disk.links), default=2**63
+        )
+        for dossier in dossiers:
+            if not dossier.incident.is_settled() and oldest < dossier.incident.time:
+                dossier.incident.case.resume_blind()
+                self._open[dossier.incident.id] = _Open(dossier)
         for thread in self._threads:
             thread.start()
 
@@ -112,6 +119,10 @@ class Guardian:
 
     def _file(self, alarm: Mapping[str, Any]) -> None:
         entry = _Open(Dossier.of_alarm(self.folder, alarm), self._desk.exhibits(alarm["id"]))
+        waiting = (data for it in list(self._open.values()) for _, data in it.exhibits)
+        if sum(map(len, waiting)) > _WAITING_EXHIBITS:
+            self._say(f"too much evidence is waiting to be written: {alarm['id']} keeps none")
+            entry.exhibits = []
         try:
             self._refresh(entry.dossier)
             self._chain.pin(entry.dossier.incident.case.began, time.time_ns() + self._limits.age)

@@ -160,7 +160,7 @@ def writer(path: Path) -> Iterator[Writer]:
         elif os.path.lexists(path):
             raise InputError(f"{path} exists: give a new file's name")
         else:
-            with storage.replacing(path) as file, _to_tar(file) as write:
+            with storage.replacing(path, secrets.token_hex(8)) as file, _to_tar(file) as write:
                 yield write
     except OSError as error:
         raise InputError(

@@ -59,9 +59,17 @@ class _Salvage:
                 diskless.append((victim, next(iter(self._points.failures), str(error))))
         self._keep_diskless(diskless)
         self._keep_programs()
-        self._save(finished=True)
-        if self._needs_images:
-            self._keep_images()
+        incident = self._dossier.incident
+        incident.losses = [Loss(*it) for it in self._losses.items() if it[0] not in self._kept]
+        incident.salvaged = False
+        self._save()
+        # What may work another time must not be given up, or the points would go.
+        faltered = self._points.failures or any(it.reader.has_failed for it in self._trees)
+        has_images = not self._needs_images or self._keep_images()
+        incident.salvaged = has_images and not (
+            self._is_short_of_room or (faltered and incident.losses)
+        )
+        self._save()
 
     def _is_folder(self, path: bytes) -> bool:
         entry = self._trees[0].find(path) if self._trees else None
@@ -84,7 +92,7 @@ class _Salvage:
 
     def _keep(self, victim: Victim, copy: Stored | None) -> bool:
         cached, found = self._memory(victim.touch.path), None
-        if cached and cached.mtime < victim.clean_before:
+        if cached:
             found = versions.from_memory(victim, cached, copy)
         if copy and not found:
             if stat.S_IFMT(copy.entry.mode) not in (stat.S_IFREG, stat.S_IFLNK):
@@ -109,7 +117,7 @@ class _Salvage:
             original.doubt = _UNCONFIRMED
         self._kept[original.path] = original
         if time.monotonic() - self._saved > _CHECKPOINT_SECONDS:
-            self._save(finished=False)
+            self._save()
         return True
 
     def _within_room(self, chunks: Iterator[bytes | bytearray]) -> Iterator[bytes | bytearray]:
@@ -119,12 +127,9 @@ class _Salvage:
                 raise OSError(errno.ENOSPC, "its disk is full")
             yield chunk
 
-    def _save(self, finished: bool) -> None:
+    def _save(self) -> None:
         incident = self._dossier.incident
         incident.originals = [self._kept[path] for path in sorted(self._kept)]
-        if finished:
-            incident.losses = [Loss(*it) for it in self._losses.items() if it[0] not in self._kept]
-            incident.salvaged = not self._is_short_of_room
         self._dossier.save()
         self._saved = time.monotonic()
 
@@ -141,22 +146,24 @@ class _Salvage:
                         self._dossier.exhibit(f"program-{process.pid}", chunks)
                         done.add(process.executable)
 
-    def _keep_images(self) -> None:
-        """Restore points end with the watch, so a disk that cannot be read is copied whole."""
+    def _keep_images(self) -> bool:
+        """Restore points end with the watch, so disks are copied whole for what cannot be read."""
         volumes = self._trees[0].reader.volumes()
-        for disk in {it.disk for it in volumes if it.kind not in views.UNDERSTOOD}:
+        foreign = {it.disk for it in volumes if it.kind not in views.UNDERSTOOD}
+        for disk in foreign or {it.disk for it in volumes}:
             path = self._dossier.folder / f"disk-{storage.safe_name(disk)}.qcow2"
-            image = self._points.image_at(disk, self._trees[0].moment)
-            if not image or self._dossier.has(path.name):
-                continue
             try:
-                if images.measure(image) + _RESERVE < shutil.disk_usage(path.parent).free:
+                image = self._points.image_at(disk, self._trees[0].moment)
+                if image and not self._dossier.has(path.name):
+                    if images.measure(image) + _RESERVE > shutil.disk_usage(path.parent).free:
+                        return False
                     images.copy(image, path, "qcow2")
                     storage.sync(path)
                     self._dossier.enter(path.name)
             except InputError:
                 path.unlink(missing_ok=True)
-        self._dossier.save()
+                return False
+        return True
 
 
 def salvage(

@@ -122,6 +122,12 @@ class Case(BaseMessage):
     """What other processes were seen to change, and when they last did. The inode is 0 for a
     removal, and otherwise 1."""
 
+    def resume_blind(self) -> None:
+        """Nobody saw what a living family did next, so the disk alone can tell."""
+        if not self.ended:
+            self.guest_until = 2**63 - 1
+            self.cached = [name for name in self.cached if name.has_changed()]
+
 
 @dataclass
 class Original(BaseMessage):
@@ -172,3 +178,6 @@ class Incident(BaseMessage):
     exhibits: Annotated[list[Exhibit], Field(10)] = field(default_factory=list)
     salvaged: Annotated[bool, Field(11)] = False
     """Whether each file of `case` is among the originals or the losses."""
+
+    def is_settled(self) -> bool:
+        return self.salvaged and (self.case.ended > 0 or self.action in ("allow", "kill"))

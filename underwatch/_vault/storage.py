@@ -97,8 +97,8 @@ def digest(path: Path) -> bytes:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
-    draft = path.with_name(f"{path.name}.new")
+def replacing(path: Path, suffix: str = "new") -> Iterator[BinaryIO]:
+    draft = path.with_name(f"{path.name}.{suffix}")
     try:
         with open(draft, "wb", opener=private) as file:
             yield file

@@ -36,7 +36,14 @@ class Cached:
     size: int
     mtime: int
     atime: int
+    ctime: int
     runs: Sequence[tuple[int, bytes]]
+
+    def holds(self, sample: Sample | None) -> bool:
+        if not (sample and sample.head):
+            return False
+        runs = ((sample.offset - at, data) for at, data in self.runs if at <= sample.offset)
+        return any(data.startswith(sample.head, start) for start, data in runs)
 
     def gaps(self) -> list[tuple[int, int]]:
         ends = [0, *(at + len(data) for at, data in self.runs)]
@@ -86,7 +93,14 @@ def from_disk(victim: Victim, copy: Stored) -> tuple[Original, Iterator[bytes | 
     if touch.size and not entry.size:
         raise Unreadable("its data had not reached the disk")
     outdated = (touch.size and touch.size != entry.size) or victim.edited > entry.ctime + SECOND
-    original = _original(victim, entry, copy.tree.moment, OUTDATED if outdated else "")
+    if entry.size > copy.tree.reader.volumes()[entry.volume].size:
+        raise Unreadable("it is a sparse file that is larger than its file system")
+    doubt = OUTDATED if outdated else ""
+    if victim.clean_before and not is_clean(entry.ctime, victim):
+        doubt = "its time stamp is from during the attack"
+    elif copy.holds(touch.written) and not copy.holds(touch.read):
+        doubt = "it holds bytes that the family wrote"
+    original = _original(victim, entry, copy.tree.moment, doubt)
     return original, copy.tree.reader.chunks(entry)
 
 
@@ -94,7 +108,12 @@ def from_memory(
     victim: Victim, cached: Cached, copy: Stored | None
 ) -> tuple[Original, Iterator[bytes | bytearray]] | None:
     """A page that is not cached is on the disk. None if no restore point has those."""
-    gaps = cached.gaps()
+    gaps, touch = cached.gaps(), victim.touch
+    # A process can set mtime back, but not ctime. A rename moves ctime alone.
+    untouched = cached.ctime < victim.clean_before or (touch.how == "renamed" and not copy)
+    is_theirs = cached.holds(touch.written) and not (copy and copy.holds(touch.written))
+    if is_theirs or not untouched or cached.mtime >= victim.clean_before:
+        return None
     if gaps and not (copy and copy.entry.inode == cached.inode and gaps[-1][1] <= copy.entry.size):
         return None
 

@@ -34,6 +34,7 @@ class Volume(NamedTuple):
     name: str
     kind: str
     uuid: bytes
+    size: int
 
 
 class Entry(NamedTuple):
@@ -56,6 +57,7 @@ class Reader:
         self._running = ExitStack()
         self._wire: socket.socket | None = None
         self._starts = 0
+        self.has_failed = False
         self._volumes: list[Volume] | None = None
         self._listings: dict[tuple[int, int], dict[bytes, Entry]] = {}
         self._cached = 0
@@ -100,6 +102,7 @@ class Reader:
             data = _receive(wire, length)
         except OSError as error:
             self.close()
+            self.has_failed = True
             raise Unreadable(f"the reader failed on this file system ({error})") from error
         if failed:
             # The libraries append each layer's complaint to that of the layer above.
@@ -114,8 +117,10 @@ class Reader:
         if self._volumes is None:
             try:
                 self._volumes = [
-                    Volume(_text(disk), _text(name), _text(kind), bytes.fromhex(uuid))
-                    for disk, name, kind, uuid in self._rows("volumes")
+                    Volume(
+                        _text(disk), _text(name), _text(kind), bytes.fromhex(uuid), _number(size)
+                    )
+                    for disk, name, kind, uuid, size in self._rows("volumes")
                 ]
             except (ValueError, TypeError, AttributeError, RecursionError) as error:
                 raise Unreadable("the reader gave a senseless answer") from error

@@ -15,7 +15,9 @@ from underwatch._vault.reader.filesystems import FileSystem
 def _answer(found: Sequence[volumes.Volume], opened: dict[int, FileSystem], request: Any) -> bytes:
     verb, *arguments = request
     if verb == "volumes":
-        return json.dumps([(it.disk, it.name, it.kind, it.uuid().hex()) for it in found]).encode()
+        return json.dumps(
+            [(it.disk, it.name, it.kind, it.uuid().hex(), it.blocks.size) for it in found]
+        ).encode()
     index, *arguments = arguments
     if index not in opened:
         opened[index] = FileSystem(found[index])

@@ -9,8 +9,8 @@ use uw_engine::Cached;
 
 use crate::errors;
 
-/// Inode, mode, user, group, size, mtime and atime; then offsets with their bytes.
-type CachedFile = ([u64; 7], Vec<(u64, Vec<u8>)>);
+/// Inode, mode, user, group, size, mtime, atime and ctime; then offsets with their bytes.
+type CachedFile = ([u64; 8], Vec<(u64, Vec<u8>)>);
 
 #[pyclass(frozen)]
 pub struct Desk(pub Arc<uw_engine::Watch>);
@@ -32,6 +32,11 @@ impl Desk {
         Ok(answer.map_err(errors::engine)?.to_string())
     }
 
+    fn mark_halts_in(&self, path: std::path::PathBuf) -> PyResult<()> {
+        self.0.desk().mark_halts_in(std::fs::File::options().write(true).open(path)?);
+        Ok(())
+    }
+
     fn kill(&self, py: Python<'_>, id: String) -> PyResult<()> {
         py.detach(|| self.0.desk().kill(id)).map_err(errors::engine)
     }
@@ -51,8 +56,9 @@ impl Desk {
 
     fn cached(&self, py: Python<'_>, id: &str, path: &[u8]) -> Option<CachedFile> {
         let file = py.detach(|| self.0.desk().cached(id, path))?;
-        let Cached { inode, mode, uid, gid, size, mtime, atime, runs } = Cached::clone(&file);
-        Some(([inode, mode.into(), uid.into(), gid.into(), size, mtime, atime], runs))
+        let Cached { inode, mode, uid, gid, size, mtime, atime, ctime, runs } =
+            Cached::clone(&file);
+        Some(([inode, mode.into(), uid.into(), gid.into(), size, mtime, atime, ctime], runs))
     }
 
     fn close_case(&self, py: Python<'_>, id: &str) {

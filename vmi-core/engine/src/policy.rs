@@ -32,7 +32,7 @@ impl<'a> Policy<'a> {
                 detector: Box::new(Detector::new(model.clone())),
                 action: *action,
                 traps: mode != Mode::Poll,
-                responder: Responder::new(desk, kernel, *gathers),
+                responder: Responder::new(desk, kernel, *gathers, mode != Mode::Poll),
             },
         }
     }

@@ -70,7 +70,7 @@ impl Shift<'_> {
         let ending =
             self.watch(&guest.kernel, &mut policy, &mut hands).unwrap_or_else(Ending::Failed);
         if let Some(responder) = policy.responder() {
-            responder.close(&hands);
+            responder.close(&mut hands);
         }
         let mut events = Vec::new();
         let counts = observer.close(qemu, matches!(ending, Ending::Done), &mut events);
@@ -90,6 +90,7 @@ impl Shift<'_> {
             hands.observer.step(hands.qemu, &mut events)?;
             policy.react(&events, hands)?;
             hands.observer.proceed(hands.qemu)?;
+            self.desk.mark_halt(false);
             policy.publish(&mut events, self.queue);
             if let Some(request) = self.desk.next_request() {
                 serve(request, policy, hands, &mut events)?;

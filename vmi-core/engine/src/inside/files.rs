@@ -18,6 +18,7 @@ pub struct Cached {
     pub size: u64,
     pub mtime: u64,
     pub atime: u64,
+    pub ctime: u64,
     /// Offsets and bytes. What lies between them is on disk only, or a hole.
     pub runs: Vec<(u64, Vec<u8>)>,
 }
@@ -56,7 +57,7 @@ pub struct Files {
     to_inode: [u64; 2],
     to_pages: [u64; 2],
     facts: [u64; 5],
-    times: [Time; 2],
+    times: [Time; 3],
     node: [u64; 2],
     first_page: u64,
     page_size: u64,
@@ -75,7 +76,11 @@ impl Files {
             to_inode: offsets(kernel, ["file.f_mapping", "address_space.host"])?,
             to_pages: offsets(kernel, ["inode.i_mapping", "address_space.i_pages.xa_head"])?,
             facts: offsets(kernel, facts)?,
-            times: [Time::find(kernel, "mtime")?, Time::find(kernel, "atime")?],
+            times: [
+                Time::find(kernel, "mtime")?,
+                Time::find(kernel, "atime")?,
+                Time::find(kernel, "ctime")?,
+            ],
             node: offsets(kernel, ["xa_node.shift", "xa_node.slots"])?,
             first_page: word(kernel, kernel.symbol("vmemmap_base")?.0, 0)?,
             page_size: kernel.size_of("page").filter(|&size| size > 0)?,
@@ -108,6 +113,7 @@ impl Files {
             size: size.filter(|&size| size <= limit)?,
             mtime: self.mtime(kernel, inode)?,
             atime: self.times[1].of(kernel, inode)?,
+            ctime: self.times[2].of(kernel, inode)?,
             runs: Vec::new(),
         };
         let head = follow(kernel, inode, &self.to_pages)?;

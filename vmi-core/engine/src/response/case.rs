@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 use uw_guest::{Kernel, Task};
-use uw_record::{Event, FileOp, OpKind, ProcessKey};
+use uw_record::{Event, FileOp, OpKind, ProcessKey, Source};
 use uw_tracefile::{Header, Totals, Writer};
 
 use super::journal::{History, Moment};
@@ -188,9 +188,11 @@ impl Facts {
             marks.iter().filter(|(op, _)| op.kind == OpKind::Listing).map(|(op, _)| &op.path);
         let folders: BTreeSet<_> = listed.chain(&changed_folders).map(|path| text(path)).collect();
         let touches = touches(marks).into_iter().map(|it| {
+            // A polled read's buffer may have been encrypted in place before it was copied.
+            let read = it.read.filter(|op| op.source == Source::Trapped);
             json!({
                 "path": text(it.path), "how": it.how, "guest_time": it.guest_time, "size": it.size,
-                "existed": it.existed, "read": sample(it.read), "written": sample(it.written),
+                "existed": it.existed, "read": sample(read), "written": sample(it.written),
             })
         });
         let mounts = self.mounts.iter().map(|Mount { path, kind, uuid, root, .. }| {

@@ -1,9 +1,12 @@
 //! Where other threads leave requests for the watch's own, and pick up duties and cases.
 
 use std::collections::{HashMap, VecDeque};
+use std::fs::File;
 use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::fs::FileExt;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, SyncSender};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
 use serde_json::{Value, json};
@@ -51,6 +54,8 @@ struct Trays {
 pub struct Desk {
     trays: Mutex<Trays>,
     changed: Condvar,
+    halt_mark: OnceLock<File>,
+    halted: AtomicBool,
     journal: Mutex<Journal>,
     cases: Mutex<HashMap<String, Case>>,
 }
@@ -122,6 +127,18 @@ impl Desk {
     pub fn close_case(&self, id: &str) {
         let case = self.cases().remove(id);
         case.into_iter().for_each(|case| self.journal().release(case.facts.root));
+    }
+
+    /// The file's first byte is 1 for as long as a kill has stopped a guest that has no warden.
+    pub fn mark_halts_in(&self, file: File) {
+        let _ = self.halt_mark.set(file);
+    }
+
+    pub(crate) fn mark_halt(&self, halted: bool) {
+        let changed = self.halted.swap(halted, Ordering::Relaxed) != halted;
+        if let Some(file) = self.halt_mark.get().filter(|_| changed) {
+            let _ = file.write_all_at(&[halted.into()], 0);
+        }
     }
 
     pub(crate) fn next_request(&self) -> Option<Request> {

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::json;
 use uw_detect::Alarm;
-use uw_driver::qemu;
+use uw_driver::qemu::{self, RunState};
 use uw_guest::{Kernel, Task, VirtAddr};
 use uw_record::{Call, Event, FileOp, Item, ProcessKey};
 
@@ -40,12 +40,23 @@ pub struct Responder<'a> {
     /// Only when there is a vault to gather for.
     parts: Option<Arc<Parts>>,
     culprits: Vec<Culprit>,
+    has_warden: bool,
+    /// A look costs a sweep of the guest, so families that are not being killed take turns.
+    looked: Instant,
 }
 
 impl<'a> Responder<'a> {
-    pub fn new(desk: &'a Desk, kernel: &'a Arc<Kernel>, gathers: bool) -> Self {
+    pub fn new(desk: &'a Desk, kernel: &'a Arc<Kernel>, gathers: bool, has_warden: bool) -> Self {
         let parts = gathers.then(|| Arc::new(Parts::find(kernel.clone())));
-        Self { desk, kernel, signals: Signals::find(kernel), parts, culprits: Vec::new() }
+        Self {
+            desk,
+            kernel,
+            signals: Signals::find(kernel),
+            parts,
+            culprits: Vec::new(),
+            has_warden,
+            looked: Instant::now(),
+        }
     }
 
     pub fn shortfall(&self) -> Option<Report> {
@@ -82,29 +93,43 @@ impl<'a> Responder<'a> {
         action: Action,
         hands: &mut Hands<'_, '_>,
     ) -> Result<(), qemu::Error> {
-        match action {
-            Action::Pause => hands.observer.pause(hands.qemu)?,
-            Action::Kill => hands.observer.halt(hands.qemu)?,
-            Action::Log => {}
-        }
         let (id, root) = (alarm.id.clone(), alarm.process);
+        let stopped = match action {
+            Action::Pause => hands.observer.pause(hands.qemu),
+            Action::Kill => self.halt(hands),
+            Action::Log => Ok(()),
+        };
+        let action = if stopped.is_ok() { action } else { Action::Log };
+        // The signals go first: the guest may not stay stopped for as long as the copying takes.
+        let threads = self.threads(root, hands);
+        let struck = (action == Action::Kill).then(|| self.strike(root, hands));
         if let Some(parts) = &self.parts {
-            let case = Case::open(parts, root, alarm.pid, &self.threads(root, hands));
+            let case = Case::open(parts, root, alarm.pid, &threads);
             self.desk.journal().accuse(root);
             self.desk.cases().insert(id.clone(), case);
         }
         let mut culprit =
             Culprit { id, root, unreported: None, condemned: None, looked: Instant::now() };
-        if action == Action::Kill {
-            (culprit.unreported, culprit.condemned) = (Some(alarm), Some(Instant::now()));
-            if let Err(why) = self.strike(root, hands) {
-                self.pause_instead(&mut culprit, &why, hands)?;
+        match struck {
+            Some(_) => {
+                (culprit.unreported, culprit.condemned) = (Some(alarm), Some(Instant::now()))
             }
-        } else {
-            self.report(alarm, action, hands);
+            None => self.report(alarm, action, hands),
         }
+        let outcome = match struck {
+            Some(Err(why)) => self.pause_instead(&mut culprit, &why, hands),
+            _ => stopped,
+        };
         self.culprits.push(culprit);
-        Ok(())
+        outcome
+    }
+
+    /// Without traps there is no warden, so the halt is marked for whoever outlives us.
+    fn halt(&self, hands: &mut Hands<'_, '_>) -> Result<(), qemu::Error> {
+        if !self.has_warden && hands.qemu.run_state()? == RunState::Running {
+            self.desk.mark_halt(true);
+        }
+        hands.observer.halt(hands.qemu)
     }
 
     /// A person's decision.
@@ -112,7 +137,7 @@ impl<'a> Responder<'a> {
         let Some(at) = self.culprits.iter().position(|culprit| culprit.id == id) else {
             return Err(Error::Unkillable("it has ended, or the guest has rebooted since".into()));
         };
-        hands.observer.halt(hands.qemu)?;
+        self.halt(hands)?;
         self.strike(self.culprits[at].root, hands).map_err(Error::Unkillable)?;
         self.culprits[at].condemned = Some(Instant::now());
         Ok(())
@@ -123,7 +148,10 @@ impl<'a> Responder<'a> {
         for at in (0..self.culprits.len()).rev() {
             let Culprit { condemned, looked, .. } = self.culprits[at];
             let urgent = condemned.is_some_and(|since| since.elapsed() < GRACE);
-            if looked.elapsed() >= if urgent { CLOSE_LOOKS } else { LOOKS } {
+            let has_turn = at == 0 && self.looked.elapsed() >= LOOKS;
+            let awaited = self.culprits[at].unreported.is_some();
+            if has_turn || ((urgent || awaited) && looked.elapsed() >= CLOSE_LOOKS) {
+                self.looked = Instant::now();
                 let mut culprit = self.culprits.remove(at);
                 let alive = self.look(&mut culprit, hands);
                 if !matches!(alive, Ok(false)) {
@@ -143,7 +171,7 @@ impl<'a> Responder<'a> {
             _ if threads.is_empty() => true,
             Some(waited) if threads.iter().all(doomed) => waited >= GRACE,
             Some(waited) => {
-                hands.observer.halt(hands.qemu)?;
+                self.halt(hands)?;
                 match self.strike(culprit.root, hands) {
                     Err(why) => self.pause_instead(culprit, &why, hands)?,
                     Ok(()) if waited > GIVE_UP && culprit.unreported.is_some() => {
@@ -193,8 +221,16 @@ impl<'a> Responder<'a> {
         why: &str,
         hands: &mut Hands<'_, '_>,
     ) -> Result<(), qemu::Error> {
-        hands.observer.pause(hands.qemu)?;
         culprit.condemned = None;
+        self.desk.mark_halt(false);
+        if let Err(cause) = hands.observer.pause(hands.qemu) {
+            culprit
+                .unreported
+                .take()
+                .into_iter()
+                .for_each(|it| self.report(it, Action::Log, hands));
+            return Err(cause);
+        }
         let id = &culprit.id;
         hands.queue.report(Report::notice(format!(
             "the family of alarm {id} cannot be killed safely, so the guest is paused: {why}"
@@ -222,7 +258,10 @@ impl<'a> Responder<'a> {
     }
 
     /// Watching is over: an alarm that was held back is told, since its signals are set.
-    pub fn close(&mut self, hands: &Hands<'_, '_>) {
+    pub fn close(&mut self, hands: &mut Hands<'_, '_>) {
+        if !self.has_warden && hands.observer.proceed(hands.qemu).is_ok() {
+            self.desk.mark_halt(false);
+        }
         for culprit in std::mem::take(&mut self.culprits) {
             self.end(&culprit.id);
             culprit
