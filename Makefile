@@ -54,6 +54,7 @@ lint: install system-test
 bench: install qemu
 	$(call CARGO,bench) --locked --workspace --bench '*'
 	$(BIN)/python eval/tracing.py
+	$(BIN)/pytest -s -m measured
 	$(BIN)/python eval/recovery.py
 	$(BIN)/python eval/channel.py
 

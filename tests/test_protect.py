@@ -45,7 +45,18 @@ def test_the_scrambler_is_paused_within_sixty_files(underwatch, shared_guest, es
     watches = [stage["watch"] for stage in command.events("stage") if stage["pid"] == job.pid]
     assert watches[0] == "polled"
     assert ("trapped" in watches) == (escalate == "auto")
-    assert (command.events("summary")[0]["trapped"] > 0) == (escalate == "auto")
+
+
+@pytest.mark.parametrize("escalate", ["trap", "poll"])
+def test_the_upper_stages_trap_only_if_asked_to(underwatch, shared_guest, escalate):
+    """The scrambler dawdles, so that the outcome does not hang on how soon a trap is set."""
+    guest = scrambler_guest(shared_guest)
+    command = protect(underwatch, guest, "--escalate", escalate)
+    job = guest.start("scrambler --pause 50 /home/user/documents")
+    command.expect("alarm")
+    job.kill()
+    assert command.stop() == 0
+    assert (command.events("summary")[0]["trapped"] > 0) == (escalate == "trap")
 
 
 def test_an_alarms_pause_outlasts_the_monitors_death(underwatch, shared_guest):

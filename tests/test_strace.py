@@ -8,7 +8,7 @@ Lines are compared whole, with `-y`, thread by thread. The only things put aside
 
 Where polling misses an `execve` or its result, `missed` also holds the kernel's reads inside it.
 
-`pytest -s` prints the share of calls that polling saw.
+`pytest -s -m measured` prints the share of calls that polling saw.
 """
 
 import re
@@ -203,6 +203,7 @@ def test_traps_give_the_calls_order_arguments_and_results_that_strace_gives(
     assert (run.missed, run.dropped) == (0, 0)
 
 
+@pytest.mark.measured
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_polling_sees_99_percent_of_the_calls_and_counts_the_reads_and_writes_it_misses(
     name: str, guest: Guest, watch: Watch
