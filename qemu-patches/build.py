@@ -55,7 +55,7 @@ _SERIES = {
     "channel-7.2": Series("bookworm", _HOSTING, _HOSTING_NEEDS, follows_updates=True),
     "channel-10.0": Series(
         "trixie",
-        (*_HOSTING, "--enable-pixman", "--enable-download"),
+        (*_HOSTING, "--enable-pixman"),
         f"{_HOSTING_NEEDS} python3-venv",
         follows_updates=True,
     ),
@@ -66,6 +66,14 @@ def _channel_for_this_host() -> str:
     """The one whose version fits the firmware and the machine types that are installed."""
     suite = platform.freedesktop_os_release().get("VERSION_CODENAME")
     return "channel-10.0" if suite in ("trixie", "forky", "sid") else "channel-7.2"
+
+
+def _meson_of(suite: str) -> dict[str, str]:
+    """An environment with that suite's meson, which is pure Python, in case ours is too old."""
+    if suite == "bookworm":
+        return {}
+    (meson,) = Archive(suite).unpack(["meson"], dependencies=False)
+    return {"PYTHONPATH": str(meson / "files/usr/lib/python3/dist-packages")}
 
 
 def build(name: str, jobs: int) -> Path:
@@ -82,11 +90,12 @@ def build(name: str, jobs: int) -> Path:
         for patch in patches:
             tools.run("patch", "-p1", "--input", patch, cwd=source)
         logging.info("Building QEMU, which takes some minutes and is kept for next time")
+        env = _meson_of(series.suite)
         try:
-            tools.run(source / "configure", *series.options, cwd=source)
+            tools.run(source / "configure", *series.options, cwd=source, env=env)
         except tools.ToolError as error:
             raise InputError(f"{error}\nIf a library is missing, {install}") from error
-        tools.run("ninja", f"-j{jobs}", _BINARY, cwd=source / "build")
+        tools.run("ninja", f"-j{jobs}", _BINARY, cwd=source / "build", env=env)
         (source / "build" / _BINARY).rename(into / _BINARY)
         shutil.rmtree(work)
 
