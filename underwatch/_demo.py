@@ -43,18 +43,19 @@ class _Monitor:
             self._lines.put(line)
         self._lines.put("")
 
-    def await_line(self, text: str, otherwise: str) -> None:
+    def await_line(self, text: str, otherwise: str) -> str:
         try:
             while text not in (line := self._lines.get(timeout=_PATIENCE)):
                 if not line:
                     raise Error(otherwise)
         except queue.Empty:
             raise Error(otherwise) from None
+        return line
 
 
 @contextmanager
 def _protected(guest: Guest, vault: Path) -> Iterator[_Monitor]:
-    arguments = ["protect", "--qmp", str(guest.qmp), "--on-alarm", "kill", "--vault", str(vault)]
+    arguments = ["protect", "--qmp", str(guest.qmp), "--on-alarm", "pause", "--vault", str(vault)]
     _say(f"host$ underwatch {' '.join(arguments)}")
     with subprocess.Popen(
         [sys.executable, "-m", "underwatch", *arguments],
@@ -97,18 +98,22 @@ def _demonstrate() -> None:
             _work(guest, monitor)
             _say("\nA harmless scrambler starts on them.\nguest$ scrambler documents")
             job = guest.start("scrambler /home/user/documents")
-            monitor.await_line("ALARM", "the scrambler raised no alarm")
+            alarm = monitor.await_line("ALARM", "the scrambler raised no alarm")
+            monitor.await_line("in the vault", "no originals were kept")
+            if not guest.paused:
+                raise Error("the guest was not paused")
+            _say("\nThe guest is paused, for a person to decide. `--on-alarm kill` does not wait.")
+            _run("kill", alarm.split()[1].removesuffix(":"))
             if (status := job.wait(_PATIENCE).status) != 128 + signal.SIGKILL:
                 raise Error(f"the scrambler was not killed: it ended with status {status}")
-        _recover(vault, out)
+        _run("recover", "--vault", str(vault), "--to", str(out))
         _judge(guest, out)
 
 
-def _recover(vault: Path, out: Path) -> None:
-    arguments = ["recover", "--vault", str(vault), "--to", str(out)]
+def _run(*arguments: str) -> None:
     _say(f"\nhost$ underwatch {' '.join(arguments)}")
     if subprocess.run([sys.executable, "-m", "underwatch", *arguments]).returncode:
-        raise Error("`recover` failed")
+        raise Error(f"`{arguments[0]}` failed")
 
 
 def _judge(guest: Guest, out: Path) -> None:
