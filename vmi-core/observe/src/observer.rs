@@ -134,6 +134,7 @@ impl<'k> Observer<'k> {
 
     /// Holds every vCPU until the next [`proceed`](Self::proceed), which must come within a second.
     pub fn halt(&mut self, qemu: &mut Qemu) -> Result<(), Error> {
+        self.poller.iter().for_each(Poller::make_way);
         match &mut self.trapper {
             Some(trapper) if trapper.traps.is_halted() => Ok(()),
             Some(trapper) => {

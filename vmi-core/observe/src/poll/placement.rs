@@ -4,16 +4,24 @@
 //! one. Only a privileged user gets the priorities; the rest works for anyone.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 
 use rustix::process::setpriority_process;
 use rustix::thread::{CpuSet, gettid, sched_getaffinity, sched_getcpu, sched_setaffinity};
 
 const POLLER_NICE: i32 = -20;
 const READER_NICE: i32 = -15;
+const COURTESY_NS: u64 = 20_000_000;
+
+#[derive(Default)]
+struct Shared {
+    core: AtomicUsize,
+    /// Until then, the poller lets others onto its core.
+    courteous_until: AtomicU64,
+}
 
 /// The poller's side: it goes where the host's scheduler puts it, and says where that is.
-pub struct Whereabouts(Arc<AtomicUsize>);
+pub struct Whereabouts(Arc<Shared>);
 
 impl Whereabouts {
     pub fn settle_in(&self) {
@@ -23,27 +31,38 @@ impl Whereabouts {
     }
 
     pub fn announce(&self) {
-        self.0.store(sched_getcpu(), Ordering::Relaxed);
+        self.0.core.store(sched_getcpu(), Ordering::Relaxed);
+    }
+
+    pub fn make_way_if_asked(&self, now: u64) {
+        if now < self.0.courteous_until.load(Ordering::Relaxed) {
+            std::thread::yield_now();
+        }
     }
 }
 
 /// The reader's side. Make it, use it and drop it on that thread.
 pub struct Distance {
-    poller: Arc<AtomicUsize>,
+    poller: Arc<Shared>,
     avoided: usize,
     allowed: Option<CpuSet>,
 }
 
 impl Distance {
     pub fn new() -> (Self, Whereabouts) {
-        let poller = Arc::new(AtomicUsize::new(usize::MAX));
+        let poller = Arc::<Shared>::default();
         let allowed = sched_getaffinity(None).ok().filter(|allowed| allowed.count() > 1);
         let _ = setpriority_process(Some(gettid()), READER_NICE);
         (Self { poller: poller.clone(), avoided: usize::MAX, allowed }, Whereabouts(poller))
     }
 
+    /// QEMU's main thread may wake on the poller's core, and would wait there while we wait for it.
+    pub fn ask_for_way(&self) {
+        self.poller.courteous_until.store(crate::now() + COURTESY_NS, Ordering::Relaxed);
+    }
+
     pub fn keep(&mut self) {
-        let core = self.poller.load(Ordering::Relaxed);
+        let core = self.poller.core.load(Ordering::Relaxed);
         if let Some(mut others) =
             self.allowed.filter(|_| core != self.avoided && core < CpuSet::MAX_CPU)
         {

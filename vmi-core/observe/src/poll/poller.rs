@@ -38,6 +38,11 @@ impl Poller {
         Self { receiver, distance, stop, thread: Some(thread) }
     }
 
+    /// Lets QEMU have the poller's core for the next moments, should it need it.
+    pub fn make_way(&self) {
+        self.distance.ask_for_way();
+    }
+
     /// Ends the thread, and says how many calls it dropped. Its samples can still be received.
     pub fn stop(&mut self) -> u64 {
         self.stop.store(true, Ordering::Relaxed);
@@ -70,6 +75,7 @@ fn run(
             slots.iter_mut().for_each(|slot| slot.poll(&mut outlet));
         }
         let now = outlet.presence.tick();
+        place.make_way_if_asked(now);
         if now.abs_diff(refreshed) > REFRESH_NS {
             refreshed = now;
             place.announce();
