@@ -20,10 +20,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
+from underwatch import _qmp as qmp
 from underwatch._classifier.corpus.guests import DOCUMENTS, scrambler
 from underwatch._classifier.corpus.watcher import Watcher
 from underwatch._lab import Guest, Spec, boot, tools
-from underwatch._vault import filters, qmp, retention, storage
+from underwatch._vault import filters, retention, storage
 from underwatch._vault.chain import Chain
 from underwatch._vault.incidents import Dossier
 from underwatch._vault.salvage import salvage

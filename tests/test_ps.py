@@ -25,7 +25,9 @@ def test_ps_agrees_with_the_guests_own(underwatch, shared_guest, kernel):
     rows = [line.split(maxsplit=3) for line in lines]
     # Workers come and go, and /proc adds to the 15 bytes that are a kernel thread's name.
     lasting = lambda name: name != "ps" and not name.startswith("kworker")  # noqa: E731
-    theirs = {(int(p), int(pp), int(u), c[:15].strip()) for p, pp, u, c in rows if lasting(c.strip())}
+    theirs = {
+        (int(p), int(pp), int(u), c[:15].strip()) for p, pp, u, c in rows if lasting(c.strip())
+    }
     fields = [(it["pid"], it["ppid"], it["uid"], it["comm"]) for it in ours.values()]
     assert {row for row in fields if lasting(row[3])} == theirs
     assert (ours[job.pid]["uid"], ours[job.pid]["argv"]) == (1000, ["sleep", "600"])

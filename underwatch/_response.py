@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from underwatch import _control, _core, _usher
+from underwatch import _qmp as qmp
 from underwatch._errors import Error
-from underwatch._vault import qmp, storage
+from underwatch._vault import storage
 from underwatch._vault.chain import Limits
 from underwatch._vault.guardian import Guardian
 

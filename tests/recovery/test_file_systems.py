@@ -9,9 +9,10 @@ from pathlib import Path
 import pytest
 
 from recovery.attacks import SCRAMBLE, Underwatch, protect, recover, unrecovered, with_scrambler
+from underwatch import _qmp as qmp
 from underwatch._classifier.corpus.guests import DOCUMENTS
 from underwatch._lab import Guest, Spec, boot
-from underwatch._vault import checks, qmp, views
+from underwatch._vault import checks, views
 from underwatch._vault.chain import Chain
 
 _LAYOUT = """

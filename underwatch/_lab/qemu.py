@@ -1,17 +1,16 @@
 """The QEMU process of a lab guest."""
 
-import json
 import os
 import re
 import socket
 import subprocess
 import threading
-import uuid
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
 from pathlib import Path
 from typing import Any
 
+from underwatch import _qmp
 from underwatch._errors import GuestError, InputError
 from underwatch._lab import kernel, tools
 from underwatch._lab.spec import Spec
@@ -127,35 +126,6 @@ class Process:
 
 
 def execute(monitor: Path, command: str, arguments: Mapping[str, object]) -> Any:
-    """Connects for one command, since QEMU queues events without limit for a client that idles.
-
-    While traps fire, events meant for the last client arrive amid the greeting, which the
-    qemu.qmp library takes for a protocol error.
-    """
-    try:
-        with socket.socket(socket.AF_UNIX) as client, client.makefile("rb") as lines:
-            client.settimeout(120)
-            client.connect(str(monitor))
-
-            def await_line(mark: bytes) -> Any:
-                for line in lines:
-                    if mark in line:
-                        return json.loads(line)
-                raise ConnectionResetError("it closed the connection")
-
-            def ask(name: str, values: Mapping[str, object]) -> Any:
-                mark = uuid.uuid4().hex
-                request = {"execute": name, "arguments": dict(values), "id": mark}
-                client.sendall(json.dumps(request).encode())
-                return await_line(mark.encode())
-
-            await_line(b'{"QMP"')
-            ask("qmp_capabilities", {})
-            answer = ask(command, arguments)
-    except OSError as error:
-        if command == "quit" and isinstance(error, ConnectionResetError):
-            return {}
-        raise GuestError(f"QEMU did not carry out {command}: {error}") from error
-    if "error" in answer:
-        raise GuestError(f"QEMU did not carry out {command}: {answer['error']['desc']}")
-    return answer["return"]
+    """Connects for one command, since QEMU queues events without limit for a client that idles."""
+    with _qmp.direct(monitor, patience=120) as ask:
+        return ask(command, dict(arguments))

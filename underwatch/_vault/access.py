@@ -6,8 +6,9 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from underwatch import _control
+from underwatch import _qmp as qmp
 from underwatch._errors import GuestError, InputError
-from underwatch._vault import incidents, qmp, storage, views
+from underwatch._vault import incidents, storage, views
 from underwatch._vault.chain import Chain
 from underwatch._vault.salvage import Progress, salvage
 

@@ -11,9 +11,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from underwatch._errors import InputError
+from underwatch._qmp import Qmp, Refused
 from underwatch._vault import filters, images, retention, storage
 from underwatch._vault.filters import Drive
-from underwatch._vault.qmp import Qmp, Refused
 from underwatch._vault.schema import Disk, Link, Points
 
 _ROOM_FOR_A_LINK = 4 << 20

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
 
+from underwatch import _qmp as qmp
 from underwatch._checks import Check
 from underwatch._errors import Error
-from underwatch._vault import filters, images, qmp, views
+from underwatch._vault import filters, images, views
 from underwatch._vault.reader.client import Reader, Volume
 
 _EXPORT = "keep the files on ext4 or XFS, or use `recover --point` and open the image elsewhere"

@@ -7,8 +7,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from underwatch._qmp import Qmp, Refused
 from underwatch._vault.images import CLUSTER
-from underwatch._vault.qmp import Qmp, Refused
 from underwatch._vault.storage import safe_name
 
 _FILTER = "underwatch-"

@@ -11,8 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from underwatch import _core
+from underwatch import _qmp as qmp
 from underwatch._errors import Error, GuestError
-from underwatch._vault import filters, incidents, qmp, retention, views
+from underwatch._vault import filters, incidents, retention, views
 from underwatch._vault.chain import Chain, Limits
 from underwatch._vault.incidents import Dossier
 from underwatch._vault.retention import SECOND, TICK

@@ -8,11 +8,11 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 from underwatch._errors import InputError
+from underwatch._qmp import Qmp
 from underwatch._vault import images, storage, versions, views
 from underwatch._vault.chain import Chain
 from underwatch._vault.damage import Damage, Victim
 from underwatch._vault.incidents import Dossier
-from underwatch._vault.qmp import Qmp
 from underwatch._vault.reader.client import Unreadable
 from underwatch._vault.schema import Loss, Original
 from underwatch._vault.trees import Foreign, Tree

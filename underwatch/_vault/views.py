@@ -8,10 +8,10 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from underwatch._errors import InputError
+from underwatch._qmp import Qmp, Refused
 from underwatch._vault import filters, images, storage
 from underwatch._vault.chain import Chain
 from underwatch._vault.images import Image
-from underwatch._vault.qmp import Qmp, Refused
 from underwatch._vault.reader.client import Reader
 from underwatch._vault.schema import Disk, Link
 

@@ -1,7 +1,8 @@
-"""QMP for the vault: through the watch that owns the socket, or directly when none does."""
+"""QMP from Python: through the watch that owns the socket, or directly when none does."""
 
 import json
 import socket
+import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -37,26 +38,34 @@ def through(desk: _core.Desk) -> Qmp:
 
 
 @contextmanager
-def direct(path: Path) -> Iterator[Qmp]:
-    """The qemu.qmp package would need an event loop beside the threads that use this."""
+def direct(path: Path, patience: float | None = None) -> Iterator[Qmp]:
+    """`patience` is how many seconds any answer may take.
+
+    While traps fire, what was meant for the last client can arrive amid the greeting. The qemu.qmp
+    package takes that for a protocol error.
+    """
     with socket.socket(socket.AF_UNIX) as wire, wire.makefile("rb") as lines:
 
         def execute(command: str, arguments: object = None, fds: Sequence[int] = ()) -> Any:
-            request = json.dumps({"execute": command, "arguments": arguments or {}, "id": "vault"})
+            mark = uuid.uuid4().hex
+            request = json.dumps({"execute": command, "arguments": arguments or {}, "id": mark})
             try:
                 socket.send_fds(wire, [request.encode()], fds)
                 for line in lines:
-                    if b'"id": "vault"' in line:
+                    if mark.encode() in line:
                         return _result(command, json.loads(line))
             except OSError as error:
                 raise GuestError(f"QEMU did not answer on {path}: {error}") from error
             raise GuestError("QEMU closed the connection")
 
-        wire.settimeout(_GREETING)
+        wire.settimeout(patience or _GREETING)
         try:
             wire.connect(str(path))
+            while b'{"QMP"' not in (line := lines.readline()):
+                if not line:
+                    raise GuestError("QEMU closed the connection")
         except OSError as error:
             raise GuestError(f"cannot connect to {path}: {error}") from error
         execute("qmp_capabilities")
-        wire.settimeout(_PATIENCE)
+        wire.settimeout(patience or _PATIENCE)
         yield execute
