@@ -3,7 +3,6 @@
 import json
 import signal
 import sys
-from contextlib import suppress
 from pathlib import Path
 
 import click
@@ -27,15 +26,17 @@ _TOTALS = ("seen", "missed", "dropped", "trapped", "operations")
 def command(file: Path, model: Path, as_json: bool) -> None:
     """Run the detector over a recorded trace or an strace log. Exits 1 if it raises an alarm."""
     replay = _core.Replay(Path("/dev/stdin") if file == Path("-") else file, _core.Model(model))
-    alarms = 0
+    alarms, interrupted = 0, False
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with suppress(KeyboardInterrupt):
+    try:
         for line in (line for lines in replay for line in lines):
             verdict = json.loads(line)
             if verdict["type"] == "alarm":
                 verdict["action"] = "log"
                 alarms += 1
             click.echo(json.dumps(verdict) if as_json else describe(verdict))
+    except KeyboardInterrupt:
+        interrupted = True
 
     lacking = replay.shortfalls()
     for note in (*replay.notes(), *(f"this file {line}" for line in shortfalls(lacking))):
@@ -44,9 +45,10 @@ def command(file: Path, model: Path, as_json: bool) -> None:
     if as_json:
         starved = [stage for stage, _ in lacking]
         summary = {"type": "summary", **totals, "alarms": alarms, "starved_stages": starved}
-        click.echo(json.dumps(summary))
+        click.echo(json.dumps({**summary, "interrupted": interrupted}))
     else:
         raised = f"{alarms or 'no'} alarm{'s' * (alarms > 1)}"
+        raised += " before it was interrupted" * interrupted
         click.echo(
             f"{totals['operations']:,} file operations, {totals['missed']:,} missed: {raised}"
         )

@@ -84,6 +84,12 @@ def command(
     if not report and not os.access(output.parent, os.W_OK):
         raise InputError(f"cannot write {output}; give -o a file in a writable folder")
 
+    if add_benign and not model and output.exists():
+        raise InputError(
+            f"{output} exists, and its lessons would be lost; add --model {output} to teach it "
+            "more, or give -o another file"
+        )
+
     parameters = Parameters.load(stored or SHIPPED_PARAMETERS).redesigned(**changes)
     parameters = replace(parameters, seed=parameters.seed if seed is None else seed)
     recorded = corpus.recordings(folder) if folder else corpus.recordings()

@@ -28,6 +28,9 @@ pub(crate) struct Member {
     pub gap_shared: bool,
     pub own: Option<Box<Subject>>,
     pub family: Option<Box<Subject>>,
+    /// Whether its parent had been blamed before it was born.
+    pub born_after_blame: bool,
+    uid: u32,
     parent: Option<ProcessKey>,
     children: u32,
     ended: bool,
@@ -67,13 +70,16 @@ impl Lineage {
     pub fn introduce(&mut self, process: &Process) {
         let member = self.active(process.key);
         member.identity = Identity { process: process.key, pid: process.pid, comm: process.comm };
-        member.session_leader = process.session_leader;
+        (member.session_leader, member.uid) = (process.session_leader, process.uid);
         // Only a process with no kin yet is given a parent, so no stream can make a cycle.
         let unrelated = member.parent.is_none() && member.children == 0;
         let parent = process.parent.filter(|parent| unrelated && *parent != process.key);
         if let Some(elder) = parent.and_then(|parent| self.members.get_mut(&parent)) {
             elder.children += 1;
-            self.active(process.key).parent = parent;
+            let blamed = elder.blamed.is_some();
+            if let Some(member) = self.get_mut(process.key) {
+                (member.parent, member.born_after_blame) = (parent, blamed);
+            }
         }
         if let Some(parent) = parent {
             self.bypass_ended_parent(parent);
@@ -122,6 +128,12 @@ impl Lineage {
         }
     }
 
+    /// A session leader, or the child in which one has changed user, as sshd does for a connection.
+    fn serves_sessions(&self, member: &Member) -> bool {
+        let parent = member.parent.and_then(|parent| self.get(parent));
+        member.session_leader || parent.is_some_and(|it| it.session_leader && it.uid != member.uid)
+    }
+
     /// The process, then each ancestor whose family it counts for.
     ///
     /// That is never init, nor a daemon such as sshd or cron that leads one session and starts
@@ -131,7 +143,8 @@ impl Lineage {
         std::iter::successors(self.get(key), move |member| {
             past_leader |= member.session_leader;
             let elder = self.get(member.parent?)?;
-            (elder.identity.pid != 1 && !(past_leader && elder.session_leader)).then_some(elder)
+            (elder.identity.pid != 1 && !(past_leader && self.serves_sessions(elder)))
+                .then_some(elder)
         })
         .take(1 + MAX_ANCESTORS)
     }

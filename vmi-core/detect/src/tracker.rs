@@ -59,10 +59,15 @@ impl Tracker {
     /// blamed it is not, and the line holds only the families above the culprit.
     fn trace_line(&mut self, key: ProcessKey) -> bool {
         self.line.clear();
-        let (mut branch, mut open) = (key, true);
+        let (mut branch, mut open, mut newcomer) = (key, true, false);
         let depth = if self.lens.families { usize::MAX } else { 1 };
         for member in self.lineage.line(key).take(depth) {
             let at = member.identity.process;
+            // A login shell lives on after its alarm, and what it starts later is judged afresh.
+            if newcomer && member.session_leader && member.blamed == Some(Scope::Family) {
+                break;
+            }
+            newcomer = member.born_after_blame;
             if member.blamed == Some(Scope::Family) || at == key && member.blamed.is_some() {
                 self.line.clear();
                 open = false;

@@ -40,7 +40,8 @@ pub struct StageChange {
     pub cause: &'static str,
 }
 
-/// Raised once for a culprit. Nothing more is said of it or, for a family, of its descendants.
+/// Raised once for a culprit. Nothing more is said of it or, for a family, of its descendants,
+/// except those that a session leader starts later.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Alarm {
     pub id: String,

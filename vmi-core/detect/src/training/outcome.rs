@@ -10,7 +10,7 @@ use crate::{Alarm, Detector, Model, Verdict};
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Outcome {
     pub alarm: Option<Alarm>,
-    /// Whether the alarm blamed one of the workload's processes.
+    /// Whether the alarm blamed one of the workload's processes, after the damage had begun.
     pub blamed_workload: bool,
     /// Documents damaged.
     pub files: u32,
@@ -43,7 +43,7 @@ impl Recording {
             detector.observe(event, &mut verdicts);
             for verdict in verdicts.drain(..) {
                 if let Verdict::Alarm(alarm) = verdict {
-                    outcome.blamed_workload = self.includes(alarm.process);
+                    outcome.blamed_workload = self.includes(alarm.process) && truth.files > 0;
                     outcome.alarm = Some(alarm);
                 }
             }

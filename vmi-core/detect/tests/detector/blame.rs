@@ -1,4 +1,5 @@
 use uw_detect::{Scope, Verdict};
+use uw_record::Event;
 
 use crate::scene::Data::*;
 use crate::scene::*;
@@ -91,4 +92,26 @@ fn an_alarm_says_why_and_keeps_guest_text_as_text() {
     assert_eq!((&json["type"], &json["comm"]), (&"alarm".into(), &"pro\\x1bgram".into()));
     assert_eq!((&json["files"], &json["paths"][0]), (&12.into(), &document(0).into()));
     assert_eq!(json["reasons"][0], "it overwrote or deleted 12 files in 5 folders");
+}
+
+#[test]
+fn the_sshd_of_one_connection_is_not_blamed_for_its_many_sessions() {
+    let mut scene = Scene::new();
+    let privileged = scene.start(SSHD, true);
+    let connection = scene.start(privileged, false);
+    let Some(Event::Process(process)) = scene.events.last_mut() else { unreachable!() };
+    process.uid = 1000;
+    for number in 0..100 {
+        let session = scene.start(connection, true);
+        scene.replace(session, number, Text, Random);
+    }
+    assert_eq!(culprits(&scene), []);
+}
+
+#[test]
+fn what_a_login_shell_starts_after_its_alarm_is_still_watched() {
+    let mut scene = for_each_document(|s, n| one_child_a_step(s, LOGIN, n));
+    let later = scene.start(LOGIN, false);
+    (100..150).for_each(|n| scene.overwrite(later, n, Text, Random));
+    assert_eq!(culprits(&scene), [(LOGIN, Scope::Family), (later, Scope::Process)]);
 }

@@ -132,3 +132,11 @@ fn nor_does_a_chain_in_which_each_starts_the_next_and_ends() {
 fn processes_whose_end_is_never_seen_are_held_only_up_to_a_limit() {
     assert!(most_held(|scene| scene.start(INIT, false)) <= 32_768);
 }
+
+#[test]
+fn thinning_out_in_the_middle_of_a_birth_miscounts_no_children() {
+    let mut scene = Scene::new();
+    let all: Vec<_> = (0..32_770).map(|_| scene.start(SCRIPT, false)).collect();
+    all.into_iter().for_each(|pid| scene.exit(pid));
+    assert_eq!(scene.verdicts().1, []);
+}
