@@ -71,13 +71,13 @@ def frozen(fitter: Fitter, parameters: Parameters, runs: Sequence[Run]) -> Itera
 
 
 def comparison(fitter: Fitter, seed: int, trials: int, progress: Progress) -> Iterator[str]:
-    """Every design, cross-validated after the same number of trials."""
+    """Every design, cross-validated with forests of one size, after the same number of trials."""
     yield from _heading("features/architecture/windows", "F1", *_COLUMNS, "F1, half dropped")
     for design in _DESIGNS:
         progress(f"comparing {design}")
         parameters = replace(Parameters.untuned(design), seed=seed)
         if trials:
-            parameters = search(fitter, parameters, trials, None, progress)
+            parameters = search(fitter, parameters, trials, None, progress, keep_growth=True)
         hands = folds(fitter.runs, seed)
         whole, half = cross_validate(fitter, parameters, hands, [AS_RECORDED, HALF_DROPPED])
         yield _row(str(design), f"{whole.f1:.3f}", *_cells(whole), f"{half.f1:.3f}")

@@ -19,14 +19,21 @@ Progress = Callable[[str], None]
 
 
 def search(
-    fitter: Fitter, parameters: Parameters, trials: int, storage: str | None, progress: Progress
+    fitter: Fitter,
+    parameters: Parameters,
+    trials: int,
+    storage: str | None,
+    progress: Progress,
+    *,
+    keep_growth: bool = False,
 ) -> Parameters:
     """Goes on until the study has `trials` finished trials, whoever ran them."""
     study = _study(fitter, parameters, storage)
-    if "growth" not in study.user_attrs:
-        progress("cross-validating the size of the forests")
-        study.set_user_attr("growth", asdict(best_growth(fitter, parameters)))
-    parameters = replace(parameters, growth=Growth(**study.user_attrs["growth"]))
+    if not keep_growth:
+        if "growth" not in study.user_attrs:
+            progress("cross-validating the size of the forests")
+            study.set_user_attr("growth", asdict(best_growth(fitter, parameters)))
+        parameters = replace(parameters, growth=Growth(**study.user_attrs["growth"]))
     hands = folds(fitter.runs, parameters.seed)
     if not study.trials:
         study.enqueue_trial(_spelled(Parameters.untuned(parameters.design)))
