@@ -1,6 +1,6 @@
 //! The vCPUs of a stopped guest: their registers, and which of them have hit which watchpoint.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Range;
 
 use super::Error;
@@ -17,6 +17,8 @@ pub struct Vcpus {
     pub watched: Vec<Watched>,
     /// Those whose hit QEMU still holds back, and whether each is saving a frame.
     pub unreported: Vec<(u32, bool)>,
+    /// Those that have not run since they were cleared.
+    pub stepped: BTreeSet<u32>,
     named: Option<u32>,
     now: BTreeMap<u32, Registers>,
     /// The bytes before an address. Kernel text is taken not to change while we are attached.
@@ -33,6 +35,7 @@ impl Vcpus {
         let before = std::mem::take(&mut self.now);
         let mut touched: Vec<_> = stop.and_then(|stop| stop.address).into_iter().collect();
         self.named = stop.filter(|stop| stop.address.is_some()).and_then(|stop| stop.vcpu);
+        self.stepped.retain(|vcpu| Some(*vcpu) != self.named);
         if self.watched.is_empty() || (self.named.is_some() && self.indexes.len() == 1) {
             return Ok(touched);
         }
@@ -40,6 +43,9 @@ impl Vcpus {
             let registers = self.registers(stub, vcpu)?;
             // A vCPU often does not get to run between two stops.
             let ran = before.get(&vcpu) != Some(&registers);
+            if ran {
+                self.stepped.remove(&vcpu);
+            }
             if Some(vcpu) == self.named || !ran || registers.ip < KERNEL {
                 continue;
             }
@@ -54,16 +60,26 @@ impl Vcpus {
         Ok(touched)
     }
 
-    /// Makes QEMU report the hits that it holds back. `thoroughly` if we may detach before the guest
-    /// runs again.
-    pub fn clear(&mut self, stub: &mut Stub, thoroughly: bool) -> Result<(), Error> {
+    /// Makes QEMU report the hits that it holds back.
+    pub fn clear(&mut self, stub: &mut Stub) -> Result<(), Error> {
         for (vcpu, amid_frame) in std::mem::take(&mut self.unreported) {
             // A step that writes a watched page leaves one more stop pending, and a costly one.
             if amid_frame {
-                stub.run_alone(vcpu)?;
+                stub.run_alone(vcpu)?
             } else {
-                (0..=u8::from(thoroughly)).try_for_each(|_| stub.step(vcpu))?;
+                stub.step(vcpu)?
             }
+            self.stepped.insert(vcpu);
+            self.now.insert(vcpu, stub.registers(vcpu)?);
+        }
+        Ok(())
+    }
+
+    /// Takes the stops that steps may have left pending, which would hold the guest for good if we
+    /// detached before it ran again.
+    pub fn drain(&mut self, stub: &mut Stub) -> Result<(), Error> {
+        for vcpu in std::mem::take(&mut self.stepped) {
+            stub.step(vcpu)?;
             self.now.insert(vcpu, stub.registers(vcpu)?);
         }
         Ok(())

@@ -96,16 +96,19 @@ impl StubTraps {
     fn clear(&mut self) -> Result<(), Error> {
         if !self.emulated || self.hold == Hold::Frozen {
             self.vcpus.unreported.clear();
-        }
-        if self.vcpus.unreported.is_empty() {
             return Ok(());
         }
-        self.vcpus.clear(&mut self.stub, self.hold == Hold::Theirs)?;
+        self.vcpus.clear(&mut self.stub)?;
         if std::mem::take(&mut self.stub.overruled) {
             self.hold = Hold::Theirs;
             self.lease.owes_resume.store(false, SeqCst);
         }
-        if self.hold == Hold::Theirs { self.stub.resume_and_pause() } else { Ok(()) }
+        if self.hold == Hold::Theirs && !self.vcpus.stepped.is_empty() {
+            self.vcpus.drain(&mut self.stub)?;
+            self.stub.overruled = false;
+            self.stub.resume_and_pause()?;
+        }
+        Ok(())
     }
 
     fn let_go(&mut self) {
@@ -187,6 +190,9 @@ impl Traps for StubTraps {
     }
 
     fn pause(&mut self, qemu: &mut Qemu) -> Result<(), Error> {
+        if self.hold == Hold::Ours {
+            self.hold = Hold::Theirs;
+        }
         self.clear()?;
         self.lease.owes_resume.store(false, SeqCst);
         if qemu.run_state()? == RunState::Trapped {
