@@ -16,6 +16,7 @@ pub use observer::Observer;
 pub use plan::Plan;
 #[doc(hidden)]
 pub use poll::Lookout;
+pub use poll::step_aside;
 pub use roster::{Demand, Selection};
 
 /// The host's clock, in nanoseconds since 1970.

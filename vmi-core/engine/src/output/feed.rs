@@ -56,6 +56,7 @@ impl Feed {
         if self.waiting.is_empty() {
             self.waiting = self.refill()?.into();
         }
+        uw_observe::step_aside();
         let mut chunk = Chunk::default();
         while let Some(output) = self.waiting.pop_front() {
             chunk.report = match output {

@@ -10,5 +10,6 @@ mod ring;
 mod slot;
 
 pub use lookout::Lookout;
+pub use placement::step_aside;
 pub use poller::Poller;
 pub use receiver::receive;

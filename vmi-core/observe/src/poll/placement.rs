@@ -13,6 +13,23 @@ const POLLER_NICE: i32 = -20;
 const READER_NICE: i32 = -15;
 const COURTESY_NS: u64 = 20_000_000;
 
+/// Where a poller of this process was last seen.
+static TAKEN: AtomicUsize = AtomicUsize::new(usize::MAX);
+
+/// Moves the calling thread off the poller's core, and leaves it free to run anywhere. Even at a
+/// hundredth of the poller's weight, a busy thread there costs a hundredth of the calls.
+pub fn step_aside() {
+    let core = sched_getcpu();
+    if core != TAKEN.load(Ordering::Relaxed) || core >= CpuSet::MAX_CPU {
+        return;
+    }
+    if let Ok(allowed) = sched_getaffinity(None) {
+        let mut others = allowed;
+        others.unset(core);
+        let _ = sched_setaffinity(None, &others).and_then(|()| sched_setaffinity(None, &allowed));
+    }
+}
+
 #[derive(Default)]
 struct Shared {
     core: AtomicUsize,
@@ -31,13 +48,21 @@ impl Whereabouts {
     }
 
     pub fn announce(&self) {
-        self.0.core.store(sched_getcpu(), Ordering::Relaxed);
+        let core = sched_getcpu();
+        self.0.core.store(core, Ordering::Relaxed);
+        TAKEN.store(core, Ordering::Relaxed);
     }
 
     pub fn make_way_if_asked(&self, now: u64) {
         if now < self.0.courteous_until.load(Ordering::Relaxed) {
             std::thread::yield_now();
         }
+    }
+}
+
+impl Drop for Whereabouts {
+    fn drop(&mut self) {
+        TAKEN.store(usize::MAX, Ordering::Relaxed);
     }
 }
 
