@@ -13,8 +13,8 @@ def guest(shared_guest):
     return shared_guest(**with_calls())
 
 
+@pytest.mark.measured
 def test_polling_accounts_for_every_write_and_repeats_none(underwatch, guest):
-    """The share that is seen depends on the host's load, and `make bench` measures it."""
     calls, summary = traced(underwatch, guest, "calls pwrite 100000", *POLL)
     writes = named(calls, "pwrite64")
     offsets = {call["args"][3] for call in writes}
