@@ -2,47 +2,37 @@
 
 use std::ffi::OsString;
 
-use uw_driver::qemu::{Channel, Error, Qemu, StubTraps, Traps};
+use uw_driver::{Description, Driver, Error, Traps};
 
-use crate::{Escalation, Guest, Job, Mode};
+use crate::{Escalation, Job, Mode};
 
 pub struct Equipment {
-    pub driver: &'static str,
+    pub name: &'static str,
     pub mode: Mode,
     pub traps: Option<Box<dyn Traps>>,
     /// Why the job gets less than it would like.
     pub notice: Option<String>,
 }
 
-pub fn equip(
-    job: &Job,
-    qemu: &mut Qemu,
-    guest: &Guest,
-    warden: &[OsString],
-) -> Result<Equipment, Error> {
-    let channel = guest.has_channel();
+pub fn equip(job: &Job, driver: &mut dyn Driver, warden: &[OsString]) -> Result<Equipment, Error> {
+    let Description { name, kvm, holds_one_vcpu, .. } = driver.describe()?;
     let (mode, optional) = match job {
         Job::Trace { mode, .. } => (*mode, false),
         Job::Protect { escalation: Escalation::Poll, .. } => (Mode::Poll, false),
         Job::Protect { escalation: Escalation::Trap, .. } => (Mode::Hybrid, false),
         // Each hit on stock QEMU stops every vCPU, which a host that uses KVM cannot afford.
-        Job::Protect { .. } if guest.uses_kvm() && !channel => (Mode::Poll, false),
+        Job::Protect { .. } if kvm && !holds_one_vcpu => (Mode::Poll, false),
         Job::Protect { .. } => (Mode::Hybrid, true),
     };
-    let driver = if channel { "qemu-channel" } else { "qemu" };
-    let polling = Equipment { driver, mode: Mode::Poll, traps: None, notice: None };
+    let polling = Equipment { name, mode: Mode::Poll, traps: None, notice: None };
     if mode == Mode::Poll {
-        // Opening the stub lifts the traps that a dead monitor left, which freeze the guest.
-        if matches!(qemu.check_stub(), Ok(true)) {
-            Box::new(StubTraps::open(qemu, warden)?).close(qemu)?;
+        // Opening traps lifts those that a dead monitor left, which freeze the guest.
+        if matches!(driver.check_traps(), Ok(true)) {
+            driver.open_traps(warden)?.close(driver)?;
         }
         return Ok(polling);
     }
-    let traps = match channel {
-        true => Channel::open(qemu).map(|traps| Box::new(traps) as Box<dyn Traps>),
-        false => StubTraps::open(qemu, warden).map(|traps| Box::new(traps) as _),
-    };
-    match traps {
+    match driver.open_traps(warden) {
         Ok(traps) => Ok(Equipment { mode, traps: Some(traps), ..polling }),
         Err(
             cause @ (Error::StubInUse(_)

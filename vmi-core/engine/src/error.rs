@@ -3,13 +3,12 @@
 use std::io;
 use std::path::PathBuf;
 
-use uw_driver::qemu;
 use uw_guest::{DiscoveryError, DumpError, ProfileError, ReadError};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error(transparent)]
-    Qemu(#[from] qemu::Error),
+    Driver(#[from] uw_driver::Error),
     #[error(transparent)]
     Discovery(#[from] DiscoveryError),
     #[error("in the dump {0:?}, {1}")]
@@ -43,8 +42,8 @@ pub enum Error {
 impl Error {
     /// Whether the fault is in an argument or a file, rather than in reaching the guest.
     pub fn is_input(&self) -> bool {
-        use Error::{Crashed, Discovery, Lost, Qemu, Unattended};
-        !matches!(self, Qemu(_) | Discovery(_) | Lost | Unattended | Crashed)
+        use Error::{Crashed, Discovery, Driver, Lost, Unattended};
+        !matches!(self, Driver(_) | Discovery(_) | Lost | Unattended | Crashed)
             || matches!(self, Self::Discovery(DiscoveryError::OtherBuild { .. }))
     }
 }

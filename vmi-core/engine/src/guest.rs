@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use serde::Serialize;
+use uw_driver::Driver;
 use uw_driver::qemu::Qemu;
 use uw_guest::{Dump, Kernel, Profile, Task, VirtAddr};
 use uw_record::Escaped;
@@ -76,27 +77,18 @@ impl Guest {
         }
     }
 
-    pub(crate) fn of(qemu: &mut Qemu, profile: Option<&Profile>) -> Result<Self, Error> {
-        let (ram, vcpus) = (qemu.ram()?, qemu.vcpus()?);
+    pub(crate) fn of(driver: &mut dyn Driver, profile: Option<&Profile>) -> Result<Self, Error> {
+        let (ram, vcpus) = (driver.ram()?, driver.vcpus()?);
         let kernel = Arc::new(Kernel::discover(ram, &vcpus, profile)?);
-        let channel = qemu.has_channel()?;
-        let traps = if channel { qemu.check_channel().map(|()| false) } else { qemu.check_stub() };
+        let (description, traps) = (driver.describe()?, driver.check_traps());
         let hypervisor = Hypervisor {
-            version: qemu.version().into(),
-            kvm: qemu.uses_kvm()?,
-            channel,
+            version: description.version,
+            kvm: description.kvm,
+            channel: description.holds_one_vcpu,
             abandoned: matches!(traps, Ok(true)),
             no_traps: traps.err().map(|error| error.to_string()),
         };
         Ok(Self { kernel, vcpus: vcpus.len(), hypervisor: Some(hypervisor) })
-    }
-
-    pub(crate) fn uses_kvm(&self) -> bool {
-        self.hypervisor.as_ref().is_some_and(|hypervisor| hypervisor.kvm)
-    }
-
-    pub(crate) fn has_channel(&self) -> bool {
-        self.hypervisor.as_ref().is_some_and(|hypervisor| hypervisor.channel)
     }
 
     /// False once the guest has rebooted.

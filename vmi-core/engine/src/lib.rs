@@ -21,6 +21,6 @@ pub use guest::{Guest, Target};
 pub use job::{Action, Escalation, Job, Mode};
 pub use report::{Ready, Report};
 pub use response::{Cached, Desk};
-pub use uw_driver::qemu::stand_by;
+pub use uw_driver::stand_by;
 pub use uw_observe::{Counts, Selection};
 pub use watch::Watch;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use uw_calls::Style;
 use uw_detect::{Detector, Scope, Verdict};
-use uw_driver::qemu::{Error, Qemu};
+use uw_driver::{Driver, Error};
 use uw_guest::Kernel;
 use uw_observe::{Demand, Observer};
 use uw_record::{Event, ProcessKey, Source};
@@ -80,7 +80,7 @@ impl<'a> Policy<'a> {
 
 pub struct Hands<'a, 'k> {
     pub observer: &'a mut Observer<'k>,
-    pub qemu: &'a mut Qemu,
+    pub driver: &'a mut dyn Driver,
     pub queue: &'a Queue,
 }
 

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::RecvTimeoutError;
 use std::time::{Duration, Instant};
 
-use uw_driver::qemu::{self, Qemu};
+use uw_driver::Driver;
 use uw_guest::Kernel;
 use uw_observe::{Counts, Demand, Observer};
 use uw_record::Event;
@@ -27,7 +27,7 @@ pub enum Ending {
     Reset,
     ShutDown,
     Rewound,
-    Failed(qemu::Error),
+    Failed(uw_driver::Error),
 }
 
 pub struct Shift<'a> {
@@ -42,11 +42,11 @@ impl Shift<'_> {
     /// Calls `begun` once the traps are set and the poller runs. An error comes before that.
     pub fn run(
         &self,
-        qemu: &mut Qemu,
+        driver: &mut dyn Driver,
         guest: &Guest,
         begun: impl FnOnce(Ready),
     ) -> Result<(Ending, Counts), Error> {
-        let Equipment { driver, mode, traps, notice } = equip(self.job, qemu, guest, self.warden)?;
+        let Equipment { name, mode, traps, notice } = equip(self.job, driver, self.warden)?;
         let mut policy = Policy::new(self.job, mode, self.desk, &guest.kernel);
         let mut observer =
             Observer::new(&guest.kernel, self.job.plan(), self.job.selection(), traps);
@@ -54,11 +54,11 @@ impl Shift<'_> {
             Mode::Trap => observer.demand(Demand::Selected, true),
             Mode::Poll | Mode::Hybrid => observer.poll(),
         }
-        observer.proceed(qemu)?;
+        observer.proceed(driver)?;
         begun(Ready {
             kernel: guest.kernel.release().into(),
             vcpus: guest.vcpus,
-            driver,
+            driver: name,
             mode,
             shared_ram: guest.kernel.ram().is_mapped(),
         });
@@ -66,14 +66,14 @@ impl Shift<'_> {
         if let Some(shortfall) = policy.responder().and_then(|it| it.shortfall()) {
             self.queue.report(shortfall);
         }
-        let mut hands = Hands { observer: &mut observer, qemu, queue: self.queue };
+        let mut hands = Hands { observer: &mut observer, driver, queue: self.queue };
         let ending =
             self.watch(&guest.kernel, &mut policy, &mut hands).unwrap_or_else(Ending::Failed);
         if let Some(responder) = policy.responder() {
             responder.close(&mut hands);
         }
         let mut events = Vec::new();
-        let counts = observer.close(qemu, matches!(ending, Ending::Done), &mut events);
+        let counts = observer.close(driver, matches!(ending, Ending::Done), &mut events);
         policy.publish(&mut events, self.queue);
         Ok((ending, counts))
     }
@@ -83,13 +83,13 @@ impl Shift<'_> {
         kernel: &Kernel,
         policy: &mut Policy<'_>,
         hands: &mut Hands<'_, '_>,
-    ) -> Result<Ending, qemu::Error> {
+    ) -> Result<Ending, uw_driver::Error> {
         let mut events = Vec::new();
         let (mut checked, mut clocks, mut was_short) = (Instant::now(), [0; 2], false);
         while !self.stop.load(Ordering::Relaxed) {
-            hands.observer.step(hands.qemu, &mut events)?;
+            hands.observer.step(hands.driver, &mut events)?;
             policy.react(&events, hands)?;
-            hands.observer.proceed(hands.qemu)?;
+            hands.observer.proceed(hands.driver)?;
             self.desk.mark_halt(false);
             policy.publish(&mut events, self.queue);
             if let Some(request) = self.desk.next_request() {
@@ -99,7 +99,7 @@ impl Shift<'_> {
                 continue;
             }
             checked = Instant::now();
-            if hands.qemu.was_reset()? {
+            if hands.driver.was_reset()? {
                 return Ok(Ending::Reset);
             } else if !kernel.is_intact() {
                 return Ok(Ending::ShutDown);
@@ -122,20 +122,20 @@ fn serve(
     policy: &mut Policy<'_>,
     hands: &mut Hands<'_, '_>,
     events: &mut Vec<Event>,
-) -> Result<(), qemu::Error> {
+) -> Result<(), uw_driver::Error> {
     match request {
         // A command can take as long as a disk does, and the poller's ring fills much sooner.
         Request::Qmp(command) => std::thread::scope(|scope| {
             let (busy, done) = std::sync::mpsc::channel::<()>();
-            let qemu = &mut *hands.qemu;
-            scope.spawn(move || (command.run(qemu), drop(busy)));
+            let driver = &mut *hands.driver;
+            scope.spawn(move || (command.run(driver), drop(busy)));
             while done.recv_timeout(DRAIN) == Err(RecvTimeoutError::Timeout) {
                 hands.observer.drain(events);
             }
         }),
         Request::Kill { id, reply } => {
             let killed = policy.responder().map(|responder| responder.kill(&id, hands));
-            hands.observer.proceed(hands.qemu)?;
+            hands.observer.proceed(hands.driver)?;
             let _ = reply.send(killed.unwrap_or(Err(Error::Unattended)));
         }
     }

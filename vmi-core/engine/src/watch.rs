@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, PoisonError, mpsc};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use uw_driver::qemu::{self, Qemu};
+use uw_driver::qemu::Qemu;
 use uw_guest::{DiscoveryError, Profile};
 
 use crate::queue::{Output, Queue};
@@ -44,7 +44,7 @@ struct Runner {
 }
 
 impl Watch {
-    /// Returns once watching has begun. `warden` is a command that runs [`qemu::stand_by`].
+    /// Returns once watching has begun. `warden` is a command that runs [`crate::stand_by`].
     pub fn start(
         target: &Target,
         profile: Option<Arc<Profile>>,
@@ -114,7 +114,9 @@ impl Runner {
                     }
                 }
                 Err(error) if self.first.is_some() => return (total, Err(error)),
-                Err(Error::Qemu(qemu::Error::NoSocket(_) | qemu::Error::NotListening(_))) => {
+                Err(Error::Driver(
+                    uw_driver::Error::NoSocket(_) | uw_driver::Error::NotListening(_),
+                )) => {
                     return (total, Err(Error::Lost));
                 }
                 Err(error) => {
@@ -123,7 +125,7 @@ impl Runner {
                         self.shared.queue.report(Report::notice(&complaint));
                         last_complaint = complaint;
                     }
-                    if matches!(error, Error::Qemu(_)) {
+                    if matches!(error, Error::Driver(_)) {
                         self.shared.desk.turn_away();
                     }
                     std::thread::sleep(RETRY);
@@ -134,9 +136,9 @@ impl Runner {
     }
 
     fn shift(&mut self) -> Result<(Ending, Counts), Error> {
-        let mut qemu = Qemu::connect(&self.socket)?;
-        let guest = Guest::of(&mut qemu, self.profile.as_deref())
-            .inspect_err(|_| self.shared.desk.attend(&mut qemu))?;
+        let mut driver = Qemu::connect(&self.socket)?;
+        let guest = Guest::of(&mut driver, self.profile.as_deref())
+            .inspect_err(|_| self.shared.desk.attend(&mut driver))?;
         if self.first.is_some() {
             for pid in self.job.pids() {
                 *pid = guest.pid_of(*pid)?;
@@ -145,7 +147,7 @@ impl Runner {
         let Shared { queue, desk, stop, guest: current } = &*self.shared;
         *current.lock().unwrap_or_else(PoisonError::into_inner) = Some(guest.clone());
         let shift = Shift { job: &self.job, warden: &self.warden, queue, desk, stop };
-        shift.run(&mut qemu, &guest, |ready| match self.first.take() {
+        shift.run(&mut driver, &guest, |ready| match self.first.take() {
             Some(first) => {
                 queue.report(Report::Ready(ready.clone()));
                 let _ = first.send(ready);
@@ -191,6 +193,6 @@ fn passes_by_itself(error: &Error) -> bool {
     matches!(
         error,
         Error::Discovery(NotBooted(_) | NoKernel | Unreadable(_))
-            | Error::Qemu(qemu::Error::Closed | qemu::Error::NotQmp(_))
+            | Error::Driver(uw_driver::Error::Closed | uw_driver::Error::NotQmp(_))
     )
 }

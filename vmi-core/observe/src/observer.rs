@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use uw_driver::qemu::{Error, Hit, Qemu, RunState, Traps};
+use uw_driver::{Driver, Error, Hit, RunState, Traps};
 use uw_guest::{Kernel, VirtAddr};
 use uw_record::{Event, ProcessKey};
 
@@ -67,9 +67,9 @@ impl<'k> Observer<'k> {
     }
 
     /// Waits a moment for a hit or for samples, and adds their events to `events`.
-    pub fn step(&mut self, qemu: &mut Qemu, events: &mut Vec<Event>) -> Result<(), Error> {
+    pub fn step(&mut self, driver: &mut dyn Driver, events: &mut Vec<Event>) -> Result<(), Error> {
         let hit = match &mut self.trapper {
-            Some(trapper) => trapper.traps.next_hit(qemu, LATENCY)?,
+            Some(trapper) => trapper.traps.next_hit(driver, LATENCY)?,
             None => {
                 std::thread::sleep(LATENCY);
                 None
@@ -108,9 +108,9 @@ impl<'k> Observer<'k> {
     }
 
     /// Changes traps as demanded, and lets a held guest run on.
-    pub fn proceed(&mut self, qemu: &mut Qemu) -> Result<(), Error> {
+    pub fn proceed(&mut self, driver: &mut dyn Driver) -> Result<(), Error> {
         let Some(trapper) = &mut self.trapper else {
-            return if std::mem::take(&mut self.owes_resume) { qemu.resume() } else { Ok(()) };
+            return if std::mem::take(&mut self.owes_resume) { driver.resume() } else { Ok(()) };
         };
         let needs_census = std::mem::take(&mut trapper.needs_census);
         let changes = needs_census
@@ -119,7 +119,7 @@ impl<'k> Observer<'k> {
         if !changes && !trapper.traps.is_halted() {
             return if self.was_hit { trapper.traps.resume() } else { Ok(()) };
         }
-        self.halt(qemu)?;
+        self.halt(driver)?;
         if needs_census {
             self.ledger.census();
         }
@@ -133,17 +133,17 @@ impl<'k> Observer<'k> {
     }
 
     /// Holds every vCPU until the next [`proceed`](Self::proceed), which must come within a second.
-    pub fn halt(&mut self, qemu: &mut Qemu) -> Result<(), Error> {
+    pub fn halt(&mut self, driver: &mut dyn Driver) -> Result<(), Error> {
         self.poller.iter().for_each(Poller::make_way);
         match &mut self.trapper {
             Some(trapper) if trapper.traps.is_halted() => Ok(()),
             Some(trapper) => {
-                let hit = trapper.traps.halt(qemu)?;
+                let hit = trapper.traps.halt(driver)?;
                 self.catch_up(Some(hit))
             }
-            None if qemu.run_state()? == RunState::Running => {
+            None if driver.run_state()? == RunState::Running => {
                 self.owes_resume = true;
-                qemu.pause()
+                driver.pause()
             }
             None => Ok(()),
         }
@@ -157,10 +157,10 @@ impl<'k> Observer<'k> {
     }
 
     /// Pauses the guest until someone else resumes it.
-    pub fn pause(&mut self, qemu: &mut Qemu) -> Result<(), Error> {
-        self.halt(qemu)?;
+    pub fn pause(&mut self, driver: &mut dyn Driver) -> Result<(), Error> {
+        self.halt(driver)?;
         self.owes_resume = false;
-        self.trapper.as_mut().map_or(Ok(()), |trapper| trapper.traps.pause(qemu))
+        self.trapper.as_mut().map_or(Ok(()), |trapper| trapper.traps.pause(driver))
     }
 
     /// Whether some threads are polled because the hypervisor had no watchpoint for them.
@@ -176,10 +176,15 @@ impl<'k> Observer<'k> {
     }
 
     /// Lifts every trap. With `intact` memory, also reports the calls still in progress.
-    pub fn close(mut self, qemu: &mut Qemu, intact: bool, events: &mut Vec<Event>) -> Counts {
+    pub fn close(
+        mut self,
+        driver: &mut dyn Driver,
+        intact: bool,
+        events: &mut Vec<Event>,
+    ) -> Counts {
         let dropped = self.poller.as_mut().map_or(0, Poller::stop);
         // Should this fail, QEMU is gone or the traps have been removed for us.
-        let _ = self.trapper.take().map(|trapper| trapper.traps.close(qemu));
+        let _ = self.trapper.take().map(|trapper| trapper.traps.close(driver));
         self.receive();
         if intact {
             self.ledger.close();

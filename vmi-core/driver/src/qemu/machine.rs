@@ -1,26 +1,19 @@
 //! One running QEMU, as QMP shows it.
 
+use std::ffi::OsString;
 use std::os::fd::BorrowedFd;
 use std::path::Path;
 
 use serde_json::{Value, json};
 
+use super::channel::Channel;
 use super::qmp::Qmp;
+use super::stub_traps::StubTraps;
 use super::{Error, layout, memory};
-use crate::{Ram, VcpuState};
+use crate::{Control, Description, Driver, Memory, Ram, RunState, Trapping, Traps, VcpuState};
 
 /// The name of the socket that we give the GDB stub.
 pub(super) const CHARDEV: &str = "underwatch-gdb";
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum RunState {
-    Running,
-    /// Stopped by a trap.
-    Trapped,
-    Paused,
-    /// Shut down, migrating, or stopped by an error.
-    Other,
-}
 
 #[derive(Debug)]
 pub struct Qemu {
@@ -44,45 +37,14 @@ impl Qemu {
         Ok(Self { qmp, version })
     }
 
-    pub fn version(&self) -> &str {
-        &self.version
-    }
-
-    pub fn uses_kvm(&mut self) -> Result<bool, Error> {
+    pub(super) fn uses_kvm(&mut self) -> Result<bool, Error> {
         Ok(self.qmp.execute("query-kvm", json!({}))?["enabled"] == true)
-    }
-
-    pub fn ram(&mut self) -> Result<Ram, Error> {
-        memory::find(&mut self.qmp)
-    }
-
-    pub fn vcpus(&mut self) -> Result<Vec<VcpuState>, Error> {
-        let states = layout::vcpu_states(&self.qmp.human("info registers -a")?);
-        if states.is_empty() { Err(Error::Answer("info registers")) } else { Ok(states) }
     }
 
     pub(super) fn vcpu_indexes(&mut self) -> Result<Vec<u32>, Error> {
         let vcpus = self.qmp.execute("query-cpus-fast", json!({}))?;
         let vcpus = vcpus.as_array().into_iter().flatten();
         Ok(vcpus.filter_map(|vcpu| vcpu["cpu-index"].as_u64()).map(|index| index as u32).collect())
-    }
-
-    pub fn run_state(&mut self) -> Result<RunState, Error> {
-        Ok(match self.qmp.execute("query-status", json!({}))?["status"].as_str() {
-            Some("running") => RunState::Running,
-            Some("debug") => RunState::Trapped,
-            Some("paused" | "prelaunch") => RunState::Paused,
-            _ => RunState::Other,
-        })
-    }
-
-    /// QEMU ignores this while a trap holds the guest.
-    pub fn pause(&mut self) -> Result<(), Error> {
-        self.qmp.execute("stop", json!({})).map(drop)
-    }
-
-    pub fn resume(&mut self) -> Result<(), Error> {
-        self.qmp.execute("cont", json!({})).map(drop)
     }
 
     /// Runs any QMP command, passing at most one descriptor with it.
@@ -95,13 +57,8 @@ impl Qemu {
         self.qmp.execute_passing(command, arguments, fds)
     }
 
-    /// Whether the guest was reset since the last time. Call it often: it drains QMP's events.
-    pub fn was_reset(&mut self) -> Result<bool, Error> {
-        self.qmp.was_reset()
-    }
-
     /// Fails if someone else has the GDB stub. True if a dead underwatch has left it behind.
-    pub fn check_stub(&mut self) -> Result<bool, Error> {
+    pub(super) fn check_stub(&mut self) -> Result<bool, Error> {
         let ours = self.chardev(CHARDEV)?;
         let connected = ours.clone().filter(|name| !name.starts_with("disconnected"));
         match self.chardev("gdb")?.or(connected) {
@@ -115,5 +72,69 @@ impl Qemu {
         let chardevs = self.qmp.execute("query-chardev", json!({}))?;
         let found = chardevs.as_array().into_iter().flatten().find(|dev| dev["label"] == label);
         Ok(found.map(|dev| dev["filename"].as_str().unwrap_or_default().into()))
+    }
+}
+
+impl Memory for Qemu {
+    fn ram(&mut self) -> Result<Ram, Error> {
+        memory::find(&mut self.qmp)
+    }
+
+    fn vcpus(&mut self) -> Result<Vec<VcpuState>, Error> {
+        let states = layout::vcpu_states(&self.qmp.human("info registers -a")?);
+        if states.is_empty() { Err(Error::Answer("info registers")) } else { Ok(states) }
+    }
+}
+
+impl Control for Qemu {
+    fn run_state(&mut self) -> Result<RunState, Error> {
+        Ok(match self.qmp.execute("query-status", json!({}))?["status"].as_str() {
+            Some("running") => RunState::Running,
+            Some("debug") => RunState::Trapped,
+            Some("paused" | "prelaunch") => RunState::Paused,
+            _ => RunState::Other,
+        })
+    }
+
+    /// QEMU ignores this while a trap holds the guest.
+    fn pause(&mut self) -> Result<(), Error> {
+        self.qmp.execute("stop", json!({})).map(drop)
+    }
+
+    fn resume(&mut self) -> Result<(), Error> {
+        self.qmp.execute("cont", json!({})).map(drop)
+    }
+
+    fn was_reset(&mut self) -> Result<bool, Error> {
+        self.qmp.was_reset()
+    }
+}
+
+impl Trapping for Qemu {
+    fn check_traps(&mut self) -> Result<bool, Error> {
+        if self.has_channel()? { self.check_channel().map(|()| false) } else { self.check_stub() }
+    }
+
+    fn open_traps(&mut self, warden: &[OsString]) -> Result<Box<dyn Traps>, Error> {
+        Ok(match self.has_channel()? {
+            true => Box::new(Channel::open(self)?),
+            false => Box::new(StubTraps::open(self, warden)?),
+        })
+    }
+}
+
+impl Driver for Qemu {
+    fn describe(&mut self) -> Result<Description, Error> {
+        let channel = self.has_channel()?;
+        Ok(Description {
+            name: if channel { "qemu-channel" } else { "qemu" },
+            version: self.version.clone(),
+            kvm: self.uses_kvm()?,
+            holds_one_vcpu: channel,
+        })
+    }
+
+    fn qemu(&mut self) -> Result<&mut Qemu, Error> {
+        Ok(self)
     }
 }

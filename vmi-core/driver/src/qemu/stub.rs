@@ -9,18 +9,12 @@ use std::time::{Duration, Instant};
 
 use super::Error;
 use super::wire::{PATIENCE, Wire};
-use crate::Registers;
+use crate::{Access, Registers};
 
 const SIGTRAP: u8 = 5;
 const INTERRUPT: &str = "\x03";
 /// How long an acknowledgement may take to follow the news of a stop.
 const SILENCE: Duration = Duration::from_millis(500);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Access {
-    Write = 2,
-    ReadOrWrite = 4,
-}
 
 /// Why the guest stopped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -17,7 +17,7 @@ use super::stub::{Stop, Stub};
 use super::unreported::Watched;
 use super::warden::{self, Warden};
 use super::{Error, Hit, Qemu, RunState, Traps, Watch};
-use crate::Registers;
+use crate::{Driver, Registers};
 
 /// From QEMU 8.1, the stub keeps a hit to itself if the guest was last resumed over QMP.
 const ASK_AFTER: Duration = Duration::from_millis(50);
@@ -46,7 +46,7 @@ pub struct StubTraps {
 }
 
 impl StubTraps {
-    /// `warden` is a command that runs [`stand_by`](super::stand_by).
+    /// `warden` is a command that runs [`stand_by`](crate::stand_by).
     pub fn open(qemu: &mut Qemu, warden: &[OsString]) -> Result<Self, Error> {
         let left_behind = qemu.check_stub()?;
         let (ours, theirs) = UnixStream::pair()?;
@@ -119,7 +119,7 @@ impl StubTraps {
 }
 
 impl Traps for StubTraps {
-    fn next_hit(&mut self, qemu: &mut Qemu, wait: Duration) -> Result<Option<Hit>, Error> {
+    fn next_hit(&mut self, driver: &mut dyn Driver, wait: Duration) -> Result<Option<Hit>, Error> {
         self.warden.check()?;
         let now = Instant::now();
         let stop = self.stub.next_stop(now + wait)?;
@@ -131,7 +131,7 @@ impl Traps for StubTraps {
             return Ok(None);
         }
         self.asked = now;
-        match qemu.run_state()? {
+        match driver.run_state()? {
             RunState::Trapped => self.stopped(Hold::Ours, None).map(Some),
             // An operator's pause can hide a hit.
             RunState::Paused if stop.is_some() => self.stopped(Hold::Theirs, None).map(Some),
@@ -139,15 +139,15 @@ impl Traps for StubTraps {
         }
     }
 
-    fn halt(&mut self, qemu: &mut Qemu) -> Result<Hit, Error> {
+    fn halt(&mut self, driver: &mut dyn Driver) -> Result<Hit, Error> {
         if self.hold != Hold::None {
             return Ok(Hit::default());
         }
         self.lease.at_risk.store(true, SeqCst);
-        let hold = match qemu.run_state()? {
+        let hold = match driver.run_state()? {
             RunState::Running => {
                 self.lease.owes_resume.store(true, SeqCst);
-                qemu.pause()?;
+                driver.pause()?;
                 Hold::Ours
             }
             RunState::Trapped => Hold::Ours,
@@ -189,20 +189,21 @@ impl Traps for StubTraps {
         Ok(())
     }
 
-    fn pause(&mut self, qemu: &mut Qemu) -> Result<(), Error> {
+    fn pause(&mut self, driver: &mut dyn Driver) -> Result<(), Error> {
         if self.hold == Hold::Ours {
             self.hold = Hold::Theirs;
         }
         self.clear()?;
         self.lease.owes_resume.store(false, SeqCst);
-        if qemu.run_state()? == RunState::Trapped {
+        if driver.run_state()? == RunState::Trapped {
             self.stub.resume_and_pause()?;
         }
         (self.hold, self.stub.interrupted) = (Hold::Theirs, false);
         Ok(())
     }
 
-    fn close(mut self: Box<Self>, qemu: &mut Qemu) -> Result<(), Error> {
+    fn close(mut self: Box<Self>, driver: &mut dyn Driver) -> Result<(), Error> {
+        let qemu = driver.qemu()?;
         warden::free(qemu, &mut self.stub, &self.lease)?;
         self.warden.dismiss();
         qemu.qmp.wire.lease = None;

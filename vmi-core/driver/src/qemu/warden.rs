@@ -20,6 +20,7 @@ use super::qmp::Qmp;
 use super::stub::Stub;
 use super::wire::{PATIENCE, Wire, readable};
 use super::{Error, Qemu, RunState};
+use crate::Control;
 
 const CHECK: Duration = Duration::from_millis(100);
 /// The monitor has stalled after this many checks without a pulse.

@@ -10,7 +10,7 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use uw_driver::qemu::{self, Qemu};
+use uw_driver::Driver;
 
 use super::Cached;
 use super::case::Case;
@@ -33,11 +33,12 @@ pub(crate) struct Command {
 }
 
 impl Command {
-    pub fn run(self, qemu: &mut Qemu) {
+    pub fn run(self, driver: &mut dyn Driver) {
         let fds: Vec<_> = self.fds.iter().map(AsFd::as_fd).collect();
-        let _ = self.reply.send(match qemu.execute(&self.name, self.arguments, &fds) {
+        let answer = driver.qemu().and_then(|it| it.execute(&self.name, self.arguments, &fds));
+        let _ = self.reply.send(match answer {
             Ok(value) => Ok(json!({"return": value})),
-            Err(qemu::Error::Refused { reason, .. }) => Ok(json!({"error": {"desc": reason}})),
+            Err(uw_driver::Error::Refused { reason, .. }) => Ok(json!({"error": {"desc": reason}})),
             Err(cause) => Err(cause.into()),
         });
     }
@@ -154,10 +155,10 @@ impl Desk {
     }
 
     /// Runs QMP commands while there is a QEMU but no kernel to watch, for as long as they come.
-    pub(crate) fn attend(&self, qemu: &mut Qemu) {
+    pub(crate) fn attend(&self, driver: &mut dyn Driver) {
         while let Some(request) = self.next_request() {
             if let Request::Qmp(command) = request {
-                command.run(qemu);
+                command.run(driver);
                 std::thread::sleep(NEXT_COMMAND);
             }
         }

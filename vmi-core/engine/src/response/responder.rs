@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::json;
 use uw_detect::Alarm;
-use uw_driver::qemu::{self, RunState};
+use uw_driver::RunState;
 use uw_guest::{Kernel, Task, VirtAddr};
 use uw_record::{Call, Event, FileOp, Item, ProcessKey};
 
@@ -92,10 +92,10 @@ impl<'a> Responder<'a> {
         alarm: Alarm,
         action: Action,
         hands: &mut Hands<'_, '_>,
-    ) -> Result<(), qemu::Error> {
+    ) -> Result<(), uw_driver::Error> {
         let (id, root) = (alarm.id.clone(), alarm.process);
         let stopped = match action {
-            Action::Pause => hands.observer.pause(hands.qemu),
+            Action::Pause => hands.observer.pause(hands.driver),
             Action::Kill => self.halt(hands),
             Action::Log => Ok(()),
         };
@@ -125,11 +125,11 @@ impl<'a> Responder<'a> {
     }
 
     /// Without traps there is no warden, so the halt is marked for whoever outlives us.
-    fn halt(&self, hands: &mut Hands<'_, '_>) -> Result<(), qemu::Error> {
-        if !self.has_warden && hands.qemu.run_state()? == RunState::Running {
+    fn halt(&self, hands: &mut Hands<'_, '_>) -> Result<(), uw_driver::Error> {
+        if !self.has_warden && hands.driver.run_state()? == RunState::Running {
             self.desk.mark_halt(true);
         }
-        hands.observer.halt(hands.qemu)
+        hands.observer.halt(hands.driver)
     }
 
     /// A person's decision.
@@ -144,7 +144,7 @@ impl<'a> Responder<'a> {
     }
 
     /// Repeats a kill that a fork or the guest's own write got past, and notices a family's end.
-    pub fn pursue(&mut self, hands: &mut Hands<'_, '_>) -> Result<(), qemu::Error> {
+    pub fn pursue(&mut self, hands: &mut Hands<'_, '_>) -> Result<(), uw_driver::Error> {
         for at in (0..self.culprits.len()).rev() {
             let Culprit { condemned, looked, .. } = self.culprits[at];
             let urgent = condemned.is_some_and(|since| since.elapsed() < GRACE);
@@ -163,7 +163,11 @@ impl<'a> Responder<'a> {
         Ok(())
     }
 
-    fn look(&self, culprit: &mut Culprit, hands: &mut Hands<'_, '_>) -> Result<bool, qemu::Error> {
+    fn look(
+        &self,
+        culprit: &mut Culprit,
+        hands: &mut Hands<'_, '_>,
+    ) -> Result<bool, uw_driver::Error> {
         let threads = self.threads(culprit.root, hands);
         let doomed =
             |task: &Task<'_>| self.signals.is_some_and(|it| it.is_doomed(self.kernel, *task));
@@ -220,10 +224,10 @@ impl<'a> Responder<'a> {
         culprit: &mut Culprit,
         why: &str,
         hands: &mut Hands<'_, '_>,
-    ) -> Result<(), qemu::Error> {
+    ) -> Result<(), uw_driver::Error> {
         culprit.condemned = None;
         self.desk.mark_halt(false);
-        if let Err(cause) = hands.observer.pause(hands.qemu) {
+        if let Err(cause) = hands.observer.pause(hands.driver) {
             culprit
                 .unreported
                 .take()
@@ -259,7 +263,7 @@ impl<'a> Responder<'a> {
 
     /// Watching is over: an alarm that was held back is told, since its signals are set.
     pub fn close(&mut self, hands: &mut Hands<'_, '_>) {
-        if !self.has_warden && hands.observer.proceed(hands.qemu).is_ok() {
+        if !self.has_warden && hands.observer.proceed(hands.driver).is_ok() {
             self.desk.mark_halt(false);
         }
         for culprit in std::mem::take(&mut self.culprits) {

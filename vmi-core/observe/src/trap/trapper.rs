@@ -1,8 +1,7 @@
 //! Keeps a watchpoint on every thread that should have one, and serves their hits.
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use uw_driver::PhysAddr;
-use uw_driver::qemu::{Access, Error, Hit, Traps, Watch};
+use uw_driver::{Access, Error, Hit, PhysAddr, Traps, Watch};
 use uw_guest::VirtAddr;
 use uw_record::Source;
 

@@ -1,6 +1,6 @@
 //! A watchpoint on a word of the kernel's, for whichever task touches it.
 
-use uw_driver::qemu::{Access, Error, Traps, Watch};
+use uw_driver::{Access, Error, Traps, Watch};
 use uw_guest::{Kernel, VirtAddr};
 
 #[derive(Debug)]

@@ -1,6 +1,6 @@
 //! Tells the hypervisor how to see which task each vCPU runs.
 
-use uw_driver::qemu::TaskWord;
+use uw_driver::TaskWord;
 use uw_guest::{Kernel, VirtAddr};
 
 /// What Linux stores for a CPU that is not plugged in. Newer kernels have two more bytes of it.

@@ -13,7 +13,7 @@ use rustix::net::{
 };
 
 use crate::qemu::wire::{PATIENCE, readable};
-use crate::qemu::{Access, Error, TaskWord, Watch};
+use crate::{Access, Error, TaskWord, Watch};
 
 const VERSION: u32 = 1;
 const HELLO: u32 = 1;

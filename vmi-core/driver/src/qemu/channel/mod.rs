@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 use serde_json::json;
 
 use super::{Error, Hit, Qemu, TaskWord, Traps, Watch};
-use crate::Registers;
+use crate::{Driver, Registers};
 use line::Line;
 use slots::{Posted, Slots};
 
@@ -88,13 +88,13 @@ impl Channel {
 }
 
 impl Traps for Channel {
-    fn next_hit(&mut self, _: &mut Qemu, wait: Duration) -> Result<Option<Hit>, Error> {
+    fn next_hit(&mut self, _: &mut dyn Driver, wait: Duration) -> Result<Option<Hit>, Error> {
         let posted = self.slots.next(wait);
         self.explain(if posted.is_some() { Ok(()) } else { self.line.check() })?;
         Ok(posted.map(|posted| self.hold(Some(posted))))
     }
 
-    fn halt(&mut self, _: &mut Qemu) -> Result<Hit, Error> {
+    fn halt(&mut self, _: &mut dyn Driver) -> Result<Hit, Error> {
         if !self.halted {
             self.explain(self.line.hold())?;
             self.halted = true;
@@ -140,13 +140,13 @@ impl Traps for Channel {
     }
 
     /// A held vCPU obeys `stop` where it stands, so its thread gets no further.
-    fn pause(&mut self, qemu: &mut Qemu) -> Result<(), Error> {
+    fn pause(&mut self, driver: &mut dyn Driver) -> Result<(), Error> {
         // `stop` also flushes the disks, which can outlast QEMU's patience with a held vCPU. But a
         // stopped vCPU is not waiting, and finds its answer when it is resumed.
-        qemu.pause()
+        driver.pause()
     }
 
-    fn close(self: Box<Self>, _: &mut Qemu) -> Result<(), Error> {
+    fn close(self: Box<Self>, _: &mut dyn Driver) -> Result<(), Error> {
         self.line.close(Instant::now() + Duration::from_secs(2))
     }
 }

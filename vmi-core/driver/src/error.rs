@@ -1,4 +1,4 @@
-//! What can go wrong between us and QEMU. Each message names the cause and the fix.
+//! What can go wrong between us and a hypervisor. Each message names the cause and the fix.
 
 use std::io;
 use std::path::PathBuf;
@@ -72,6 +72,8 @@ pub enum Error {
     Stalled,
     #[error("the process that frees the guest if underwatch dies was killed")]
     Unguarded,
+    #[error("only a guest of QEMU takes QMP commands")]
+    NotQemu,
     #[error("cannot talk to QEMU: {0}")]
     Io(io::Error),
 }

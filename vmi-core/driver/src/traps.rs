@@ -1,10 +1,16 @@
-//! Watchpoints, whichever way QEMU offers them.
+//! Watchpoints, whichever way a hypervisor offers them.
 
 use std::ops::Range;
 use std::time::Duration;
 
-use super::{Access, Error, Qemu};
-use crate::{PhysAddr, Registers};
+use crate::{Driver, Error, PhysAddr, Registers};
+
+/// The numbers are those of GDB's remote protocol.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Access {
+    Write = 2,
+    ReadOrWrite = 4,
+}
 
 /// A word of the guest kernel's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -36,10 +42,10 @@ pub struct Hit {
 /// What is held up by a hit or a halt stays so until [`resume`](Self::resume). If that, or the
 /// next call of [`next_hit`](Self::next_hit), is a second late, the traps are removed.
 pub trait Traps {
-    fn next_hit(&mut self, qemu: &mut Qemu, wait: Duration) -> Result<Option<Hit>, Error>;
+    fn next_hit(&mut self, driver: &mut dyn Driver, wait: Duration) -> Result<Option<Hit>, Error>;
 
     /// Holds every vCPU, so that traps can be changed. Returns the hits that came meanwhile.
-    fn halt(&mut self, qemu: &mut Qemu) -> Result<Hit, Error>;
+    fn halt(&mut self, driver: &mut dyn Driver) -> Result<Hit, Error>;
 
     fn is_halted(&self) -> bool;
 
@@ -59,8 +65,8 @@ pub trait Traps {
     fn resume(&mut self) -> Result<(), Error>;
 
     /// Leaves the halted guest paused, for a person to resume.
-    fn pause(&mut self, qemu: &mut Qemu) -> Result<(), Error>;
+    fn pause(&mut self, driver: &mut dyn Driver) -> Result<(), Error>;
 
     /// Removes every trap.
-    fn close(self: Box<Self>, qemu: &mut Qemu) -> Result<(), Error>;
+    fn close(self: Box<Self>, driver: &mut dyn Driver) -> Result<(), Error>;
 }

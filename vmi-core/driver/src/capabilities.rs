@@ -1,0 +1,62 @@
+//! What a driver can do, one trait for each capability.
+
+use std::ffi::OsString;
+
+use crate::qemu::Qemu;
+use crate::{Error, Ram, Traps, VcpuState};
+
+pub trait Memory {
+    fn ram(&mut self) -> Result<Ram, Error>;
+
+    fn vcpus(&mut self) -> Result<Vec<VcpuState>, Error>;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RunState {
+    Running,
+    /// Stopped by a trap.
+    Trapped,
+    Paused,
+    /// Shut down, migrating, or stopped by an error.
+    Other,
+}
+
+pub trait Control {
+    fn run_state(&mut self) -> Result<RunState, Error>;
+
+    fn pause(&mut self) -> Result<(), Error>;
+
+    fn resume(&mut self) -> Result<(), Error>;
+
+    /// Whether the guest was reset since the last time. Call it often: it drains events.
+    fn was_reset(&mut self) -> Result<bool, Error>;
+}
+
+/// `warden` is a command that runs [`stand_by`](crate::stand_by).
+pub trait Trapping {
+    /// Fails if traps cannot be had. True if a dead monitor has left some behind.
+    fn check_traps(&mut self) -> Result<bool, Error>;
+
+    fn open_traps(&mut self, warden: &[OsString]) -> Result<Box<dyn Traps>, Error>;
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Description {
+    /// The driver, as events and traces name it.
+    pub name: &'static str,
+    /// The hypervisor's version.
+    pub version: String,
+    pub kvm: bool,
+    /// Whether a hit holds one vCPU, and not the whole guest.
+    pub holds_one_vcpu: bool,
+}
+
+/// One running guest.
+pub trait Driver: Memory + Control + Trapping + Send {
+    fn describe(&mut self) -> Result<Description, Error>;
+
+    /// For what takes QMP commands, as restore points do.
+    fn qemu(&mut self) -> Result<&mut Qemu, Error> {
+        Err(Error::NotQemu)
+    }
+}
