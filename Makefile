@@ -53,10 +53,9 @@ lint: install system-test
 
 bench: install qemu
 	$(call CARGO,bench) --locked --workspace --bench '*'
-	$(BIN)/python eval/tracing.py
+	UNDERWATCH_QEMU=$(CURDIR)/$(QEMU) $(BIN)/python -m underwatch._eval
 	$(BIN)/pytest -s -m measured
 	$(BIN)/python eval/recovery.py
-	$(BIN)/python eval/channel.py
 
 lock: install
 	$(BIN)/pip install --quiet --upgrade --upgrade-strategy eager --editable '.[dev]'

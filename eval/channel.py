@@ -1,108 +1,71 @@
-"""Measures a trapped call through the channel, against stock QEMU and against strace in the guest.
+"""A trapped call through the channel, against stock QEMU and against strace in the guest.
 
-Run it on an otherwise idle host. It exits 1 if a target is missed.
+UNDERWATCH_QEMU names the QEMU with the channel.
 """
 
-import json
-import signal
-import statistics
-import subprocess
-import sys
-import tempfile
-import time
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator
 from functools import partial
-from pathlib import Path
+from operator import itemgetter
 
-import click
+from underwatch._errors import GuestError, InputError
+from underwatch._eval import targets
+from underwatch._eval.monitor import monitoring
+from underwatch._eval.paired import Rounds, interleave, timed
+from underwatch._eval.targets import Figure
+from underwatch._eval.workloads import guest_with
+from underwatch._lab import Guest, Spec
 
-from underwatch._lab import Guest, Spec, boot, program
-
-_CALLS = Path(__file__).parents[1] / "tests" / "programs" / "calls.c"
-
-
-def _timed(guest: Guest, line: str, count: int) -> float:
-    """Microseconds a call, on the host's clock, less what starting the program takes."""
-
-    def seconds(calls: int) -> float:
-        start = time.perf_counter()
-        guest.run(f"{line} {calls}", 600)
-        return time.perf_counter() - start
-
-    starting = min(seconds(0), seconds(0))
-    return (seconds(count) - starting) / count * 1e6
+_CALLS = ("getppid", "pwrite")
 
 
-@contextmanager
-def _trapping(guest: Guest, count: int) -> Iterator[None]:
-    """As strace is here, it decodes every call and writes it to a file."""
-    arguments = ["trace", "--qmp", str(guest.qmp), "--comm", "calls", "--mode", "trap", "--json"]
+def _costs(guest: Guest, count: int, under: str = "") -> dict[str, float]:
+    """Microseconds for each kind of call, less what starting the program takes."""
+
+    def seconds(call: str, times: int) -> float:
+        return timed(lambda: guest.run(f"{under} load {call} {times}", 600))
+
+    starting = min(seconds("getppid", 0), seconds("getppid", 0))
+    return {call: (seconds(call, count) - starting) / count * 1e6 for call in _CALLS}
+
+
+def _trapped(guest: Guest, count: int, driver: str) -> dict[str, float]:
+    """As strace does here, it decodes every call and writes it to a file."""
+    with monitoring("trace", "--qmp", guest.qmp, "--comm", "load", "--mode", "trap") as trace:
+        if trace.events("ready")[0]["driver"] != driver:
+            raise InputError("run `make qemu`, and set UNDERWATCH_QEMU to what it built")
+        costs = _costs(guest, count)
+    summary = trace.summary
+    if summary["trapped"] < count * len(_CALLS) or summary["dropped"]:
+        raise GuestError(f"calls were lost, so the time means nothing: {summary}")
+    return costs
+
+
+def _figures(call: str, rounds: Rounds[float]) -> Iterator[Figure]:
+    for way in rounds.samples:
+        yield Figure(f"{call}, {way}", f"{rounds.typical(way):.2f} µs")
+    hits = rounds.map(lambda cost: cost / 2)
+    yield Figure(f"{call}, added by each of its two hits", f"{hits.added('channel'):.2f} µs")
+    for way, least in (("stock QEMU", 10), ("strace", 1)):
+        ratio = rounds.ratio(way, "channel")
+        yield Figure(f"{call}, {way} / channel", f"{ratio:.1f}", f"over {least}", ratio.low > least)
+
+
+def experiment(seconds: float) -> Iterator[Figure]:
     with (
-        tempfile.TemporaryFile() as output,
-        subprocess.Popen([sys.executable, "-m", "underwatch", *arguments], stdout=output) as trace,
+        guest_with(spec=Spec(documents=0)) as patched,
+        guest_with(spec=Spec(documents=0, qemu="qemu-system-x86_64")) as stock,
     ):
-        try:
-            while not output.tell() and trace.poll() is None:
-                time.sleep(0.05)
-            yield
-        finally:
-            trace.send_signal(signal.SIGINT)
-        trace.wait()
-        output.seek(0)
-        summary = json.loads(output.read().splitlines()[-1])
-    if summary["trapped"] < count or summary["dropped"]:
-        sys.exit(f"calls were lost, so the time means nothing: {summary}")
-
-
-def _trapped(guest: Guest, line: str, count: int) -> float:
-    with _trapping(guest, count):
-        return _timed(guest, line, count)
-
-
-def _measure(stock: Guest, patched: Guest, call: str, runs: int) -> bool:
-    line = f"calls {call}"
-    ways: dict[str, Callable[[], float]] = {
-        "untraced": partial(_timed, patched, line, 50_000),
-        "untraced again": partial(_timed, patched, line, 50_000),
-        "untraced, stock QEMU": partial(_timed, stock, line, 50_000),
-        "channel": partial(_trapped, patched, line, 50_000),
-        "GDB stub": partial(_trapped, stock, line, 2_000),
-        "strace": partial(_timed, patched, f"strace -o /tmp/log {line}", 1_000),
-    }
-    rounds = [{name: way() for name, way in ways.items()} for _ in range(runs)]
-
-    def report(name: str, values: list[float]) -> float:
-        middle = statistics.median(values)
-        click.echo(f"  {name:<34}{middle:8.2f} ({min(values):.2f} to {max(values):.2f})")
-        return middle
-
-    click.echo(f"{call}: µs a call; median (range) of {runs} interleaved runs")
-    for name in ways:
-        report(name, [it[name] for it in rounds])
-    report(
-        "added by one hit of the channel", [(it["channel"] - it["untraced"]) / 2 for it in rounds]
-    )
-    stub = report("GDB stub / channel", [it["GDB stub"] / it["channel"] for it in rounds])
-    strace = report("strace / channel", [it["strace"] / it["channel"] for it in rounds])
-    return stub >= 10 and strace > 1
-
-
-@click.command(help=__doc__)
-@click.option("--qemu", default="build/qemu/qemu-system-x86_64", help="The one with the channel.")
-@click.option("--runs", default=5, show_default=True)
-def main(qemu: str, runs: int) -> None:
-    files = {"/usr/local/bin/calls": program(_CALLS)}
-    with ExitStack() as cleanup:
-        stock, patched = (
-            cleanup.enter_context(
-                boot(Spec(qemu=it, files=files, packages=["strace"], documents=0))
-            )
-            for it in ("qemu-system-x86_64", qemu)
-        )
-        met = [_measure(stock, patched, call, runs) for call in ("getppid", "pwrite")]
-    sys.exit(0 if all(met) else "a target was missed")
+        ways = {
+            "untraced": partial(_costs, patched, 50_000),
+            "channel": partial(_trapped, patched, 15_000, "qemu-channel"),
+            "stock QEMU": partial(_trapped, stock, 500, "qemu"),
+            "strace": partial(_costs, patched, 500, "strace -o /tmp/log"),
+        }
+        rounds = interleave(ways, seconds)
+    yield Figure("rounds", str(len(rounds)))
+    for call in _CALLS:
+        yield from _figures(call, rounds.map(itemgetter(call)))
 
 
 if __name__ == "__main__":
-    main()
+    targets.run(experiment, seconds=40)

@@ -1,0 +1,80 @@
+"""underwatch as the subject of an experiment: the command, and what it costs the host."""
+
+import json
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from underwatch._errors import GuestError
+
+_PATIENCE = 60
+# Guest RAM is shared memory, which the first two leave out. The tables that map it are ours.
+_OWN_MEMORY = ("RssAnon:", "RssFile:", "VmPTE:")
+
+
+class Monitor:
+    """Its output goes to a file, so that no reader competes with it for a core."""
+
+    def __init__(self, pid: int, output: Path) -> None:
+        self._pid, self._output = pid, output
+
+    def events(self, kind: str) -> list[dict[str, Any]]:
+        with self._output.open("rb") as lines:
+            whole = (line for line in lines if kind.encode() in line and line.endswith(b"\n"))
+            return [event for event in map(json.loads, whole) if event["type"] == kind]
+
+    @property
+    def summary(self) -> dict[str, Any]:
+        """There once the block has ended."""
+        return self.events("summary")[-1]
+
+    def cpu_seconds(self) -> float:
+        """Of all its threads and child processes."""
+        # What clock_getcpuclockid returns, which Python lacks.
+        return sum(time.clock_gettime(~pid << 3 | 2) for pid in _family(self._pid))
+
+    def memory_bytes(self) -> int:
+        """Resident in it and its child processes, guest RAM aside."""
+        reports = (Path(f"/proc/{pid}/status").read_text() for pid in _family(self._pid))
+        lines = (line for report in reports for line in report.splitlines())
+        return sum(int(line.split()[1]) << 10 for line in lines if line.startswith(_OWN_MEMORY))
+
+
+def _family(pid: int) -> Iterator[int]:
+    yield pid
+    for listing in Path(f"/proc/{pid}/task").glob("*/children"):
+        for child in listing.read_text().split():
+            yield from _family(int(child))
+
+
+@contextmanager
+def monitoring(*arguments: object, guests: int = 1) -> Iterator[Monitor]:
+    """Runs `underwatch ARGUMENTS --json` for the block, which begins once `guests` are ready."""
+    command = [sys.executable, "-m", "underwatch", *map(str, arguments), "--json"]
+    with tempfile.NamedTemporaryFile(delete=False) as output:
+        process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=output)
+    monitor = Monitor(process.pid, Path(output.name))
+    weakref.finalize(monitor, Path(output.name).unlink)
+    try:
+        deadline = time.monotonic() + _PATIENCE
+        while len(monitor.events("ready")) < guests:
+            if process.poll() is not None or time.monotonic() > deadline:
+                raise GuestError(f"`underwatch {arguments[0]}` did not begin to watch")
+            time.sleep(0.02)
+        yield monitor
+    finally:
+        process.send_signal(signal.SIGINT)
+        try:
+            process.wait(_PATIENCE)
+        except subprocess.TimeoutExpired:
+            process.kill()
+            process.wait()
+    if process.returncode:
+        raise GuestError(f"`underwatch {arguments[0]}` ended with status {process.returncode}")

@@ -1,0 +1,135 @@
+"""Paired, interleaved runs, and what can honestly be said of them."""
+
+import itertools
+import math
+import random
+import statistics
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Generic, Self, TypeVar
+
+_T = TypeVar("_T")
+# With fewer, not even the whole range is a 95% interval.
+LEAST_ROUNDS = 6
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A typical value, and its 95% interval."""
+
+    value: float
+    low: float
+    high: float
+
+    @classmethod
+    def of(cls, samples: Iterable[float]) -> Self:
+        """Hodges and Lehmann's estimate with Wilcoxon's interval, which shrug off a stalled run."""
+        values = list(samples)
+        means = sorted((a + b) / 2 for a, b in itertools.combinations_with_replacement(values, 2))
+        spread = math.sqrt(len(means) * (2 * len(values) + 1) / 12)
+        outside = max(0, math.floor(len(means) / 2 - 1.96 * spread - 0.5))
+        return cls(statistics.median(means), means[outside], means[-1 - outside])
+
+    def __format__(self, spec: str) -> str:
+        return f"{self.value:{spec}} ({self.low:{spec}} to {self.high:{spec}})"
+
+
+@dataclass(frozen=True)
+class Effect:
+    """A way against the baseline, beside the baseline against itself."""
+
+    estimate: Estimate
+    noise: Estimate
+
+    @property
+    def floor(self) -> float:
+        return max(abs(self.noise.low), abs(self.noise.high))
+
+    @property
+    def is_resolved(self) -> bool:
+        has_a_sign = self.estimate.low > 0 or self.estimate.high < 0
+        return has_a_sign and abs(self.estimate.value) > self.floor
+
+    def at_most(self, target: float) -> bool | None:
+        """None if the interval holds the target, so that more rounds are needed to say."""
+        return (
+            True if self.estimate.high <= target else False if self.estimate.low > target else None
+        )
+
+    def __format__(self, spec: str) -> str:
+        verdict = "" if self.is_resolved else ": unresolved"
+        return f"{self.estimate:{spec}}, noise {self.floor:{spec.lstrip('+')}}{verdict}"
+
+
+@dataclass(frozen=True)
+class Rounds(Generic[_T]):
+    """What each way returned in each round."""
+
+    samples: Mapping[str, Sequence[_T]]
+    baseline: str
+    again: Sequence[_T]
+    """The baseline's second run of each round."""
+
+    def __len__(self) -> int:
+        return len(self.again)
+
+    def map(self, figure: Callable[[_T], float]) -> "Rounds[float]":
+        """One figure, from runs that return several."""
+        samples = {way: list(map(figure, runs)) for way, runs in self.samples.items()}
+        return Rounds(samples, self.baseline, list(map(figure, self.again)))
+
+    def typical(self: "Rounds[float]", way: str) -> Estimate:
+        return Estimate.of(self.samples[way])
+
+    def ratio(self: "Rounds[float]", way: str, to: str) -> Estimate:
+        return _ratio(self.samples[way], self.samples[to])
+
+    def added(self: "Rounds[float]", way: str) -> Effect:
+        """Over the baseline, in the samples' unit."""
+        return self._effect(way, lambda a, b: Estimate.of(x - y for x, y in zip(a, b, strict=True)))
+
+    def slowdown(self: "Rounds[float]", way: str) -> Effect:
+        """As a share of the baseline: 0.02 is 2% more."""
+
+        def excess(runs: Sequence[float], baseline: Sequence[float]) -> Estimate:
+            it = _ratio(runs, baseline)
+            return Estimate(it.value - 1, it.low - 1, it.high - 1)
+
+        return self._effect(way, excess)
+
+    def _effect(
+        self, way: str, compare: Callable[[Sequence[_T], Sequence[_T]], Estimate]
+    ) -> Effect:
+        baseline = self.samples[self.baseline]
+        return Effect(compare(self.samples[way], baseline), compare(self.again, baseline))
+
+
+def _ratio(runs: Sequence[float], others: Sequence[float]) -> Estimate:
+    logs = Estimate.of(math.log(a / b) for a, b in zip(runs, others, strict=True))
+    return Estimate(math.exp(logs.value), math.exp(logs.low), math.exp(logs.high))
+
+
+def interleave(ways: Mapping[str, Callable[[], _T]], seconds: float) -> Rounds[_T]:
+    """Runs every way once a round, in a shuffled order, for as many rounds as fit in `seconds`.
+
+    The first way is the baseline. It runs twice a round, which gives the noise floor. A figure
+    that is a time must come from the host's clock, since a trap may stop the guest's.
+    """
+    baseline = next(iter(ways))
+    samples: dict[str, list[_T]] = {name: [] for name in ways}
+    again: list[_T] = []
+    turns = [(way, samples[name]) for name, way in ways.items()] + [(ways[baseline], again)]
+    order, began = random.Random(1), time.monotonic()
+    while len(again) < LEAST_ROUNDS or (time.monotonic() - began) * (1 + 1 / len(again)) < seconds:
+        order.shuffle(turns)
+        for way, results in turns:
+            results.append(way())
+    return Rounds(samples, baseline, again)
+
+
+def timed(work: Callable[[], object]) -> float:
+    """Seconds on the host's clock."""
+    began = time.perf_counter()
+    work()
+    return time.perf_counter() - began

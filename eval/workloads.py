@@ -1,0 +1,101 @@
+"""What the guest does while it is measured. Runs are short, so that there can be many."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from underwatch._eval.monitor import monitoring
+from underwatch._eval.paired import timed
+from underwatch._lab import Guest, Spec, boot, program
+
+_PATIENCE = 600
+
+
+@dataclass(frozen=True)
+class Workload:
+    """Lines for bash, run in a folder of the workload's own. Only `run` is timed."""
+
+    name: str
+    run: str
+    prepare: str = ":"
+    """Once, in a new guest."""
+    tidy: str = ":"
+    """After each run, so that the next one finds what this one found."""
+
+    def seconds(self, guest: Guest) -> float:
+        took = timed(lambda: self._bash(guest, self.run))
+        self._bash(guest, f"{self.tidy}; sync")
+        return took
+
+    def calls(self, guest: Guest) -> int:
+        """How many system calls a run makes, by a polled trace."""
+        with monitoring("trace", "--qmp", guest.qmp) as trace:
+            self._bash(guest, self.run)
+        self._bash(guest, f"{self.tidy}; sync")
+        return int(trace.summary["seen"] + trace.summary["missed"])
+
+    def install(self, guest: Guest) -> None:
+        """Ends with a run, which fills the guest's caches and the emulator's."""
+        guest.run(f"mkdir -p work/{self.name}")
+        self._bash(guest, self.prepare)
+        self.seconds(guest)
+
+    def _bash(self, guest: Guest, line: str) -> None:
+        guest.run(f"set -e; cd work/{self.name}; {line}", _PATIENCE)
+
+
+_SOME_TEXTS = (
+    "find /home/user/documents -size -16k -type f | sort | head -60 | xargs -d '\\n' cp -t ."
+)
+WORKLOADS = (
+    Workload(
+        "fio",
+        "fio --name=mixed --filename=data --size=8M --io_size=48M --rw=randrw --bs=4k "
+        "--invalidate=0 --end_fsync=1 --thread --clocksource=clock_gettime --minimal",
+        prepare="head -c 8M /dev/zero > data",
+    ),
+    Workload(
+        "tar",
+        "tar -cf all.tar -C /home/user documents; tar -xf all.tar",
+        tidy="rm -r all.tar documents",
+    ),
+    Workload(
+        "git",
+        "git init -q --template=; git add .; "
+        "git -c user.name=lab -c user.email=lab@example.org commit -qm documents",
+        prepare=_SOME_TEXTS,
+        tidy="rm -r .git",
+    ),
+    Workload(
+        "sqlite",
+        "sqlite3 orders.db < orders.sql",
+        prepare="{ echo 'create table orders (id integer primary key, note);'; seq 100 "
+        "| sed 's/.*/insert into orders values (&, hex(randomblob(200)));/'; } > orders.sql",
+        tidy="rm orders.db",
+    ),
+    Workload(
+        "compile",
+        "gcc -O1 -o hello hello.c",
+        prepare="""printf '#include <stdio.h>\\nint main(void) { puts("hello"); }\\n' > hello.c""",
+        tidy="rm hello",
+    ),
+)
+_PACKAGES = ("fio", "gcc", "git", "libc6-dev", "sqlite3", "strace")
+
+
+@contextmanager
+def guest_with(workloads: Sequence[Workload] = (), spec: Spec | None = None) -> Iterator[Guest]:
+    """`spec`'s guest, with the workloads ready to run, strace, and the program `load`."""
+    spec = spec or Spec()
+    spec = replace(
+        spec,
+        packages=(*_PACKAGES, *spec.packages),
+        files={"/usr/local/bin/load": program(Path(__file__).with_name("load.c")), **spec.files},
+        # The emulator translates a library anew for each address that it is loaded at.
+        append=f"norandmaps {spec.append}",
+    )
+    with boot(spec) as guest:
+        for workload in workloads:
+            workload.install(guest)
+        yield guest
