@@ -1,6 +1,5 @@
 """`make demo`: protects a lab guest while real programs work, and then while a scrambler does."""
 
-import logging
 import queue
 import signal
 import subprocess
@@ -14,7 +13,7 @@ from pathlib import Path
 
 from underwatch._classifier import corpus
 from underwatch._errors import Error
-from underwatch._lab import Guest, Spec, boot
+from underwatch._lab import Guest, Spec, boot, progress
 
 _WORK = (
     "tar -cf /tmp/documents.tar documents",
@@ -133,9 +132,7 @@ def _judge(guest: Guest, out: Path) -> None:
 
 
 def main() -> None:
-    progress = logging.getLogger("underwatch._lab")
-    progress.addHandler(logging.StreamHandler())
-    progress.setLevel(logging.INFO)
+    progress.show()
     try:
         _demonstrate()
     except Error as error:

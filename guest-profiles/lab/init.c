@@ -1,4 +1,5 @@
-// PID 1 of a lab guest: loads drivers, mounts the disks, then keeps the agent running.
+// PID 1 of a lab guest: loads drivers, mounts the disks, then keeps the agent running, or
+// hands over to the program that the initramfs holds in its place.
 #define _GNU_SOURCE
 #include <errno.h>
 #include <fcntl.h>
@@ -80,10 +81,13 @@ static void raise_loopback(void) {
 }
 
 int main(void) {
+    int successor = open("/successor", O_RDONLY | O_CLOEXEC);
     load_modules();
     enter_root();
     raise_loopback();
     must(sethostname("lab", 3), "hostname");
+    if (successor >= 0)
+        must(fexecve(successor, (char *[]){"/sbin/init", NULL}, environ), "successor");
     const char *port = await_node("/dev/vport*");
     for (;;) {
         pid_t agent = fork();

@@ -1,6 +1,5 @@
 """`underwatch lab`"""
 
-import logging
 import shlex
 import signal
 import sys
@@ -11,12 +10,14 @@ from typing import Any
 
 import click
 
-from underwatch._lab import KERNELS, Guest, Spec, boot, session
+from underwatch._lab import KERNELS, Guest, Spec, boot, progress, session
 
 _DEFAULT = Spec()
 
 
-def _files(_context: click.Context, _option: object, values: tuple[str, ...]) -> dict[str, Path]:
+def parse_files(
+    _context: click.Context, _option: object, values: tuple[str, ...]
+) -> dict[str, Path]:
     files = {}
     for value in values:
         source, colon, target = value.rpartition(":")
@@ -32,7 +33,7 @@ def _files(_context: click.Context, _option: object, values: tuple[str, ...]) ->
     return files
 
 
-def _packages(_context: click.Context, _option: object, values: tuple[str, ...]) -> list[str]:
+def parse_packages(_context: click.Context, _option: object, values: tuple[str, ...]) -> list[str]:
     return [name for value in values for name in value.replace(",", " ").split()]
 
 
@@ -47,7 +48,7 @@ def _packages(_context: click.Context, _option: object, values: tuple[str, ...])
     "--package",
     "packages",
     multiple=True,
-    callback=_packages,
+    callback=parse_packages,
     metavar="NAME",
     help="Add a Debian package. Repeat it, or separate names with commas.",
 )
@@ -55,7 +56,7 @@ def _packages(_context: click.Context, _option: object, values: tuple[str, ...])
     "--file",
     "files",
     multiple=True,
-    callback=_files,
+    callback=parse_files,
     metavar="HOST[:GUEST]",
     help="Copy a file or folder in, by default to /home/user.",
 )
@@ -74,9 +75,7 @@ def command(words: tuple[str, ...], private_ram: bool, qmp: Path | None, **field
     otherwise waits to be interrupted. The guest has no network, and nothing it writes is kept.
     """
     spec = Spec(shared_ram=not private_ram, qmp=qmp and qmp.absolute(), **fields)
-    progress = logging.getLogger("underwatch._lab")
-    progress.addHandler(logging.StreamHandler())
-    progress.setLevel(logging.INFO)
+    progress.show()
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
     with suppress(KeyboardInterrupt), boot(spec) as guest:

@@ -11,7 +11,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from underwatch._errors import GuestError, InputError
-from underwatch._lab import disk, documents, qemu, root, scratch, tools
+from underwatch._lab import disk, documents, qemu, root, scratch
 from underwatch._lab.agent import Agent, CommandTimeout, Job, Result, Sink
 from underwatch._lab.spec import Spec
 
@@ -28,7 +28,7 @@ class Guest:
         self.console = folder / "console.log"
         self._operator = folder / "operator"
         qemu.check_socket_path(self._operator, "set TMPDIR to a shorter path")
-        binary = tools.find(spec.qemu or os.environ.get("UNDERWATCH_QEMU") or "qemu-system-x86_64")
+        binary = qemu.binary(spec.qemu)
         home = documents.generate(spec.documents, spec.seed)
         self.documents = home.manifest
         """The SHA-256 of each generated document, by its absolute path in the guest."""
@@ -41,7 +41,7 @@ class Guest:
         with theirs:
             monitors = [self.qmp, self._operator]
             arguments = qemu.arguments(spec, disks, monitors, self.console, theirs.fileno())
-            self._qemu = qemu.Process([binary, *arguments], theirs, folder / "qemu.log")
+            self._qemu = qemu.Process([binary, *arguments], [theirs.fileno()], folder / "qemu.log")
         cleanup.callback(self.qmp.unlink, missing_ok=True)
         cleanup.callback(self._qemu.kill)
         self.pid = self._qemu.pid

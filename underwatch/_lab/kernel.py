@@ -28,17 +28,20 @@ def image(kernel: str) -> Path:
     return next(files(kernel).glob("boot/vmlinuz-*"))
 
 
-def initramfs(kernel: str, modules: Sequence[str]) -> Path:
+def initramfs(kernel: str, modules: Sequence[str], successor: Path | None = None) -> Path:
+    """`successor` is a static program that becomes PID 1, so that the guest has no agent."""
     init = program([recipe.FOLDER / "init.c", recipe.FOLDER / "agent.c"], ["-s"])
     names = [*recipe.MODULES, *modules]
 
     def build(into: Path) -> None:
         members = [("init", stat.S_IFREG, init.read_bytes()), ("modules", stat.S_IFDIR, b"")]
+        if successor:
+            members.append(("successor", stat.S_IFREG, successor.read_bytes()))
         for order, (name, code) in enumerate(_in_load_order(kernel, names).items()):
             members.append((f"modules/{order:03}-{name}", stat.S_IFREG, code))
         (into / "initramfs").write_bytes(_cpio(members))
 
-    inputs = cache.key(init.parent.name, files(kernel).parent.name, names)
+    inputs = cache.key(init.parent.name, files(kernel).parent.name, names, successor)
     return cache.entry("initramfs", inputs, build) / "initramfs"
 
 

@@ -2,7 +2,6 @@
 
 import os
 import re
-import socket
 import subprocess
 import threading
 from collections.abc import Mapping, Sequence
@@ -17,7 +16,7 @@ from underwatch._lab.spec import Spec
 
 _MAX_SOCKET_PATH = 107
 # A busy host must not make the guest distrust its timers, or change how it reads the time.
-_COMMAND_LINE = (
+COMMAND_LINE = (
     "console=ttyS0 loglevel=5 no_timer_check tsc=reliable cryptomgr.notests underwatch.lab=1"
 )
 
@@ -36,6 +35,10 @@ def accelerator(wanted: str | None) -> str:
         fix = "join the kvm group" if hardware else "turn on VT-x or AMD-V"
         raise InputError(f"KVM cannot be used on this host: {fix}, or use tcg")
     return "tcg"
+
+
+def binary(wanted: str | Path | None = None) -> str:
+    return tools.find(wanted or os.environ.get("UNDERWATCH_QEMU") or "qemu-system-x86_64")
 
 
 def check_socket_path(path: Path, fix: str) -> None:
@@ -63,7 +66,7 @@ def arguments(
         ("-nic", "none"),
         ("-kernel", str(kernel.image(spec.kernel))),
         ("-initrd", str(kernel.initramfs(spec.kernel, spec.modules))),
-        ("-append", f"{_COMMAND_LINE} {spec.append}".strip()),
+        ("-append", f"{COMMAND_LINE} {spec.append}".strip()),
         ("-serial", f"file:{console}"),
         ("-chardev", f"socket,id=agent,fd={port}"),
         ("-device", "virtio-serial-pci,max_ports=2"),
@@ -86,12 +89,14 @@ def arguments(
 
 
 class Process:
-    """A QEMU that cannot outlive us."""
+    """A QEMU that cannot outlive us. `limits` are further options of setpriv."""
 
-    def __init__(self, command: Sequence[str], port: socket.socket, log: Path) -> None:
+    def __init__(
+        self, command: Sequence[str], handed: Sequence[int], log: Path, limits: Sequence[str] = ()
+    ) -> None:
         self._log = log
         started: Future[subprocess.Popen[bytes]] = Future()
-        command = [tools.find("setpriv"), "--pdeathsig", "KILL", *command]
+        command = [tools.find("setpriv"), *limits, "--pdeathsig", "KILL", *command]
 
         # The death signal comes when the parent *thread* ends, so that thread must stay.
         def parent() -> None:
@@ -102,7 +107,7 @@ class Process:
                         stdin=subprocess.DEVNULL,
                         stdout=output,
                         stderr=output,
-                        pass_fds=[port.fileno()],
+                        pass_fds=handed,
                         process_group=0,
                     )
             except (OSError, ValueError) as error:

@@ -1,0 +1,10 @@
+"""What the lab says while it builds a guest."""
+
+import logging
+
+
+def show(handler: logging.Handler | None = None) -> None:
+    """On standard error, unless `handler` takes it."""
+    log = logging.getLogger("underwatch._lab")
+    log.addHandler(handler or logging.StreamHandler())
+    log.setLevel(logging.INFO)
