@@ -14,3 +14,12 @@ def escaped(data: bytes) -> str:
         return "".join(f"\\x{byte:02x}" for byte in match[0].encode(errors="surrogateescape"))
 
     return _UNSAFE.sub(spell, data.decode(errors="surrogateescape"))
+
+
+def defused(text: str) -> str:
+    """For text that should have been escaped already, which this leaves as it is."""
+    if text.isprintable():
+        return text
+    whole = re.sub("[\ud800-\udc7f\udd00-\udfff]", "\ufffd", text)
+    parts = whole.encode(errors="surrogateescape").split(b"\\")
+    return "\\".join(map(escaped, parts))

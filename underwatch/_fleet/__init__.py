@@ -1,0 +1,1 @@
+"""Many hosts and sandbox workers, joined by NATS JetStream."""

@@ -1,0 +1,132 @@
+"""One connection to NATS, made when it is needed, whose every failure is a `BrokerError`."""
+
+import asyncio
+import random
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from typing import Any
+
+from nats import errors
+from nats.aio.client import Client, RawCredentials
+from nats.js import JetStreamContext
+from nats.js import errors as stream_errors
+
+from underwatch._errors import GuestError, InputError
+from underwatch._fleet.access import Access
+from underwatch._text import defused
+
+PATIENCE = 5
+FORMAT_HEADER, FORMAT = "Underwatch-Format", "1"
+_STREAM_NOT_FOUND = 10059
+_UNPREPARED = "has no streams for underwatch: run `underwatch fleet init`"
+
+
+class BrokerError(GuestError):
+    """It may pass, so whoever must not give up tries again. A command exits 3."""
+
+
+class Broker:
+    def __init__(self, access: Access, name: str) -> None:
+        self._access, self._name = access, name
+        self._client: Client | None = None
+        self._server = access.servers[0]
+        self._complaint: Exception | None = None
+
+    @asynccontextmanager
+    async def session(self) -> AsyncIterator[JetStreamContext]:
+        """After a failure the next session has a new connection, perhaps to another server."""
+        # A loop that has been at rest needs a few turns to learn that the broker has gone.
+        for _ in range(5):
+            await asyncio.sleep(0)
+        self._complaint = None
+        if not (self._client and self._client.is_connected):
+            await self.close()
+            self._client = await self._connect()
+        try:
+            yield self._client.jetstream(timeout=PATIENCE)
+        except (errors.Error, TimeoutError, ConnectionError) as error:
+            problem = self._explain(error)
+            await self.close()
+            raise BrokerError(problem) from None
+
+    async def publish(self, subject: str, body: bytes, uid: str | None) -> None:
+        """Returns once the stream has stored it. The stream takes each `uid` once."""
+        headers = {FORMAT_HEADER: FORMAT} | ({"Nats-Msg-Id": uid} if uid else {})
+        async with self.session() as stream:
+            await stream.publish(subject, body, headers=headers)
+
+    async def _connect(self) -> Client:
+        async def complain(error: Exception) -> None:
+            self._complaint = error
+
+        problems = []
+        for server in random.sample(self._access.servers, len(self._access.servers)):
+            client, self._server, self._complaint = Client(), server, None
+            try:
+                await client.connect(
+                    self._server,
+                    error_cb=complain,
+                    name=f"underwatch {self._name}",
+                    allow_reconnect=False,
+                    max_reconnect_attempts=1,
+                    reconnect_time_wait=0,
+                    connect_timeout=PATIENCE,
+                    tls=self._access.tls.context() if self._access.tls else None,
+                    **self._login(),
+                )
+            except (errors.Error, OSError) as error:
+                problems.append(self._explain(self._complaint or error))
+                await _hang_up(client)
+            else:
+                return client
+        raise BrokerError("; ".join(sorted(problems)))
+
+    def _login(self) -> dict[str, Any]:
+        login = self._access.login
+        if not login.seed:
+            return {"user": login.user, "password": login.password, "token": login.token}
+        import nkeys
+
+        try:
+            nkeys.from_seed(bytearray(login.seed.encode())).public_key  # noqa: B018
+        except Exception:
+            raise InputError("the NKey seed is damaged: copy the credentials again") from None
+        if not login.jwt:
+            return {"nkeys_seed_str": login.seed}
+        text = f"BEGIN NATS USER JWT\n{login.jwt}\nBEGIN USER NKEY SEED\n{login.seed}\n"
+        return {"user_credentials": RawCredentials(text)}
+
+    def _explain(self, error: Exception) -> str:
+        said = str(error).removeprefix("nats: ")
+        if "permissions violation" in str(self._complaint).lower():
+            problem = f"forbids this user: {str(self._complaint).removeprefix('nats: ')}"
+        elif "authorization" in said.lower():
+            problem = "refused the credentials: check the credentials file"
+        elif isinstance(error, errors.SecureConnWantedError):
+            problem = "offers no TLS: turn it on there"
+        elif "certificate verify failed" in said:
+            why = getattr(error, "verify_message", "")
+            problem = f"has a certificate that is not trusted ({why}): check its name and authority"
+        elif isinstance(
+            error, stream_errors.NoStreamResponseError | stream_errors.BucketNotFoundError
+        ) or (getattr(error, "err_code", None) == _STREAM_NOT_FOUND):
+            problem = _UNPREPARED
+        elif isinstance(error, stream_errors.ServiceUnavailableError) and not error.description:
+            problem = "has no JetStream for this account: start it with --jetstream"
+        elif isinstance(error, stream_errors.APIError):
+            problem = f"refused: {error.description}"
+        elif isinstance(error, TimeoutError):
+            problem = "does not answer"
+        else:
+            problem = f"cannot be reached ({said or type(error).__name__})"
+        return defused(f"the broker {self._server} {problem}")
+
+    async def close(self) -> None:
+        client, self._client = self._client, None
+        if client:
+            await _hang_up(client)
+
+
+async def _hang_up(client: Client) -> None:
+    with suppress(errors.Error, OSError):
+        await asyncio.wait_for(client.close(), 1)

@@ -1,0 +1,57 @@
+"""How the guests and the outputs are doing, as metrics and heartbeats tell it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+STATES = ("watched", "lost", "skipped", "stopped")
+
+
+@dataclass(frozen=True)
+class GuestStatus:
+    name: str
+    state: str
+    """One of `STATES`. A guest is lost whenever it should be watched and is not."""
+    reason: str = ""
+    driver: str = ""
+    kernel: str = ""
+    action: str = ""
+    seen: int = 0
+    missed: int = 0
+    dropped: int = 0
+    trapped: int = 0
+    cpu_seconds: float = 0.0
+    stages: Sequence[int] = ()
+    """How many processes are at stage 0, 1 and so on."""
+    vault_bytes: int | None = None
+
+
+@dataclass(frozen=True)
+class OutputStatus:
+    name: str
+    working: bool
+    waiting: int
+    delivered: int
+    dropped: int
+
+
+@dataclass
+class Tally:
+    """What one guest's events add up to."""
+
+    alarms: int = 0
+    last_alarm: float = 0.0
+    blind_spots: int = 0
+    last_loss: float = 0.0
+    """When an original last could not be kept."""
+    touched: float = 0.0
+
+
+@dataclass(frozen=True)
+class HostStatus:
+    """Its text is escaped."""
+
+    guests: Sequence[GuestStatus]
+    tallies: dict[str, Tally]
+    outputs: Sequence[OutputStatus]
+    durable: bool
+    """False while the spool cannot be written."""

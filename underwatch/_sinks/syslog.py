@@ -1,0 +1,72 @@
+"""Syslog: RFC 5424 over TLS, TCP or UDP, or the local socket. Each message is a JSON object."""
+
+import os
+import socket
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import UTC, datetime
+
+from underwatch._errors import Error
+from underwatch._sinks import ocsf
+from underwatch._sinks.records import Record, render
+from underwatch._sinks.settings import Syslog
+from underwatch._sinks.sink import Sink
+
+# rsyslog cuts a message off at 8,096 bytes, unless it is told otherwise.
+_LONGEST = 8000
+_PATIENCE = 10
+_SEVERITIES = {5: 2, 4: 3, 3: 4, 1: 6}
+
+
+class SyslogSink(Sink):
+    def __init__(self, settings: Syslog) -> None:
+        self._settings = settings
+        self.batch = 64 if settings.transport in ("tcp", "tls") else 1
+
+    def send(self, records: Sequence[Record]) -> None:
+        address, messages = self._settings.address, list(map(self._message, records))
+        try:
+            if isinstance(address, str):
+                _datagram(socket.AF_UNIX, address, messages[0])
+            elif self._settings.transport == "udp":
+                family, *_, place = socket.getaddrinfo(*address, type=socket.SOCK_DGRAM)[0]
+                _datagram(family, place, messages[0])
+            else:
+                self._stream(address, b"".join(b"%d %s" % (len(it), it) for it in messages))
+        except OSError as error:
+            name = address if isinstance(address, str) else f"{address[0]} port {address[1]}"
+            raise Error(f"cannot send to {name} ({error.strerror or error})") from None
+
+    def _message(self, record: Record) -> bytes:
+        priority = self._settings.facility * 8 + _SEVERITIES[ocsf.severity(record)]
+        if self._settings.transport == "unix":
+            # journald does not read RFC 5424.
+            head = f"<{priority}>underwatch[{os.getpid()}]: "
+        else:
+            when = datetime.fromtimestamp(record["time"], UTC).isoformat(timespec="microseconds")
+            head = f"<{priority}>1 {when} {record['host']} underwatch - {record['type']} - "
+        return head.encode() + render(record, self._settings.format, _LONGEST - len(head))
+
+    def _stream(self, address: tuple[str, int], frames: bytes) -> None:
+        """Syslog has no receipt, but a receiver closes in turn only once it has read it all."""
+        with socket.create_connection(address, _PATIENCE) as wire:
+            if self._settings.transport == "tcp":
+                wire.sendall(frames)
+                wire.shutdown(socket.SHUT_WR)
+                if wire.recv(1):
+                    raise OSError("it answered, which a plain syslog server never does")
+                return
+            import ssl
+
+            context = self._settings.tls.context()
+            with context.wrap_socket(wire, server_hostname=address[0]) as secured:
+                secured.sendall(frames)
+                with suppress(ssl.SSLEOFError):
+                    secured.unwrap()
+
+
+def _datagram(family: int, address: str | tuple[object, ...], message: bytes) -> None:
+    with socket.socket(family, socket.SOCK_DGRAM) as wire:
+        wire.settimeout(_PATIENCE)
+        wire.connect(address)
+        wire.send(message)
