@@ -22,7 +22,6 @@ _BUILD = Path(__file__).parents[2] / "qemu-patches" / "build.py"
 _IMPORTS = (
     "underwatch",
     "click",
-    "google.protobuf",
     "markdown_it",
     "mdurl",
     "pure_protobuf",
