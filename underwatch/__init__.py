@@ -5,7 +5,7 @@ The names listed here are the whole public API.
 
 from underwatch._api.calls import Calls, read_trace
 from underwatch._api.guest import Guest, attach
-from underwatch._api.records import Call, Process, Summary
+from underwatch._api.records import Call, Origin, Process, Summary
 from underwatch._errors import Error, GuestError, InputError
 
 __all__ = [
@@ -15,6 +15,7 @@ __all__ = [
     "Guest",
     "GuestError",
     "InputError",
+    "Origin",
     "Process",
     "Summary",
     "attach",

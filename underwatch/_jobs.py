@@ -32,6 +32,8 @@ class Tracing:
     string_limit: int = 32
     paths: bool = False
     file_operations: bool = False
+    origin: str | None = None
+    """The last of the origin checks to apply: address, number or caller."""
     record: Path | None = None
 
     def __post_init__(self) -> None:

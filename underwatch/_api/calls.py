@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Self
 
 from underwatch import _core
-from underwatch._api.records import Call, Summary
+from underwatch._api.records import Call, Origin, Summary
 
 _log = logging.getLogger("underwatch")
 
@@ -25,6 +25,8 @@ def _calls(feed: _core.Feed) -> Iterator[Call]:
         for event in map(json.loads, lines.splitlines()):
             if event["type"] == "syscall":
                 event["args"] = tuple(event["args"])
+                origin = event.get("origin")
+                event["origin"] = origin and Origin(kind=origin.pop("class"), **origin)
                 yield Call(**{name: event[name] for name in Call.__slots__})
         if report and (event := json.loads(report))["type"] != "ready":
             _log.warning("%s: %s", event["type"], event.get("message") or event["reason"])

@@ -64,6 +64,7 @@ class Guest:
         mode: Literal["poll", "trap", "hybrid"] = "poll",
         follow: bool = False,
         only: str | Sequence[str] = (),
+        origin: bool = False,
     ) -> Calls:
         """Starts tracing, and ends the stream before. The arguments are those of `trace`.
 
@@ -74,6 +75,7 @@ class Guest:
             comms=[] if comm is None else [os.fsencode(comm)],
             mode=mode,
             follow=follow,
+            origin="caller" if origin else None,
             expressions=[only] if isinstance(only, str) else only,
         )
         self.close()

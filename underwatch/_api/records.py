@@ -19,6 +19,18 @@ class Process:
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
+class Origin:
+    kind: str
+    """The class: `libc`, `executable`, `anonymous` or `mismatch`."""
+    object: str
+    """The path of the file that holds the code, `[vdso]` or `[anonymous]`."""
+    offset: int
+    flaw: str | None
+    """`None` unless the call is flagged."""
+    reason: str | None
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
 class Call:
     time: float
     """The host's clock at entry, in seconds since 1970."""
@@ -32,6 +44,8 @@ class Call:
     """An error is a negative errno. `None` if the return was not seen."""
     text: str
     """The call as strace shows it."""
+    origin: Origin | None = None
+    """`None` if it was not checked, or its code could not be read."""
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)

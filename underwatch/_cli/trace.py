@@ -60,6 +60,14 @@ def _pids(_context: click.Context, _option: object, values: tuple[str, ...]) -> 
 @click.option("-y", "paths", is_flag=True, help="Show the path of each descriptor.")
 @click.option("--file-operations", is_flag=True, help="Give file operations in place of calls.")
 @click.option(
+    "--origin",
+    type=click.Choice(["address", "number", "caller"]),
+    is_flag=False,
+    flag_value="caller",
+    help="Check where each call came from. Each method includes those before it; "
+    "the flag alone means caller.",
+)
+@click.option(
     "-o",
     "record",
     type=options.PATH,
@@ -84,6 +92,8 @@ def command(
     how = _jobs.Tracing(comms=[os.fsencode(name) for name in names], record=record, **fields)
     if tally and (as_json or how.file_operations):
         raise click.UsageError("-c prints a table of calls: leave out --json and --file-operations")
+    if how.origin and how.file_operations:
+        raise click.UsageError("--origin tells where calls came from: leave out --file-operations")
     alone = len(how.pids) == 1 and not names and not how.follow
     showing = _jobs.Showing(
         format="json" if as_json else "silent" if tally or record else "text",

@@ -8,6 +8,7 @@ use pyo3::prelude::*;
 use uw_calls::{Filter, Style};
 use uw_detect::Model;
 use uw_engine::{Action, Escalation, Job, Mode, Selection};
+use uw_origin::Method;
 use uw_record::Comm;
 
 use crate::desk::Desk;
@@ -25,6 +26,7 @@ pub struct Tracing {
     string_limit: usize,
     paths: bool,
     file_operations: bool,
+    origin: Option<String>,
     pub record: Option<PathBuf>,
 }
 
@@ -41,7 +43,10 @@ impl Tracing {
             [] => Filter::all(),
             expressions => Filter::parse(expressions).map_err(errors::input)?,
         };
+        let methods =
+            [("address", Method::Address), ("number", Method::Number), ("caller", Method::Caller)];
         Ok(Job::Trace {
+            origin: self.origin.as_deref().map(|word| one_of(word, methods)).transpose()?,
             mode: one_of(&self.mode, modes)?,
             calls: Box::new(calls),
             style: self.style(),

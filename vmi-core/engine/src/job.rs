@@ -4,6 +4,7 @@ use serde::Serialize;
 use uw_calls::{Filter, Style};
 use uw_detect::Model;
 use uw_observe::{Plan, Selection};
+use uw_origin::Method;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -40,6 +41,7 @@ pub enum Job {
         /// `None` leaves the calls out.
         style: Option<Style>,
         file_operations: bool,
+        origin: Option<Method>,
     },
     Protect {
         model: Model,
@@ -53,11 +55,14 @@ pub enum Job {
 impl Job {
     pub(crate) fn plan(&self) -> Plan {
         match self {
-            Self::Trace { calls, style, file_operations, .. } => {
-                Plan { calls: (**calls).clone(), style: *style, file_operations: *file_operations }
-            }
+            Self::Trace { calls, style, file_operations, origin, .. } => Plan {
+                calls: (**calls).clone(),
+                style: *style,
+                file_operations: *file_operations,
+                origin: *origin,
+            },
             Self::Protect { .. } => {
-                Plan { calls: Filter::all(), style: None, file_operations: true }
+                Plan { calls: Filter::all(), style: None, file_operations: true, origin: None }
             }
         }
     }

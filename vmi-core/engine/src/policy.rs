@@ -99,14 +99,16 @@ impl Hands<'_, '_> {
                     Scope::Family => Demand::Family(change.process),
                 };
                 self.observer.demand(demand, change.needs_content);
+                self.observer.origins().suspect(demand, change.to > 0);
                 let watch = if traps && change.needs_content { "trapped" } else { "polled" };
                 if change.to > change.from {
                     responder.suspect();
                 }
                 self.queue.report(Report::Stage { change, watch });
             }
-            Verdict::Alarm(alarm) => {
+            Verdict::Alarm(mut alarm) => {
                 let process = alarm.process;
+                alarm.reasons.extend(self.observer.origins().close_case(process));
                 responder.alarm(alarm, action, self)?;
                 self.observer.demand(Demand::Process(process), false);
                 self.observer.demand(Demand::Family(process), false);

@@ -14,7 +14,7 @@ const FIRST_LOOK: usize = 256;
 /// The buffers that a [`Fetcher`] works in. Make one for each thread that fetches.
 pub struct Scratch {
     bytes: Box<[u8]>,
-    path: PathBuffer,
+    pub(crate) path: PathBuffer,
 }
 
 impl Scratch {

@@ -135,6 +135,17 @@ offsets!(Vma {
     page_offset: "vm_area_struct.vm_pgoff",
 });
 
+offsets!(Code {
+    space_id: "mm_struct.context.ctx_id",
+    main_start: "mm_struct.start_code",
+    main_end: "mm_struct.end_code",
+    ops: "vm_area_struct.vm_ops",
+    copies: "vm_area_struct.anon_vma",
+    pages: "file.f_mapping",
+    host: "address_space.host",
+    generation: "inode.i_generation",
+});
+
 offsets!(Maple {
     root: "mm_struct.mm_mt.ma_root",
     pivots: "maple_range_64.pivot",
@@ -178,6 +189,7 @@ pub struct Layout {
     pub namespace: Option<Namespace>,
     pub vma: Vma,
     pub vma_tree: VmaTree,
+    pub code: Option<Code>,
     /// With the address of the operations that only a ring's file has.
     pub uring: Option<(Uring, u64)>,
     /// From a file that overlayfs opened in one of its layers to the path that the user opened.
@@ -210,6 +222,7 @@ impl Layout {
                 Ok(tree) => VmaTree::RedBlack(tree),
                 Err(_) => VmaTree::Maple(Maple::new(types)?),
             },
+            code: Code::new(types).ok(),
             uring: Uring::new(types).ok().zip(symbols.get("io_uring_fops")),
             user_path: types.offset("backing_file.user_path"),
             kernel_only: PF_KTHREAD

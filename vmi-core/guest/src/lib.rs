@@ -22,6 +22,6 @@ pub use dump::Dump;
 pub use error::{DiscoveryError, DumpError, ProfileError, ReadError};
 pub use fetcher::{Fetcher, Scratch};
 pub use kernel::{Cpu, Kernel};
-pub use objects::{Identity, IoCounters, SharedMapping, Task};
+pub use objects::{Area, Backing, FileId, Identity, IoCounters, PageCache, SharedMapping, Task};
 pub use paging::AddressSpace;
 pub use profile::Profile;

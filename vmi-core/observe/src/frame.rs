@@ -156,6 +156,22 @@ impl Frame {
             }
     }
 
+    /// Whether `now` is this call in progress, so that its thread's stack is as it was.
+    pub fn is_still_in(&self, now: &Self) -> bool {
+        let same = |word: usize| self.0[word] == now.0[word];
+        // `sysenter` leaves the stack pointer and the address to be filled in later.
+        let same_place = (same(SP) && (same(IP) || self.is_32_bit())) || self.0[SP] == 0;
+        now.in_progress() && same_place && [ORIG_AX, DI, SI, DX, CX].into_iter().all(same)
+    }
+
+    pub fn entry(&self) -> uw_origin::Entry {
+        uw_origin::Entry {
+            invocation: self.invocation(None),
+            ip: self.ip(),
+            wide: !self.is_32_bit(),
+        }
+    }
+
     /// Takes the arguments that were stored too late for `self`.
     pub fn completed_from(mut self, later: &Self) -> Self {
         if !matches!(self.role(), Role::Exec | Role::Sigreturn) {

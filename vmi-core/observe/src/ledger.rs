@@ -4,6 +4,7 @@ use uw_guest::{IoCounters, Kernel, Task};
 use uw_record::{Call, Event, Gap, Source};
 
 use crate::frame::{Frame, Role};
+use crate::origins::Origins;
 use crate::plan::Plan;
 use crate::roster::{Pending, Roster, Sighting, ThreadKey};
 
@@ -32,6 +33,7 @@ pub struct Ledger<'k> {
     pub roster: Roster<'k>,
     pub events: Vec<Event>,
     pub counts: Counts,
+    pub origins: Origins<'k>,
     plan: Plan,
     mapper: uw_fileops::Mapper,
     operations: Vec<Event>,
@@ -40,8 +42,8 @@ pub struct Ledger<'k> {
 impl<'k> Ledger<'k> {
     /// What threads did before now is not ours to have missed.
     pub fn new(roster: Roster<'k>, plan: Plan) -> Self {
-        let (events, counts, mapper, operations) = Default::default();
-        let mut ledger = Self { roster, events, counts, plan, mapper, operations };
+        let (events, counts, origins, mapper, operations) = Default::default();
+        let mut ledger = Self { roster, events, counts, origins, plan, mapper, operations };
         let kernel = ledger.roster.kernel;
         ledger.census();
         for (key, thread) in &mut ledger.roster.threads {
@@ -86,6 +88,7 @@ impl<'k> Ledger<'k> {
         }
         self.census();
         self.roster.forget_spent_demands();
+        self.origins.forget_the_dead(&self.roster);
     }
 
     /// Retires the thread if it has ended.
@@ -105,7 +108,8 @@ impl<'k> Ledger<'k> {
         false
     }
 
-    pub fn begin(&mut self, key: ThreadKey, pending: Pending, counters: Option<IoCounters>) {
+    pub fn begin(&mut self, key: ThreadKey, mut pending: Pending, counters: Option<IoCounters>) {
+        self.origins.check(&self.roster, &self.plan, key, &mut pending);
         let Some(thread) = self.roster.threads.get_mut(&key) else { return };
         let (role, code) = (pending.frame.role(), pending.frame.invocation(None).args[0]);
         let late = pending.late;
@@ -140,6 +144,7 @@ impl<'k> Ledger<'k> {
             invocation: frame.invocation(result),
             ip: frame.ip(),
             evidence: pending.evidence,
+            origin: pending.origin,
         };
         thread.last = result.copied().unwrap_or(frame);
         thread.account.credit(uw_fileops::counted(&call.invocation));
@@ -159,6 +164,7 @@ impl<'k> Ledger<'k> {
         if !self.roster.members.get(&call.process).is_some_and(|member| member.is_selected()) {
             return;
         }
+        self.origins.note(&self.roster, &call);
         if self.plan.file_operations {
             self.mapper.map(&call, &mut self.operations);
         }

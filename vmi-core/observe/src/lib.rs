@@ -6,6 +6,7 @@
 mod frame;
 mod ledger;
 mod observer;
+mod origins;
 mod plan;
 mod poll;
 mod roster;
@@ -13,6 +14,7 @@ mod trap;
 
 pub use ledger::Counts;
 pub use observer::Observer;
+pub use origins::Origins;
 pub use plan::Plan;
 #[doc(hidden)]
 pub use poll::Lookout;

@@ -8,6 +8,7 @@ use uw_guest::{Kernel, VirtAddr};
 use uw_record::{Event, ProcessKey};
 
 use crate::ledger::{Counts, Ledger};
+use crate::origins::Origins;
 use crate::plan::Plan;
 use crate::poll::{Poller, receive};
 use crate::roster::{Demand, Roster, Selection};
@@ -64,6 +65,10 @@ impl<'k> Observer<'k> {
             self.ledger.roster.demand(demand, wanted);
             trapper.needs_census |= wanted;
         }
+    }
+
+    pub fn origins(&mut self) -> &mut Origins<'k> {
+        &mut self.ledger.origins
     }
 
     /// Waits a moment for a hit or for samples, and adds their events to `events`.

@@ -2,7 +2,8 @@
 
 use uw_calls::{Filter, Style};
 use uw_guest::{Fetcher, Scratch, Task};
-use uw_record::{Abi, Evidence, Fetch, FileKind, Invocation, Phase};
+use uw_origin::{Copier, Method};
+use uw_record::{Abi, Evidence, Fetch, FileKind, Invocation, Item, Phase};
 
 use crate::frame::{Frame, Role};
 
@@ -16,6 +17,8 @@ pub struct Plan {
     /// Copy what it takes to show those calls as strace does.
     pub style: Option<Style>,
     pub file_operations: bool,
+    /// Check the origin of every call that becomes an event.
+    pub origin: Option<Method>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,13 +44,27 @@ pub struct Gatherer {
     plan: Plan,
     evidence: Evidence,
     scratch: Scratch,
+    copier: Option<Copier>,
 }
 
 impl Gatherer {
     pub fn new(plan: Plan) -> Self {
         // These tables are built at first use, which takes longer than many calls.
         let _ = (Frame::default().role(), uw_fileops::is_relevant(Default::default(), 0));
-        Self { plan, evidence: Evidence::with_capacity(EVIDENCE_LIMIT), scratch: Scratch::new() }
+        let (evidence, copier) =
+            (Evidence::with_capacity(EVIDENCE_LIMIT), plan.origin.map(Copier::new));
+        Self { plan, evidence, scratch: Scratch::new(), copier }
+    }
+
+    /// Has the next [`gather`](Self::gather) copy where the call came from too, if that is wanted.
+    /// `now` reads the thread's frame again.
+    #[inline]
+    pub fn witness(&mut self, task: Task<'_>, call: &Frame, now: impl Fn() -> Option<Frame>) {
+        let Some(copier) = &mut self.copier else { return };
+        let entry = call.entry();
+        if self.plan.calls.matches(&entry.invocation) {
+            copier.begin(task, entry, || now().is_some_and(|now| call.is_still_in(&now)));
+        }
     }
 
     pub fn gather(&mut self, task: Task<'_>, call: &Invocation, moment: Moment) -> Gathered<'_> {
@@ -67,6 +84,12 @@ impl Gatherer {
                 self.phase(task, call, Phase::Exit, true)
             }
         };
+        let site = self.copier.as_mut().and_then(|copier| copier.finish(task));
+        if let Some(site) =
+            site.filter(|it| it.len() + Evidence::ITEM_OVERHEAD <= self.evidence.room())
+        {
+            self.evidence.push(Phase::Entry, Item::Site(site));
+        }
         Gathered { evidence: self.evidence.encoded(), lacking }
     }
 

@@ -1,6 +1,8 @@
 //! One system call.
 
-use crate::{Comm, Evidence, ProcessKey};
+use std::sync::Arc;
+
+use crate::{Comm, Evidence, Origin, ProcessKey};
 
 /// Which table a call's number belongs to. `int 0x80` uses the i386 table in any process.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -49,4 +51,6 @@ pub struct Call {
     /// The user address that the call returns to.
     pub ip: u64,
     pub evidence: Evidence,
+    /// `None` if it was not checked, or its code could not be read.
+    pub origin: Option<Arc<Origin>>,
 }

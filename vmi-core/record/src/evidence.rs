@@ -68,6 +68,8 @@ pub enum Item<'a> {
     Mapping(Mapping<'a>),
     /// An io_uring submission queue entry.
     Submission(&'a [u8; 64]),
+    /// Where the call came from, on its way from the poller to the origin checks.
+    Site(&'a [u8]),
 }
 
 #[derive(Clone, Default, PartialEq, Eq)]
@@ -109,6 +111,7 @@ impl Evidence {
             Item::Descriptor { fd, file } => (1, [fd as u64, 0, 0], Some(file), file.path),
             Item::Mapping(m) => (2, [m.start, m.end, m.offset], Some(m.file), m.file.path),
             Item::Submission(entry) => (3, [0; 3], None, &entry[..]),
+            Item::Site(bytes) => (4, [0; 3], None, bytes),
         };
         let length = bytes.len() + file.map_or(0, |_| FILE);
         self.0.extend([tag, phase as u8]);
@@ -123,6 +126,13 @@ impl Evidence {
             self.0.extend(file.position.unwrap_or(UNKNOWN).to_le_bytes());
         }
         self.0.extend_from_slice(bytes);
+    }
+
+    /// Removes the site, which is the last item if there is one.
+    pub fn forget_site(&mut self) {
+        if let Some((_, Item::Site(bytes))) = self.items().last() {
+            self.0.truncate(self.0.len() - HEADER - bytes.len());
+        }
     }
 
     pub fn items(&self) -> impl Iterator<Item = (Phase, Item<'_>)> {
@@ -182,6 +192,7 @@ fn decode<'a>(rest: &mut &'a [u8]) -> Option<(Phase, Item<'a>)> {
         0 => Item::Memory { address: first, bytes: body },
         1 => Item::Descriptor { fd: first as i32, file: decode_file(body)? },
         2 => Item::Mapping(Mapping { start: first, end, offset, file: decode_file(body)? }),
+        4 => Item::Site(body),
         _ => Item::Submission(body.try_into().ok()?),
     };
     Some((if phase == 0 { Phase::Entry } else { Phase::Exit }, item))
@@ -220,6 +231,8 @@ mod tests {
         ];
         let mut evidence = Evidence::default();
         items.iter().for_each(|(phase, item)| evidence.push(*phase, *item));
+        evidence.push(Phase::Entry, Item::Site(b"site"));
+        evidence.forget_site();
         assert_eq!(evidence.items().collect::<Vec<_>>(), items);
         assert_eq!(evidence.memory(Phase::Entry, 8), Some(&b"bc"[..]));
         assert_eq!(evidence.memory(Phase::Entry, 10), None);

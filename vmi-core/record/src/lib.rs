@@ -8,6 +8,7 @@ mod event;
 mod evidence;
 mod fetch;
 mod file_op;
+mod origin;
 mod text;
 
 pub use call::{Abi, Call, Invocation, Source};
@@ -16,4 +17,5 @@ pub use event::{BlindSpot, Event, Exit, Gap, Process, ProcessKey};
 pub use evidence::{CWD, Evidence, FileKind, Item, Mapping, OpenFile, Phase, ROOT};
 pub use fetch::Fetch;
 pub use file_op::{FileOp, OpKind};
+pub use origin::{Flaw, Origin, OriginClass};
 pub use text::{Comm, Escaped};

@@ -79,6 +79,7 @@ fn version_1() -> Vec<Event> {
             invocation,
             ip: 6,
             evidence,
+            origin: None,
         }),
         Event::Gap(Gap { time: time - 5, process, reads: 1, writes: 2, dirtied: 3 }),
         Event::BlindSpot(BlindSpot { time, process, pid, comm, reason }),
@@ -112,6 +113,25 @@ fn a_version_1_trace_opens_for_ever() {
 #[test]
 fn every_kind_of_event_comes_back_as_it_was_written() {
     assert!(matches!(read(&written(&version_1())), (events, None) if events == version_1()));
+}
+
+/// What tests/origins.trace holds: every class and every flaw. Never change it.
+fn origins() -> Vec<Event> {
+    use Flaw::*;
+    let normal = [OriginClass::Libc, OriginClass::Executable].map(|class| (class, None));
+    let flaws = [Anonymous, Writable, Number, Patched, NoStub, AnonymousCaller, NoCall];
+    let call = |(class, flaw): (_, Option<_>)| {
+        let (expected, caller) = (flaw.map(|_| 0), flaw.map(|_| u64::MAX));
+        let origin = Origin { class, object: b"/a\xff".into(), offset: 7, flaw, expected, caller };
+        Event::Call(Call { origin: Some(origin.into()), ..Call::default() })
+    };
+    normal.into_iter().chain(flaws.map(|flaw| (flaw.class(), Some(flaw)))).map(call).collect()
+}
+
+#[test]
+fn origins_come_back_as_they_were_written_for_ever() {
+    assert_eq!(read(&written(&origins())).0, origins());
+    assert_eq!(read(&std::fs::read("tests/origins.trace").unwrap()).0, origins());
 }
 
 #[test]

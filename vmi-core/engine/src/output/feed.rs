@@ -98,7 +98,7 @@ impl Feed {
 
     /// strace's `-c` table, if the printer keeps one.
     pub fn table(&self) -> Option<String> {
-        self.printer.tally.as_ref().map(ToString::to_string)
+        self.printer.tally.as_ref().map(|(calls, origins)| format!("{calls}{origins}"))
     }
 
     /// Detaches. Returns the counts, and the error that ended the output early if one did.

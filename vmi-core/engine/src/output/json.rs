@@ -4,6 +4,8 @@ use serde::Serialize;
 use uw_calls::{Name, Style};
 use uw_record::{Abi, Call, Escaped, Exit, FileOp, OpKind, Source};
 
+use super::origin;
+
 #[derive(Serialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 enum Line<'a> {
@@ -19,6 +21,8 @@ enum Line<'a> {
         abi: &'static str,
         trapped: bool,
         text: &'a str,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        origin: Option<origin::Fields>,
     },
     FileOperation {
         time: f64,
@@ -66,6 +70,7 @@ pub fn call(call: &Call, style: Style, text: &mut String, out: &mut Vec<u8>) {
         abi: if invocation.abi == Abi::I386 { "i386" } else { "x86_64" },
         trapped: call.source == Source::Trapped,
         text,
+        origin: origin::Fields::of(call),
     }
     .write(out);
 }

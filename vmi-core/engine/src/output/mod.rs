@@ -2,6 +2,7 @@
 
 mod feed;
 mod json;
+mod origin;
 mod printer;
 mod recorder;
 mod text;

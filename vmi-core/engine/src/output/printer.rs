@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use uw_calls::{Style, Tally};
 use uw_record::{Event, ProcessKey};
 
+use super::origin::Classes;
 use super::{Layout, json};
 
 #[derive(Clone, Copy, Debug)]
@@ -18,7 +19,7 @@ pub struct Printer {
     format: Format,
     /// `None` shows file operations in place of calls.
     style: Option<Style>,
-    pub(super) tally: Option<Tally>,
+    pub(super) tally: Option<(Tally, Classes)>,
     pids: HashMap<ProcessKey, u32>,
     line: String,
 }
@@ -28,7 +29,7 @@ impl Printer {
         Self {
             format,
             style,
-            tally: tally.then(Tally::default),
+            tally: tally.then(Default::default),
             pids: HashMap::new(),
             line: String::new(),
         }
@@ -43,7 +44,10 @@ impl Printer {
         match (event, &mut self.tally) {
             (Event::Process(process), _) => drop(self.pids.insert(process.key, process.pid)),
             (Event::Exit(exit), _) => drop(self.pids.remove(&exit.process)),
-            (Event::Call(call), Some(tally)) => tally.add(call),
+            (Event::Call(call), Some((tally, classes))) => {
+                tally.add(call);
+                classes.add(call);
+            }
             _ => {}
         }
         let pid = |process| self.pids.get(process).copied().unwrap_or(0);

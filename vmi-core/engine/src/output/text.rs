@@ -50,6 +50,7 @@ impl Layout {
         if let Some(duration) = call.duration.filter(|_| self.durations) {
             let _ = write!(line, " <{:.6}>", duration as f64 / 1e9);
         }
+        super::origin::annotate(call, line);
     }
 
     pub(super) fn file_operation(&mut self, op: &FileOp, pid: u32, line: &mut String) {

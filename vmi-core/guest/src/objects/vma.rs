@@ -26,19 +26,25 @@ pub struct SharedMapping {
 }
 
 impl Task<'_> {
-    pub(crate) fn shared_mapping<'b>(
-        &self,
-        address: u64,
-        path: &'b mut PathBuffer,
-    ) -> Option<Mapping<'b>> {
-        let (mm, mut found) = (self.mm().ok()?, None);
+    /// The tree may have changed meanwhile, so check that the area covers `address`.
+    pub(super) fn vma_at(&self, mm: u64, address: u64) -> Option<u64> {
+        let mut found = None;
         let visit = |area| {
             found = Some(area);
             Ok(())
         };
         let wanted = address..=address;
         Walk { kernel: self.kernel, wanted, steps: MAX_LOOKUP_STEPS, visit }.run(mm).ok()?;
-        let mapping = self.shared_area(mm, found?, path).ok()??;
+        found
+    }
+
+    pub(crate) fn shared_mapping<'b>(
+        &self,
+        address: u64,
+        path: &'b mut PathBuffer,
+    ) -> Option<Mapping<'b>> {
+        let mm = self.mm().ok()?;
+        let mapping = self.shared_area(mm, self.vma_at(mm, address)?, path).ok()??;
         let covers = (mapping.start..mapping.end).contains(&address);
         (covers && mapping.file.kind == FileKind::Regular).then_some(mapping)
     }

@@ -133,6 +133,9 @@ impl<'k> Slot<'k> {
             Edge::Ended => Moment::Exit { again: running.lacking || doubtful },
             Edge::Passed => Moment::Late,
         };
+        if edge != Edge::Ended {
+            outlet.gatherer.witness(running.task, &call, || Frame::read(ram, at));
+        }
         let Gathered { evidence, lacking } =
             outlet.gatherer.gather(running.task, &invocation, moment);
         let resumed = std::mem::take(&mut running.resumed);

@@ -251,13 +251,14 @@ impl<'k> Roster<'k> {
 
     pub fn forget_spent_demands(&mut self) {
         let members = &self.members;
-        self.demands.retain(|demand| match demand {
-            Demand::Selected => true,
-            Demand::Process(key) => members.contains_key(key),
-            Demand::Family(key) => {
-                members.contains_key(key) || members.values().any(|it| it.ancestors.contains(key))
-            }
-        });
+        self.demands.retain(|demand| is_live(members, demand));
+    }
+
+    /// The demands that would take in a process: its own, and that of each family that it is in.
+    pub fn covering(&self, process: ProcessKey) -> impl Iterator<Item = Demand> {
+        let ancestors = self.members.get(&process).into_iter().flat_map(|it| &it.ancestors);
+        let families = [process].into_iter().chain(ancestors.copied()).map(Demand::Family);
+        [Demand::Process(process)].into_iter().chain(families)
     }
 
     /// The live threads of a process and, if asked, of its descendants.
@@ -275,12 +276,10 @@ impl<'k> Roster<'k> {
 
     pub fn wants_trap(&self, thread: &Thread) -> bool {
         let Some(member) = self.members.get(&thread.process) else { return false };
-        let mut line = [&thread.process].into_iter().chain(&member.ancestors);
         !thread.ended
             && !self.demands.is_empty()
             && ((member.is_selected() && self.demands(Demand::Selected))
-                || self.demands(Demand::Process(thread.process))
-                || line.any(|key| self.demands(Demand::Family(*key))))
+                || self.covering(thread.process).any(|demand| self.demands(demand)))
     }
 
     fn reconsider(&mut self, key: ThreadKey) {
@@ -292,6 +291,17 @@ impl<'k> Roster<'k> {
     fn reconsider_all(&mut self) {
         let keys: Vec<_> = self.threads.keys().copied().collect();
         keys.into_iter().for_each(|key| self.reconsider(key));
+    }
+}
+
+/// Whether a demand still takes in any process.
+pub fn is_live(members: &FxHashMap<ProcessKey, Member>, demand: &Demand) -> bool {
+    match demand {
+        Demand::Selected => true,
+        Demand::Process(key) => members.contains_key(key),
+        Demand::Family(key) => {
+            members.contains_key(key) || members.values().any(|it| it.ancestors.contains(key))
+        }
     }
 }
 

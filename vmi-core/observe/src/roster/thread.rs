@@ -1,7 +1,9 @@
 //! What is remembered of a thread.
 
+use std::sync::Arc;
+
 use uw_guest::{Identity, IoCounters, Task, VirtAddr};
-use uw_record::{Evidence, Item, Phase, ProcessKey, Source};
+use uw_record::{Evidence, Item, Origin, Phase, ProcessKey, Source};
 
 use super::account::Account;
 use crate::frame::{Frame, Role};
@@ -36,6 +38,7 @@ pub struct Pending {
     pub time: u64,
     pub source: Source,
     pub evidence: Evidence,
+    pub origin: Option<Arc<Origin>>,
     /// Something was unreadable at the entry.
     pub lacking: bool,
     /// It was over when it was first seen.
@@ -47,7 +50,16 @@ pub struct Pending {
 impl Pending {
     pub fn new(frame: Frame, time: u64, source: Source, encoded: &[u8]) -> Self {
         let evidence = Evidence::from_encoded(encoded);
-        Self { frame, time, source, evidence, lacking: false, late: false, adopted: false }
+        Self {
+            frame,
+            time,
+            source,
+            evidence,
+            origin: None,
+            lacking: false,
+            late: false,
+            adopted: false,
+        }
     }
 
     /// Whether memory that was copied at the entry has other bytes in a later copy.

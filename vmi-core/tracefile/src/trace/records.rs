@@ -1,8 +1,8 @@
 //! Events other than file operations, to and from their protobuf messages.
 
 use uw_record::{
-    Abi, BlindSpot, Call, Comm, Event, Evidence, Exit, FileKind, Gap, Invocation, Item, Mapping,
-    OpenFile, Phase, Process, ProcessKey,
+    Abi, BlindSpot, Call, Comm, Event, Evidence, Exit, FileKind, Flaw, Gap, Invocation, Item,
+    Mapping, OpenFile, Origin, OriginClass, Phase, Process, ProcessKey,
 };
 
 use super::columns::{SOURCES, code};
@@ -11,6 +11,15 @@ use super::proto::{self, item::What, record::Event as Stored};
 const FILE_KINDS: [FileKind; 6] = {
     use FileKind::*;
     [Other, Regular, Directory, Socket, Pipe, Device]
+};
+
+const CLASSES: [OriginClass; 4] = {
+    use OriginClass::*;
+    [Libc, Executable, Anonymous, Mismatch]
+};
+const FLAWS: [Flaw; 7] = {
+    use Flaw::*;
+    [Anonymous, Writable, Number, Patched, NoStub, AnonymousCaller, NoCall]
 };
 
 /// An event's time and process, which go in columns, and the rest unless it is a file operation.
@@ -73,7 +82,8 @@ fn store_call(call: &Call) -> proto::Call {
         ret,
         sp,
         ip: call.ip,
-        evidence: call.evidence.items().map(|(phase, item)| store_item(phase, item)).collect(),
+        evidence: call.evidence.items().filter_map(store_item).collect(),
+        origin: call.origin.as_deref().map(store_origin),
     }
 }
 
@@ -101,10 +111,30 @@ fn load_call(call: &proto::Call, time: u64, process: ProcessKey) -> Option<Call>
         },
         ip: call.ip,
         evidence,
+        origin: match &call.origin {
+            Some(origin) => Some(load_origin(origin)?.into()),
+            None => None,
+        },
     })
 }
 
-fn store_item(phase: Phase, item: Item<'_>) -> proto::Item {
+fn store_origin(origin: &Origin) -> proto::Origin {
+    let Origin { class, ref object, offset, flaw, expected, caller } = *origin;
+    let (class, flaw) = (code(&CLASSES, class) as i32, flaw.map(|it| code(&FLAWS, it) as i32));
+    proto::Origin { class, object: object.clone(), offset, flaw, expected, caller }
+}
+
+fn load_origin(origin: &proto::Origin) -> Option<Origin> {
+    let proto::Origin { class, ref object, offset, flaw, expected, caller } = *origin;
+    let flaw = match flaw {
+        Some(flaw) => Some(*FLAWS.get(flaw as usize)?),
+        None => None,
+    };
+    let class = *CLASSES.get(class as usize)?;
+    Some(Origin { class, object: object.clone(), offset, flaw, expected, caller })
+}
+
+fn store_item((phase, item): (Phase, Item<'_>)) -> Option<proto::Item> {
     let what = match item {
         Item::Memory { address, bytes } => {
             What::Memory(proto::Memory { address, data: bytes.to_vec() })
@@ -116,8 +146,9 @@ fn store_item(phase: Phase, item: Item<'_>) -> proto::Item {
             What::Mapping(proto::Mapping { start, end, offset, file: Some(store_file(file)) })
         }
         Item::Submission(entry) => What::Submission(entry.to_vec()),
+        Item::Site(_) => return None,
     };
-    proto::Item { at_exit: phase == Phase::Exit, what: Some(what) }
+    Some(proto::Item { at_exit: phase == Phase::Exit, what: Some(what) })
 }
 
 fn load_item(what: &What) -> Option<Item<'_>> {

@@ -1,0 +1,109 @@
+//! `vm_area_struct` again: what kind of memory an instruction lies in.
+
+use uw_record::FileKind;
+
+use crate::address::PAGE;
+use crate::layout::Code;
+use crate::{Kernel, ReadError, Scratch, Task, VirtAddr};
+
+const VM_WRITE: u64 = 0x2;
+const VM_EXEC: u64 = 0x4;
+
+/// One file with one size. The kernel uses addresses and inode numbers again, but not all at once.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct FileId {
+    /// Its `address_space`, which holds its pages.
+    pub pages: u64,
+    pub number: u64,
+    pub generation: u64,
+    pub size: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Backing {
+    /// Also a memfd, shared memory and `/dev/zero`.
+    #[default]
+    Anonymous,
+    /// Code that the kernel lends to the process: the vDSO, or the trampoline of uprobes.
+    Kernel,
+    File(FileId),
+}
+
+/// The memory at one address of a process.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Area<'a> {
+    /// As [`Task::space_id`].
+    pub space: u64,
+    pub backing: Backing,
+    /// Of the address, in the file or else in the area.
+    pub offset: u64,
+    pub executable: bool,
+    pub writable: bool,
+    /// The process has written to it, so it may hold other bytes than the file.
+    pub has_copies: bool,
+    /// The address is in the code of the main executable.
+    pub main: bool,
+    /// Empty without a file, and when it could not be read.
+    pub path: &'a [u8],
+}
+
+impl Kernel {
+    fn code(&self) -> Result<&Code, ReadError> {
+        self.layout.code.as_ref().ok_or(ReadError::Unsupported("numbered address spaces"))
+    }
+
+    /// *Hot.* The file that now owns an `address_space`.
+    pub fn file_id(&self, pages: u64) -> Result<FileId, ReadError> {
+        let (code, at) = (self.code()?, &self.layout.inode);
+        let inode = self.memory.field(pages, code.host)?;
+        let [number, generation, size] =
+            self.memory.fields(inode, [at.number, code.generation, at.size])?;
+        Ok(FileId { pages, number, generation: u64::from(generation as u32), size })
+    }
+}
+
+impl Task<'_> {
+    /// *Hot.* Names the address space for as long as the guest runs. An exec makes a new one.
+    pub fn space_id(&self) -> Result<u64, ReadError> {
+        self.kernel.memory.field(self.mm()?, self.kernel.code()?.space_id)
+    }
+
+    /// *Hot.*
+    pub fn area<'b>(&self, address: u64, scratch: &'b mut Scratch) -> Result<Area<'b>, ReadError> {
+        let kernel = self.kernel;
+        let (memory, code, at, mm) =
+            (&kernel.memory, kernel.code()?, &kernel.layout.vma, self.mm()?);
+        let unmapped = ReadError::NotPresent(VirtAddr(address));
+        let vma = self.vma_at(mm, address).ok_or(unmapped)?;
+        let [owner, flags, file, start, end, first_page, operations, copies] = memory.fields(
+            vma,
+            [at.mm, at.flags, at.file, at.start, at.end, at.page_offset, code.ops, code.copies],
+        )?;
+        if owner != mm || !(start..end).contains(&address) {
+            return Err(unmapped);
+        }
+        let [space, main_start, main_end] =
+            memory.fields(mm, [code.space_id, code.main_start, code.main_end])?;
+        let mut area = Area {
+            space,
+            offset: address - start,
+            executable: flags & VM_EXEC != 0,
+            writable: flags & VM_WRITE != 0,
+            has_copies: copies != 0,
+            main: (main_start..main_end).contains(&address),
+            ..Area::default()
+        };
+        if file != 0 {
+            let open = kernel.mapped_file(file, &mut scratch.path)?;
+            area.path = open.path;
+            area.offset = area.offset.wrapping_add(first_page.wrapping_mul(PAGE));
+            // A program that was started from a memfd is still the main executable.
+            if open.kind == FileKind::Regular || (area.main && open.size.is_some()) {
+                area.backing = Backing::File(kernel.file_id(memory.field(file, code.pages)?)?);
+            }
+        } else if operations != 0 {
+            area.backing = Backing::Kernel;
+        }
+        Ok(area)
+    }
+}

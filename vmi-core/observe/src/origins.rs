@@ -1,0 +1,103 @@
+//! Whose calls have their origin checked: everyone's if the plan says so, and a suspect's anyway.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+use uw_origin::{Copier, Findings, Inspector, Method};
+use uw_record::{Call, Item, Origin, Phase, ProcessKey, Source};
+
+use crate::frame::Frame;
+use crate::ledger::frame_of;
+use crate::plan::Plan;
+use crate::roster::{Demand, Pending, Roster, ThreadKey, is_live};
+
+#[derive(Default)]
+pub struct Origins<'k> {
+    /// Made at the first call that is checked.
+    tools: Option<(Copier, Inspector<'k>)>,
+    suspects: FxHashMap<Demand, Findings>,
+}
+
+impl<'k> Origins<'k> {
+    /// Checks the calls of a process or a family from now on, or no longer.
+    pub fn suspect(&mut self, whom: Demand, suspected: bool) {
+        if suspected {
+            self.suspects.entry(whom).or_default();
+        } else {
+            self.suspects.remove(&whom);
+        }
+    }
+
+    /// Ends the checks of a process and its family, and words what they have flagged.
+    pub fn close_case(&mut self, process: ProcessKey) -> Vec<String> {
+        let found = [Demand::Family(process), Demand::Process(process)].map(|whom| {
+            self.suspects.remove(&whom).unwrap_or_default().reasons().collect::<Vec<_>>()
+        });
+        found.into_iter().find(|reasons| !reasons.is_empty()).unwrap_or_default()
+    }
+
+    /// Judges a call that has just begun, from the poller's copy or else from one made now.
+    #[inline]
+    pub(crate) fn check(
+        &mut self,
+        roster: &Roster<'k>,
+        plan: &Plan,
+        key: ThreadKey,
+        pending: &mut Pending,
+    ) {
+        if plan.origin.is_some() || !self.suspects.is_empty() {
+            pending.origin = self.origin(roster, plan, key, pending);
+            pending.evidence.forget_site();
+        }
+    }
+
+    fn origin(
+        &mut self,
+        roster: &Roster<'k>,
+        plan: &Plan,
+        key: ThreadKey,
+        pending: &Pending,
+    ) -> Option<Arc<Origin>> {
+        let (kernel, thread) = (roster.kernel, roster.threads.get(&key)?);
+        let (task, frame, entry) = (kernel.task(key), &pending.frame, pending.frame.entry());
+        let wanted = match plan.origin {
+            Some(_) => roster.members.get(&thread.process)?.is_selected(),
+            None => roster.covering(thread.process).any(|whom| self.suspects.contains_key(&whom)),
+        };
+        if !wanted || !plan.calls.matches(&entry.invocation) {
+            return None;
+        }
+        let method = plan.origin.unwrap_or(Method::Caller);
+        let (copier, inspector) =
+            self.tools.get_or_insert_with(|| (Copier::new(method), Inspector::new(kernel, method)));
+        let polled = pending.evidence.of(Phase::Entry).find_map(|item| match item {
+            Item::Site(copied) => Some(copied),
+            _ => None,
+        });
+        let copied = match polled {
+            Some(copied) => copied,
+            None if task.identity() != Ok(thread.identity) => return None,
+            None => {
+                let still = |now: Frame| frame.is_still_in(&now);
+                let held = pending.source == Source::Trapped;
+                copier.begin(task, entry, || held || frame_of(kernel, key).is_some_and(still));
+                copier.finish(task)?
+            }
+        };
+        inspector.inspect(task, &entry.invocation, copied)
+    }
+
+    /// Holds a flagged call against every suspect that its process is, or belongs to.
+    #[inline]
+    pub(crate) fn note(&mut self, roster: &Roster<'k>, call: &Call) {
+        if call.origin.as_ref().is_some_and(|origin| origin.flaw.is_some()) {
+            for whom in roster.covering(call.process) {
+                self.suspects.entry(whom).and_modify(|findings| findings.add(call));
+            }
+        }
+    }
+
+    pub(crate) fn forget_the_dead(&mut self, roster: &Roster<'k>) {
+        self.suspects.retain(|whom, _| is_live(&roster.members, whom));
+    }
+}

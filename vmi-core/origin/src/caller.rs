@@ -1,0 +1,91 @@
+//! Whether the return address on a stub's stack is one that a function call would have left.
+
+use iced_x86::Mnemonic;
+use rustc_hash::FxHashSet;
+use uw_guest::{Backing, Scratch, Task, VirtAddr};
+use uw_record::Flaw;
+
+use crate::copier::code_before;
+use crate::site::Site;
+use crate::stub::decoder;
+
+const MAX_CALLERS: usize = 1 << 14;
+const LONGEST_CALL: usize = 8;
+/// Code that functions return to without its having called them: libc's ways back from a signal
+/// handler (64-bit in two forms, then 32-bit in two), and from the function of `makecontext`.
+const TRAMPOLINES: [&[u8]; 6] = [
+    &[0x48, 0xc7, 0xc0, 0x0f, 0, 0, 0, 0x0f, 0x05],
+    &[0xb8, 0x0f, 0, 0, 0, 0x0f, 0x05],
+    &[0x58, 0xb8, 0x77, 0, 0, 0],
+    &[0xb8, 0xad, 0, 0, 0],
+    &[0x48, 0x89, 0xdc],
+    &[0x8d, 0x24, 0x9c],
+];
+
+#[derive(Default)]
+pub struct Callers {
+    /// Address spaces, each with a return address that was found plausible.
+    plausible: FxHashSet<(u64, u64)>,
+    scratch: Scratch,
+}
+
+impl Callers {
+    pub fn flaw(&mut self, task: Task<'_>, site: &Site<'_>, caller: u64) -> Option<Flaw> {
+        let key = (site.area.space, caller);
+        if self.plausible.contains(&key) {
+            return None;
+        }
+        let flaw = self.judge(task, site, caller)?;
+        // What was read is of another program if the thread has ended or executed one since.
+        if task.space_id() != Ok(site.area.space) {
+            return None;
+        }
+        if self.plausible.len() >= MAX_CALLERS {
+            self.plausible.clear();
+        }
+        self.plausible.extend(flaw.is_none().then_some(key));
+        flaw
+    }
+
+    /// `None` if it cannot be told. A word that points to no code is not a return address at all.
+    fn judge(&mut self, task: Task<'_>, site: &Site<'_>, caller: u64) -> Option<Option<Flaw>> {
+        let area = task.area(caller, &mut self.scratch).ok();
+        let area = area.filter(|area| area.executable && area.space == site.area.space)?;
+        if area.writable || area.backing == Backing::Anonymous {
+            return Some(Some(Flaw::AnonymousCaller));
+        }
+        let (space, mut before, mut after) = (task.user_space().ok()?, [0; LONGEST_CALL], [0; 16]);
+        let before = code_before(space, caller, &mut before);
+        if area.backing == Backing::Kernel || ends_in_call(before, site.wide) {
+            return Some(None);
+        }
+        space.read(VirtAddr(caller), &mut after).ok().filter(|()| before.len() == LONGEST_CALL)?;
+        let is_trampoline = TRAMPOLINES.iter().any(|code| after.starts_with(code));
+        Some((!is_trampoline).then_some(Flaw::NoCall))
+    }
+}
+
+fn ends_in_call(code: &[u8], wide: bool) -> bool {
+    (0..code.len()).map(|start| &code[start..]).any(|tail| {
+        let instruction = decoder(tail, wide).decode();
+        instruction.mnemonic() == Mnemonic::Call && instruction.len() == tail.len()
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn direct_and_indirect_calls_leave_a_return_address_and_jumps_do_not() {
+        let calls: [&[u8]; 4] = [
+            &[0x90, 0xe8, 1, 2, 3, 4],
+            &[0x90, 0xff, 0xd0],
+            &[0xff, 0x15, 1, 2, 3, 4],
+            &[0x41, 0xff, 0x94, 0x24, 1, 2, 3, 4],
+        ];
+        assert!(calls.iter().all(|code| ends_in_call(code, true)));
+        let others: [&[u8]; 3] = [&[0xe9, 1, 2, 3, 4], &[0xe8, 1, 2, 3, 4, 0x90], &[]];
+        assert!(!others.iter().any(|code| ends_in_call(code, true)));
+    }
+}

@@ -1,0 +1,111 @@
+//! Copies what tells a call's origin out of its process, without allocating.
+
+use uw_guest::{AddressSpace, Backing, Scratch, Task, VirtAddr};
+use uw_record::{Abi, Invocation};
+
+use crate::Method;
+use crate::site::{CODE, HEADER, Site};
+
+/// The frames of glibc's and musl's stubs fit in this.
+const STACK: usize = 192;
+/// `PATH_MAX`, and room for the mark of a deleted file.
+const PATH: usize = 4096 + 16;
+const PAGE: u64 = 4096;
+/// The vDSO's `__kernel_vsyscall` has pushed three registers below its return address.
+const GATE_FRAME: usize = 12;
+const SYSCALL: [u8; 2] = [0x0f, 0x05];
+const INT_80: [u8; 2] = [0xcd, 0x80];
+const I386_SIGRETURNS: [u32; 2] = [119, 173];
+
+/// A call, as the thread's saved registers have it.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Entry {
+    pub invocation: Invocation,
+    pub ip: u64,
+    /// The thread runs 64-bit code, whichever table the call is from.
+    pub wide: bool,
+}
+
+pub struct Copier {
+    method: Method,
+    /// Between `begin` and `finish`.
+    entry: Option<Entry>,
+    stack: [u8; STACK],
+    stacked: usize,
+    scratch: Scratch,
+    encoded: Vec<u8>,
+}
+
+impl Copier {
+    pub fn new(method: Method) -> Self {
+        let encoded = Vec::with_capacity(HEADER + CODE + STACK + PATH);
+        Self {
+            method,
+            entry: None,
+            stack: [0; STACK],
+            stacked: 0,
+            scratch: Scratch::new(),
+            encoded,
+        }
+    }
+
+    /// Copies the stack, which the process changes as soon as the call returns. It is kept only
+    /// if `in_progress` says, both before and after, that the call has not.
+    pub fn begin(&mut self, task: Task<'_>, entry: Entry, in_progress: impl Fn() -> bool) {
+        (self.entry, self.stacked) = (Some(entry), 0);
+        let wanted = match self.method {
+            Method::Caller => STACK,
+            _ if entry.wide => return,
+            _ => GATE_FRAME + 4,
+        };
+        // `sysenter` saves no stack pointer, so the vDSO passes it in `bp`.
+        let Invocation { sp, args: [.., bp], .. } = entry.invocation;
+        let sp = VirtAddr(if sp == 0 { bp } else { sp });
+        if let Some(space) = task.user_space().ok().filter(|_| in_progress()) {
+            let length = space.read_some(sp, &mut self.stack[..wanted]);
+            self.stacked = if in_progress() { length } else { 0 };
+        }
+    }
+
+    /// Copies the rest for the call that was begun, which lasts until the process changes its map.
+    pub fn finish(&mut self, task: Task<'_>) -> Option<&[u8]> {
+        let Entry { invocation, ip, wide } = self.entry.take()?;
+        let space = task.user_space().ok()?;
+        let mut site =
+            Site { address: ip, wide, stack: &self.stack[..self.stacked], ..Site::default() };
+        // A 32-bit stub has the vDSO make its call. `sysenter` saves no address either.
+        let gated = !wide
+            && !I386_SIGRETURNS.contains(&invocation.number)
+            && (ip == 0 || task.area(ip, &mut self.scratch).ok()?.backing == Backing::Kernel);
+        if gated {
+            site.address = site.stacked(GATE_FRAME)?;
+            site.stack = site.stack.get(GATE_FRAME + 4..)?;
+        }
+        let mut code = [0; CODE];
+        site.code = code_before(space, site.address, &mut code);
+        // The last byte of the instruction: the next one may lie in another area.
+        site.area = task.area(site.address.wrapping_sub(1), &mut self.scratch).ok()?;
+        site.area.offset = site.area.offset.wrapping_add(1);
+        // Otherwise the program has been replaced since, or the registers are of two calls.
+        let opcode = if invocation.abi == Abi::X86_64 { SYSCALL } else { INT_80 };
+        if !site.area.executable || !(gated || site.code.ends_with(&opcode)) {
+            return None;
+        }
+        self.encoded.clear();
+        site.encode(&mut self.encoded);
+        Some(&self.encoded)
+    }
+}
+
+/// As many of the bytes that end at `address` as fit and can be read.
+pub(crate) fn code_before<'a>(
+    space: AddressSpace<'_>,
+    address: u64,
+    buffer: &'a mut [u8],
+) -> &'a [u8] {
+    let in_page = (address.wrapping_sub(1) % PAGE + 1) as usize;
+    let length = [buffer.len(), in_page.min(buffer.len())].into_iter().find(|&length| {
+        space.read(VirtAddr(address.wrapping_sub(length as u64)), &mut buffer[..length]).is_ok()
+    });
+    &buffer[..length.unwrap_or(0)]
+}

@@ -1,0 +1,107 @@
+//! The three methods, applied in turn to what a copier saw.
+
+use std::sync::Arc;
+
+use uw_guest::{Area, Backing, Kernel, Task};
+use uw_record::{Abi, Flaw, Invocation, Origin, OriginClass};
+
+use crate::Method;
+use crate::caller::Callers;
+use crate::site::Site;
+use crate::table::{Known, Table};
+
+const SYSTEM_FOLDERS: [&[u8]; 6] =
+    [b"/usr/lib/", b"/usr/lib32/", b"/usr/lib64/", b"/lib/", b"/lib32/", b"/lib64/"];
+/// A chroot, a snap or a Nix store has these somewhere else.
+const SYSTEM_NAMES: [&[u8]; 3] = [b"libc.so", b"ld-linux", b"ld-musl"];
+
+pub struct Inspector<'k> {
+    method: Method,
+    table: Table<'k>,
+    callers: Callers,
+}
+
+impl<'k> Inspector<'k> {
+    pub fn new(kernel: &'k Kernel, method: Method) -> Self {
+        Self { method, table: Table::new(kernel), callers: Callers::default() }
+    }
+
+    /// `copied` is what [`Copier::finish`](crate::Copier::finish) gave for this call.
+    pub fn inspect(
+        &mut self,
+        task: Task<'_>,
+        call: &Invocation,
+        copied: &[u8],
+    ) -> Option<Arc<Origin>> {
+        let site = Site::decode(copied)?;
+        let flagged = |flaw: Flaw| Origin { class: flaw.class(), flaw: Some(flaw), ..place(&site) };
+        let mut known = match site.area.backing {
+            Backing::Anonymous => return Some(flagged(Flaw::Anonymous).into()),
+            Backing::File(file) if self.method >= Method::Number => self.table.stub(file, &site),
+            _ => None,
+        };
+        if let Some((flaw, expected)) = known.as_ref().and_then(|it| misuse(it, &site, call)) {
+            return Some(Origin { expected, ..flagged(flaw) }.into());
+        } else if site.area.writable {
+            return Some(flagged(Flaw::Writable).into());
+        }
+        let slot = known.as_ref().filter(|_| self.method >= Method::Caller && returns(call));
+        let caller = slot.and_then(|known| site.stacked(known.stub.return_slot?));
+        if let Some(flaw) = caller.and_then(|caller| self.callers.flaw(task, &site, caller)) {
+            return Some(Origin { caller, ..flagged(flaw) }.into());
+        }
+        let Some(normal) = known.as_mut().map(|known| &mut known.normal) else {
+            return Some(place(&site).into());
+        };
+        normal.take_if(|it| it.object != site.area.path || it.class != class(&site.area));
+        Some(normal.get_or_insert_with(|| place(&site).into()).clone())
+    }
+}
+
+/// The second method. A flaw may come with the number that was expected.
+fn misuse(known: &Known, site: &Site<'_>, call: &Invocation) -> Option<(Flaw, Option<u32>)> {
+    let numbers = &known.stub.numbers;
+    // The kernel itself puts `restart_syscall` in place of an interrupted sleep, and `sigreturn`
+    // loads the saved address with that of whatever the signal interrupted.
+    let is_the_kernels = || {
+        let name = uw_calls::name(call.abi, call.number);
+        name == Some("restart_syscall") || (name == Some("rt_sigreturn") && site.stack.is_empty())
+    };
+    let expected = numbers.first().filter(|_| !numbers.contains(&call.number) && !is_the_kernels());
+    let flaw = match expected {
+        _ if !known.matches(site.code) => Flaw::Patched,
+        _ if known.stub.absent => Flaw::NoStub,
+        Some(_) => Flaw::Number,
+        None => return None,
+    };
+    Some((flaw, expected.copied()))
+}
+
+/// What follows the instruction of a call that does not return may be another function.
+fn returns(call: &Invocation) -> bool {
+    let ends: &[u32] = if call.abi == Abi::X86_64 { &[15, 60, 231] } else { &[1, 119, 173, 252] };
+    !ends.contains(&call.number)
+}
+
+fn place(site: &Site<'_>) -> Origin {
+    let area = &site.area;
+    let (object, offset) = match area.backing {
+        Backing::Kernel => (&b"[vdso]"[..], area.offset),
+        Backing::Anonymous if area.path.is_empty() => (&b"[anonymous]"[..], site.address),
+        _ => (area.path, area.offset),
+    };
+    Origin { class: class(area), object: object.to_vec(), offset, ..Origin::default() }
+}
+
+fn class(area: &Area<'_>) -> OriginClass {
+    let is_system = || {
+        let name = area.path.rsplit(|&byte| byte == b'/').next().unwrap_or_default();
+        SYSTEM_FOLDERS.iter().any(|folder| area.path.starts_with(folder))
+            || SYSTEM_NAMES.iter().any(|start| name.starts_with(start))
+    };
+    if area.backing == Backing::Kernel || (!area.main && is_system()) {
+        OriginClass::Libc
+    } else {
+        OriginClass::Executable
+    }
+}

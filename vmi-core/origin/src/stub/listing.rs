@@ -1,0 +1,71 @@
+//! A stretch of code as instructions. An instruction's address is its place in the stretch.
+
+use iced_x86::{
+    Decoder, DecoderOptions, Instruction, InstructionInfoFactory, OpAccess, OpKind, Register,
+};
+
+/// Decoding that starts inside an instruction, or inside data, has long found its step by then.
+const RUN_UP: u64 = 256;
+
+pub struct Listing {
+    pub instructions: Vec<Instruction>,
+    pub wide: bool,
+}
+
+pub fn decoder(code: &[u8], wide: bool) -> Decoder<'_> {
+    Decoder::new(if wide { 64 } else { 32 }, code, DecoderOptions::NONE)
+}
+
+impl Listing {
+    pub fn decode(code: &[u8], wide: bool) -> Self {
+        let (mut decoder, mut instructions, mut at) = (decoder(code, wide), Vec::new(), 0);
+        while at < code.len() {
+            // An odd number of zeros between two sections would swallow the first instruction.
+            if code[at..].starts_with(&[0, 0]) {
+                at += code[at..].iter().take_while(|&&byte| byte == 0).count();
+            }
+            decoder.set_ip(at as u64);
+            if decoder.set_position(at).is_err() || !decoder.can_decode() {
+                break;
+            }
+            instructions.push(decoder.decode());
+            at = decoder.position();
+        }
+        Self { instructions, wide }
+    }
+
+    pub fn starting_at(&self, address: u64) -> Option<usize> {
+        self.instructions.binary_search_by_key(&address, Instruction::ip).ok()
+    }
+
+    pub fn ending_at(&self, address: u64) -> Option<usize> {
+        self.instructions.binary_search_by_key(&address, Instruction::next_ip).ok()
+    }
+
+    /// Whether enough valid code leads up to `address` to trust where its instructions begin.
+    pub fn is_sound_before(&self, address: u64) -> bool {
+        let near = |it: &&Instruction| it.ip() < address && it.ip() + RUN_UP >= address;
+        address >= 2 * RUN_UP && !self.instructions.iter().filter(near).any(Instruction::is_invalid)
+    }
+
+    /// The instruction that a direct jump or call leads to, if it is in the listing.
+    pub fn target(&self, instruction: &Instruction) -> Option<usize> {
+        let direct = matches!(instruction.op0_kind(), OpKind::NearBranch32 | OpKind::NearBranch64);
+        direct.then(|| self.starting_at(instruction.near_branch_target()))?
+    }
+}
+
+/// The whole register that an operand is, if it has 32 bits or more.
+pub fn register(instruction: &Instruction, operand: u32) -> Option<Register> {
+    let register = instruction.op_register(operand);
+    let is_one =
+        operand < instruction.op_count() && instruction.op_kind(operand) == OpKind::Register;
+    (is_one && (register.is_gpr32() || register.is_gpr64())).then(|| register.full_register())
+}
+
+pub fn writes(instruction: &Instruction, whole: Register) -> bool {
+    InstructionInfoFactory::new().info(instruction).used_registers().iter().any(|used| {
+        used.register().full_register() == whole
+            && !matches!(used.access(), OpAccess::Read | OpAccess::CondRead)
+    })
+}

@@ -1,0 +1,107 @@
+//! The stubs of each file, read from the guest's page cache the first time that each is used.
+//!
+//! A process that writes to its code gets a copy of the page, so the cache still has the file's.
+
+use std::collections::hash_map::{Entry, HashMap};
+use std::sync::Arc;
+
+use uw_guest::{FileId, Kernel, PageCache};
+use uw_record::Origin;
+
+use crate::site::{CODE, Site};
+use crate::stub::Stub;
+
+const PAGE: u64 = 4096;
+/// How far on either side of a call instruction its function is looked for.
+const REACH: u64 = 4096;
+/// A guest has a few hundred stubs in use. One that makes more starts the table afresh.
+const MAX_STUBS: usize = 1 << 13;
+const BREAKPOINT: u8 = 0xcc;
+
+pub struct Known {
+    file: FileId,
+    wide: bool,
+    pub stub: Stub,
+    /// The file's bytes that end at the site.
+    code: Vec<u8>,
+    /// The verdict on the last call from here that was normal, for the next to share.
+    pub normal: Option<Arc<Origin>>,
+}
+
+impl Known {
+    /// Debuggers and uprobes plant breakpoints, which are no patch.
+    pub fn matches(&self, code: &[u8]) -> bool {
+        let same = |(live, file): (&u8, &u8)| live == file || *live == BREAKPOINT;
+        self.code == code || code.iter().rev().zip(self.code.iter().rev()).all(same)
+    }
+}
+
+pub struct Table<'k> {
+    kernel: &'k Kernel,
+    cache: Option<PageCache>,
+    /// A guest chooses the keys, hence the standard, keyed hash.
+    stubs: HashMap<(u64, u64), Known>,
+}
+
+impl<'k> Table<'k> {
+    pub fn new(kernel: &'k Kernel) -> Self {
+        Self { kernel, cache: PageCache::find(kernel), stubs: HashMap::new() }
+    }
+
+    /// `None` if the page is not in the cache, or the file has changed since the call.
+    pub fn stub(&mut self, file: FileId, site: &Site<'_>) -> Option<&mut Known> {
+        if self.stubs.len() >= MAX_STUBS {
+            self.stubs.clear();
+        }
+        let (kernel, cache, end) = (self.kernel, self.cache?, site.area.offset);
+        let around = |before, after| read(kernel, cache, file, end, before, after);
+        let fresh = || {
+            let (mut code, end) = around(REACH, REACH)?;
+            let stub = Stub::read(&code, end, site.wide);
+            code.truncate(end);
+            let code = code[end.saturating_sub(CODE)..].to_vec();
+            Some(Known { file, wide: site.wide, stub, code, normal: None })
+        };
+        let known = match self.stubs.entry((file.pages, end)) {
+            Entry::Vacant(place) => place.insert(fresh()?),
+            Entry::Occupied(entry) => entry.into_mut(),
+        };
+        // A file that is written in place keeps its identity.
+        let is_current = (known.file, known.wide) == (file, site.wide)
+            && (known.matches(site.code) || around(CODE as u64, 0)?.0 == known.code);
+        if !is_current {
+            *known = fresh()?;
+        }
+        (site.area.has_copies || known.matches(site.code)).then_some(known)
+    }
+}
+
+/// The cached bytes on either side of `end`, as far as they are asked for and in one piece, and
+/// where in them `end` lies.
+fn read(
+    kernel: &Kernel,
+    cache: PageCache,
+    file: FileId,
+    end: u64,
+    before: u64,
+    after: u64,
+) -> Option<(Vec<u8>, usize)> {
+    let (mut start, limit) = (end.saturating_sub(before), end.checked_add(after)?);
+    let (mut bytes, mut at) = (Vec::new(), start);
+    while at < limit {
+        let length = (PAGE - at % PAGE).min(limit - at);
+        let mut page = [0; PAGE as usize];
+        let frame = cache.frame(kernel, file.pages, at / PAGE);
+        if frame.is_some_and(|frame| kernel.ram().read(frame, &mut page).is_ok()) {
+            bytes.extend_from_slice(&page[(at % PAGE) as usize..][..length as usize]);
+        } else if at >= end {
+            break;
+        } else {
+            bytes.clear();
+            start = at + length;
+        }
+        at += length;
+    }
+    let is_same_file = kernel.file_id(file.pages) == Ok(file);
+    (start < end && is_same_file).then(|| (bytes, (end - start) as usize))
+}

@@ -1,0 +1,79 @@
+//! Where in its process a call came from.
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum OriginClass {
+    /// A system library, the loader or the vDSO.
+    #[default]
+    Libc,
+    /// The main executable, or a library that is not the system's.
+    Executable,
+    /// Memory with no file behind it, or that the process can write to.
+    Anonymous,
+    /// A file's code, used for something that the file does not say.
+    Mismatch,
+}
+
+impl OriginClass {
+    pub const ALL: [Self; 4] = [Self::Libc, Self::Executable, Self::Anonymous, Self::Mismatch];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Libc => "libc",
+            Self::Executable => "executable",
+            Self::Anonymous => "anonymous",
+            Self::Mismatch => "mismatch",
+        }
+    }
+}
+
+/// Why a call is flagged.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Flaw {
+    Anonymous,
+    Writable,
+    /// The stub issues another number.
+    Number,
+    /// The stub's bytes are not those of its file.
+    Patched,
+    /// The file has no instruction that makes a call there.
+    NoStub,
+    /// The stub is to return to anonymous or writable memory.
+    AnonymousCaller,
+    /// The stub is to return to code that did not call it.
+    NoCall,
+}
+
+impl Flaw {
+    pub fn class(self) -> OriginClass {
+        match self {
+            Self::Anonymous | Self::Writable | Self::AnonymousCaller => OriginClass::Anonymous,
+            Self::Number | Self::Patched | Self::NoStub | Self::NoCall => OriginClass::Mismatch,
+        }
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Anonymous => "anonymous",
+            Self::Writable => "writable",
+            Self::Number => "number",
+            Self::Patched => "patched",
+            Self::NoStub => "no_stub",
+            Self::AnonymousCaller => "anonymous_caller",
+            Self::NoCall => "no_call",
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Origin {
+    pub class: OriginClass,
+    /// The path of the file that holds the code, `[vdso]` or `[anonymous]`.
+    pub object: Vec<u8>,
+    /// Where in `object` the call returns to. In anonymous memory, the address.
+    pub offset: u64,
+    pub flaw: Option<Flaw>,
+    /// The number that the stub should have issued, if it issued another.
+    pub expected: Option<u32>,
+    /// The return address on the user stack, if that is what is wrong.
+    pub caller: Option<u64>,
+}
