@@ -20,17 +20,20 @@ pub struct Target {
 #[pymethods]
 impl Target {
     #[new]
-    #[pyo3(signature = (*, qmp, dump, profile))]
+    #[pyo3(signature = (*, qmp=None, xen=None, libvmi=None, dump=None, profile=None))]
     fn new(
         py: Python<'_>,
         qmp: Option<PathBuf>,
+        xen: Option<String>,
+        libvmi: Option<String>,
         dump: Option<PathBuf>,
         profile: Option<PathBuf>,
     ) -> PyResult<Self> {
-        let place = match (qmp, dump) {
-            (Some(socket), None) => uw_engine::Target::Qmp(socket),
-            (None, Some(file)) => uw_engine::Target::Dump(file),
-            _ => return Err(errors::input("name one guest: either a QMP socket or a dump")),
+        use uw_engine::Target::{Dump, Libvmi, Qmp, Xen};
+        let mut named =
+            [qmp.map(Qmp), xen.map(Xen), libvmi.map(Libvmi), dump.map(Dump)].into_iter().flatten();
+        let (Some(place), None) = (named.next(), named.next()) else {
+            return Err(errors::input("name one guest: a QMP socket, a domain or a dump"));
         };
         let profile = py.detach(|| profile.as_deref().map(Profile::load).transpose());
         Ok(Self { place, profile: profile.map_err(errors::input)?.map(Arc::new) })

@@ -27,6 +27,7 @@ pub struct Tracing {
     paths: bool,
     file_operations: bool,
     origin: Option<String>,
+    baseline: bool,
     pub record: Option<PathBuf>,
 }
 
@@ -48,6 +49,7 @@ impl Tracing {
         Ok(Job::Trace {
             origin: self.origin.as_deref().map(|word| one_of(word, methods)).transpose()?,
             mode: one_of(&self.mode, modes)?,
+            baseline: self.baseline,
             calls: Box::new(calls),
             style: self.style(),
             file_operations: self.file_operations || self.record.is_some(),

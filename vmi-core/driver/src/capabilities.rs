@@ -3,10 +3,15 @@
 use std::ffi::OsString;
 
 use crate::qemu::Qemu;
-use crate::{Error, Ram, Traps, VcpuState};
+use crate::{Backing, Error, Ram, Site, Traps, VcpuState};
 
 pub trait Memory {
     fn ram(&mut self) -> Result<Ram, Error>;
+
+    /// RAM and its size, if it is a file that leaves out the PCI hole and does not say where.
+    fn file(&mut self) -> Option<(Backing, u64)> {
+        None
+    }
 
     fn vcpus(&mut self) -> Result<Vec<VcpuState>, Error>;
 }
@@ -37,10 +42,11 @@ pub trait Trapping {
     /// Fails if traps cannot be had. True if a dead monitor has left some behind.
     fn check_traps(&mut self) -> Result<bool, Error>;
 
-    fn open_traps(&mut self, warden: &[OsString]) -> Result<Box<dyn Traps>, Error>;
+    /// `sites` are for a driver whose traps are [breakpoints](Description::breakpoints).
+    fn open_traps(&mut self, warden: &[OsString], sites: &[Site]) -> Result<Box<dyn Traps>, Error>;
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Description {
     /// The driver, as events and traces name it.
     pub name: &'static str,
@@ -49,6 +55,12 @@ pub struct Description {
     pub kvm: bool,
     /// Whether a hit holds one vCPU, and not the whole guest.
     pub holds_one_vcpu: bool,
+    /// Whether traps are breakpoints in the kernel's code, and not watchpoints.
+    pub breakpoints: bool,
+    /// Whether the guest can be neither paused nor written to.
+    pub only_reads: bool,
+    /// What is in use and has never been run.
+    pub untried: Option<String>,
 }
 
 /// One running guest.

@@ -72,6 +72,16 @@ pub enum Error {
     Stalled,
     #[error("the process that frees the guest if underwatch dies was killed")]
     Unguarded,
+    #[error("traps cannot be had: {0}; poll instead")]
+    NoTraps(String),
+    #[error("no domain named {0:?} is running; `xl list` or `virsh list` shows those that are")]
+    NoDomain(String),
+    #[error("the guest's domain has ended")]
+    Ended,
+    #[error(transparent)]
+    Xen(#[from] crate::xen::Error),
+    #[error(transparent)]
+    Libvmi(#[from] crate::libvmi::Error),
     #[error("only a guest of QEMU takes QMP commands")]
     NotQemu,
     #[error("cannot talk to QEMU: {0}")]

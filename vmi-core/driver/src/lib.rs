@@ -2,15 +2,19 @@
 
 mod capabilities;
 mod error;
+mod library;
+pub mod libvmi;
 mod mapping;
 pub mod qemu;
 mod ram;
 mod traps;
 mod vcpu;
+mod warden;
+pub mod xen;
 
 pub use capabilities::{Control, Description, Driver, Memory, RunState, Trapping};
 pub use error::Error;
-pub use qemu::warden::stand_by;
 pub use ram::{Backing, PhysAddr, Ram, Region, Unreadable};
-pub use traps::{Access, Hit, TaskWord, Traps, Watch};
+pub use traps::{Access, Crossing, Hit, Meaning, Site, TaskWord, Traps, Watch};
 pub use vcpu::{Registers, VcpuState};
+pub use warden::stand_by;

@@ -43,20 +43,8 @@ impl Mapping {
     #[inline]
     pub fn read(&self, offset: u64, buffer: &mut [u8]) -> Option<()> {
         let from = self.at(offset, buffer.len())?;
-        // Whole words where alignment allows, so that an aligned field is never torn.
-        let lead = from.align_offset(8).min(buffer.len());
-        let words = (buffer.len() - lead) / 8;
-        let to = buffer.as_mut_ptr();
-        // SAFETY: `at` checked the source range, `buffer` is as long, and the words are aligned.
-        unsafe {
-            for i in (0..lead).chain(lead + words * 8..buffer.len()) {
-                to.add(i).write(from.add(i).read_volatile());
-            }
-            let (from, to) = (from.add(lead).cast::<u64>(), to.add(lead).cast::<u64>());
-            for i in 0..words {
-                to.add(i).write_unaligned(from.add(i).read_volatile());
-            }
-        }
+        // SAFETY: `at` checked the range.
+        unsafe { copy_volatile(from, buffer) };
         Some(())
     }
 
@@ -108,5 +96,25 @@ impl Drop for Mapping {
     fn drop(&mut self) {
         // SAFETY: this is the range that `new` mapped, and no pointer into it outlives `self`.
         unsafe { libc::munmap(self.base.cast_mut().cast(), self.length) };
+    }
+}
+
+/// # Safety
+/// As many bytes as `buffer` holds must be readable at `from`.
+#[inline]
+pub unsafe fn copy_volatile(from: *const u8, buffer: &mut [u8]) {
+    // Whole words where alignment allows, so that an aligned field is never torn.
+    let lead = from.align_offset(8).min(buffer.len());
+    let words = (buffer.len() - lead) / 8;
+    let to = buffer.as_mut_ptr();
+    // SAFETY: the caller vouches for the source, `buffer` is as long, and the words are aligned.
+    unsafe {
+        for i in (0..lead).chain(lead + words * 8..buffer.len()) {
+            to.add(i).write(from.add(i).read_volatile());
+        }
+        let (from, to) = (from.add(lead).cast::<u64>(), to.add(lead).cast::<u64>());
+        for i in 0..words {
+            to.add(i).write_unaligned(from.add(i).read_volatile());
+        }
     }
 }

@@ -26,6 +26,16 @@ pub struct Backing(Route);
 enum Route {
     Mapped(Arc<Mapping>),
     Process(i32),
+    Lent(Arc<dyn Pages>),
+}
+
+/// RAM that a library lends us.
+pub(crate) trait Pages: std::fmt::Debug + Send + Sync {
+    fn read(&self, offset: u64, buffer: &mut [u8]) -> Option<()>;
+
+    fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()>;
+
+    fn is_mapped(&self) -> bool;
 }
 
 impl Backing {
@@ -38,6 +48,10 @@ impl Backing {
     pub fn process(pid: i32) -> Self {
         Self(Route::Process(pid))
     }
+
+    pub(crate) fn lent(pages: Arc<dyn Pages>) -> Self {
+        Self(Route::Lent(pages))
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -48,7 +62,7 @@ pub struct Region {
     pub offset: u64,
 }
 
-/// Reads never allocate or lock. Any byte may change between two reads.
+/// Reads never allocate or lock, except through LibVMI. Any byte may change between two reads.
 #[derive(Clone, Debug)]
 pub struct Ram {
     regions: Vec<Region>,
@@ -67,7 +81,11 @@ impl Ram {
 
     /// Whether reads are plain loads, rather than system calls.
     pub fn is_mapped(&self) -> bool {
-        self.regions.iter().all(|region| matches!(region.backing.0, Route::Mapped(_)))
+        self.regions.iter().all(|region| match &region.backing.0 {
+            Route::Mapped(_) => true,
+            Route::Process(_) => false,
+            Route::Lent(pages) => pages.is_mapped(),
+        })
     }
 
     #[inline]
@@ -86,6 +104,7 @@ impl Ram {
         match self.locate(address, size) {
             Some((Route::Mapped(mapping), offset)) => mapping.read(offset, buffer),
             Some((Route::Process(pid), offset)) => read_process(*pid, offset, buffer),
+            Some((Route::Lent(pages), offset)) => pages.read(offset, buffer),
             None => None,
         }
         .ok_or(Unreadable { address, size })
@@ -96,14 +115,18 @@ impl Ram {
     pub fn read_words<const N: usize>(&self, address: PhysAddr) -> Result<[u64; N], Unreadable> {
         match self.locate(address, N * 8) {
             Some((Route::Mapped(mapping), offset)) => mapping.read_words(offset),
-            Some((Route::Process(pid), offset)) => {
-                let mut bytes = [[0; 8]; N];
-                read_process(*pid, offset, bytes.as_flattened_mut())
-                    .map(|()| bytes.map(u64::from_le_bytes))
-            }
+            Some(_) => self.copy_words(address),
             None => None,
         }
         .ok_or(Unreadable { address, size: N * 8 })
+    }
+
+    /// Out of line, so that the loads from a mapping stay small enough to inline.
+    #[inline(never)]
+    fn copy_words<const N: usize>(&self, address: PhysAddr) -> Option<[u64; N]> {
+        let mut bytes = [[0; 8]; N];
+        self.read(address, bytes.as_flattened_mut()).ok()?;
+        Some(bytes.map(u64::from_le_bytes))
     }
 
     #[inline]
@@ -119,6 +142,7 @@ impl Ram {
                 .write(true)
                 .open(format!("/proc/{pid}/mem"))?
                 .write_all_at(bytes, offset),
+            Some((Route::Lent(pages), offset)) => pages.write(offset, bytes),
             None => Err(io::Error::other(Unreadable { address, size: bytes.len() })),
         }
     }
@@ -131,7 +155,7 @@ impl Ram {
             let physical = |offset: u64| region.start.0.saturating_add(offset - region.offset);
             let parts = match &region.backing.0 {
                 Route::Mapped(mapping) => mapping.populated(within),
-                Route::Process(_) => vec![within],
+                Route::Process(_) | Route::Lent(_) => vec![within],
             };
             ranges.extend(parts.into_iter().map(|part| physical(part.start)..physical(part.end)));
         }

@@ -1,4 +1,4 @@
-//! Watchpoints, whichever way a hypervisor offers them.
+//! Watchpoints, or the breakpoints that stand in for them where a hypervisor has none.
 
 use std::ops::Range;
 use std::time::Duration;
@@ -29,6 +29,35 @@ pub struct TaskWord {
     pub apic_id: u32,
     pub address: u64,
     pub physical: PhysAddr,
+    /// What the vCPU has there while it runs the kernel.
+    pub gs_base: u64,
+}
+
+/// A place in the kernel's code for a breakpoint.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Site {
+    pub address: u64,
+    pub physical: PhysAddr,
+    /// The bytes from there on.
+    pub code: [u8; 16],
+    pub meaning: Meaning,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Meaning {
+    /// A call begins, and its frame is whole.
+    Entry,
+    /// A call's result is in its frame.
+    Exit,
+    /// Stands in for a watch on this word that names no task.
+    Word(u64),
+}
+
+/// What a breakpoint has seen a watched task do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Crossing {
+    Entry { before_exit: bool },
+    Exit,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -57,6 +86,14 @@ pub trait Traps {
 
     /// Says how to tell which task runs. Needs a halted guest.
     fn follow(&mut self, _words: &[TaskWord]) {}
+
+    /// What a held task is doing. A breakpoint knows; a watchpoint does not.
+    fn crossing(&self, _task: u64) -> Option<Crossing> {
+        None
+    }
+
+    /// Asks for a hit at the end of the call that a held task is in. A watchpoint gives one unasked.
+    fn await_exit(&mut self, _task: u64) {}
 
     /// The registers of the held vCPU whose stack pointer is in `stack`.
     fn registers_on(&mut self, stack: Range<u64>) -> Result<Option<Registers>, Error>;

@@ -2,47 +2,88 @@
 
 use std::ffi::OsString;
 
-use uw_driver::{Description, Driver, Error, Traps};
+use uw_driver::Error::{ChannelInUse, NoChannel, NoStub, NoTraps, StubInUse};
+use uw_driver::{Description, Driver, Meaning, Traps};
+use uw_guest::Kernel;
 
-use crate::{Escalation, Job, Mode};
+use crate::{Action, Error, Escalation, Job, Mode};
+
+const NO_EXITS: &str = "this kernel has no syscall_exit_to_user_mode to set a breakpoint on, so \
+    trapped calls are shown without their results";
 
 pub struct Equipment {
     pub name: &'static str,
     pub mode: Mode,
     pub traps: Option<Box<dyn Traps>>,
     /// Why the job gets less than it would like.
-    pub notice: Option<String>,
+    pub notices: Vec<String>,
 }
 
-pub fn equip(job: &Job, driver: &mut dyn Driver, warden: &[OsString]) -> Result<Equipment, Error> {
-    let Description { name, kvm, holds_one_vcpu, .. } = driver.describe()?;
-    let (mode, optional) = match job {
+pub fn equip(
+    job: &Job,
+    driver: &mut dyn Driver,
+    kernel: &Kernel,
+    warden: &[OsString],
+) -> Result<Equipment, Error> {
+    let description = driver.describe()?;
+    let (mode, optional) = wanted(job, &description)?;
+    let Description { name, breakpoints, untried, .. } = description;
+    let experimental =
+        |what| format!("{what} is experimental: underwatch has never been run on it");
+    let mut notices = Vec::from_iter(untried.map(experimental));
+    // Opening traps lifts those that a dead monitor left, which freeze the guest.
+    if (mode == Mode::Poll || breakpoints) && matches!(driver.check_traps(), Ok(true)) {
+        driver.open_traps(warden, &[])?.close(driver)?;
+    }
+    let traps = match mode {
+        Mode::Poll => Ok(None),
+        _ if breakpoints => open_breakpoints(job, driver, kernel, warden, &mut notices).map(Some),
+        _ => driver.open_traps(warden, &[]).map(Some),
+    };
+    match traps {
+        Ok(traps) => Ok(Equipment { name, mode, traps, notices }),
+        Err(cause @ (StubInUse(_) | NoStub(_) | ChannelInUse | NoChannel(_) | NoTraps(_)))
+            if optional =>
+        {
+            notices.push(format!("suspicious processes will be polled, because {cause}"));
+            Ok(Equipment { name, mode: Mode::Poll, traps: None, notices })
+        }
+        Err(cause) => Err(cause.into()),
+    }
+}
+
+/// The mode, and whether polling will do in its place.
+fn wanted(job: &Job, driver: &Description) -> Result<(Mode, bool), Error> {
+    Ok(match job {
+        Job::Trace { baseline: true, .. } if !driver.breakpoints => return Err(Error::NoBaseline),
         Job::Trace { mode, .. } => (*mode, false),
+        Job::Protect { action, .. } if driver.only_reads && *action != Action::Log => {
+            return Err(Error::OnlyReads);
+        }
         Job::Protect { escalation: Escalation::Poll, .. } => (Mode::Poll, false),
         Job::Protect { escalation: Escalation::Trap, .. } => (Mode::Hybrid, false),
         // Each hit on stock QEMU stops every vCPU, which a host that uses KVM cannot afford.
-        Job::Protect { .. } if kvm && !holds_one_vcpu => (Mode::Poll, false),
+        Job::Protect { .. } if driver.kvm && !driver.holds_one_vcpu => (Mode::Poll, false),
         Job::Protect { .. } => (Mode::Hybrid, true),
-    };
-    let polling = Equipment { name, mode: Mode::Poll, traps: None, notice: None };
-    if mode == Mode::Poll {
-        // Opening traps lifts those that a dead monitor left, which freeze the guest.
-        if matches!(driver.check_traps(), Ok(true)) {
-            driver.open_traps(warden)?.close(driver)?;
-        }
-        return Ok(polling);
+    })
+}
+
+fn open_breakpoints(
+    job: &Job,
+    driver: &mut dyn Driver,
+    kernel: &Kernel,
+    warden: &[OsString],
+    notices: &mut Vec<String>,
+) -> Result<Box<dyn Traps>, uw_driver::Error> {
+    // Another monitor's breakpoints would pass for a kernel that has no place for ours.
+    driver.check_traps()?;
+    let baseline = matches!(job, Job::Trace { baseline: true, .. });
+    let sites = uw_observe::sites(kernel, &job.plan(), baseline);
+    let has = |meaning| sites.iter().any(|site| site.meaning == meaning);
+    if !has(Meaning::Entry) {
+        return Err(NoTraps("do_syscall_64 has no place for a breakpoint".into()));
+    } else if !has(Meaning::Exit) && !baseline {
+        notices.push(NO_EXITS.into());
     }
-    match driver.open_traps(warden) {
-        Ok(traps) => Ok(Equipment { mode, traps: Some(traps), ..polling }),
-        Err(
-            cause @ (Error::StubInUse(_)
-            | Error::NoStub(_)
-            | Error::ChannelInUse
-            | Error::NoChannel(_)),
-        ) if optional => {
-            let notice = format!("suspicious processes will be polled, because {cause}");
-            Ok(Equipment { notice: Some(notice), ..polling })
-        }
-        Err(cause) => Err(cause),
-    }
+    driver.open_traps(warden, &sites)
 }

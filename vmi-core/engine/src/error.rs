@@ -27,8 +27,12 @@ pub enum Error {
     NoProcess(u32),
     #[error("{0} is a kernel thread, and kernel threads make no calls; choose a user process")]
     KernelThread(u32),
-    #[error("a dump makes no calls; give a running guest with --qmp")]
+    #[error("a dump makes no calls; give a running guest with --qmp, --xen or --libvmi")]
     NotRunning,
+    #[error("LibVMI can neither pause nor kill through a file; use --on-alarm log, or --qmp")]
+    OnlyReads,
+    #[error("--baseline sets a breakpoint, which only Xen offers; leave it out, or use --xen")]
+    NoBaseline,
     #[error("the guest was lost: QEMU has exited")]
     Lost,
     #[error("the guest is not being watched just now; try again once coverage is restored")]

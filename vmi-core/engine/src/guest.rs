@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use serde::Serialize;
 use uw_driver::Driver;
+use uw_driver::libvmi::Libvmi;
 use uw_driver::qemu::Qemu;
+use uw_driver::xen::Xen;
 use uw_guest::{Dump, Kernel, Profile, Task, VirtAddr};
 use uw_record::Escaped;
 
@@ -14,7 +16,20 @@ use crate::Error;
 #[derive(Clone, Debug)]
 pub enum Target {
     Qmp(PathBuf),
+    Xen(String),
+    Libvmi(String),
     Dump(PathBuf),
+}
+
+impl Target {
+    pub fn connect(&self) -> Result<Box<dyn Driver>, Error> {
+        Ok(match self {
+            Self::Qmp(socket) => Box::new(Qemu::connect(socket)?),
+            Self::Xen(name) => Box::new(Xen::connect(name)?),
+            Self::Libvmi(name) => Box::new(Libvmi::connect(name)?),
+            Self::Dump(_) => return Err(Error::NotRunning),
+        })
+    }
 }
 
 /// One boot of a guest.
@@ -27,7 +42,11 @@ pub struct Guest {
 
 #[derive(Clone, Debug, Serialize)]
 struct Hypervisor {
+    driver: &'static str,
     version: String,
+    only_reads: bool,
+    /// Why it is experimental.
+    untried: Option<String>,
     kvm: bool,
     channel: bool,
     /// A monitor and its warden both died, and their traps are still set.
@@ -48,6 +67,8 @@ pub struct Facts<'a> {
     memory: u64,
     shared: bool,
     qemu: Option<&'a Hypervisor>,
+    /// Xen or LibVMI.
+    other: Option<&'a Hypervisor>,
 }
 
 #[derive(Debug, Serialize)]
@@ -66,7 +87,6 @@ impl Guest {
     /// Gives the QMP socket back before it returns.
     pub fn open(target: &Target, profile: Option<&Profile>) -> Result<Self, Error> {
         match target {
-            Target::Qmp(socket) => Self::of(&mut Qemu::connect(socket)?, profile),
             Target::Dump(path) => {
                 let Dump { ram, vcpus } = Dump::open(path)?;
                 let kernel = Kernel::discover(ram, &vcpus, profile)
@@ -74,21 +94,30 @@ impl Guest {
                 let vcpus = if vcpus.is_empty() { kernel.cpus().len() } else { vcpus.len() };
                 Ok(Self { kernel: Arc::new(kernel), vcpus, hypervisor: None })
             }
+            _ => Self::of(&mut *target.connect()?, profile),
         }
     }
 
     pub(crate) fn of(driver: &mut dyn Driver, profile: Option<&Profile>) -> Result<Self, Error> {
-        let (ram, vcpus) = (driver.ram()?, driver.vcpus()?);
+        let ram = match driver.file() {
+            Some((backing, size)) => uw_guest::arrange(&backing, size),
+            None => driver.ram()?,
+        };
+        let vcpus = driver.vcpus()?;
         let kernel = Arc::new(Kernel::discover(ram, &vcpus, profile)?);
         let (description, traps) = (driver.describe()?, driver.check_traps());
         let hypervisor = Hypervisor {
+            driver: description.name,
             version: description.version,
+            only_reads: description.only_reads,
+            untried: description.untried,
             kvm: description.kvm,
             channel: description.holds_one_vcpu,
             abandoned: matches!(traps, Ok(true)),
             no_traps: traps.err().map(|error| error.to_string()),
         };
-        Ok(Self { kernel, vcpus: vcpus.len(), hypervisor: Some(hypervisor) })
+        let vcpus = if vcpus.is_empty() { kernel.cpus().len() } else { vcpus.len() };
+        Ok(Self { kernel, vcpus, hypervisor: Some(hypervisor) })
     }
 
     /// False once the guest has rebooted.
@@ -97,6 +126,7 @@ impl Guest {
     }
 
     pub fn facts(&self) -> Facts<'_> {
+        let is_qemu = |it: &&Hypervisor| it.driver.starts_with("qemu");
         Facts {
             kernel: self.kernel.release(),
             build_id: self.kernel.build_id(),
@@ -106,7 +136,8 @@ impl Guest {
             vcpus: self.vcpus,
             memory: self.kernel.ram().size(),
             shared: self.kernel.ram().is_mapped(),
-            qemu: self.hypervisor.as_ref(),
+            qemu: self.hypervisor.as_ref().filter(is_qemu),
+            other: self.hypervisor.as_ref().filter(|it| !is_qemu(it)),
         }
     }
 

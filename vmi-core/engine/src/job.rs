@@ -42,6 +42,8 @@ pub enum Job {
         style: Option<Style>,
         file_operations: bool,
         origin: Option<Method>,
+        /// Traps only the entry to `do_syscall_64`.
+        baseline: bool,
     },
     Protect {
         model: Model,

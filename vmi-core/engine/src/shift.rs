@@ -46,7 +46,8 @@ impl Shift<'_> {
         guest: &Guest,
         begun: impl FnOnce(Ready),
     ) -> Result<(Ending, Counts), Error> {
-        let Equipment { name, mode, traps, notice } = equip(self.job, driver, self.warden)?;
+        let Equipment { name, mode, traps, notices } =
+            equip(self.job, driver, &guest.kernel, self.warden)?;
         let mut policy = Policy::new(self.job, mode, self.desk, &guest.kernel);
         let mut observer =
             Observer::new(&guest.kernel, self.job.plan(), self.job.selection(), traps);
@@ -62,7 +63,7 @@ impl Shift<'_> {
             mode,
             shared_ram: guest.kernel.ram().is_mapped(),
         });
-        notice.into_iter().for_each(|notice| self.queue.report(Report::notice(notice)));
+        notices.into_iter().for_each(|notice| self.queue.report(Report::notice(notice)));
         if let Some(shortfall) = policy.responder().and_then(|it| it.shortfall()) {
             self.queue.report(shortfall);
         }

@@ -1,13 +1,11 @@
-//! Keeps a job running on a guest, through its reboots, until it is stopped or QEMU exits.
+//! Keeps a job running on a guest, through its reboots, until it is stopped or the guest ends.
 
 use std::ffi::OsString;
-use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError, mpsc};
 use std::thread::JoinHandle;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use uw_driver::qemu::Qemu;
 use uw_guest::{DiscoveryError, Profile};
 
 use crate::queue::{Output, Queue};
@@ -15,6 +13,9 @@ use crate::shift::{Ending, Shift};
 use crate::{Counts, Desk, Error, Guest, Job, Ready, Report, Target};
 
 const RETRY: Duration = Duration::from_millis(200);
+
+/// When a guest reboots, Xen has no domain of its name until the toolstack has built the next.
+const REBUILD: Duration = Duration::from_secs(10);
 
 type Outcome = (Counts, Result<(), Error>);
 
@@ -34,7 +35,7 @@ struct Shared {
 }
 
 struct Runner {
-    socket: PathBuf,
+    target: Target,
     profile: Option<Arc<Profile>>,
     job: Job,
     warden: Vec<OsString>,
@@ -51,11 +52,10 @@ impl Watch {
         job: Job,
         warden: Vec<OsString>,
     ) -> Result<Self, Error> {
-        let Target::Qmp(socket) = target else { return Err(Error::NotRunning) };
         let (shared, (first, begun)) = (Arc::<Shared>::default(), mpsc::channel());
-        let socket = socket.clone();
+        let target = target.clone();
         let runner =
-            Runner { socket, profile, job, warden, shared: shared.clone(), first: Some(first) };
+            Runner { target, profile, job, warden, shared: shared.clone(), first: Some(first) };
         let thread = std::thread::spawn(move || runner.run());
         match begun.recv() {
             Ok(ready) => Ok(Self { ready, shared, thread: Mutex::new(Some(thread)) }),
@@ -63,7 +63,7 @@ impl Watch {
         }
     }
 
-    /// The boot that is, or was last, being watched.
+    /// The boot that is being watched. On QEMU, else the last one.
     pub fn guest(&self) -> Option<Guest> {
         self.shared.guest.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
@@ -104,16 +104,27 @@ fn join(thread: JoinHandle<Outcome>) -> Outcome {
 impl Runner {
     fn run(mut self) -> Outcome {
         let mut total = Counts::default();
-        let mut last_complaint = String::new();
+        let (mut last_complaint, mut last_seen) = (String::new(), Instant::now());
         while !self.shared.stop.load(Ordering::Relaxed) {
-            match self.shift() {
+            let shift = self.shift();
+            let is_absent = matches!(shift, Err(Error::Driver(uw_driver::Error::NoDomain(_))));
+            if !is_absent {
+                last_seen = Instant::now();
+            }
+            if !matches!(self.target, Target::Qmp(_)) {
+                // Xen cannot give a domain's RAM to the next while we have it mapped.
+                *self.shared.guest.lock().unwrap_or_else(PoisonError::into_inner) = None;
+            }
+            match shift {
                 Ok((ending, counts)) => {
                     total += counts;
                     if !self.go_on_after(ending) {
                         break;
                     }
                 }
-                Err(error) if self.first.is_some() => return (total, Err(error)),
+                Err(error) if self.first.is_some() || last_seen.elapsed() > REBUILD => {
+                    return (total, Err(error));
+                }
                 Err(Error::Driver(
                     uw_driver::Error::NoSocket(_) | uw_driver::Error::NotListening(_),
                 )) => {
@@ -136,9 +147,9 @@ impl Runner {
     }
 
     fn shift(&mut self) -> Result<(Ending, Counts), Error> {
-        let mut driver = Qemu::connect(&self.socket)?;
-        let guest = Guest::of(&mut driver, self.profile.as_deref())
-            .inspect_err(|_| self.shared.desk.attend(&mut driver))?;
+        let driver = &mut *self.target.connect()?;
+        let guest = Guest::of(driver, self.profile.as_deref())
+            .inspect_err(|_| self.shared.desk.attend(driver))?;
         if self.first.is_some() {
             for pid in self.job.pids() {
                 *pid = guest.pid_of(*pid)?;
@@ -147,7 +158,7 @@ impl Runner {
         let Shared { queue, desk, stop, guest: current } = &*self.shared;
         *current.lock().unwrap_or_else(PoisonError::into_inner) = Some(guest.clone());
         let shift = Shift { job: &self.job, warden: &self.warden, queue, desk, stop };
-        shift.run(&mut driver, &guest, |ready| match self.first.take() {
+        shift.run(driver, &guest, |ready| match self.first.take() {
             Some(first) => {
                 queue.report(Report::Ready(ready.clone()));
                 let _ = first.send(ready);
@@ -190,9 +201,10 @@ impl Drop for Runner {
 /// What attaching meets while a guest boots or QEMU exits.
 fn passes_by_itself(error: &Error) -> bool {
     use DiscoveryError::{NoKernel, NotBooted, Unreadable};
+    use uw_driver::Error::{Closed, Ended, NoDomain, NotQmp};
     matches!(
         error,
         Error::Discovery(NotBooted(_) | NoKernel | Unreadable(_))
-            | Error::Driver(uw_driver::Error::Closed | uw_driver::Error::NotQmp(_))
+            | Error::Driver(Closed | NotQmp(_) | NoDomain(_) | Ended)
     )
 }

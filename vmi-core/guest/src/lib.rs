@@ -18,7 +18,7 @@ mod paging;
 mod profile;
 
 pub use address::VirtAddr;
-pub use dump::Dump;
+pub use dump::{Dump, arrange};
 pub use error::{DiscoveryError, DumpError, ProfileError, ReadError};
 pub use fetcher::{Fetcher, Scratch};
 pub use kernel::{Cpu, Kernel};

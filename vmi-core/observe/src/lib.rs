@@ -20,6 +20,7 @@ pub use plan::Plan;
 pub use poll::Lookout;
 pub use poll::step_aside;
 pub use roster::{Demand, Selection};
+pub use trap::sites;
 
 /// The host's clock, in nanoseconds since 1970.
 pub fn now() -> u64 {

@@ -10,7 +10,9 @@ use super::channel::Channel;
 use super::qmp::Qmp;
 use super::stub_traps::StubTraps;
 use super::{Error, layout, memory};
-use crate::{Control, Description, Driver, Memory, Ram, RunState, Trapping, Traps, VcpuState};
+use crate::{
+    Control, Description, Driver, Memory, Ram, RunState, Site, Trapping, Traps, VcpuState,
+};
 
 /// The name of the socket that we give the GDB stub.
 pub(super) const CHARDEV: &str = "underwatch-gdb";
@@ -115,7 +117,7 @@ impl Trapping for Qemu {
         if self.has_channel()? { self.check_channel().map(|()| false) } else { self.check_stub() }
     }
 
-    fn open_traps(&mut self, warden: &[OsString]) -> Result<Box<dyn Traps>, Error> {
+    fn open_traps(&mut self, warden: &[OsString], _: &[Site]) -> Result<Box<dyn Traps>, Error> {
         Ok(match self.has_channel()? {
             true => Box::new(Channel::open(self)?),
             false => Box::new(StubTraps::open(self, warden)?),
@@ -131,6 +133,7 @@ impl Driver for Qemu {
             version: self.version.clone(),
             kvm: self.uses_kvm()?,
             holds_one_vcpu: channel,
+            ..Default::default()
         })
     }
 

@@ -10,9 +10,11 @@ mod stopped;
 mod stub;
 mod stub_traps;
 mod unreported;
-pub(crate) mod warden;
+mod warden;
 mod wire;
 
 pub use machine::Qemu;
+pub(crate) use warden::stand_by;
+pub(crate) use wire::readable;
 
 use crate::{Error, Hit, RunState, TaskWord, Traps, Watch};

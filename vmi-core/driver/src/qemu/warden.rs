@@ -1,16 +1,15 @@
-//! The process that outlives the monitor and frees the guest.
+//! The warden's duty on stock QEMU.
 //!
 //! A trap stops the guest until its client answers. The warden holds copies of the monitor's
 //! connections and uses them only when the monitor has died or stalled.
 
 use std::ffi::OsString;
 use std::io::{self, Read, Write};
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
-use std::os::unix::process::CommandExt;
-use std::process::{Child, Command, Stdio};
+use std::process::Child;
 use std::sync::atomic::Ordering::SeqCst;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg};
 
@@ -21,10 +20,7 @@ use super::stub::Stub;
 use super::wire::{PATIENCE, Wire, readable};
 use super::{Error, Qemu, RunState};
 use crate::Control;
-
-const CHECK: Duration = Duration::from_millis(100);
-/// The monitor has stalled after this many checks without a pulse.
-const CHECKS: u32 = 10;
+use crate::warden::{CHECK, CHECKS, Duty, spawn};
 
 /// Dropping this makes the warden free the guest, unless it has been dismissed.
 #[derive(Debug)]
@@ -35,26 +31,9 @@ pub struct Warden {
 }
 
 impl Warden {
-    /// `command` must run [`stand_by`].
+    /// `command` must run [`stand_by`](crate::stand_by).
     pub fn start(command: &[OsString], handed: [BorrowedFd<'_>; 3]) -> Result<Self, Error> {
-        let (ours, theirs) = UnixStream::pair()?;
-        let (program, arguments) =
-            command.split_first().ok_or_else(|| Error::Warden(io::ErrorKind::NotFound.into()))?;
-        let mut command = Command::new(program);
-        command.args(arguments).stdin(OwnedFd::from(theirs));
-        command.stdout(Stdio::null()).stderr(Stdio::null());
-        // A terminal signals our process group, and a service manager everything that we started.
-        // SAFETY: both calls are async-signal-safe.
-        unsafe {
-            command.pre_exec(|| {
-                for signal in [libc::SIGHUP, libc::SIGINT, libc::SIGTERM] {
-                    libc::signal(signal, libc::SIG_IGN);
-                }
-                Ok(rustix::process::setsid().map(drop)?)
-            })
-        };
-        let process = command.spawn().map_err(Error::Warden)?;
-        drop(command);
+        let (process, ours) = spawn(command, Duty::Qemu)?;
         let mut warden = Self { process, line: Wire::new(ours), checked: Instant::now() };
         let ready = handed.into_iter().try_for_each(|fd| warden.line.send(b"f", &[fd]));
         match ready.and_then(|()| warden.line.fill(Instant::now() + PATIENCE)) {
@@ -87,9 +66,7 @@ impl Drop for Warden {
     }
 }
 
-/// The warden's whole life. Standard input is its line to the monitor.
-pub fn stand_by() -> Result<(), Error> {
-    let mut line = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
+pub fn stand_by(mut line: UnixStream) -> Result<(), Error> {
     let mut qemu = Qemu { qmp: Qmp::adopt(receive(&line)?.into()), version: String::new() };
     let mut stub = Stub::new(receive(&line)?.into());
     let lease = Lease::open(receive(&line)?.into())?;

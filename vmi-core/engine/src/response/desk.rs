@@ -10,7 +10,7 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use uw_driver::Driver;
+use uw_driver::{Driver, RunState};
 
 use super::Cached;
 use super::case::Case;
@@ -35,12 +35,27 @@ pub(crate) struct Command {
 impl Command {
     pub fn run(self, driver: &mut dyn Driver) {
         let fds: Vec<_> = self.fds.iter().map(AsFd::as_fd).collect();
-        let answer = driver.qemu().and_then(|it| it.execute(&self.name, self.arguments, &fds));
+        let answer = match driver.qemu() {
+            Ok(qemu) => qemu.execute(&self.name, self.arguments, &fds),
+            Err(_) => imitate(&self.name, driver),
+        };
         let _ = self.reply.send(match answer {
             Ok(value) => Ok(json!({"return": value})),
             Err(uw_driver::Error::Refused { reason, .. }) => Ok(json!({"error": {"desc": reason}})),
             Err(cause) => Err(cause.into()),
         });
+    }
+}
+
+/// The commands by which a person's decision resumes a guest, on a hypervisor without QMP.
+fn imitate(command: &str, driver: &mut dyn Driver) -> Result<Value, uw_driver::Error> {
+    match command {
+        "cont" => driver.resume().map(|()| json!({})),
+        "query-status" => driver.run_state().map(|state| {
+            let status = if state == RunState::Paused { "paused" } else { "running" };
+            json!({"status": status, "running": state == RunState::Running})
+        }),
+        _ => Err(uw_driver::Error::NotQemu),
     }
 }
 

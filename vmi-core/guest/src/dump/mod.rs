@@ -10,6 +10,7 @@ use std::path::Path;
 
 use uw_driver::{Backing, Ram, VcpuState};
 
+pub use self::raw::arrange;
 use crate::DumpError;
 
 /// Formats that people have at hand and that would otherwise be taken for raw RAM.
@@ -77,6 +78,6 @@ impl Dump {
         if start.starts_with(b"\x7fELF") {
             return elf::open(&file, size, &backing);
         }
-        Ok(Self { ram: raw::arrange(&backing, size), vcpus: Vec::new() })
+        Ok(Self { ram: arrange(&backing, size), vcpus: Vec::new() })
     }
 }

@@ -2,8 +2,10 @@
 
 mod births;
 mod passage;
+mod sites;
 mod trapper;
 mod tripwire;
 mod whereabouts;
 
+pub use sites::sites;
 pub use trapper::Trapper;

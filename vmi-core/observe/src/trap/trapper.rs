@@ -1,12 +1,13 @@
 //! Keeps a watchpoint on every thread that should have one, and serves their hits.
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use uw_driver::{Access, Error, Hit, PhysAddr, Traps, Watch};
+use uw_driver::{Access, Crossing, Error, Hit, PhysAddr, Traps, Watch};
 use uw_guest::VirtAddr;
 use uw_record::Source;
 
 use super::births;
 use super::passage::{Look, Passage};
+use super::sites::needs_exit;
 use super::tripwire::Tripwire;
 use super::whereabouts::Whereabouts;
 use crate::frame::{AX_OFFSET, ENOSYS, Frame, Role};
@@ -23,6 +24,7 @@ struct Armed {
 
 pub struct Trapper {
     pub traps: Box<dyn Traps>,
+    plan: Plan,
     gatherer: Gatherer,
     armed: FxHashMap<ThreadKey, Armed>,
     /// Threads that are polled for want of a watchpoint.
@@ -43,7 +45,8 @@ impl Trapper {
         let kernel = ledger.roster.kernel;
         Self {
             traps,
-            gatherer: Gatherer::new(plan),
+            gatherer: Gatherer::new(plan.clone()),
+            plan,
             armed: FxHashMap::default(),
             waiting: FxHashSet::default(),
             forking: FxHashSet::default(),
@@ -104,6 +107,10 @@ impl Trapper {
         if thread.ended {
             return Ok(());
         }
+        if let Some(crossing) = self.traps.crossing(key.0) {
+            self.cross(key, frame, crossing, ledger);
+            return Ok(());
+        }
         let named = hit.addresses.contains(&(armed.at + AX_OFFSET));
         let in_call = thread.pending.is_some();
         let unknown = |it: &Pending| uw_calls::name(it.frame.abi(), it.frame.number()).is_none();
@@ -127,13 +134,35 @@ impl Trapper {
         Ok(())
     }
 
-    fn enter(&mut self, key: ThreadKey, frame: Frame, ledger: &mut Ledger<'_>) {
-        let task = ledger.roster.kernel.task(key);
-        let Gathered { evidence, lacking } =
-            self.gatherer.gather(task, &frame.invocation(None), Moment::Entry);
+    fn cross(&mut self, key: ThreadKey, frame: Frame, crossing: Crossing, ledger: &mut Ledger<'_>) {
+        let pending = ledger.roster.threads.get(&key).and_then(|thread| thread.pending.as_ref());
+        let continues = pending.is_some_and(|pending| pending.frame.continues_as(&frame));
+        match crossing {
+            Crossing::Exit => self.exit(key, Some(&frame), ledger),
+            // The call was adopted on its way to the breakpoint.
+            Crossing::Entry { before_exit: true } if continues => {}
+            Crossing::Entry { .. } => {
+                self.forking.remove(&key);
+                ledger.end(key, None, &[], None);
+                self.enter(key, frame, ledger);
+            }
+        }
+    }
+
+    fn await_exit(&mut self, key: ThreadKey, frame: &Frame) {
         if frame.role() == Role::Fork {
             self.forking.insert(key);
         }
+        if needs_exit(&self.plan, frame.abi(), frame.number()) {
+            self.traps.await_exit(key.0);
+        }
+    }
+
+    fn enter(&mut self, key: ThreadKey, frame: Frame, ledger: &mut Ledger<'_>) {
+        self.await_exit(key, &frame);
+        let task = ledger.roster.kernel.task(key);
+        let Gathered { evidence, lacking } =
+            self.gatherer.gather(task, &frame.invocation(None), Moment::Entry);
         let pending =
             Pending { lacking, ..Pending::new(frame, crate::now(), Source::Trapped, evidence) };
         ledger.begin(key, pending, task.io().ok());
@@ -243,8 +272,8 @@ impl Trapper {
             }
         } else if frame.ax() != ENOSYS {
             self.exit(key, Some(&frame), ledger);
-        } else if frame.role() == Role::Fork {
-            self.forking.insert(key);
+        } else {
+            self.await_exit(key, &frame);
         }
         ledger.reconcile(key, ledger.roster.kernel.task(key).io().ok());
         if let Some(thread) = ledger.roster.threads.get_mut(&key) {

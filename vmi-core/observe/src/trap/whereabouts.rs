@@ -26,7 +26,7 @@ impl Whereabouts {
             let area = kernel.space().read_u64(area_at).ok()?;
             let (address, physical) = (area.wrapping_add(current_task?), cpu.current_task);
             let id_at = apic_id.map(|symbol| VirtAddr(area.wrapping_add(symbol.0)));
-            Some((TaskWord { apic_id: cpu.index, address, physical }, id_at))
+            Some((TaskWord { apic_id: cpu.index, address, physical, gs_base: area }, id_at))
         });
         let mut whereabouts = Self { cpus: cpus.collect(), words: Vec::new() };
         whereabouts.refresh(kernel);

@@ -1,0 +1,147 @@
+//! One guest, as LibVMI shows it.
+
+use std::ffi::OsString;
+use std::sync::Arc;
+
+use super::api::SUCCESS;
+use super::events::{Listener, VERSION};
+use super::instance::{Instance, Mode};
+use crate::xen::Domain;
+use crate::xen::breakpoints::Breakpoints;
+use crate::{
+    Backing, Control, Description, Driver, Error, Memory, PhysAddr, Ram, Region, RunState, Site,
+    Trapping, Traps, VcpuState,
+};
+
+const PAGE: u64 = 4096;
+
+#[derive(Debug)]
+pub struct Libvmi {
+    target: String,
+    instance: Arc<Instance>,
+    /// LibVMI does not tell whether a guest runs, and puts no byte back, so on Xen we ask Xen.
+    domain: Option<Domain>,
+    paused: bool,
+}
+
+impl Libvmi {
+    /// `target` is a file, a domain's name, or `NAME,kvmi=SOCKET`.
+    pub fn connect(target: &str) -> Result<Self, Error> {
+        let instance = Arc::new(Instance::open(target, 0)?);
+        let id = || instance.call(instance.api.vmi_get_vmid).to_string();
+        let domain = (instance.mode == Mode::Xen).then(|| Domain::find(&id())).transpose()?;
+        Ok(Self { target: target.into(), instance, domain, paused: false })
+    }
+
+    fn size(&self) -> u64 {
+        self.instance.call(self.instance.api.vmi_get_max_physical_address)
+    }
+
+    fn set_paused(&mut self, paused: bool) -> Result<(), Error> {
+        let Instance { api, mode, .. } = *self.instance;
+        let change = if paused { api.vmi_pause_vm } else { api.vmi_resume_vm };
+        // On a file both succeed, and do nothing.
+        if mode == Mode::File || (paused != self.paused && self.instance.call(change) != SUCCESS) {
+            return Err(super::Error::Failed("pause or resume this guest").into());
+        }
+        self.paused = paused;
+        Ok(())
+    }
+
+    fn trappable(&self) -> Result<Domain, Error> {
+        // SAFETY: it takes nothing.
+        let version = unsafe { (self.instance.api.vmi_events_version)() };
+        Err(Error::NoTraps(match (self.domain, self.instance.mode) {
+            (Some(domain), _) if version == VERSION => return Ok(domain),
+            (Some(_), _) => format!("this LibVMI has version {version} of events, not {VERSION}"),
+            (None, Mode::File) => "a file has no events".into(),
+            (None, _) => "only on Xen can LibVMI emulate the instruction under an int3".into(),
+        }))
+    }
+}
+
+impl Memory for Libvmi {
+    fn ram(&mut self) -> Result<Ram, Error> {
+        let frames = match self.domain {
+            Some(domain) => domain.frames()?,
+            None => std::iter::once(0..self.size() / PAGE).collect(),
+        };
+        let regions = frames.into_iter().map(|frames| Region {
+            start: PhysAddr(frames.start * PAGE),
+            length: (frames.end - frames.start) * PAGE,
+            backing: Backing::lent(self.instance.clone()),
+            offset: frames.start * PAGE,
+        });
+        Ok(Ram::new(regions.collect()))
+    }
+
+    fn file(&mut self) -> Option<(Backing, u64)> {
+        let backing = Backing::lent(self.instance.clone());
+        (self.instance.mode == Mode::File).then(|| (backing, self.size()))
+    }
+
+    fn vcpus(&mut self) -> Result<Vec<VcpuState>, Error> {
+        let vcpus = 0..self.instance.call(self.instance.api.vmi_get_num_vcpus);
+        let states: Vec<_> = vcpus.map(|vcpu| self.instance.vcpu_state(vcpu)).collect();
+        // With no registers at all, the kernel is found by a scan.
+        Ok(match states.iter().any(Option::is_some) {
+            true => states.into_iter().map(Option::unwrap_or_default).collect(),
+            false => Vec::new(),
+        })
+    }
+}
+
+impl Control for Libvmi {
+    fn run_state(&mut self) -> Result<RunState, Error> {
+        let known = if self.paused { RunState::Paused } else { RunState::Running };
+        self.domain.map_or(Ok(known), |mut domain| domain.run_state())
+    }
+
+    fn pause(&mut self) -> Result<(), Error> {
+        self.domain.map_or_else(|| self.set_paused(true), |mut domain| domain.pause())
+    }
+
+    fn resume(&mut self) -> Result<(), Error> {
+        self.domain.map_or_else(|| self.set_paused(false), |mut domain| domain.resume())
+    }
+
+    fn was_reset(&mut self) -> Result<bool, Error> {
+        self.domain.map_or(Ok(false), |mut domain| domain.was_reset())
+    }
+}
+
+impl Trapping for Libvmi {
+    fn check_traps(&mut self) -> Result<bool, Error> {
+        self.trappable()?.check_traps()
+    }
+
+    fn open_traps(&mut self, warden: &[OsString], sites: &[Site]) -> Result<Box<dyn Traps>, Error> {
+        let (domain, ram) = (self.trappable()?, self.ram()?);
+        let listen = || Ok(Box::new(Listener::open(&self.target)?) as _);
+        Ok(Box::new(Breakpoints::open(domain, ram, warden, sites, listen)?))
+    }
+}
+
+impl Driver for Libvmi {
+    fn describe(&mut self) -> Result<Description, Error> {
+        let mode = self.instance.mode;
+        let version = match (self.domain, mode) {
+            (Some(domain), _) => format!("LibVMI on Xen {}", domain.version()),
+            (None, Mode::File) => "LibVMI on a file".into(),
+            (None, Mode::Kvm) => "LibVMI on KVMi".into(),
+            (None, _) => format!("LibVMI on {mode:?}"),
+        };
+        let untried = match self.domain {
+            Some(domain) => domain.untried(),
+            None => (mode != Mode::File).then(|| version.clone()),
+        };
+        Ok(Description {
+            name: "libvmi",
+            version,
+            breakpoints: self.domain.is_some(),
+            only_reads: mode == Mode::File,
+            untried,
+            ..Default::default()
+        })
+    }
+}

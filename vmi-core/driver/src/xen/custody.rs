@@ -1,0 +1,165 @@
+//! Every change that traps make to a domain. Xen undoes none of them by itself.
+//!
+//! Each is noted in a file before it is made, so that whoever locks the file next can undo it.
+
+use std::fs::{DirBuilder, File};
+use std::io::{self, Read};
+use std::os::unix::fs::{DirBuilderExt, FileExt};
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{FlockOperation, flock};
+use serde::{Deserialize, Serialize};
+
+use super::{Domain, Error as Xen};
+use crate::{Control, Error, PhysAddr, RunState};
+
+const FOLDER: &str = "/run/underwatch-xen";
+const INT3: u8 = 0xcc;
+
+/// A physical address, and the byte that belongs there.
+pub type Spot = (u64, u8);
+
+/// While the file holds one, the domain's event ring is ours too.
+#[derive(Debug, Default, Deserialize, Serialize)]
+struct Record {
+    halted: bool,
+    planted: Vec<Spot>,
+}
+
+#[derive(Debug)]
+pub struct Custody {
+    domain: Domain,
+    file: File,
+    record: Record,
+    /// Whether someone else had paused the domain before the halt.
+    was_paused: bool,
+}
+
+fn path(domain: Domain) -> PathBuf {
+    Path::new(FOLDER).join(format!("{}.v1", domain.id))
+}
+
+fn unrecorded(cause: io::Error) -> Error {
+    Error::NoTraps(format!("their record cannot be kept in {FOLDER} ({cause})"))
+}
+
+fn lock(file: &File, how: FlockOperation) -> Result<(), Error> {
+    flock(file, how).map_err(|_| Error::NoTraps("another underwatch traps this domain".into()))
+}
+
+impl Custody {
+    /// Fails if a living monitor has custody. True if a dead one has left something to undo.
+    pub fn check(domain: Domain) -> Result<bool, Error> {
+        let Ok(file) = File::open(path(domain)) else { return Ok(false) };
+        lock(&file, FlockOperation::NonBlockingLockShared)?;
+        Ok(file.metadata().map_err(unrecorded)?.len() > 0)
+    }
+
+    /// Undoes whatever was left behind.
+    pub fn take(domain: Domain) -> Result<Self, Error> {
+        DirBuilder::new().recursive(true).mode(0o700).create(FOLDER).map_err(unrecorded)?;
+        let mut options = File::options();
+        let opened = options.read(true).write(true).create(true).open(path(domain));
+        let (mut file, mut text) = (opened.map_err(unrecorded)?, Vec::new());
+        lock(&file, FlockOperation::NonBlockingLockExclusive)?;
+        file.read_to_end(&mut text).map_err(unrecorded)?;
+        let mut custody = Self { domain, file, record: Record::default(), was_paused: false };
+        // A shorter record leaves the end of a longer one behind it.
+        if let Some(Ok(record)) = serde_json::Deserializer::from_slice(&text).into_iter().next() {
+            custody.record = record;
+            custody.undo()?;
+        }
+        Ok(custody)
+    }
+
+    /// Reserves the event ring for the monitor, which opens it next.
+    pub fn begin(&mut self) -> Result<(), Error> {
+        match self.domain.try_ring() {
+            Err(error) if error.is(libc::EBUSY) => {
+                Err(Error::NoTraps("another program has the domain's event ring".into()))
+            }
+            Err(error) => Err(Error::NoTraps(error.to_string())),
+            Ok(()) => self.note(),
+        }
+    }
+
+    fn note(&self) -> Result<(), Error> {
+        let text = serde_json::to_vec(&self.record).map_err(io::Error::other)?;
+        self.file.write_all_at(&text, 0).map_err(unrecorded)
+    }
+
+    /// Whether the guest depends on the monitor.
+    pub fn is_at_risk(&self) -> bool {
+        self.record.halted || !self.record.planted.is_empty()
+    }
+
+    pub fn halt(&mut self) -> Result<(), Error> {
+        if !self.record.halted {
+            self.was_paused = self.domain.run_state()? == RunState::Paused;
+            self.domain.hold()?;
+            self.record.halted = true;
+        }
+        self.note()
+    }
+
+    /// Ends the halt. With `stay_paused`, it becomes a pause that one `xl unpause` ends.
+    pub fn release(&mut self, stay_paused: bool) -> Result<(), Error> {
+        if std::mem::take(&mut self.record.halted) && (self.was_paused || !stay_paused) {
+            // It fails if an operator's `xl unpause` has done it for us.
+            let _ = self.domain.let_go();
+        }
+        self.note()
+    }
+
+    /// Leaves an `int3` at these spots, and at no others.
+    pub fn plant(&mut self, wanted: Vec<Spot>) -> Result<(), Error> {
+        let (kept, stale): (Vec<_>, Vec<_>) =
+            self.record.planted.iter().partition(|spot| wanted.contains(spot));
+        if !stale.is_empty() {
+            self.while_paused(|domain| {
+                Ok(stale.iter().try_for_each(|&it| restore(domain, it))?)
+            })?;
+        }
+        self.record.planted = wanted;
+        self.note()?;
+        self.domain.report_breakpoints(!self.record.planted.is_empty())?;
+        for &(address, original) in self.record.planted.iter().filter(|it| !kept.contains(it)) {
+            swap(self.domain, address, original, INT3)?;
+        }
+        Ok(())
+    }
+
+    /// On AMD, Xen may decode the `int3` that a vCPU has just hit, and faults the guest if it is gone.
+    fn while_paused(&self, work: impl FnOnce(Domain) -> Result<(), Error>) -> Result<(), Error> {
+        self.domain.hold()?;
+        work(self.domain).and(self.domain.let_go().map_err(Error::from))
+    }
+
+    /// A domain that someone else has paused stays paused.
+    pub fn undo(&mut self) -> Result<(), Error> {
+        let undone = self.while_paused(|domain| {
+            // While one is left, closing the ring would let it crash the guest.
+            self.record.planted.iter().try_for_each(|&spot| restore(domain, spot))?;
+            domain.close_ring()
+        });
+        self.release(false)?;
+        if undone.is_err() && self.domain.info().is_ok() {
+            return undone;
+        }
+        self.record.planted.clear();
+        self.file.set_len(0).map_err(unrecorded)
+    }
+}
+
+fn restore(domain: Domain, (address, original): Spot) -> Result<(), Xen> {
+    swap(domain, address, INT3, original)
+}
+
+/// A byte that the guest has changed meanwhile is left alone.
+fn swap(domain: Domain, address: u64, from: u8, to: u8) -> Result<(), Xen> {
+    domain.change(PhysAddr(address), 1, |byte| {
+        if byte[0] == from {
+            byte[0] = to;
+        }
+    })
+}

@@ -1,0 +1,163 @@
+//! One domain, by its id. A guest that reboots comes back as another.
+
+use std::ffi::CString;
+use std::io;
+
+use super::Error;
+use super::api::{Handle, Host, Info, check};
+use crate::{Control, RunState, VcpuState};
+
+const DEAD: u32 = 1 << 0;
+/// HVM or PVH.
+const TRANSLATED: u32 = 1 << 1;
+const SHUT_DOWN: u32 = 1 << 2;
+const PAUSED: u32 = 1 << 3;
+const REASON_SHIFT: u32 = 16;
+const REBOOT: u8 = 1;
+/// `HVM_SAVE_CODE(CPU)`, and the words of `hvm_hw_cpu` with `cr0`, `cr3`, `cr4` and `idtr_base`.
+const CPU_RECORD: (u16, [usize; 4]) = (2, [82, 84, 85, 109]);
+
+#[derive(Clone, Copy, Debug)]
+pub struct Domain {
+    pub(super) host: &'static Host,
+    pub id: u32,
+}
+
+impl Domain {
+    pub fn with_id(id: u32) -> Result<Self, Error> {
+        Ok(Self { host: Host::get()?, id })
+    }
+
+    /// Takes a name or an id, as `xl` does.
+    pub fn find(name: &str) -> Result<Self, crate::Error> {
+        let host = Host::get()?;
+        let store = Store::open(host)?;
+        let mut id = 0;
+        while let Some(info) = first_from(host, id)? {
+            id = info.id.into();
+            let named = name.parse() == Ok(id) || store.name_of(id).is_some_and(|it| it == name);
+            if named && info.flags & (DEAD | SHUT_DOWN) == 0 {
+                return match info.flags & TRANSLATED {
+                    0 => Err(Error::Paravirtual(name.into()).into()),
+                    _ => Ok(Self { host, id }),
+                };
+            }
+            id += 1;
+        }
+        Err(crate::Error::NoDomain(name.into()))
+    }
+
+    pub fn version(&self) -> &'static str {
+        &self.host.version
+    }
+
+    pub(super) fn info(&self) -> Result<Info, crate::Error> {
+        let info = first_from(self.host, self.id)?;
+        info.filter(|it| u32::from(it.id) == self.id && it.flags & DEAD == 0)
+            .ok_or(crate::Error::Ended)
+    }
+
+    pub(super) fn vcpu_count(&self) -> Result<u32, crate::Error> {
+        Ok(self.info()?.last_vcpu.wrapping_add(1))
+    }
+
+    /// Xen has no state for a vCPU that is offline.
+    pub(super) fn vcpu_state(&self, vcpu: u16) -> Option<VcpuState> {
+        let ((code, at), mut record) = (CPU_RECORD, [0u64; 256]);
+        let (to, size) = (record.as_mut_ptr().cast(), size_of_val(&record) as u32);
+        let read = self.host.api.xc_domain_hvm_getcontext_partial;
+        // SAFETY: Xen writes at most `size` bytes.
+        let status = unsafe { read(self.host.control, self.id, code, vcpu, to, size) };
+        let [cr0, cr3, cr4, idt_base] = at.map(|word| record[word]);
+        (status == 0).then_some(VcpuState { cr0, cr3, cr4, idt_base })
+    }
+
+    /// For the many functions that take only the handle and the id.
+    pub(super) fn call(
+        &self,
+        function: unsafe extern "C" fn(Handle, u32) -> i32,
+        doing: &'static str,
+    ) -> Result<(), Error> {
+        // SAFETY: the handle is open, and Xen checks the id.
+        check(unsafe { function(self.host.control, self.id) }, doing).map(drop)
+    }
+
+    /// Xen counts pauses, so each needs a [`let_go`](Self::let_go) of its own.
+    pub(super) fn hold(&self) -> Result<(), Error> {
+        self.call(self.host.api.xc_domain_pause, "pause the domain")
+    }
+
+    pub(super) fn let_go(&self) -> Result<(), Error> {
+        self.call(self.host.api.xc_domain_unpause, "resume the domain")
+    }
+}
+
+impl Control for Domain {
+    fn run_state(&mut self) -> Result<RunState, crate::Error> {
+        Ok(match self.info()?.flags & (SHUT_DOWN | PAUSED) {
+            0 => RunState::Running,
+            PAUSED => RunState::Paused,
+            _ => RunState::Other,
+        })
+    }
+
+    /// Adds no pause to another's, so that one `xl unpause` ends it.
+    fn pause(&mut self) -> Result<(), crate::Error> {
+        if self.run_state()? == RunState::Running { Ok(self.hold()?) } else { Ok(()) }
+    }
+
+    fn resume(&mut self) -> Result<(), crate::Error> {
+        if self.run_state()? == RunState::Paused { Ok(self.let_go()?) } else { Ok(()) }
+    }
+
+    fn was_reset(&mut self) -> Result<bool, crate::Error> {
+        match self.info()?.flags {
+            flags if flags & SHUT_DOWN == 0 => Ok(false),
+            flags if (flags >> REASON_SHIFT) as u8 == REBOOT => Ok(true),
+            _ => Err(crate::Error::Ended),
+        }
+    }
+}
+
+fn first_from(host: &Host, id: u32) -> Result<Option<Info>, Error> {
+    let mut info = Info::default();
+    // SAFETY: there is room for the one entry that is asked for.
+    let found = unsafe { (host.api.xc_domain_getinfolist)(host.control, id, 1, &mut info) };
+    Ok((check(found, "list the domains")? == 1).then_some(info))
+}
+
+/// Xenstore, where the toolstack keeps the names.
+struct Store(&'static Host, Handle);
+
+impl Store {
+    fn open(host: &'static Host) -> Result<Self, Error> {
+        // SAFETY: it takes only flags.
+        let handle = unsafe { (host.api.xs_open)(0) };
+        if handle.is_null() {
+            return Err(Error::Denied(io::Error::last_os_error()));
+        }
+        Ok(Self(host, handle))
+    }
+
+    fn name_of(&self, id: u32) -> Option<String> {
+        let (path, mut length) = (CString::new(format!("/local/domain/{id}/name")).ok()?, 0);
+        // SAFETY: the result is null, or `length` bytes that are ours to free.
+        unsafe {
+            let value = (self.0.api.xs_read)(self.1, 0, path.as_ptr(), &mut length);
+            let bytes = std::slice::from_raw_parts(
+                std::ptr::NonNull::new(value)?.as_ptr().cast(),
+                length as usize,
+            );
+            let name = String::from_utf8_lossy(bytes).into_owned();
+            libc::free(value);
+            Some(name)
+        }
+    }
+}
+
+impl Drop for Store {
+    fn drop(&mut self) {
+        // SAFETY: the handle is open, and is not used again.
+        unsafe { (self.0.api.xs_close)(self.1) }
+    }
+}

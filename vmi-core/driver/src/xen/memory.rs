@@ -1,0 +1,159 @@
+//! A domain's RAM, through foreign mappings.
+
+use std::io;
+use std::ops::Range;
+use std::ptr::NonNull;
+use std::sync::Arc;
+
+use super::api::check;
+use super::{Domain, Error};
+use crate::mapping::copy_volatile;
+use crate::ram::Pages;
+use crate::{Backing, PhysAddr, Ram, Region};
+
+pub const PAGE: u64 = 4096;
+/// Xen's toolstack puts no RAM between these frames.
+const PCI_HOLE: Range<u64> = 0xf_0000..0x10_0000;
+
+/// Pages of a domain in our address space. They keep a destroyed domain from being freed.
+#[derive(Debug)]
+pub struct Window {
+    base: NonNull<u8>,
+    length: usize,
+}
+
+// SAFETY: the mapping is only used with volatile and atomic accesses.
+unsafe impl Send for Window {}
+// SAFETY: as above.
+unsafe impl Sync for Window {}
+
+impl Window {
+    /// # Safety
+    /// `base` is null, or a mapping of that many pages that nothing else unmaps.
+    pub unsafe fn adopt(base: *mut std::ffi::c_void, pages: usize) -> Option<Self> {
+        Some(Self { base: NonNull::new(base.cast())?, length: pages * PAGE as usize })
+    }
+
+    pub fn at(&self, offset: usize) -> *mut u8 {
+        assert!(offset <= self.length);
+        self.base.as_ptr().wrapping_add(offset)
+    }
+}
+
+impl Drop for Window {
+    fn drop(&mut self) {
+        // SAFETY: the mapping is ours, and no pointer into it outlives `self`.
+        unsafe { libc::munmap(self.base.as_ptr().cast(), self.length) };
+    }
+}
+
+#[derive(Debug)]
+struct Foreign {
+    domain: Domain,
+    first: u64,
+    window: Window,
+    /// Touching a frame that the domain did not have would end in SIGBUS.
+    present: Vec<bool>,
+}
+
+impl Foreign {
+    fn map(domain: Domain, frames: Range<u64>, access: i32) -> Result<Self, Error> {
+        let (first, frames) = (frames.start, Vec::from_iter(frames));
+        let (count, mut errors) = (frames.len(), vec![0; frames.len()]);
+        let (map, handle) = (domain.host.api.xenforeignmemory_map, domain.host.memory);
+        // SAFETY: both arrays have `count` entries, and the result is a new mapping of as many pages.
+        let window = unsafe {
+            let base = map(handle, domain.id, access, count, frames.as_ptr(), errors.as_mut_ptr());
+            Window::adopt(base, count)
+        };
+        let window = window.ok_or_else(|| Error::last("map the domain's RAM"))?;
+        Ok(Self { domain, first, window, present: errors.iter().map(|&it| it == 0).collect() })
+    }
+
+    #[inline]
+    fn at(&self, offset: u64, length: usize) -> Option<*mut u8> {
+        let end = offset.checked_add(length as u64)?.div_ceil(PAGE);
+        let pages = self.present.get((offset / PAGE) as usize..end as usize)?;
+        (!pages.contains(&false)).then(|| self.window.at(offset as usize))
+    }
+}
+
+impl Pages for Foreign {
+    fn read(&self, offset: u64, buffer: &mut [u8]) -> Option<()> {
+        let from = self.at(offset, buffer.len())?;
+        // SAFETY: `at` checked that the whole range is mapped.
+        unsafe { copy_volatile(from, buffer) };
+        Some(())
+    }
+
+    fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
+        let address = PhysAddr(self.first * PAGE + offset);
+        self.domain
+            .change(address, bytes.len(), |to| to.copy_from_slice(bytes))
+            .map_err(io::Error::other)
+    }
+
+    fn is_mapped(&self) -> bool {
+        true
+    }
+}
+
+impl Domain {
+    /// The frames that may hold RAM: those below the PCI hole, and any above it.
+    pub fn frames(&self) -> Result<Vec<Range<u64>>, crate::Error> {
+        let (api, handle, most) = (&self.host.api, self.host.control, self.info()?.max_pages);
+        let [mut end, mut pages, mut reserve, mut promised] = [0; 4];
+        // SAFETY: each pointer is to one word.
+        unsafe {
+            check((api.xc_domain_nr_gpfns)(handle, self.id, &mut end), "size the domain's RAM")?;
+            (api.xc_domain_get_pod_target)(
+                handle,
+                self.id,
+                &mut pages,
+                &mut reserve,
+                &mut promised,
+            );
+        }
+        // A mapping populates its frame, and Xen crashes a domain whose reserve runs out.
+        if promised > reserve {
+            return Err(Error::OnDemand.into());
+        }
+        let above = PCI_HOLE.end..end.min(PCI_HOLE.end.saturating_add(most));
+        Ok([0..most.min(PCI_HOLE.start), above].into_iter().filter(|it| !it.is_empty()).collect())
+    }
+
+    pub(super) fn map(&self) -> Result<Ram, crate::Error> {
+        let mut regions = Vec::new();
+        for frames in self.frames()? {
+            let pages = Foreign::map(*self, frames, libc::PROT_READ)?;
+            let Some(last) = pages.present.iter().rposition(|&present| present) else { continue };
+            let (start, length) = (PhysAddr(pages.first * PAGE), (last as u64 + 1) * PAGE);
+            let backing = Backing::lent(Arc::new(pages));
+            regions.push(Region { start, length, backing, offset: 0 });
+        }
+        Ok(Ram::new(regions))
+    }
+
+    /// Writes the bytes that `edit` changes, through a mapping of their own.
+    pub(super) fn change(
+        &self,
+        address: PhysAddr,
+        length: usize,
+        edit: impl FnOnce(&mut [u8]),
+    ) -> Result<(), Error> {
+        let frames = address.0 / PAGE..address.0.saturating_add(length as u64).div_ceil(PAGE);
+        let pages = Foreign::map(*self, frames, libc::PROT_READ | libc::PROT_WRITE)?;
+        let absent = || Error::Refused("write to the domain", io::ErrorKind::NotFound.into());
+        let at = pages.at(address.0 % PAGE, length).ok_or_else(absent)?;
+        let mut before = vec![0; length];
+        // SAFETY: `at` checked that the whole range is mapped.
+        unsafe { copy_volatile(at, &mut before) };
+        let mut after = before.clone();
+        edit(&mut after);
+        for index in (0..length).filter(|&index| before[index] != after[index]) {
+            // SAFETY: as above, and the mapping is writable.
+            unsafe { at.add(index).write_volatile(after[index]) };
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,17 @@
+//! Xen: RAM through foreign mappings, traps as `int3` through vm_event.
+
+mod aim;
+mod api;
+pub(crate) mod breakpoints;
+mod custody;
+mod domain;
+mod error;
+mod machine;
+mod memory;
+mod ring;
+mod warden;
+
+pub(crate) use domain::Domain;
+pub use error::Error;
+pub use machine::Xen;
+pub(crate) use warden::stand_by;

@@ -1,0 +1,138 @@
+//! Where breakpoints go, on a hypervisor that has no watchpoints.
+
+use uw_driver::{Meaning, Site};
+use uw_guest::{Kernel, VirtAddr};
+use uw_record::{Abi, Invocation};
+
+use super::births;
+use crate::frame::Role;
+use crate::plan::Plan;
+
+const DISPATCHER: &str = "do_syscall_64";
+/// With more calls than this, few others are left to run free.
+const MOST_HANDLERS: usize = 200;
+const NUMBERS: u32 = 512;
+/// What opens a function, and may be patched by the guest: `endbr64`, the two things that it
+/// becomes, and the no-ops that hold a place for ftrace and for static branches.
+const PREAMBLES: [&[u8]; 7] = [
+    &[0xf3, 0x0f, 0x1e, 0xfa],
+    &[0x66, 0x0f, 0x1f, 0x00],
+    &[0x0f, 0x1f, 0x40, 0xd6],
+    &[0x0f, 0x1f, 0x44, 0x00, 0x00],
+    &[0x66, 0x66, 0x66, 0x66, 0x90],
+    &[0x0f, 0x1f, 0x00],
+    &[0x66, 0x90],
+];
+const CALL: u8 = 0xe8;
+const INT3: u8 = 0xcc;
+const SHORT_JUMP: u8 = 0xeb;
+
+/// `baseline` traps only the entry to `do_syscall_64`, besides the births of processes.
+pub fn sites(kernel: &Kernel, plan: &Plan, baseline: bool) -> Vec<Site> {
+    let named = |name: &str, meaning| site(kernel, kernel.symbol(name)?.0, meaning);
+    let handlers = if baseline { None } else { handlers(kernel, plan) };
+    let mut sites =
+        handlers.or_else(|| Some(vec![named(DISPATCHER, Meaning::Entry)?])).unwrap_or_default();
+    if !baseline && !sites.is_empty() {
+        // Where the first exists, `int 0x80` gets its number into the frame only just before it.
+        match named("ia32_sys_call", Meaning::Entry) {
+            Some(site) => sites.push(site),
+            None => sites.extend(
+                ["do_int80_syscall_32", "do_fast_syscall_32"]
+                    .iter()
+                    .filter_map(|it| named(it, Meaning::Entry)),
+            ),
+        }
+        sites.extend(named("syscall_exit_to_user_mode", Meaning::Exit));
+    }
+    let fork = births::fork_word(kernel).map(Meaning::Word);
+    sites.extend(fork.and_then(|word| named("wake_up_new_task", word)));
+    let exec = births::exec_word(kernel).map(Meaning::Word);
+    sites.extend(exec.and_then(|it| named("begin_new_exec", it).or(named("flush_old_exec", it))));
+    sites
+}
+
+/// Whether the plan, or the roster, needs a call's result.
+pub fn needs_exit(plan: &Plan, abi: Abi, number: u32) -> bool {
+    plan.file_operations || plan.calls.contains(abi, number) || Role::of(abi, number) != Role::Plain
+}
+
+/// The handlers of the calls that the plan needs, so that no other call is trapped.
+fn handlers(kernel: &Kernel, plan: &Plan) -> Option<Vec<Site>> {
+    let abi = Abi::X86_64;
+    // Reads and writes would otherwise count as missed.
+    let is_counted = |number| {
+        uw_fileops::counted(&Invocation { abi, number, args: [0; 6], ret: None, sp: 0 }) != (0, 0)
+    };
+    let known = (0..NUMBERS).filter(|&number| uw_calls::name(abi, number).is_some());
+    let needed: Vec<_> = known.filter(|&it| needs_exit(plan, abi, it) || is_counted(it)).collect();
+    let table = kernel.symbol_range("sys_call_table").filter(|_| needed.len() <= MOST_HANDLERS)?;
+    let text = kernel.symbol("_stext")?.0..kernel.symbol("_etext")?.0;
+    let entries = needed.iter().map(|&number| table.start + 8 * u64::from(number));
+    let mut handlers: Vec<_> = entries
+        .filter(|entry| table.contains(entry))
+        .filter_map(|entry| kernel.space().read_u64(VirtAddr(entry)).ok())
+        .filter(|handler| text.contains(handler))
+        .collect();
+    handlers.sort_unstable();
+    handlers.dedup();
+    handlers.into_iter().map(|handler| site(kernel, handler, Meaning::Entry)).collect()
+}
+
+fn site(kernel: &Kernel, function: u64, meaning: Meaning) -> Option<Site> {
+    let mut start = [0; 48];
+    kernel.space().read(VirtAddr(function), &mut start).ok()?;
+    let skipped = first_instruction(&start)?;
+    let address = function.wrapping_add(skipped as u64);
+    let physical = kernel.space().translate(VirtAddr(address)).ok()?;
+    Some(Site { address, physical, code: *start[skipped..].first_chunk()?, meaning })
+}
+
+/// The offset of the first instruction that the guest leaves alone.
+fn first_instruction(code: &[u8]) -> Option<usize> {
+    let mut at = 0;
+    loop {
+        let rest = code.get(at..)?;
+        at += match (PREAMBLES.iter().find(|it| rest.starts_with(it)), *rest.first()?) {
+            (Some(preamble), _) => preamble.len(),
+            // ftrace is on.
+            (None, CALL) if at <= 4 => 5,
+            // Someone else's breakpoint, or a static branch that is taken.
+            (None, INT3 | SHORT_JUMP) => return None,
+            (None, _) => return Some(at),
+        };
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    #[test]
+    fn a_breakpoint_goes_behind_what_ftrace_patches_whether_it_is_on_or_off() {
+        assert_eq!(first_instruction(&[0x55, 0x48]), Some(0));
+        assert_eq!(first_instruction(b"\xf3\x0f\x1e\xfa\x0f\x1f\x44\x00\x00\x41\x57"), Some(9));
+        assert_eq!(first_instruction(b"\xf3\x0f\x1e\xfa\xe8\x01\x02\x03\x04\x41\x57"), Some(9));
+    }
+
+    #[test]
+    fn no_breakpoint_goes_on_anothers() {
+        assert_eq!(first_instruction(b"\x0f\x1f\x44\x00\x00\xcc\x57"), None);
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn any_code_gives_a_byte_within_it_or_none(skipped in any::<Vec<u8>>(), tail in any::<Vec<u8>>()) {
+            let preambles = skipped.iter().flat_map(|&it| PREAMBLES[it as usize % PREAMBLES.len()]);
+            let code: Vec<_> = preambles.chain(&tail).copied().collect();
+            if let Some(at) = first_instruction(&code) {
+                prop_assert!(at >= code.len() - tail.len() && code[at] != INT3);
+            }
+        }
+    }
+}
