@@ -11,7 +11,15 @@ _Path = str | PathLike[str]
 _Facts = tuple[int, int, int, int, int, int, int, int]
 
 class Target:
-    def __init__(self, *, qmp: _Path | None, dump: _Path | None, profile: _Path | None) -> None: ...
+    def __init__(
+        self,
+        *,
+        qmp: _Path | None = None,
+        xen: str | None = None,
+        libvmi: str | None = None,
+        dump: _Path | None = None,
+        profile: _Path | None = None,
+    ) -> None: ...
     def open(self) -> Guest: ...
 
 class Guest:

@@ -35,11 +35,14 @@ class Tracing:
     origin: str | None = None
     """The last of the origin checks to apply: address, number or caller."""
     record: Path | None = None
+    baseline: bool = False
 
     def __post_init__(self) -> None:
         for pid in self.pids:
             if not 1 <= pid <= MAX_PID:
                 raise InputError(f"{pid} is not a PID: they run from 1 to {MAX_PID}")
+        if self.baseline and self.mode == "poll":
+            raise InputError("--baseline is a kind of trap: add --mode trap")
         if b"" in self.comms:
             raise InputError("a process name cannot be empty")
         if not 0 <= self.string_limit <= MAX_STRING:

@@ -38,6 +38,11 @@ def _pids(_context: click.Context, _option: object, values: tuple[str, ...]) -> 
     show_default=True,
     help="Polling never stops the guest and can miss calls; traps see every one.",
 )
+@click.option(
+    "--baseline",
+    is_flag=True,
+    help="On Xen, trap only the entry to do_syscall_64, which shows no results.",
+)
 @click.option("-f", "--follow-forks", "follow", is_flag=True, help="Trace descendants too.")
 @click.option(
     "-e",
