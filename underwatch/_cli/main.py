@@ -14,6 +14,7 @@ _COMMANDS = (
     "recover",
     "corpus",
     "doctor",
+    "fleet",
     "lab",
     "protect",
     "ps",

@@ -1,10 +1,11 @@
 """One connection to NATS, made when it is needed, whose every failure is a `BrokerError`."""
 
 import asyncio
+import logging
 import random
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
-from typing import Any
+from typing import Any, TypeVar
 
 from nats import errors
 from nats.aio.client import Client, RawCredentials
@@ -17,8 +18,12 @@ from underwatch._text import defused
 
 PATIENCE = 5
 FORMAT_HEADER, FORMAT = "Underwatch-Format", "1"
+_Outcome = TypeVar("_Outcome")
 _STREAM_NOT_FOUND = 10059
 _UNPREPARED = "has no streams for underwatch: run `underwatch fleet init`"
+
+# asyncio warns of the client's habits each time that a TLS connection ends.
+logging.getLogger("asyncio").addFilter(lambda record: "eof_received" not in str(record.msg))
 
 
 class BrokerError(GuestError):
@@ -26,11 +31,16 @@ class BrokerError(GuestError):
 
 
 class Broker:
+    """Answers come under _INBOX.NAME, so permissions can keep one user from another's."""
+
     def __init__(self, access: Access, name: str) -> None:
         self._access, self._name = access, name
         self._client: Client | None = None
         self._server = access.servers[0]
         self._complaint: Exception | None = None
+        self._limits: set[asyncio.Timeout] = set()
+        self.connections = 0
+        """How many have been made. A subscription ends with its connection."""
 
     @asynccontextmanager
     async def session(self) -> AsyncIterator[JetStreamContext]:
@@ -42,12 +52,24 @@ class Broker:
         if not (self._client and self._client.is_connected):
             await self.close()
             self._client = await self._connect()
+            self.connections += 1
+        task = asyncio.current_task()
         try:
-            yield self._client.jetstream(timeout=PATIENCE)
-        except (errors.Error, TimeoutError, ConnectionError) as error:
-            problem = self._explain(error)
-            await self.close()
-            raise BrokerError(problem) from None
+            async with asyncio.timeout(None) as limit:
+                self._limits.add(limit)
+                try:
+                    yield self._client.jetstream(timeout=PATIENCE)
+                finally:
+                    self._limits.remove(limit)
+        except (errors.Error, TimeoutError, ConnectionError, asyncio.CancelledError) as error:
+            # The client cancels its own waits when it closes.
+            if not (task and task.cancelling()):
+                problem = self._explain(error)
+                await self.close()
+                raise BrokerError(problem) from None
+        # A wait that ends at the moment of a cancellation can swallow it.
+        if task and task.cancelling():
+            raise asyncio.CancelledError
 
     async def publish(self, subject: str, body: bytes, uid: str | None) -> None:
         """Returns once the stream has stored it. The stream takes each `uid` once."""
@@ -58,6 +80,14 @@ class Broker:
     async def _connect(self) -> Client:
         async def complain(error: Exception) -> None:
             self._complaint = error
+            if "permissions violation" in str(error).lower():
+                await give_up()
+
+        async def give_up() -> None:
+            """The client would go on waiting for an answer that cannot come."""
+            for limit in self._limits if client is self._client else ():
+                if not limit.expired():
+                    limit.reschedule(0)
 
         problems = []
         for server in random.sample(self._access.servers, len(self._access.servers)):
@@ -66,7 +96,9 @@ class Broker:
                 await client.connect(
                     self._server,
                     error_cb=complain,
+                    closed_cb=give_up,
                     name=f"underwatch {self._name}",
+                    inbox_prefix=f"_INBOX.{self._name}",
                     allow_reconnect=False,
                     max_reconnect_attempts=1,
                     reconnect_time_wait=0,
@@ -96,7 +128,7 @@ class Broker:
         text = f"BEGIN NATS USER JWT\n{login.jwt}\nBEGIN USER NKEY SEED\n{login.seed}\n"
         return {"user_credentials": RawCredentials(text)}
 
-    def _explain(self, error: Exception) -> str:
+    def _explain(self, error: BaseException) -> str:
         said = str(error).removeprefix("nats: ")
         if "permissions violation" in str(self._complaint).lower():
             problem = f"forbids this user: {str(self._complaint).removeprefix('nats: ')}"
@@ -115,6 +147,8 @@ class Broker:
             problem = "has no JetStream for this account: start it with --jetstream"
         elif isinstance(error, stream_errors.APIError):
             problem = f"refused: {error.description}"
+        elif self._client and not self._client.is_connected:
+            problem = "has hung up"
         elif isinstance(error, TimeoutError):
             problem = "does not answer"
         else:
@@ -125,6 +159,24 @@ class Broker:
         client, self._client = self._client, None
         if client:
             await _hang_up(client)
+
+
+async def persistently(
+    work: Callable[[], Awaitable[_Outcome]], notice: Callable[[str], None]
+) -> _Outcome:
+    """Tries until it works, and tells of each problem once."""
+    problem, pause = "", 0.25
+    while True:
+        try:
+            outcome = await work()
+        except BrokerError as error:
+            if str(error) != problem:
+                notice(f"{(problem := str(error))}; trying again")
+            await asyncio.sleep(pause := min(2 * pause, PATIENCE))
+        else:
+            if problem:
+                notice("the broker is back")
+            return outcome
 
 
 async def _hang_up(client: Client) -> None:

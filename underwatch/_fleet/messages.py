@@ -77,9 +77,8 @@ class Job(BaseMessage):
 class Result(BaseMessage):
     number: Annotated[int, Field(1)] = 0
     worker: Annotated[str, Field(2)] = ""
-    verdict: Annotated[str, Field(3)] = ""
-    problem: Annotated[str, Field(4)] = ""
-    report: Annotated[str, Field(5)] = ""
+    problem: Annotated[str, Field(3)] = ""
+    report: Annotated[str, Field(4)] = ""
 
 
 def decode(kind: type[_Message], data: bytes) -> _Message | None:

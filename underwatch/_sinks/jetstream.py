@@ -24,7 +24,7 @@ class JetStreamSink(Sink):
     def __init__(self, settings: Nats, host: str, status: Callable[[], HostStatus]) -> None:
         self.period = self._interval = settings.heartbeat
         self._host, self._status, self._version = host, status, version("underwatch")
-        self._broker = Broker(settings.access, host)
+        self._broker = Broker(settings.access, f"host.{host}")
         self._loop = asyncio.new_event_loop()
         self._incidents: dict[tuple[str, str], messages.Incident] = {}
 

@@ -7,7 +7,7 @@ no class of their own, and are Base Events. What the schema has no name for is u
 from collections.abc import Mapping
 from typing import Any
 
-VERSION = "1.3.0"
+VERSION = "1.5.0"
 
 _Json = Mapping[str, Any]
 _INFORMATIONAL, _MEDIUM, _HIGH, _CRITICAL = 1, 3, 4, 5
@@ -15,11 +15,11 @@ _CREATE, _UPDATE, _CLOSE, _OTHER = 1, 2, 3, 99
 _NEW, _IN_PROGRESS, _SUPPRESSED = 1, 2, 3
 _FINDINGS, _DETECTION_FINDING = 2, 2004
 _VIRTUAL, _LEARNING, _REGULAR_FILE = 6, 4, 1
-_ALLOWED, _DENIED = 1, 2
+_DENIED, _OBSERVED = 2, 3
 _OUTCOMES = {
     "kill": (_DENIED, 2, "Blocked"),
     "pause": (_DENIED, 14, "Delayed"),
-    "log": (_ALLOWED, 17, "Logged"),
+    "log": (_OBSERVED, 17, "Logged"),
 }
 _ATTACK = {
     "tactic": {"uid": "TA0040", "name": "Impact"},
@@ -93,6 +93,7 @@ def _finding(record: _Json) -> _Json:
         **finding,
         "activity_id": _CREATE,
         "status_id": _NEW,
+        "is_alert": True,
         "message": f"{record['comm']} (pid {record['pid']}) damaged {record['files']} files",
         "confidence_score": round(record["score"] * 100),
         "action_id": action,

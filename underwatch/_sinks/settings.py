@@ -18,7 +18,7 @@ _KINDS = _TROUBLE | {"stage", "ready", "notice", "summary", "allowed", "reload"}
 _FACILITIES = {"user": 1, "daemon": 3, "auth": 4, "authpriv": 10} | {
     f"local{number}": 16 + number for number in range(8)
 }
-_SYSLOG_PORTS = {"udp": 514, "tcp": 514, "tls": 6514}
+_SYSLOG_PORTS = {"udp": 514, "tcp": 514, "tls": 6514, "relp": 2514, "relps": 2514}
 _TLS = ("ca_file", "cert_file", "key_file")
 _SHAPE = ("events", "format")
 _SHORTEST_KEY = 16
@@ -96,11 +96,11 @@ def _syslog(outputs: Table) -> Syslog:
     if (text := table.text("address", "/dev/log")).startswith("/"):
         transport, address = "unix", text
     else:
-        forms = "a socket's path, tls://HOST:PORT, tcp://HOST:PORT or udp://HOST:PORT"
+        forms = "a socket's path, or tcp://HOST:PORT or the like with udp, tls, relp or relps"
         url = _url(table, "address", text, tuple(_SYSLOG_PORTS), forms)
         transport, address = url.scheme, (url.hostname or "", url.port or _SYSLOG_PORTS[url.scheme])
     facility = _FACILITIES[table.choice("facility", tuple(_FACILITIES), "daemon")]
-    tls = _tls(table, None if transport == "tls" else "a tls:// address")
+    tls = _tls(table, None if transport in ("tls", "relps") else "a tls:// or relps:// address")
     events = _events(table, _KINDS - {"stage"})
     return Syslog(transport, address, facility, tls, events=events, format=_format(table))
 

@@ -1,13 +1,15 @@
-"""Syslog: RFC 5424 over TLS, TCP or UDP, or the local socket. Each message is a JSON object."""
+"""Syslog: RFC 5424 over RELP, TLS, TCP or UDP, or the local socket. Each message is JSON."""
 
 import os
 import socket
+import ssl
+import time
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from datetime import UTC, datetime
 
 from underwatch._errors import Error
-from underwatch._sinks import ocsf
+from underwatch._sinks import ocsf, relp
 from underwatch._sinks.records import Record, render
 from underwatch._sinks.settings import Syslog
 from underwatch._sinks.sink import Sink
@@ -21,7 +23,7 @@ _SEVERITIES = {5: 2, 4: 3, 3: 4, 1: 6}
 class SyslogSink(Sink):
     def __init__(self, settings: Syslog) -> None:
         self._settings = settings
-        self.batch = 64 if settings.transport in ("tcp", "tls") else 1
+        self.batch = 1 if settings.transport in ("unix", "udp") else 64
 
     def send(self, records: Sequence[Record]) -> None:
         address, messages = self._settings.address, list(map(self._message, records))
@@ -32,7 +34,7 @@ class SyslogSink(Sink):
                 family, *_, place = socket.getaddrinfo(*address, type=socket.SOCK_DGRAM)[0]
                 _datagram(family, place, messages[0])
             else:
-                self._stream(address, b"".join(b"%d %s" % (len(it), it) for it in messages))
+                self._stream(address, messages)
         except OSError as error:
             name = address if isinstance(address, str) else f"{address[0]} port {address[1]}"
             raise Error(f"cannot send to {name} ({error.strerror or error})") from None
@@ -47,22 +49,43 @@ class SyslogSink(Sink):
             head = f"<{priority}>1 {when} {record['host']} underwatch - {record['type']} - "
         return head.encode() + render(record, self._settings.format, _LONGEST - len(head))
 
-    def _stream(self, address: tuple[str, int], frames: bytes) -> None:
-        """Syslog has no receipt, but a receiver closes in turn only once it has read it all."""
-        with socket.create_connection(address, _PATIENCE) as wire:
-            if self._settings.transport == "tcp":
-                wire.sendall(frames)
-                wire.shutdown(socket.SHUT_WR)
-                if wire.recv(1):
-                    raise OSError("it answered, which a plain syslog server never does")
-                return
-            import ssl
+    def _stream(self, address: tuple[str, int], messages: Sequence[bytes]) -> None:
+        with ExitStack() as cleanup:
+            wire = cleanup.enter_context(socket.create_connection(address, _PATIENCE))
+            if self._settings.transport in ("tls", "relps"):
+                wire = cleanup.enter_context(self._secured(wire, address[0]))
+            if self._settings.transport in ("relp", "relps"):
+                relp.deliver(wire, messages)
+            else:
+                wire.sendall(b"".join(b"%d %s" % (len(it), it) for it in messages))
+                _await_close(wire)
 
-            context = self._settings.tls.context()
-            with context.wrap_socket(wire, server_hostname=address[0]) as secured:
-                secured.sendall(frames)
-                with suppress(ssl.SSLEOFError):
-                    secured.unwrap()
+    def _secured(self, wire: socket.socket, name: str) -> ssl.SSLSocket:
+        began = time.monotonic()
+        secured = self._settings.tls.context().wrap_socket(wire, server_hostname=name)
+        # In TLS 1.3 a server refuses our certificate only after our half of the handshake, and
+        # once we have sent and closed, its refusal looks like its closing in turn.
+        secured.settimeout(0.25 + 2 * (time.monotonic() - began))
+        try:
+            secured.recv(1)
+            raise OSError("it hung up: check the client certificate")
+        except TimeoutError:
+            secured.settimeout(_PATIENCE)
+            return secured
+        except OSError:
+            secured.close()
+            raise
+
+
+def _await_close(wire: socket.socket) -> None:
+    """Syslog has no receipt, but a receiver closes in turn only once it has read it all."""
+    if isinstance(wire, ssl.SSLSocket):
+        with suppress(ssl.SSLEOFError):
+            wire.unwrap()
+    else:
+        wire.shutdown(socket.SHUT_WR)
+        if wire.recv(1):
+            raise OSError("it answered, which a plain syslog server never does")
 
 
 def _datagram(family: int, address: str | tuple[object, ...], message: bytes) -> None:

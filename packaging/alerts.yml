@@ -1,0 +1,91 @@
+# Prometheus alert rules. They expect the scrape job to be named underwatch.
+groups:
+  - name: underwatch
+    rules:
+      # A counter's increase would miss an alarm from before the first scrape.
+      - alert: UnderwatchAlarm
+        expr: time() - max_over_time(underwatch_last_alarm_timestamp_seconds[1h]) < 3600
+        labels: {severity: critical}
+        annotations:
+          summary: Ransomware alarm in {{ $labels.guest }} on {{ $labels.instance }}
+          description: Run `underwatch status` on the host.
+
+      - alert: UnderwatchOriginalsLost
+        expr: time() - max_over_time(underwatch_last_loss_timestamp_seconds[1h]) < 3600
+        labels: {severity: critical}
+        annotations:
+          summary: Some damaged files of {{ $labels.guest }} cannot be recovered
+          description: "`underwatch recover --list` names them."
+
+      # The average lets a reboot pass, and catches a watch that keeps failing and coming back.
+      - alert: UnderwatchGuestNotWatched
+        expr: avg_over_time(underwatch_guest_state{state="lost"}[5m]) > 0.5 and underwatch_guest_state
+        for: 3m
+        labels: {severity: critical}
+        annotations:
+          summary: The guest {{ $labels.guest }} on {{ $labels.instance }} is not being watched
+          description: "`underwatch status` says why."
+
+      - alert: UnderwatchGuestSkipped
+        expr: underwatch_guest_state{state="skipped"} == 1
+        for: 10m
+        labels: {severity: info}
+        annotations:
+          summary: The guest {{ $labels.guest }} on {{ $labels.instance }} cannot be watched
+          description: "`underwatch status` says why."
+
+      - alert: UnderwatchDown
+        expr: up{job="underwatch"} == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: underwatch on {{ $labels.instance }} does not answer
+          description: Its guests may not be watched. See `systemctl status underwatch`.
+
+      - alert: UnderwatchNotScraped
+        expr: absent(up{job="underwatch"})
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Prometheus has no target in the job underwatch
+          description: Without one, no other rule can tell that a host is down.
+
+      - alert: UnderwatchCallsMissed
+        expr: |
+          rate(underwatch_calls_missed_total[10m]) + rate(underwatch_calls_dropped_total[10m])
+            > rate(underwatch_calls_seen_total[10m]) + 10
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Most calls of {{ $labels.guest }} on {{ $labels.instance }} are not seen
+          description: An attack would be caught late. Raise the CPU budget, or see `underwatch doctor`.
+
+      - alert: UnderwatchBlindSpot
+        expr: increase(underwatch_blind_spots_total[1h]) > 0
+        labels: {severity: info}
+        annotations:
+          summary: A process in {{ $labels.guest }} does file I/O that cannot be followed
+          description: The `blind_spot` event names it.
+
+      - alert: UnderwatchOutputFailing
+        expr: underwatch_output_up == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The {{ $labels.output }} output of {{ $labels.instance }} fails
+          description: Its events wait in the spool. The service's log has the cause.
+
+      - alert: UnderwatchEventsDropped
+        expr: increase(underwatch_output_dropped_events_total[15m]) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: The {{ $labels.output }} output of {{ $labels.instance }} is losing events
+          description: Its spool is full. Mend the receiver, or raise outputs.spool_megabytes.
+
+      - alert: UnderwatchSpoolInMemory
+        expr: underwatch_spool_durable == 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: The spool of {{ $labels.instance }} cannot be written
+          description: Events wait in memory, and a restart would lose them.

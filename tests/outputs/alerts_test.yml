@@ -1,0 +1,133 @@
+rule_files: [../../packaging/alerts.yml]
+evaluation_interval: 1m
+tests:
+  - name: a guest that stays lost or keeps failing is not watched, and one that reboots or goes is
+    interval: 1m
+    input_series:
+      - series: up{job="underwatch"}
+        values: 1x90
+      - series: underwatch_guest_state{guest="lost", state="lost"}
+        values: 0x9 1x30
+      - series: underwatch_guest_state{guest="failing", state="lost"}
+        values: 0x9 1 1 1 0 1 1 1 0 1 1 1 0 1 1 1 0 1 1 1 0
+      - series: underwatch_guest_state{guest="rebooted", state="lost"}
+        values: 0x9 1 1 0x30
+      - series: underwatch_guest_state{guest="starting", state="lost"}
+        values: _x10 1 0x30
+      - series: underwatch_guest_state{guest="destroyed", state="lost"}
+        values: _x10 1 stale
+      - series: underwatch_guest_state{guest="windows", state="skipped"}
+        values: _x10 1x30
+    promql_expr_test:
+      - expr: &firing count without (alertstate, severity, instance, job, state) (ALERTS{alertstate="firing"})
+        eval_time: 13m
+      - expr: *firing
+        eval_time: 14m
+      - expr: *firing
+        eval_time: 20m
+        exp_samples:
+          - {value: 1, labels: '{alertname="UnderwatchGuestNotWatched", guest="lost"}'}
+          - {value: 1, labels: '{alertname="UnderwatchGuestNotWatched", guest="failing"}'}
+          - {value: 1, labels: '{alertname="UnderwatchGuestSkipped", guest="windows"}'}
+  - name: an alarm fires from its first scrape, for an hour, through a restart
+    interval: 1m
+    input_series:
+      - series: up{job="underwatch"}
+        values: 1x90
+      - series: underwatch_last_alarm_timestamp_seconds{guest="web"}
+        values: _x5 290 290 0x80
+      - series: underwatch_last_loss_timestamp_seconds{guest="web"}
+        values: _x6 350 0x80
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 4m
+      - expr: *firing
+        eval_time: 5m
+        exp_samples:
+          - {value: 1, labels: '{alertname="UnderwatchAlarm", guest="web"}'}
+      - expr: *firing
+        eval_time: 60m
+        exp_samples:
+          - {value: 1, labels: '{alertname="UnderwatchAlarm", guest="web"}'}
+          - {value: 1, labels: '{alertname="UnderwatchOriginalsLost", guest="web"}'}
+      - expr: *firing
+        eval_time: 70m
+  - name: a host that does not answer
+    interval: 1m
+    input_series:
+      - series: up{job="underwatch"}
+        values: 1 0 1 1 0x10
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 5m
+      - expr: *firing
+        eval_time: 6m
+        exp_samples:
+          - {value: 1, labels: '{alertname="UnderwatchDown"}'}
+  - name: no host at all
+    interval: 1m
+    input_series:
+      - series: up{job="node"}
+        values: 1x20
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 11m
+        exp_samples:
+          - {value: 1, labels: '{alertname="UnderwatchNotScraped"}'}
+  - name: calls that are not seen
+    interval: 1m
+    input_series:
+      - series: up{job="underwatch"}
+        values: 1x90
+      - series: underwatch_calls_seen_total{guest="busy"}
+        values: 0+60000x40
+      - series: underwatch_calls_missed_total{guest="busy"}
+        values: 0+6000x40
+      - series: underwatch_calls_dropped_total{guest="busy"}
+        values: 0x40
+      - series: underwatch_calls_seen_total{guest="blind"}
+        values: 0+600x40
+      - series: underwatch_calls_missed_total{guest="blind"}
+        values: 0+60000x40
+      - series: underwatch_calls_dropped_total{guest="blind"}
+        values: 0x40
+      - series: underwatch_calls_seen_total{guest="idle"}
+        values: 0x40
+      - series: underwatch_calls_missed_total{guest="idle"}
+        values: 0+60x40
+      - series: underwatch_calls_dropped_total{guest="idle"}
+        values: 0x40
+      - series: underwatch_blind_spots_total{guest="busy"}
+        values: 0x20 1x20
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 10m
+      - expr: *firing
+        eval_time: 30m
+        exp_samples:
+          - {value: 1, labels: '{alertname="UnderwatchCallsMissed", guest="blind"}'}
+          - {value: 1, labels: '{alertname="UnderwatchBlindSpot", guest="busy"}'}
+  - name: an output that fails, overflows and loses its disk
+    interval: 1m
+    input_series:
+      - series: up{job="underwatch"}
+        values: 1x90
+      - series: underwatch_output_up{output="webhook"}
+        values: 1 0 1 0x20
+      - series: underwatch_output_dropped_events_total{output="webhook"}
+        values: 0x10 5x10
+      - series: underwatch_spool_durable
+        values: 1x10 0x10
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 7m
+      - expr: *firing
+        eval_time: 8m
+        exp_samples:
+          - {value: 1, labels: '{alertname="UnderwatchOutputFailing", output="webhook"}'}
+      - expr: *firing
+        eval_time: 13m
+        exp_samples:
+          - {value: 1, labels: '{alertname="UnderwatchOutputFailing", output="webhook"}'}
+          - {value: 1, labels: '{alertname="UnderwatchEventsDropped", output="webhook"}'}
+          - {value: 1, labels: '{alertname="UnderwatchSpoolInMemory"}'}

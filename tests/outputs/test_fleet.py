@@ -1,0 +1,156 @@
+"""Hosts, a real broker and `underwatch fleet`."""
+
+import dataclasses
+import os
+import random
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+from guests import eventually, one_error
+
+from outputs.fleets import member, seen, through
+from outputs.hosts import AWKWARD, alarm, decision, vault
+from underwatch._fleet import messages
+from underwatch._sinks import GuestStatus
+
+PROTO = Path(__file__).parents[2] / "packaging/fleet.proto"
+
+
+def test_fleet_shows_hosts_guests_incidents_and_who_is_silent(host, broker, underwatch):
+    heartbeat = messages.Heartbeat(time.time() + 9e5, guests=[messages.Guest("db", "watched")])
+    through(broker, lambda it: it.publish("underwatch.heartbeat.mute", bytes(heartbeat), None))
+    alpha, beta = host(member(broker), "alpha.example.org"), host(member(broker), "beta")
+    alpha.guests.append(GuestStatus(AWKWARD, "lost", "QEMU exited"))
+    for event in (alarm(comm=AWKWARD, action="pause"), vault(kept=13, lost=1), decision(1, "kill")):
+        alpha.tell("web", event)
+    beta.tell("web", alarm())
+    beta.close()
+    eventually(lambda: len(seen(broker, "guest")) == 4 and alpha.output("nats").delivered == 3)
+
+    command = underwatch("fleet", "--nats", broker.url, "--json")
+    assert (command.wait(), command.stderr) == (0, "")
+    hosts = [(it["name"], it["state"], it["watched"]) for it in command.events("host")]
+    assert hosts == [
+        ("alpha.example.org", "alive", 1),
+        ("beta", "stopped", 0),
+        ("mute", "silent", 0),
+    ]
+    assert [it["state"] for it in command.events("guest")] == ["lost", "watched", *["unknown"] * 2]
+    first, second = command.events("incident")
+    assert first.items() >= {"files": 14, "kept": 13, "lost": 1, "decision": "kill"}.items()
+    assert (second["host"], second["id"], second["kept"]) == ("beta", first["id"], None)
+
+    text = underwatch("fleet", env={**os.environ, "UNDERWATCH_NATS": broker.url})
+    assert text.wait() == 0
+    assert "3 hosts, 1 silent, 1 stopped; 1 of 4 guests watched; 2 incidents" in text.stdout
+    assert "paused, 13 kept, 1 lost, a person chose to kill" in text.stdout
+    assert text.stdout.replace("\n", "").isprintable() and len(text.stdout.splitlines()) == 16
+
+    assert underwatch("fleet", "--nats", broker.url, "forget", "mute").wait() == 0
+    assert "no host '>'" in one_error(underwatch("fleet", "forget", ">", "--nats", broker.url), 2)
+    assert len(seen(broker, "host")) == 2
+
+
+def test_no_alarm_is_lost_or_shown_twice_when_the_broker_is_killed(host, broker, underwatch):
+    follower = underwatch("fleet", "--nats", broker.url, "--follow", "--json")
+    follower.expect_text("following")
+    hosts = [host(member(broker), name) for name in ("alpha", "beta", "gamma")]
+    raised = []
+
+    def raise_alarms(count):
+        for it in hosts:
+            for _ in range(count):
+                it.tell("web", event := alarm(len(raised)))
+                raised.append((it.name, event["id"]))
+
+    for _ in range(3):
+        before = hosts[0].output("nats").delivered
+        raise_alarms(100)
+        while hosts[0].output("nats").delivered == before:
+            time.sleep(0.001)
+        broker.kill()
+        raise_alarms(10)
+        broker.start()
+    eventually(lambda: len(follower.events("alarm")) >= len(raised), 60)
+    assert follower.stop() == 0
+    assert sorted((it["host"], it["id"]) for it in follower.events("alarm")) == sorted(raised)
+    assert sorted((it["host"], it["id"]) for it in seen(broker, "incident")) == sorted(raised)
+
+
+def test_a_repeat_that_the_broker_has_forgotten_is_still_shown_once(broker, underwatch):
+    for uid in ("one", "one", "two"):
+        body = bytes(messages.Alarm(uid, time.time(), "web", uid))
+        through(broker, lambda it, body=body: it.publish("underwatch.alarm.alpha", body, None))
+    follower = underwatch("fleet", "--nats", broker.url, "--follow", "--days", 1)
+    follower.expect_text("ALARM two")
+    assert follower.stop(signal.SIGTERM) == 0
+    assert follower.stdout.count("ALARM one in web on alpha") == 1
+
+
+def test_whatever_a_host_publishes_fleet_shows_only_text(broker, underwatch):
+    raw = AWKWARD[:-1]
+    chance = random.Random(1)
+    sound = bytes(messages.Alarm("u", float("nan"), raw, raw, 1, raw, 1, raw, raw, 1e300, [raw]))
+    bodies = [sound, *(chance.randbytes(size) for size in range(100))]
+    for _ in range(200):
+        bodies.append(body := bytearray(sound))
+        body[chance.randrange(len(body))] = chance.randrange(256)
+
+    async def publish(it):
+        for body in bodies:
+            await it.publish("underwatch.alarm.alpha", bytes(body), None)
+        async with it.session() as jetstream:
+            await jetstream.publish("underwatch.heartbeat.new", headers={"Underwatch-Format": "2"})
+
+    through(broker, publish)
+    command = underwatch("fleet", "--nats", broker.url)
+    assert command.wait() == 0, command.stderr
+    assert "\\x1b[2J" in command.stdout
+    assert not set(command.stdout) & set("\r\x1b\x9b\u202e")
+    assert "from new is not understood" in command.stderr
+
+
+def test_alarms_wait_until_the_streams_are_made(host, nats, underwatch):
+    server = nats()
+    alpha = host(member(server))
+    alpha.tell("web", alarm())
+    alpha.expect_notice("run `underwatch fleet init`")
+    assert "fleet init" in one_error(underwatch("fleet", "--nats", server.url), 3)
+    for words in ("created UNDERWATCH_INCIDENTS", "all there"):
+        command = underwatch("fleet", "init", "--nats", server.url)
+        assert command.wait() == 0 and words in command.stdout, command.stderr
+    eventually(lambda: not alpha.output("nats").waiting)
+    assert len(seen(server, "incident")) == 1
+    server.kill()
+    assert "cannot be reached" in one_error(underwatch("fleet", "--nats", server.url), 3)
+
+
+def _filled(kind):
+    """A message in which every field has a value of its own, and protoc's text for it."""
+    values, text = {}, ""
+    for number, field in enumerate(dataclasses.fields(kind), 1):
+        declared = str(field.type.__origin__)
+        if "Guest" in declared:
+            inner, words = _filled(messages.Guest)
+            value, words = inner, f"{{ {words} }}"
+        elif "str" in declared or "bytes" in declared:
+            value, words = (
+                field.name if "str" in declared else field.name.encode(),
+                f'"{field.name}"',
+            )
+        else:
+            value = True if "bool" in declared else number + 0.5 if "double" in declared else number
+            words = str(value).lower()
+        values[field.name] = [value] if declared.startswith("list") else value
+        text += f"{field.name}: {words} "
+    return kind(**values), text
+
+
+@pytest.mark.parametrize("name", ["Alarm", "Incident", "Heartbeat", "Job", "Result"])
+def test_protoc_and_the_published_schema_give_the_same_bytes(name):
+    message, text = _filled(getattr(messages, name))
+    command = ["protoc", f"-I{PROTO.parent}", f"--encode=underwatch.fleet.{name}", PROTO.name]
+    assert subprocess.check_output(command, input=text.encode()) == bytes(message)

@@ -1,0 +1,209 @@
+"""Each output against a real receiver."""
+
+import json
+import os
+import socket
+
+import jsonschema
+import pytest
+from guests import eventually
+from ocsf_json_schema import OcsfJsonSchemaEmbedded, get_ocsf_schema
+from standardwebhooks import Webhook, WebhookVerificationError
+
+from outputs import servers
+from outputs.hosts import AWKWARD, SECRET, alarm, decision, lines, vault
+from underwatch._sinks import courier, ocsf
+
+JSONL = '[jsonl]\npath = "log/events.jsonl"\n'
+STAGE = {"type": "stage", "pid": 85, "comm": "scrambler", "from": 0, "to": 1, "score": 0.6}
+
+
+def webhook(receiver, more=""):
+    return f'[webhook]\nurl = "{receiver.url}/hook/TOKEN?key=TOKEN"\nsecret_file = "secret"\n{more}'
+
+
+def test_the_file_has_every_event_and_survives_rotation_and_a_torn_line(host):
+    alpha = host(JSONL)
+    path, first = alpha.folder / "log/events.jsonl", alarm()
+    alpha.tell("web", STAGE)
+    alpha.tell("web", first)
+    eventually(lambda: len(lines(path)) == 2)
+    assert lines(path)[1].items() >= {**first, "host": "alpha", "guest": "web"}.items()
+    path.rename(path.with_suffix(".1"))
+    path.write_text('{"torn')
+    alpha.tell(None, {"type": "notice", "message": "hello"})
+    alpha.close()
+    assert json.loads(path.read_text().splitlines()[1])["message"] == "hello"
+
+
+def test_a_path_that_is_no_file_is_named_and_nothing_is_lost(host):
+    alpha = host('[jsonl]\npath = "events"')
+    os.mkfifo(alpha.folder / "events")
+    alpha.tell("web", alarm())
+    alpha.expect_notice("is not a regular file")
+    (alpha.folder / "events").unlink()
+    alpha.expect_notice("works again")
+    assert len(lines(alpha.folder / "events")) == 1
+
+
+def test_every_kind_of_event_is_valid_ocsf(host):
+    alpha = host(JSONL + 'format = "ocsf"')
+    lost = {"type": "coverage", "state": "lost", "reason": "QEMU exited"}
+    alarms = [alarm(action=action) for action in ("kill", "pause", "log")]
+    for event in (*alarms, vault(lost=1), decision(), decision(choice="kill"), lost, STAGE):
+        alpha.tell("web", event)
+    alpha.tell(None, {"type": "notice", "message": "hello"})
+    alpha.close()
+    events = lines(alpha.folder / "log/events.jsonl")
+    schemas = OcsfJsonSchemaEmbedded(get_ocsf_schema(ocsf.VERSION))
+    for event in events:
+        name = schemas.lookup_class_name_from_uid(event["class_uid"])
+        schema = schemas.get_class_schema(name, event["metadata"]["profiles"])
+        validator = jsonschema.Draft202012Validator(schema)
+        assert [error.message for error in validator.iter_errors(event)] == []
+        assert not validator.is_valid({**event, "invented": 1})
+    assert [it["type_uid"] for it in events] == [*[200401] * 3, 200402, 200403, 200402, 99, 99, 99]
+    assert len({event["finding_info"]["uid"] for event in events[:6]}) == 1
+    assert events[0]["evidences"][0] == {"process": {"pid": 85, "name": "scrambler"}}
+    assert events[0]["device"] == {"type_id": 6, "name": "web", "hypervisor": "alpha"}
+
+
+@pytest.fixture
+def rsyslog(tmp_path_factory, certificates, cleanup):
+    def make(transport):
+        server = servers.Rsyslog(tmp_path_factory.mktemp("syslog") / "r", transport, certificates)
+        cleanup.callback(server.kill)
+        server.start()
+        return server
+
+    return make
+
+
+def client_files(certificates, name="client"):
+    files = {"ca": "ca.pem", "cert": f"{name}.pem", "key": f"{name}.key"}
+    return "".join(f'{key}_file = "{certificates / file}"\n' for key, file in files.items())
+
+
+@pytest.mark.parametrize("transport", ["unix", "udp", "tcp", "tls", "relp", "relps"])
+def test_rsyslog_gets_one_whole_message_for_each_event(host, rsyslog, certificates, transport):
+    server = rsyslog(transport)
+    tls = client_files(certificates) if transport in ("tls", "relps") else ""
+    alpha = host(f'[syslog]\naddress = "{server.address}"\nfacility = "local3"\n{tls}')
+    alpha.tell("web", STAGE)
+    alpha.tell(AWKWARD, alarm(1, comm=AWKWARD))
+    alpha.tell("web", alarm(2, paths=["/" + "\U0001f600" * 4000] * 32))
+    alpha.tell("web", vault(2))
+    eventually(lambda: len(server.messages()) == 3)
+    alpha.close()
+    assert alpha.notices == []
+    awkward, long, kept = server.messages()
+    assert (awkward[0], awkward[2], kept[0]) == ("local3.crit", "underwatch", "local3.info")
+    assert transport == "unix" or (awkward[1], awkward[3]) == ("alpha", "alarm")
+    assert awkward[4]["guest"].isprintable() and awkward[4]["comm"].isprintable()
+    assert long[4].items() >= {"id": alarm(2)["id"], "files": 14, "truncated": True}.items()
+
+
+@pytest.mark.parametrize("transport", ["tcp", "relp"])
+def test_what_is_raised_while_rsyslog_is_dead_arrives_once_it_is_back(host, rsyslog, transport):
+    server = rsyslog(transport)
+    alpha = host(f'[syslog]\naddress = "{server.address}"')
+    alpha.tell("web", alarm(0))
+    eventually(lambda: server.messages() and not alpha.output("syslog").waiting)
+    server.kill()
+    for number in range(1, 100):
+        alpha.tell("web", alarm(number))
+    alpha.expect_notice("Connection refused")
+    server.start()
+    eventually(lambda: len(server.messages()) >= 100)
+    assert sorted(it[4]["id"] for it in server.messages()) == sorted(
+        alarm(number)["id"] for number in range(100)
+    )
+
+
+def test_a_syslog_server_that_refuses_our_certificate_has_not_been_delivered_to(
+    host, rsyslog, certificates
+):
+    server = rsyslog("tls")
+    alpha = host(
+        f'[syslog]\naddress = "{server.address}"\n{client_files(certificates, "stranger")}'
+    )
+    alpha.tell("web", alarm())
+    alpha.expect_notice("cannot send")
+    assert (alpha.output("syslog").waiting, server.messages()) == (1, [])
+
+
+def test_a_syslog_server_that_dies_without_reading_has_not_been_delivered_to(host):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        alpha = host(f'[syslog]\naddress = "tcp://127.0.0.1:{listener.getsockname()[1]}"')
+        alpha.tell("web", alarm())
+        with listener.accept()[0] as wire:
+            wire.recv(1, socket.MSG_PEEK)
+        alpha.expect_notice("cannot send")
+        assert alpha.output("syslog").waiting == 1
+        listener.close()
+        alpha.close()
+
+
+def test_the_reference_library_accepts_the_webhooks_signature(
+    host, certificates, cleanup, tmp_path
+):
+    cleanup.callback((receiver := servers.Receiver(certificates)).kill)
+    (tmp_path / "bearer").write_text("Bearer TOKEN\r\n")
+    more = f'ca_file = "{certificates}/ca.pem"\nauthorization_file = "../bearer"'
+    alpha = host(webhook(receiver, more))
+    alpha.tell("web", STAGE)
+    alpha.tell("web", alarm(comm=AWKWARD))
+    alpha.close()
+    ((path, headers, body),) = receiver.posts
+    assert (path, headers["authorization"]) == ("/hook/TOKEN?key=TOKEN", "Bearer TOKEN")
+    assert Webhook(SECRET).verify(body, headers)["uid"] == headers["webhook-id"]
+    with pytest.raises(WebhookVerificationError):
+        Webhook(SECRET).verify(body.replace(b"kill", b"none"), headers)
+
+
+def test_nothing_is_posted_to_a_server_that_is_not_trusted(host, certificates, cleanup):
+    cleanup.callback((receiver := servers.Receiver(certificates)).kill)
+    alpha = host(webhook(receiver, f'ca_file = "{certificates}/stranger.pem"'))
+    alpha.tell("web", alarm())
+    alpha.expect_notice("certificate verify failed")
+    assert receiver.posts == []
+
+
+@pytest.mark.parametrize("status", [302, 401, 503])
+def test_a_post_is_repeated_with_its_id_until_it_is_taken(host, receiver, status):
+    receiver.answer = lambda event: status if len(receiver.posts) < 3 else 200
+    alpha = host(webhook(receiver))
+    alpha.tell("web", alarm())
+    alpha.expect_notice("works again")
+    assert len({(path, headers["webhook-id"]) for path, headers, _ in receiver.posts}) == 1
+    assert (len(receiver.taken), len(alpha.notices)) == (1, 2)
+    assert str(status) in alpha.notices[0] and "TOKEN" not in alpha.notices[0]
+
+
+def test_an_event_that_is_rejected_holds_up_no_other_and_is_tried_again(
+    host, receiver, monkeypatch
+):
+    monkeypatch.setattr(courier, "_SECOND_CHANCE", 0.2)
+    receiver.answer = lambda event: 413 if event["guest"] == "big" else 200
+    alpha = host(webhook(receiver))
+    alpha.tell("big", alarm(1))
+    alpha.tell("web", alarm(2))
+    eventually(lambda: receiver.taken)
+    receiver.answer = lambda event: 200
+    eventually(lambda: not alpha.output("webhook").waiting)
+    assert [event["guest"] for event in receiver.taken] == ["web", "big"]
+
+
+def test_a_receiver_that_hangs_holds_up_neither_the_teller_nor_other_outputs(host):
+    with socket.create_server(("127.0.0.1", 0)) as mute:
+        url = f"http://127.0.0.1:{mute.getsockname()[1]}"
+        alpha = host(f'{JSONL}[webhook]\nurl = "{url}"\nsecret_file = "secret"')
+        alpha.tell("web", alarm(0))
+        with mute.accept()[0]:
+            for number in range(1, 1000):
+                alpha.tell("web", alarm(number))
+            eventually(lambda: alpha.output("jsonl").delivered == 1000)
+            # The first post has not even timed out yet.
+            assert (alpha.notices, alpha.output("webhook").waiting) == ([], 1000)
+            mute.close()
+        alpha.close()

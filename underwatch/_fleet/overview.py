@@ -1,0 +1,103 @@
+"""What the fleet's messages add up to. Every text is defused, since any host may have sent it."""
+
+import dataclasses
+import math
+import time
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from pure_protobuf.message import BaseMessage
+
+from underwatch._fleet import messages, streams
+from underwatch._fleet.broker import Broker, persistently
+from underwatch._fleet.reader import Letter, Reader
+from underwatch._text import defused
+
+Event = dict[str, Any]
+Notice = Callable[[str], None]
+
+_MISSED_BEATS = 3
+_KINDS: dict[str, type[BaseMessage]] = {
+    "alarm": messages.Alarm,
+    "incident": messages.Incident,
+    "heartbeat": messages.Heartbeat,
+}
+_INCIDENT = ("pid", "comm", "files", "action", "kept", "lost", "decision")
+
+
+async def snapshot(broker: Broker, days: float, notice: Notice) -> list[Event]:
+    """The hosts, then their guests, then the incidents, oldest first."""
+    heartbeats = Reader(broker, streams.HOSTS, None, 0)
+    latest = {it["host"]: it for it in _opened(await heartbeats.everything(), notice)}
+    hosts, guests = [], []
+    for name, beat in sorted(latest.items()):
+        # Both times are the broker's, so no host's clock can make it seem alive or silent.
+        quiet = max(0.0, heartbeats.opened - beat["stored"])
+        silent = quiet > _MISSED_BEATS * beat["interval"]
+        state = "stopped" if beat["stopped"] else "silent" if silent else "alive"
+        stale = {} if state == "alive" else {"state": "unknown", "reason": f"its host is {state}"}
+        own = [{"type": "guest", "host": name, **guest, **stale} for guest in beat["guests"]]
+        guests += sorted(own, key=lambda guest: guest["name"])
+        hosts.append(
+            {"type": "host", "name": name, "state": state, "quiet_seconds": round(quiet, 1)}
+            | {"guests": len(own), "watched": sum(it["state"] == "watched" for it in own)}
+            | {key: beat[key] for key in ("version", "waiting", "dropped")}
+        )
+    reports = Reader(broker, streams.INCIDENTS, None, heartbeats.opened - days * streams.DAY)
+    return [*hosts, *guests, *_incidents(_opened(await reports.everything(), notice))]
+
+
+def _incidents(events: Iterable[Event]) -> list[Event]:
+    incidents: dict[tuple[str, ...], Event] = {}
+    seen = set()
+    for event in events:
+        if (event["host"], event["uid"]) not in seen:
+            seen.add((event["host"], event["uid"]))
+            name = {key: event[key] for key in ("host", "guest", "id")}
+            blank = {"type": "incident", **name, "time": event["time"], **dict.fromkeys(_INCIDENT)}
+            incident = incidents.setdefault(tuple(name.values()), blank)
+            incident |= {key: event[key] for key in _INCIDENT if event.get(key) is not None}
+    return sorted(incidents.values(), key=lambda incident: incident["time"])
+
+
+async def follow(
+    broker: Broker, days: float, show: Callable[[Event], None], notice: Notice
+) -> None:
+    """Shows each alarm and summary once, until it is cancelled. Only a first failure ends it."""
+    reader = Reader(broker, streams.INCIDENTS, None, time.time() - days * streams.DAY)
+    seen = set()
+    letters = await reader.more()
+    notice("following the fleet's incidents")
+    while True:
+        for event in _opened(letters, notice):
+            if (event["host"], event["uid"]) not in seen:
+                seen.add((event["host"], event["uid"]))
+                show({key: value for key, value in event.items() if key != "stored"})
+        letters = await persistently(reader.more, notice)
+
+
+def _opened(letters: Iterable[Letter], notice: Notice) -> list[Event]:
+    """The host is named by the subject, which the broker's permissions can hold it to."""
+    events, strangers = [], set()
+    for letter in letters:
+        _, kind, host = defused(letter.subject).split(".", 2)
+        known = kind in _KINDS and letter.body is not None
+        if known and (message := messages.decode(_KINDS[kind], letter.body or b"")):
+            fields = _defused(dataclasses.asdict(message))  # type: ignore[call-overload]
+            fields["time"] = fields["time"] if 0 < fields["time"] < 2**33 else letter.stored
+            events.append({"type": kind, "host": host, **fields, "stored": letter.stored})
+        else:
+            strangers.add(host)
+    for host in sorted(strangers):
+        notice(f"a message from {host} is not understood: it may run a newer underwatch")
+    return events
+
+
+def _defused(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _defused(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_defused, value))
+    if isinstance(value, float) and not math.isfinite(value):
+        return 0.0
+    return defused(value) if isinstance(value, str) else value

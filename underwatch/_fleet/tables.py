@@ -1,0 +1,84 @@
+"""The fleet's hosts, guests and incidents, as lines for people."""
+
+import time
+from collections import Counter
+from collections.abc import Sequence
+
+from underwatch._fleet.overview import Event
+
+_WIDEST = 40
+
+
+def overview(events: Sequence[Event], days: float) -> str:
+    hosts, guests, incidents = (
+        [event for event in events if event["type"] == kind]
+        for kind in ("host", "guest", "incident")
+    )
+    states = Counter(host["state"] for host in hosts)
+    trouble = "".join(
+        f", {states[state]} {state}" for state in ("silent", "stopped") if states[state]
+    )
+    watched = sum(guest["state"] == "watched" for guest in guests)
+    headline = (
+        f"{_count(len(hosts), 'host')}{trouble}; {watched} of {_count(len(guests), 'guest')} "
+        f"watched; {_count(len(incidents), 'incident')} in {_count(days, 'day')}"
+    )
+    # What needs a person comes last, where a long listing leaves it in view.
+    hosts.sort(key=lambda host: host["state"] != "alive")
+    guests.sort(key=lambda guest: guest["state"] != "watched")
+    parts = (
+        _table("GUEST,HOST,STATE,ON ALARM,REASON", list(map(_guest, guests))),
+        _table("HOST,STATE,HEARD,WATCHED,UNSENT,DROPPED,VERSION", list(map(_host, hosts))),
+        _table("TIME,HOST,GUEST,INCIDENT,PROCESS,OUTCOME", list(map(_incident, incidents))),
+        headline,
+    )
+    return "\n\n".join(filter(None, parts))
+
+
+def line(event: Event) -> str:
+    when, host, guest, incident, process, outcome = _incident(event)
+    label = "ALARM" if event["type"] == "alarm" else "incident"
+    return f"{when} {label} {incident} in {guest} on {host}: {process}: {outcome}"
+
+
+def _guest(guest: Event) -> Sequence[object]:
+    return [guest[key] for key in ("name", "host", "state", "action", "reason")]
+
+
+def _host(host: Event) -> Sequence[object]:
+    heard, watched = f"{_span(host['quiet_seconds'])} ago", f"{host['watched']}/{host['guests']}"
+    counts = host["waiting"], host["dropped"]
+    return host["name"], host["state"], heard, watched, *counts, host["version"]
+
+
+def _incident(it: Event) -> Sequence[object]:
+    outcome = [
+        it["files"] is not None and f"{_count(it['files'], 'file')} damaged",
+        {"kill": "killed", "pause": "paused", "log": "logged"}.get(it["action"], it["action"]),
+        it.get("kept") is not None and f"{it['kept']} kept, {it['lost']} lost",
+        it.get("decision") and f"a person chose to {it['decision']}",
+    ]
+    return (
+        time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(it["time"])),
+        *(it[key] for key in ("host", "guest", "id")),
+        "?" if it["pid"] is None else f"{it['comm']} (pid {it['pid']})",
+        ", ".join(part for part in outcome if part),
+    )
+
+
+def _count(number: float, noun: str) -> str:
+    return f"{number:.10g} {noun}{'s' * (number != 1)}"
+
+
+def _span(seconds: float) -> str:
+    for unit, length in (("d", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * length:
+            return f"{seconds // length:.0f} {unit}"
+    return f"{seconds:.0f} s"
+
+
+def _table(heads: str, rows: Sequence[Sequence[object]]) -> str:
+    cells = [heads.split(","), *([str(cell) for cell in row] for row in rows)]
+    widths = [min(_WIDEST, max(map(len, column))) for column in zip(*cells, strict=True)]
+    lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+    return "\n".join(lines) if rows else ""
