@@ -10,6 +10,13 @@ groups:
           summary: Ransomware alarm in {{ $labels.guest }} on {{ $labels.instance }}
           description: Run `underwatch status` on the host.
 
+      - alert: UnderwatchGuestPaused
+        expr: underwatch_undecided_incidents > 0
+        labels: {severity: critical}
+        annotations:
+          summary: An alarm has paused {{ $labels.guest }} on {{ $labels.instance }}
+          description: It stays paused until `underwatch kill`, `resume` or `allow`.
+
       - alert: UnderwatchOriginalsLost
         expr: time() - max_over_time(underwatch_last_loss_timestamp_seconds[1h]) < 3600
         labels: {severity: critical}

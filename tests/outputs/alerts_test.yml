@@ -131,3 +131,15 @@ tests:
           - {value: 1, labels: '{alertname="UnderwatchOutputFailing", output="webhook"}'}
           - {value: 1, labels: '{alertname="UnderwatchEventsDropped", output="webhook"}'}
           - {value: 1, labels: '{alertname="UnderwatchSpoolInMemory"}'}
+  - name: a guest that waits for a person
+    interval: 1m
+    input_series:
+      - series: underwatch_undecided_incidents{guest="web"}
+        values: 0 1 0
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 1m
+        exp_samples:
+          - {value: 1, labels: '{alertname="UnderwatchGuestPaused", guest="web"}'}
+      - expr: *firing
+        eval_time: 2m

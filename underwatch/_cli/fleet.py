@@ -35,8 +35,7 @@ def command(days: float | None, follow: bool, as_json: bool) -> None:
         return
     events = brokered.run(lambda broker: overview.snapshot(broker, back, brokered.notice))
     if as_json:
-        for event in events or ():
-            show(event)
+        click.echo("".join(f"{json.dumps(event)}\n" for event in events or ()), nl=False)
     elif events is not None:
         click.echo(tables.overview(events, back))
 

@@ -39,6 +39,7 @@ class Broker:
         self._server = access.servers[0]
         self._complaint: Exception | None = None
         self._limits: set[asyncio.Timeout] = set()
+        self._connecting = asyncio.Lock()
         self.connections = 0
         """How many have been made. A subscription ends with its connection."""
 
@@ -48,24 +49,25 @@ class Broker:
         # A loop that has been at rest needs a few turns to learn that the broker has gone.
         for _ in range(5):
             await asyncio.sleep(0)
-        self._complaint = None
-        if not (self._client and self._client.is_connected):
-            await self.close()
-            self._client = await self._connect()
-            self.connections += 1
-        task = asyncio.current_task()
+        async with self._connecting:
+            self._complaint = None
+            if not (self._client and self._client.is_connected):
+                await self.close()
+                self._client = await self._connect()
+                self.connections += 1
+        client, task = self._client, asyncio.current_task()
         try:
             async with asyncio.timeout(None) as limit:
                 self._limits.add(limit)
                 try:
-                    yield self._client.jetstream(timeout=PATIENCE)
+                    yield client.jetstream(timeout=PATIENCE)
                 finally:
                     self._limits.remove(limit)
         except (errors.Error, TimeoutError, ConnectionError, asyncio.CancelledError) as error:
             # The client cancels its own waits when it closes.
             if not (task and task.cancelling()):
                 problem = self._explain(error)
-                await self.close()
+                await _hang_up(client)
                 raise BrokerError(problem) from None
         # A wait that ends at the moment of a cancellation can swallow it.
         if task and task.cancelling():
@@ -76,6 +78,12 @@ class Broker:
         headers = {FORMAT_HEADER: FORMAT} | ({"Nats-Msg-Id": uid} if uid else {})
         async with self.session() as stream:
             await stream.publish(subject, body, headers=headers)
+
+    async def acknowledge(self, reply: str, word: bytes) -> None:
+        """Unlike a message's own methods, it works on a later connection than the message's."""
+        async with self.session():
+            assert self._client
+            await self._client.request(reply, word, PATIENCE)
 
     async def _connect(self) -> Client:
         async def complain(error: Exception) -> None:
@@ -103,6 +111,7 @@ class Broker:
                     max_reconnect_attempts=1,
                     reconnect_time_wait=0,
                     connect_timeout=PATIENCE,
+                    ping_interval=30,
                     tls=self._access.tls.context() if self._access.tls else None,
                     **self._login(),
                 )

@@ -70,7 +70,9 @@ class Job(BaseMessage):
     number: Annotated[int, Field(2)] = 0
     name: Annotated[bytes, Field(3)] = b""
     arguments: Annotated[list[bytes], Field(4)] = field(default_factory=list)
-    timeout: Annotated[double | None, Field(5)] = None
+    timeout: Annotated[double, Field(5)] = _ZERO
+    user: Annotated[str, Field(6)] = ""
+    network: Annotated[str, Field(7)] = ""
 
 
 @dataclass

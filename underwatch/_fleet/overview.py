@@ -1,6 +1,5 @@
 """What the fleet's messages add up to. Every text is defused, since any host may have sent it."""
 
-import dataclasses
 import math
 import time
 from collections.abc import Callable, Iterable
@@ -83,7 +82,7 @@ def _opened(letters: Iterable[Letter], notice: Notice) -> list[Event]:
         _, kind, host = defused(letter.subject).split(".", 2)
         known = kind in _KINDS and letter.body is not None
         if known and (message := messages.decode(_KINDS[kind], letter.body or b"")):
-            fields = _defused(dataclasses.asdict(message))  # type: ignore[call-overload]
+            fields = _defused(message)
             fields["time"] = fields["time"] if 0 < fields["time"] < 2**33 else letter.stored
             events.append({"type": kind, "host": host, **fields, "stored": letter.stored})
         else:
@@ -94,10 +93,10 @@ def _opened(letters: Iterable[Letter], notice: Notice) -> list[Event]:
 
 
 def _defused(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _defused(item) for key, item in value.items()}
+    if isinstance(value, str):
+        return defused(value)
+    if isinstance(value, int | float | None):
+        return value if not isinstance(value, float) or math.isfinite(value) else 0.0
     if isinstance(value, list):
         return list(map(_defused, value))
-    if isinstance(value, float) and not math.isfinite(value):
-        return 0.0
-    return defused(value) if isinstance(value, str) else value
+    return {key: _defused(item) for key, item in vars(value).items()}

@@ -70,6 +70,12 @@ class _Host(Collector):
             (([name, it.driver, it.kernel, it.action], 1) for name, it in guests.items()),
         )
         yield _family(
+            "undecided_incidents",
+            "Incidents that keep the guest paused until a person decides",
+            ["guest"],
+            (([name], len(it.waiting)) for name, it in guests.items()),
+        )
+        yield _family(
             "processes",
             "Processes at each stage of the detector",
             ["guest", "stage"],

@@ -23,6 +23,8 @@ class GuestStatus:
     stages: Sequence[int] = ()
     """How many processes are at stage 0, 1 and so on."""
     vault_bytes: int | None = None
+    waiting: Sequence[str] = ()
+    """The incidents that have paused the guest, and await a decision."""
 
 
 @dataclass(frozen=True)
