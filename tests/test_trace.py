@@ -13,7 +13,6 @@ def guest(shared_guest):
     return shared_guest(**with_calls())
 
 
-@pytest.mark.measured
 def test_polling_accounts_for_every_write_and_repeats_none(underwatch, guest):
     calls, summary = traced(underwatch, guest, "calls pwrite 100000", *POLL)
     writes = named(calls, "pwrite64")

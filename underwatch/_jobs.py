@@ -11,6 +11,8 @@ from underwatch._errors import InputError
 
 MAX_PID = 2**22
 MAX_STRING = 2**17
+CPU_BUDGETS = (2, 6400)
+"""The least and the most, in percent of one core."""
 
 # Isolated, so that it runs this very package whatever the working folder holds.
 _WARDEN = [
@@ -67,7 +69,14 @@ def trace(target: _core.Target, how: Tracing, showing: Showing) -> tuple[_core.W
 
 
 def protect(
-    target: _core.Target, model: Path, escalation: str, action: str, gathers: bool = False
+    target: _core.Target,
+    model: Path,
+    escalation: str,
+    action: str,
+    gathers: bool = False,
+    *,
+    constant: bool = False,
 ) -> tuple[_core.Watch, _core.Feed]:
     watch = _core.Watch.protect(target, model, escalation, action, gathers, _WARDEN)
+    watch.set_constant(constant)
     return watch, _core.Feed.of_reports(watch)

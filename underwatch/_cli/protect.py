@@ -26,6 +26,17 @@ def _size(_context: click.Context, _option: click.Parameter, text: str | None) -
     return size
 
 
+def _percent(_context: click.Context, _option: click.Parameter, text: str | None) -> float | None:
+    if text is None:
+        return None
+    match, (least, most) = re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?%?", text.strip()), _jobs.CPU_BUDGETS
+    if not (match and least <= float(match[1]) <= most):
+        raise click.BadParameter(
+            f"give a percentage of one core from {least} to {most}, such as 25"
+        )
+    return float(match[1])
+
+
 @click.command()
 @options.target(dumps=False)
 @click.option(
@@ -41,6 +52,19 @@ def _size(_context: click.Context, _option: click.Parameter, text: str | None) -
     default="auto",
     show_default=True,
     help="How a suspicious process is watched. auto traps, except under stock KVM.",
+)
+@click.option(
+    "--polling",
+    type=click.Choice(["adaptive", "constant"]),
+    default="adaptive",
+    show_default=True,
+    help="adaptive sleeps while no file changes, and backs off from harmless work.",
+)
+@click.option(
+    "--cpu-budget",
+    callback=_percent,
+    metavar="PERCENT",
+    help="How much of one core polling may take, for all guests together.  [default: 100]",
 )
 @click.option("--model", type=options.PATH, metavar="FILE", help="Use this model.")
 @click.option(
@@ -69,6 +93,8 @@ def command(
     target: _core.Target,
     on_alarm: str,
     escalate: str,
+    polling: str,
+    cpu_budget: float | None,
     model: Path | None,
     vault: Path | None,
     name: str | None,
@@ -87,8 +113,17 @@ def command(
         storage.prepare(vault)
     elif not vault and (name or keep_days or keep_space):
         raise click.UsageError("--name, --keep-days and --keep-space need --vault")
+    if cpu_budget:
+        _core.set_cpu_budget(cpu_budget)
     watching.run(
-        lambda: _jobs.protect(target, model or SHIPPED_MODEL, escalate, on_alarm, bool(keeping)),
+        lambda: _jobs.protect(
+            target,
+            model or SHIPPED_MODEL,
+            escalate,
+            on_alarm,
+            bool(keeping),
+            constant=polling == "constant",
+        ),
         as_json,
         lambda watch: Response(watch, socket, keeping),
     )

@@ -122,9 +122,30 @@ impl Watch {
         Desk(self.0.clone())
     }
 
+    /// In percent of one core. `None` leaves only the pool's.
+    fn set_budget(&self, percent: Option<f64>) {
+        self.0.dial().set_budget(percent);
+    }
+
+    /// Whether to poll even while no file changes.
+    fn set_constant(&self, constant: bool) {
+        self.0.dial().set_constant(constant);
+    }
+
+    /// As JSON.
+    fn counters(&self) -> String {
+        serde_json::to_string(&self.0.reading()).unwrap_or_default()
+    }
+
     fn stop(&self) {
         self.0.stop();
     }
+}
+
+/// For all guests that this process protects, in percent of one core.
+#[pyfunction]
+pub fn set_cpu_budget(percent: f64) {
+    uw_engine::set_budget(percent);
 }
 
 /// The whole life of the process that frees a guest whose monitor has died.

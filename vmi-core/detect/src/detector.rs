@@ -6,7 +6,7 @@ use crate::lineage::Identity;
 use crate::reasons::reasons;
 use crate::subject::Subject;
 use crate::tracker::{Judge, Tracker};
-use crate::{Alarm, Model, Scope, StageChange, Verdict};
+use crate::{Alarm, Model, Scope, Sign, StageChange, Suspect, Verdict};
 
 pub struct Detector {
     model: Model,
@@ -38,6 +38,11 @@ impl Detector {
         self.tracker.observe(event, &mut court);
     }
 
+    /// Whether the last event is a reason to keep polling.
+    pub fn sign(&self) -> Option<Sign> {
+        self.tracker.sign
+    }
+
     pub fn watch(&self, process: ProcessKey) -> Watch {
         let rules = &self.model.0;
         let lineage = &self.tracker.lineage;
@@ -46,6 +51,25 @@ impl Detector {
         let families = lineage.line(process).filter_map(|member| member.family.as_ref());
         let stage = families.map(|family| family.standing.shown(rules)).fold(own, u8::max);
         Watch { stage, trapped: rules.stages[usize::from(stage)].trapped }
+    }
+
+    /// The `most` highest of those that are above the lowest stage.
+    pub fn suspects(&self, most: usize) -> Vec<Suspect> {
+        let (rules, mut suspects) = (&self.model.0, Vec::new());
+        for member in self.tracker.lineage.members() {
+            let Identity { pid, comm, .. } = member.identity;
+            for (scope, subject) in [(Scope::Process, &member.own), (Scope::Family, &member.family)]
+            {
+                let standing = subject.iter().map(|subject| subject.standing);
+                suspects.extend(standing.filter(|it| it.shown(rules) > 0).map(|it| {
+                    let (stage, needs_content) = (it.shown(rules), it.trapped(rules));
+                    Suspect { pid, comm, scope, stage, score: it.score, needs_content }
+                }));
+            }
+        }
+        suspects.sort_by_key(|suspect| (std::cmp::Reverse(suspect.stage), suspect.pid));
+        suspects.truncate(most);
+        suspects
     }
 
     /// How many processes it holds anything about.

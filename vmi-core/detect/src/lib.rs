@@ -31,5 +31,6 @@ pub use features::{FEATURES, Feature, Features};
 pub use level::Levels;
 pub use model::Model;
 pub use model_file::{Flaw, ModelError};
+pub use story::Sign;
 pub use supply::Supply;
-pub use verdict::{Alarm, Scope, StageChange, Verdict};
+pub use verdict::{Alarm, Scope, StageChange, Suspect, Verdict};

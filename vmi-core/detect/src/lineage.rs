@@ -48,6 +48,10 @@ impl Lineage {
         self.members.len()
     }
 
+    pub fn members(&self) -> impl Iterator<Item = &Member> {
+        self.members.values()
+    }
+
     pub fn get(&self, key: ProcessKey) -> Option<&Member> {
         self.members.get(&key)
     }

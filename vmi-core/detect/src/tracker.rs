@@ -4,7 +4,7 @@ use uw_record::{Event, FileOp, Gap, ProcessKey};
 
 use crate::Scope;
 use crate::lineage::{Identity, Lineage};
-use crate::story::Step;
+use crate::story::{Sign, Step};
 use crate::subject::{Lens, Subject};
 
 /// A child's missed calls weigh this much at most with its parent: only many children add up.
@@ -30,6 +30,8 @@ pub(crate) trait Judge {
 
 pub(crate) struct Tracker {
     pub lineage: Lineage,
+    /// The strongest that the last event gave.
+    pub sign: Option<Sign>,
     lens: Lens,
     /// The subjects of the present event, narrowest first, each with the branch it came through.
     line: Vec<(ProcessKey, Scope, ProcessKey)>,
@@ -37,16 +39,19 @@ pub(crate) struct Tracker {
 
 impl Tracker {
     pub fn new(lens: Lens) -> Self {
-        Self { lineage: Lineage::default(), lens, line: Vec::new() }
+        Self { lineage: Lineage::default(), sign: None, lens, line: Vec::new() }
     }
 
     pub fn observe(&mut self, event: &Event, judge: &mut impl Judge) {
+        self.sign = None;
         match event {
             Event::Process(process) => self.lineage.introduce(process),
             Event::Exit(exit) => self.lineage.end(exit.process),
             Event::FileOp(op) => self.operation(op, judge),
             // The guest counts sockets and pipes too; only a burst that dirtied files matters.
-            Event::Gap(gap) if gap.writes > 0 && gap.dirtied > 0 => self.gap(gap, judge),
+            Event::Gap(gap) if gap.writes > 0 && gap.dirtied > 0 && !gap.skipped => {
+                self.gap(gap, judge)
+            }
             Event::Call(call) => {
                 self.trace_line(call.process);
                 self.pass(judge);
@@ -116,14 +121,19 @@ impl Tracker {
     fn operation(&mut self, op: &FileOp, judge: &mut impl Judge) {
         self.lineage.active(op.process);
         if !self.trace_line(op.process) {
+            // A culprit that goes on is followed to its end.
+            self.sign = Some(Sign::Locked(1));
             return self.pass(judge);
         }
         let step = Step::new(op);
         let (mut known, mut accused) = (Some(u8::MAX), None);
+        let mut sign = None;
         for at in 0..self.line.len() {
             let (key, scope, branch) = self.line[at];
             let Some((who, subject, lens)) = self.subject(key, scope) else { continue };
             let (lost, windows) = subject.observe(&step, lens);
+            let (written, destroyed) = subject.ledger.take_signs();
+            sign = sign.max(destroyed).max(written.filter(|_| scope == Scope::Process));
             known = subject.ledger.losses.credit(lost, branch, known);
             if windows == 0 || accused.is_some() || scope == Scope::Family && subject.defers(lens) {
                 judge.call(who, scope, subject);
@@ -131,6 +141,7 @@ impl Tracker {
                 accused = Some((at, subject.standing.score));
             }
         }
+        self.sign = sign;
         if let Some((at, score)) = accused {
             self.blame(at, score, judge);
         }

@@ -40,6 +40,19 @@ pub struct StageChange {
     pub cause: &'static str,
 }
 
+/// A process or family that is above the lowest stage.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Suspect {
+    pub pid: u32,
+    #[serde(serialize_with = "name")]
+    pub comm: Comm,
+    pub scope: Scope,
+    pub stage: u8,
+    #[serde(serialize_with = "rounded")]
+    pub score: f32,
+    pub needs_content: bool,
+}
+
 /// Raised once for a culprit. Nothing more is said of it or, for a family, of its descendants,
 /// except those that a session leader starts later.
 #[derive(Clone, Debug, PartialEq, Serialize)]

@@ -78,6 +78,11 @@ pub trait Traps {
 
     fn is_halted(&self) -> bool;
 
+    /// About how long a hit holds its thread up.
+    fn delay(&self) -> Duration {
+        Duration::from_micros(10)
+    }
+
     /// Needs a halted guest. False if the hypervisor has no watchpoint left.
     fn watch(&mut self, watch: Watch) -> Result<bool, Error>;
 

@@ -3,8 +3,10 @@
 //! A [`Watch`] runs a [`Job`] on a thread of its own and leaves what it finds in a bounded queue,
 //! so that neither the guest nor the detector ever waits for whoever reads the output.
 
+mod attend;
 mod equip;
 mod error;
+mod gauges;
 mod guest;
 mod inside;
 mod job;
@@ -17,10 +19,11 @@ mod shift;
 mod watch;
 
 pub use error::Error;
+pub use gauges::Reading;
 pub use guest::{Guest, Target};
 pub use job::{Action, Escalation, Job, Mode};
 pub use report::{Ready, Report};
 pub use response::{Cached, Desk};
 pub use uw_driver::stand_by;
-pub use uw_observe::{Counts, Selection};
+pub use uw_observe::{Counts, Dial, Selection, set_budget};
 pub use watch::Watch;

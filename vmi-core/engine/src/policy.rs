@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use uw_calls::Style;
-use uw_detect::{Detector, Scope, Verdict};
+use uw_detect::{Detector, Scope, Suspect, Verdict};
 use uw_driver::{Driver, Error};
 use uw_guest::Kernel;
 use uw_observe::{Demand, Observer};
@@ -12,10 +12,11 @@ use uw_record::{Event, ProcessKey, Source};
 
 use crate::queue::{Output, Queue};
 use crate::response::{Desk, Responder};
-use crate::{Action, Job, Mode, Report};
+use crate::{Action, Job, Mode, Report, attend};
 
 /// How many calls hybrid mode traps after one that polling could not show in full.
 const HYBRID_CALLS: u32 = 200;
+const MOST_SUSPECTS: usize = 100;
 
 pub enum Policy<'a> {
     Trace { style: Option<Style>, hybrid: Option<HashMap<ProcessKey, u32>> },
@@ -44,6 +45,13 @@ impl<'a> Policy<'a> {
         }
     }
 
+    pub fn suspects(&self) -> Vec<Suspect> {
+        match self {
+            Self::Trace { .. } => Vec::new(),
+            Self::Protect { detector, .. } => detector.suspects(MOST_SUSPECTS),
+        }
+    }
+
     pub fn react(&mut self, events: &[Event], hands: &mut Hands<'_, '_>) -> Result<(), Error> {
         match self {
             Self::Trace { hybrid: None, .. } => {}
@@ -55,11 +63,20 @@ impl<'a> Policy<'a> {
                 let mut verdicts = Vec::new();
                 for event in events {
                     detector.observe(event, &mut verdicts);
+                    if let (Event::FileOp(op), Some(sign)) = (event, detector.sign()) {
+                        attend::to_sign(sign, op.process, hands.observer);
+                    }
                     for verdict in verdicts.drain(..) {
                         hands.carry_out(verdict, *action, *traps, responder)?;
                     }
                 }
                 responder.pursue(hands)?;
+                for process in hands.observer.take_spared() {
+                    hands.queue.report(Report::notice(format!(
+                        "{} (pid {}) has used up its budget of traps, and is polled for now",
+                        process.comm, process.pid
+                    )));
+                }
             }
         }
         Ok(())
@@ -100,6 +117,7 @@ impl Hands<'_, '_> {
                 };
                 self.observer.demand(demand, change.needs_content);
                 self.observer.origins().suspect(demand, change.to > 0);
+                attend::to_stage(&change, traps, self.observer);
                 let watch = if traps && change.needs_content { "trapped" } else { "polled" };
                 if change.to > change.from {
                     responder.suspect();
@@ -109,6 +127,7 @@ impl Hands<'_, '_> {
             Verdict::Alarm(mut alarm) => {
                 let process = alarm.process;
                 alarm.reasons.extend(self.observer.origins().close_case(process));
+                attend::to_alarm(self.observer);
                 responder.alarm(alarm, action, self)?;
                 self.observer.demand(Demand::Process(process), false);
                 self.observer.demand(Demand::Family(process), false);

@@ -11,12 +11,14 @@ use uw_observe::{Counts, Demand, Observer};
 use uw_record::Event;
 
 use crate::equip::{Equipment, equip};
+use crate::gauges::Gauges;
 use crate::policy::{Hands, Policy};
 use crate::queue::Queue;
 use crate::response::{Desk, Request};
 use crate::{Error, Guest, Job, Mode, Ready, Report};
 
 const CHECK: Duration = Duration::from_millis(5);
+const SURVEY: Duration = Duration::from_millis(500);
 const DRAIN: Duration = Duration::from_millis(1);
 const SHORT_OF_TRAPS: &str = "the hypervisor has no more watchpoints (KVM has four debug \
     registers), so the threads that found none are polled, and their calls can be missed";
@@ -35,6 +37,7 @@ pub struct Shift<'a> {
     pub warden: &'a [OsString],
     pub queue: &'a Queue,
     pub desk: &'a Desk,
+    pub gauges: &'a Gauges,
     pub stop: &'a AtomicBool,
 }
 
@@ -51,6 +54,9 @@ impl Shift<'_> {
         let mut policy = Policy::new(self.job, mode, self.desk, &guest.kernel);
         let mut observer =
             Observer::new(&guest.kernel, self.job.plan(), self.job.selection(), traps);
+        if matches!(self.job, Job::Protect { .. }) {
+            observer.economise(self.gauges.dial.clone());
+        }
         match mode {
             Mode::Trap => observer.demand(Demand::Selected, true),
             Mode::Poll | Mode::Hybrid => observer.poll(),
@@ -76,6 +82,7 @@ impl Shift<'_> {
         let mut events = Vec::new();
         let counts = observer.close(driver, matches!(ending, Ending::Done), &mut events);
         policy.publish(&mut events, self.queue);
+        self.gauges.carry_over(counts);
         Ok((ending, counts))
     }
 
@@ -87,6 +94,7 @@ impl Shift<'_> {
     ) -> Result<Ending, uw_driver::Error> {
         let mut events = Vec::new();
         let (mut checked, mut clocks, mut was_short) = (Instant::now(), [0; 2], false);
+        let mut surveyed = checked;
         while !self.stop.load(Ordering::Relaxed) {
             hands.observer.step(hands.driver, &mut events)?;
             policy.react(&events, hands)?;
@@ -95,11 +103,18 @@ impl Shift<'_> {
             policy.publish(&mut events, self.queue);
             if let Some(request) = self.desk.next_request() {
                 serve(request, policy, hands, &mut events)?;
+                // Another may be waiting, whose ring was used up by this one.
+                self.desk.ring();
             }
             if checked.elapsed() < CHECK {
                 continue;
             }
             checked = Instant::now();
+            self.gauges.set_counts(hands.observer.counts());
+            if surveyed.elapsed() > SURVEY {
+                surveyed = checked;
+                self.gauges.set_stages(policy.suspects());
+            }
             if hands.driver.was_reset()? {
                 return Ok(Ending::Reset);
             } else if !kernel.is_intact() {
@@ -135,6 +150,7 @@ fn serve(
             }
         }),
         Request::Kill { id, reply } => {
+            crate::attend::to_alarm(hands.observer);
             let killed = policy.responder().map(|responder| responder.kill(&id, hands));
             hands.observer.proceed(hands.driver)?;
             let _ = reply.send(killed.unwrap_or(Err(Error::Unattended)));

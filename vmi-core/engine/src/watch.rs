@@ -8,9 +8,10 @@ use std::time::{Duration, Instant};
 
 use uw_guest::{DiscoveryError, Profile};
 
+use crate::gauges::{Gauges, Reading};
 use crate::queue::{Output, Queue};
 use crate::shift::{Ending, Shift};
-use crate::{Counts, Desk, Error, Guest, Job, Ready, Report, Target};
+use crate::{Counts, Desk, Dial, Error, Guest, Job, Ready, Report, Target};
 
 const RETRY: Duration = Duration::from_millis(200);
 
@@ -30,6 +31,7 @@ pub struct Watch {
 struct Shared {
     queue: Queue,
     desk: Desk,
+    gauges: Gauges,
     stop: AtomicBool,
     guest: Mutex<Option<Guest>>,
 }
@@ -72,6 +74,15 @@ impl Watch {
         &self.shared.desk
     }
 
+    /// Sets the CPU budget of a watch that protects, and whether its polling sleeps.
+    pub fn dial(&self) -> &Dial {
+        &self.shared.gauges.dial
+    }
+
+    pub fn reading(&self) -> Reading {
+        self.shared.gauges.read(self.shared.queue.dropped())
+    }
+
     pub(crate) fn take(&self, most: usize, wait: Duration) -> Option<Vec<Output>> {
         self.shared.queue.take(most, wait)
     }
@@ -79,6 +90,7 @@ impl Watch {
     /// Starts to detach. The output can still be read to its end.
     pub fn stop(&self) {
         self.shared.stop.store(true, Ordering::Relaxed);
+        self.shared.desk.ring();
     }
 
     /// Detaches, and returns the counts together with the error that ended the watch, if one did.
@@ -103,6 +115,7 @@ fn join(thread: JoinHandle<Outcome>) -> Outcome {
 
 impl Runner {
     fn run(mut self) -> Outcome {
+        self.shared.desk.sit_down();
         let mut total = Counts::default();
         let (mut last_complaint, mut last_seen) = (String::new(), Instant::now());
         while !self.shared.stop.load(Ordering::Relaxed) {
@@ -155,9 +168,9 @@ impl Runner {
                 *pid = guest.pid_of(*pid)?;
             }
         }
-        let Shared { queue, desk, stop, guest: current } = &*self.shared;
+        let Shared { queue, desk, gauges, stop, guest: current } = &*self.shared;
         *current.lock().unwrap_or_else(PoisonError::into_inner) = Some(guest.clone());
-        let shift = Shift { job: &self.job, warden: &self.warden, queue, desk, stop };
+        let shift = Shift { job: &self.job, warden: &self.warden, queue, desk, gauges, stop };
         shift.run(driver, &guest, |ready| match self.first.take() {
             Some(first) => {
                 queue.report(Report::Ready(ready.clone()));

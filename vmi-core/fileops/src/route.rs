@@ -63,6 +63,14 @@ pub fn is_relevant(abi: Abi, number: u32) -> bool {
     Route::of(abi, number).is_some()
 }
 
+/// Whether a call deletes, renames or truncates, none of which the guest counts.
+pub fn removes(abi: Abi, number: u32) -> bool {
+    use Route::*;
+    let names = [Unlink, Unlinkat, Rename, Renameat, Renameat2];
+    let lengths = [Truncate, Truncate64, Ftruncate, Ftruncate64];
+    Route::of(abi, number).is_some_and(|route| names.contains(&route) || lengths.contains(&route))
+}
+
 impl Route {
     pub(crate) fn of(abi: Abi, number: u32) -> Option<Self> {
         *ROUTES[usize::from(abi == Abi::I386)].get(number as usize)?

@@ -8,6 +8,9 @@ use crate::origins::Origins;
 use crate::plan::Plan;
 use crate::roster::{Pending, Roster, Sighting, ThreadKey};
 
+/// A thread that the poller has only ever slept through for this long counts as missed.
+const UNSEEN: u64 = 30 * crate::allowance::SECOND;
+
 /// Of the selected processes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Counts {
@@ -33,6 +36,8 @@ pub struct Ledger<'k> {
     pub roster: Roster<'k>,
     pub events: Vec<Event>,
     pub counts: Counts,
+    /// How often the poller has fallen asleep or woken.
+    pub naps: u32,
     pub origins: Origins<'k>,
     plan: Plan,
     mapper: uw_fileops::Mapper,
@@ -43,7 +48,8 @@ impl<'k> Ledger<'k> {
     /// What threads did before now is not ours to have missed.
     pub fn new(roster: Roster<'k>, plan: Plan) -> Self {
         let (events, counts, origins, mapper, operations) = Default::default();
-        let mut ledger = Self { roster, events, counts, origins, plan, mapper, operations };
+        let mut ledger =
+            Self { roster, events, counts, naps: 0, origins, plan, mapper, operations };
         let kernel = ledger.roster.kernel;
         ledger.census();
         for (key, thread) in &mut ledger.roster.threads {
@@ -112,9 +118,9 @@ impl<'k> Ledger<'k> {
         self.origins.check(&self.roster, &self.plan, key, &mut pending);
         let Some(thread) = self.roster.threads.get_mut(&key) else { return };
         let (role, code) = (pending.frame.role(), pending.frame.invocation(None).args[0]);
-        let late = pending.late;
+        let (late, time) = (pending.late, pending.time);
         thread.pending = Some(pending);
-        self.settle(key, counters, !late);
+        self.settle(key, counters, !late, time);
         if matches!(role, Role::Exit | Role::ExitGroup) {
             self.retire(key, None, Some(i32::from(code as u8) << 8));
         }
@@ -147,7 +153,9 @@ impl<'k> Ledger<'k> {
             origin: pending.origin,
         };
         thread.last = result.copied().unwrap_or(frame);
-        thread.account.credit(uw_fileops::counted(&call.invocation));
+        let counted = uw_fileops::counted(&call.invocation);
+        thread.account.credit(counted);
+        thread.unseen_since.take_if(|_| counted.1 > 0);
         match counters {
             // The guest counts the reads inside an exec too.
             Some(now) if frame.role() == Role::Exec => thread.account.0 = now,
@@ -178,15 +186,25 @@ impl<'k> Ledger<'k> {
 
     /// Reports what the counters show beyond the calls that were seen.
     pub fn reconcile(&mut self, key: ThreadKey, counters: Option<IoCounters>) {
+        self.reconcile_at(key, counters, crate::now());
+    }
+
+    pub fn reconcile_at(&mut self, key: ThreadKey, counters: Option<IoCounters>, time: u64) {
         let Some(thread) = self.roster.threads.get(&key) else { return };
         match thread.pending.as_ref().map(|pending| pending.frame.role()) {
             Some(Role::Exec) => {}
-            role => self.settle(key, counters, role.is_none()),
+            role => self.settle(key, counters, role.is_none(), time),
         }
     }
 
     /// `between_calls` if no call that was seen can have dirtied the pages.
-    fn settle(&mut self, key: ThreadKey, counters: Option<IoCounters>, between_calls: bool) {
+    fn settle(
+        &mut self,
+        key: ThreadKey,
+        counters: Option<IoCounters>,
+        between_calls: bool,
+        time: u64,
+    ) {
         let (Some(thread), Some(now)) = (self.roster.threads.get_mut(&key), counters) else {
             return;
         };
@@ -195,12 +213,16 @@ impl<'k> Ledger<'k> {
         let IoCounters { reads, writes, dirtied } = thread.account.settle(now, open);
         let unfinished = thread.unfinished.take();
         let reads = if unfinished == Some(Role::Exec) { 0 } else { reads };
+        let slept =
+            std::mem::replace(&mut thread.naps, self.naps) != self.naps || self.naps % 2 == 1;
+        let since = if writes > 0 { *thread.unseen_since.get_or_insert(time) } else { time };
+        let skipped = slept && time.saturating_sub(since) < UNSEEN;
         let process = thread.process;
         let selected = self.roster.members.get(&process).is_some_and(|it| it.is_selected());
         let missed = reads.saturating_add(writes);
         if selected && (missed > 0 || (dirtied > 0 && between_calls && unfinished.is_none())) {
             self.counts.missed = self.counts.missed.saturating_add(missed);
-            let gap = Gap { time: crate::now(), process, reads, writes, dirtied };
+            let gap = Gap { time, process, reads, writes, dirtied, skipped };
             self.events.push(Event::Gap(gap));
         }
     }

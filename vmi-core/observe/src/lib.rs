@@ -3,6 +3,7 @@
 //! The polling thread only notices changes and copies what would be gone a moment later.
 //! Everything that needs a thread's history happens on the thread that calls [`Observer::step`].
 
+mod allowance;
 mod frame;
 mod ledger;
 mod observer;
@@ -18,7 +19,7 @@ pub use origins::Origins;
 pub use plan::Plan;
 #[doc(hidden)]
 pub use poll::Lookout;
-pub use poll::step_aside;
+pub use poll::{Dial, Hold, set_budget, step_aside};
 pub use roster::{Demand, Selection};
 pub use trap::sites;
 

@@ -5,17 +5,20 @@ use std::time::{Duration, Instant};
 
 use uw_driver::{Driver, Error, Hit, RunState, Traps};
 use uw_guest::{Kernel, VirtAddr};
-use uw_record::{Event, ProcessKey};
+use uw_record::{Event, Process, ProcessKey};
 
+use crate::allowance::clock;
 use crate::ledger::{Counts, Ledger};
 use crate::origins::Origins;
 use crate::plan::Plan;
-use crate::poll::{Poller, receive};
+use crate::poll::{Dial, Hold, Poller, ask_for_way, receive};
 use crate::roster::{Demand, Roster, Selection};
-use crate::trap::Trapper;
+use crate::trap::{Budget, Trapper};
 
 /// The longest that a polled call waits in the ring.
 const LATENCY: Duration = Duration::from_millis(1);
+/// The longest step while the poller sleeps and no trap is set.
+const REST: Duration = Duration::from_millis(100);
 const SWEEP: Duration = Duration::from_millis(200);
 
 /// Call [`step`](Self::step), act on its events, then call [`proceed`](Self::proceed). A trap holds
@@ -26,6 +29,10 @@ pub struct Observer<'k> {
     ledger: Ledger<'k>,
     poller: Option<Poller>,
     trapper: Option<Trapper>,
+    /// These two are there once it has been told to [economise](Self::economise).
+    dial: Option<Arc<Dial>>,
+    budget: Option<Budget>,
+    spared: Vec<Process>,
     swept: Instant,
     /// The last step brought a hit.
     was_hit: bool,
@@ -48,19 +55,58 @@ impl<'k> Observer<'k> {
             ledger,
             poller: None,
             trapper,
+            dial: None,
+            budget: None,
+            spared: Vec::new(),
             swept: Instant::now(),
             was_hit: false,
             owes_resume: false,
         }
     }
 
+    /// Makes polling adaptive, and puts traps on a budget. Call it before either has begun.
+    pub fn economise(&mut self, dial: Arc<Dial>) {
+        (self.dial, self.budget) = (Some(dial), Some(Budget::default()));
+    }
+
     /// Polls every thread that is not trapped, from now on.
     pub fn poll(&mut self) {
-        self.poller.get_or_insert_with(|| Poller::start(self.kernel.clone(), self.plan.clone()));
+        let start = || Poller::start(self.kernel.clone(), self.plan.clone(), self.dial.clone());
+        self.poller.get_or_insert_with(start);
+    }
+
+    /// Keeps an adaptive poller awake for at least this long.
+    pub fn hold(&self, hold: Hold, time: Duration) {
+        self.poller.iter().for_each(|poller| poller.hold(hold, time));
+    }
+
+    pub fn end_suspicion(&self) {
+        self.poller.iter().for_each(Poller::end_suspicion);
+    }
+
+    /// There is new evidence against a process, so its traps and its families' may go on.
+    pub fn renew_traps(&mut self, process: ProcessKey) {
+        let (roster, Some(budget)) = (&self.ledger.roster, &mut self.budget) else { return };
+        budget.renew(|demand| roster.covering(process).any(|it| it == demand));
+        self.restore_traps();
+    }
+
+    /// The processes that have used up their budget of traps since the last call.
+    pub fn take_spared(&mut self) -> Vec<Process> {
+        std::mem::take(&mut self.spared)
+    }
+
+    pub fn counts(&self) -> Counts {
+        self.ledger.counts
     }
 
     /// Takes effect at the next [`proceed`](Self::proceed). Without traps it does nothing.
     pub fn demand(&mut self, demand: Demand, wanted: bool) {
+        let granted = self.budget.as_mut().map_or(wanted, |budget| budget.demand(demand, wanted));
+        self.grant(demand, granted);
+    }
+
+    fn grant(&mut self, demand: Demand, wanted: bool) {
         if let Some(trapper) = &mut self.trapper {
             self.ledger.roster.demand(demand, wanted);
             trapper.needs_census |= wanted;
@@ -71,21 +117,55 @@ impl<'k> Observer<'k> {
         &mut self.ledger.origins
     }
 
-    /// Waits a moment for a hit or for samples, and adds their events to `events`.
+    fn charge_hit(&mut self) {
+        let (Some(trapper), Some(budget)) = (&self.trapper, &mut self.budget) else { return };
+        let (roster, delay) = (&self.ledger.roster, trapper.traps.delay().as_nanos() as u64);
+        let mut spent = Vec::new();
+        for &process in &trapper.held {
+            let emptied =
+                budget.charge(delay, |demand| roster.covering(process).any(|it| it == demand));
+            let member = roster.members.get(&process).filter(|_| !emptied.is_empty());
+            self.spared.extend(member.map(|member| member.facts.clone()));
+            spent.extend(emptied);
+        }
+        spent.into_iter().for_each(|demand| self.grant(demand, false));
+    }
+
+    fn restore_traps(&mut self) {
+        let (roster, Some(budget)) = (&self.ledger.roster, &mut self.budget) else { return };
+        let restored = budget.recover(clock(), |demand| roster.is_live(demand));
+        restored.into_iter().for_each(|demand| self.grant(demand, true));
+    }
+
+    /// Waits a moment for a hit or for samples, and adds their events to `events`. While neither
+    /// can come, it parks the thread, which anyone may unpark.
     pub fn step(&mut self, driver: &mut dyn Driver, events: &mut Vec<Event>) -> Result<(), Error> {
+        let rests = self.poller.as_ref().is_some_and(Poller::is_asleep)
+            && self.trapper.as_ref().is_none_or(Trapper::is_idle);
+        if rests {
+            std::thread::park_timeout(REST);
+        }
+        let wait = if rests { Duration::ZERO } else { LATENCY };
         let hit = match &mut self.trapper {
-            Some(trapper) => trapper.traps.next_hit(driver, LATENCY)?,
+            Some(trapper) => trapper.traps.next_hit(driver, wait)?,
             None => {
-                std::thread::sleep(LATENCY);
+                std::thread::sleep(wait);
                 None
             }
         };
         self.was_hit = hit.is_some();
         self.catch_up(hit)?;
+        if self.was_hit {
+            self.charge_hit();
+        }
         if self.swept.elapsed() > SWEEP {
             self.receive();
             self.ledger.sweep(false);
             self.trapper.iter_mut().for_each(|trapper| trapper.notice_new_cpus(&self.ledger));
+            self.restore_traps();
+            if self.poller.take_if(|poller| poller.is_lost()).is_some() {
+                self.poll();
+            }
             self.swept = Instant::now();
         }
         events.append(&mut self.ledger.events);
@@ -131,15 +211,14 @@ impl<'k> Observer<'k> {
         let Some(trapper) = &mut self.trapper else { return Ok(()) };
         trapper.settle(&mut self.ledger)?;
         if trapper.ran_short {
-            self.poller
-                .get_or_insert_with(|| Poller::start(self.kernel.clone(), self.plan.clone()));
+            self.poll();
         }
-        trapper.traps.resume()
+        self.trapper.as_mut().map_or(Ok(()), |trapper| trapper.traps.resume())
     }
 
     /// Holds every vCPU until the next [`proceed`](Self::proceed), which must come within a second.
     pub fn halt(&mut self, driver: &mut dyn Driver) -> Result<(), Error> {
-        self.poller.iter().for_each(Poller::make_way);
+        ask_for_way();
         match &mut self.trapper {
             Some(trapper) if trapper.traps.is_halted() => Ok(()),
             Some(trapper) => {

@@ -43,6 +43,8 @@ pub struct Gap {
     pub writes: u64,
     /// Bytes of clean file pages that the process dirtied over the same stretch, by any route.
     pub dirtied: u64,
+    /// Polling was asleep by choice, so this says nothing of how well it keeps up.
+    pub skipped: bool,
 }
 
 /// A process does file I/O by a route that cannot be followed.

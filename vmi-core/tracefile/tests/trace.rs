@@ -81,7 +81,14 @@ fn version_1() -> Vec<Event> {
             evidence,
             origin: None,
         }),
-        Event::Gap(Gap { time: time - 5, process, reads: 1, writes: 2, dirtied: 3 }),
+        Event::Gap(Gap {
+            time: time - 5,
+            process,
+            reads: 1,
+            writes: 2,
+            dirtied: 3,
+            skipped: false,
+        }),
         Event::BlindSpot(BlindSpot { time, process, pid, comm, reason }),
     ];
     events.extend(

@@ -2,6 +2,7 @@
 
 use super::echo::Echo;
 use super::losses::{Input, Outcome, Output};
+use super::sign::Seal;
 use super::signature::{CONTAINER_HEADER, Signature};
 use super::texture::Texture;
 use super::{Data, Step, names};
@@ -182,6 +183,15 @@ impl File {
             bytes: self.written.total(),
             foreign: matches!(self.head, Head::Foreign | Head::Random),
             statistics: self.last_write,
+        }
+    }
+
+    pub fn seal(&self) -> Seal {
+        let [random, doubtful, readable, copied, _] = self.written.0;
+        match self.head {
+            Head::Random | Head::Container => Seal::Head,
+            _ if random | doubtful > 0 && readable | copied == 0 => Seal::Body,
+            _ => Seal::None,
         }
     }
 

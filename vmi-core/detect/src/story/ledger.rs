@@ -8,6 +8,7 @@ use uw_record::OpKind;
 use super::echo::RecentReads;
 use super::file::{File, Origin, Reading, Tally};
 use super::losses::{Loss, Losses, Outcome, Output};
+use super::sign::{Sign, Signs};
 use super::table::Table;
 use super::{Step, names};
 
@@ -22,6 +23,7 @@ const MAX_BULK: u64 = 24;
 pub struct Ledger {
     pub losses: Losses,
     files: Table,
+    signs: Signs,
     written: Tally,
     /// What had been written at the last deletion.
     mark: Tally,
@@ -47,8 +49,14 @@ impl Ledger {
         }
     }
 
+    /// See [`Signs::take`].
+    pub fn take_signs(&mut self) -> (Option<Sign>, Option<Sign>) {
+        self.signs.take(&self.losses)
+    }
+
     fn read(&mut self, step: &Step) {
         let op = step.op;
+        self.signs.read(op.size);
         let mut file = self.files.take(step.key).unwrap_or_default();
         let afresh = op.offset == Some(0);
         // What took an original's place is as precious: it may be compressed first, then encrypted.
@@ -123,6 +131,7 @@ impl Ledger {
         }
         self.written.add(file.write(step, echo), op.size);
         self.last_output = file.output();
+        self.signs.write(op.size, file.seal());
         if let Some(loss) = file.loss.filter(|_| file.origin != Origin::Original) {
             self.losses.settle(loss, self.last_output);
         }

@@ -77,11 +77,11 @@ impl Loss {
         self.output.outcome == Outcome::Random && !self.sealed()
     }
 
-    fn suspect(&self) -> bool {
+    pub fn suspect(&self) -> bool {
         matches!(self.output.outcome, Outcome::Random | Outcome::Doubtful) && !self.sealed()
     }
 
-    fn read_and_locked(&self) -> bool {
+    pub fn read_and_locked(&self) -> bool {
         self.input.is_some() && self.locked()
     }
 
@@ -123,6 +123,10 @@ pub struct Losses {
 impl Losses {
     pub fn total(&self) -> u64 {
         self.total
+    }
+
+    pub(super) fn newest(&self) -> Option<&Loss> {
+        self.iter().next_back()
     }
 
     pub(super) fn push(&mut self, mut loss: Loss, path: &[u8]) -> u64 {

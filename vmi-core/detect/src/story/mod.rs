@@ -5,6 +5,7 @@ mod file;
 mod ledger;
 mod losses;
 pub(crate) mod names;
+mod sign;
 mod signature;
 mod table;
 mod texture;
@@ -13,6 +14,7 @@ use uw_record::{Content, FileOp, OpKind, Source};
 
 pub(crate) use ledger::Ledger;
 pub(crate) use losses::{Counts, Losses};
+pub use sign::Sign;
 use signature::Signature;
 use texture::Texture;
 

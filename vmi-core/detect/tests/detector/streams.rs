@@ -46,7 +46,9 @@ fn stream() -> impl Strategy<Value = Scene> {
         let (pid, parent) = (key.0 as u32, Some(parent));
         Event::Process(Process { key, parent, pid, session_leader, ..Process::default() })
     };
-    let gap = |(process, n)| Event::Gap(Gap { process, reads: n, writes: n, dirtied: n, time: n });
+    let gap = |(process, n)| {
+        Event::Gap(Gap { process, reads: n, writes: n, dirtied: n, time: n, skipped: n % 5 == 0 })
+    };
     let event = prop_oneof![
         60 => operation(),
         4 => (key(), key(), any::<bool>()).prop_map(process),

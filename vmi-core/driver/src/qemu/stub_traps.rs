@@ -157,6 +157,10 @@ impl Traps for StubTraps {
         self.stopped(hold, None)
     }
 
+    fn delay(&self) -> Duration {
+        Duration::from_micros(200)
+    }
+
     fn is_halted(&self) -> bool {
         self.hold != Hold::None
     }

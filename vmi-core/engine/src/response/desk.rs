@@ -70,6 +70,8 @@ struct Trays {
 pub struct Desk {
     trays: Mutex<Trays>,
     changed: Condvar,
+    /// The watch's thread, which parks while its guest is quiet.
+    clerk: OnceLock<std::thread::Thread>,
     halt_mark: OnceLock<File>,
     halted: AtomicBool,
     journal: Mutex<Journal>,
@@ -107,6 +109,7 @@ impl Desk {
         }
         trays.requests.push_back(request(reply));
         drop(trays);
+        self.ring();
         answer.recv().unwrap_or(Err(Error::Unattended))
     }
 
@@ -155,6 +158,14 @@ impl Desk {
         if let Some(file) = self.halt_mark.get().filter(|_| changed) {
             let _ = file.write_all_at(&[halted.into()], 0);
         }
+    }
+
+    pub(crate) fn sit_down(&self) {
+        self.clerk.get_or_init(std::thread::current);
+    }
+
+    pub(crate) fn ring(&self) {
+        self.clerk.get().into_iter().for_each(std::thread::Thread::unpark);
     }
 
     pub(crate) fn next_request(&self) -> Option<Request> {

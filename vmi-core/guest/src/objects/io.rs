@@ -53,6 +53,11 @@ impl Task<'_> {
         self.kernel.memory.locate(self.address.wrapping_add(layout(self.kernel)?.of_task))
     }
 
+    /// For [`IoCounters::at`]: the total of the process's ended threads and reaped children.
+    pub fn ended_io_address(&self) -> Result<PhysAddr, ReadError> {
+        self.kernel.memory.locate(self.signal()?.wrapping_add(layout(self.kernel)?.of_ended))
+    }
+
     /// The sum over the live and the ended threads of the process, never over its children.
     ///
     /// The kernel adds reaped children and ended threads to one total. Once a process has reaped a

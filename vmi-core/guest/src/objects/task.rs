@@ -42,6 +42,15 @@ impl Kernel {
         self.tasks_on(self.boot.init_task.wrapping_add(link), link)
     }
 
+    /// The same from the newest back, unchecked: the walk may stray or never end, so bound it.
+    pub fn newest_processes(&self) -> impl Iterator<Item = Task<'_>> {
+        let link = self.layout.task.tasks;
+        let head = self.boot.init_task.wrapping_add(link);
+        let earlier = move |at: &u64| self.memory.field(*at, 8).ok().filter(|at| *at != head);
+        std::iter::successors(earlier(&head), earlier)
+            .map(move |at| Task { kernel: self, address: at.wrapping_sub(link) })
+    }
+
     fn tasks_on(&self, head: u64, link: u64) -> Result<Vec<Task<'_>>, ReadError> {
         let addresses = list::entries(&self.memory, head, link)?;
         Ok(addresses.into_iter().map(|address| Task { kernel: self, address }).collect())

@@ -1,15 +1,24 @@
 //! Seeing calls without stopping the guest.
 
+mod attention;
+mod dial;
 mod edge;
 mod lookout;
 mod placement;
 mod poller;
+mod pool;
+mod post;
 mod presence;
 mod receiver;
 mod ring;
+mod sentry;
+mod shares;
 mod slot;
+mod worker;
 
+pub use dial::Dial;
 pub use lookout::Lookout;
-pub use placement::step_aside;
-pub use poller::Poller;
+pub use placement::{ask_for_way, step_aside};
+pub use poller::{Hold, Poller};
+pub use pool::set_budget;
 pub use receiver::receive;

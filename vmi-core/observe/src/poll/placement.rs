@@ -1,60 +1,74 @@
-//! Keeps the poller and the thread that reads its ring out of each other's way.
+//! Keeps the pollers and the threads that read their rings out of each other's way.
 //!
-//! Calls are missed when the poller loses its core, and an alarm is late when the reader waits for
+//! Calls are missed when a poller loses its core, and an alarm is late when the reader waits for
 //! one. Only a privileged user gets the priorities; the rest works for anyone.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use rustix::process::setpriority_process;
 use rustix::thread::{CpuSet, gettid, sched_getaffinity, sched_getcpu, sched_setaffinity};
 
+use crate::allowance::{MS, clock};
+
 const POLLER_NICE: i32 = -20;
 const READER_NICE: i32 = -15;
-const COURTESY_NS: u64 = 20_000_000;
+const COURTESY: u64 = 20 * MS;
 
-/// Where a poller of this process was last seen.
-static TAKEN: AtomicUsize = AtomicUsize::new(usize::MAX);
+/// A bit for each core, modulo 64, on which a poller of this process is polling.
+static TAKEN: AtomicU64 = AtomicU64::new(0);
+/// Until then, pollers let others onto their cores.
+static COURTEOUS_UNTIL: AtomicU64 = AtomicU64::new(0);
 
-/// Moves the calling thread off the poller's core, and leaves it free to run anywhere. Even at a
+fn own_core() -> u64 {
+    1 << (sched_getcpu() % 64)
+}
+
+/// Does nothing if that would leave no core.
+fn keep_off(taken: u64, mut cores: CpuSet) {
+    for bit in (0..64).filter(|bit| taken >> bit & 1 == 1) {
+        (bit..CpuSet::MAX_CPU).step_by(64).for_each(|core| cores.unset(core));
+    }
+    let _ = sched_setaffinity(None, &cores);
+}
+
+/// Moves the calling thread off a poller's core, and leaves it free to run anywhere. Even at a
 /// hundredth of the poller's weight, a busy thread there costs a hundredth of the calls.
 pub fn step_aside() {
-    let core = sched_getcpu();
-    if core != TAKEN.load(Ordering::Relaxed) || core >= CpuSet::MAX_CPU {
-        return;
-    }
-    if let Ok(allowed) = sched_getaffinity(None) {
-        let mut others = allowed;
-        others.unset(core);
-        let _ = sched_setaffinity(None, &others).and_then(|()| sched_setaffinity(None, &allowed));
+    let taken = TAKEN.load(Relaxed);
+    if let Some(Ok(allowed)) = (taken & own_core() != 0).then(|| sched_getaffinity(None)) {
+        keep_off(taken, allowed);
+        keep_off(0, allowed);
     }
 }
 
-#[derive(Default)]
-struct Shared {
-    core: AtomicUsize,
-    /// Until then, the poller lets others onto its core.
-    courteous_until: AtomicU64,
+/// QEMU's main thread may wake on a poller's core, and would wait there while we wait for it.
+pub fn ask_for_way() {
+    COURTEOUS_UNTIL.store(clock() + COURTESY, Relaxed);
 }
 
-/// The poller's side: it goes where the host's scheduler puts it, and says where that is.
-pub struct Whereabouts(Arc<Shared>);
+/// A poller's side: it goes where the host's scheduler puts it, and says where that is.
+pub struct Whereabouts(u64);
 
 impl Whereabouts {
-    pub fn settle_in(&self) {
+    pub fn settle_in() -> Self {
         let _ = rustix::thread::set_name(c"poller");
         let _ = setpriority_process(Some(gettid()), POLLER_NICE);
-        self.announce();
+        // Whoever started it may have been keeping off another poller's core.
+        let _ = sched_getaffinity(Some(rustix::process::getpid())).map(|all| keep_off(0, all));
+        Self(0)
     }
 
-    pub fn announce(&self) {
-        let core = sched_getcpu();
-        self.0.core.store(core, Ordering::Relaxed);
-        TAKEN.store(core, Ordering::Relaxed);
+    pub fn announce(&mut self, polling: bool) {
+        let core = if polling { own_core() } else { 0 };
+        if core != self.0 {
+            TAKEN.fetch_and(!std::mem::replace(&mut self.0, core), Relaxed);
+            TAKEN.fetch_or(core, Relaxed);
+        }
     }
 
-    pub fn make_way_if_asked(&self, now: u64) {
-        if now < self.0.courteous_until.load(Ordering::Relaxed) {
+    pub fn make_way_if_asked(now: u64) {
+        if now < COURTEOUS_UNTIL.load(Relaxed) {
             std::thread::yield_now();
         }
     }
@@ -62,45 +76,35 @@ impl Whereabouts {
 
 impl Drop for Whereabouts {
     fn drop(&mut self) {
-        TAKEN.store(usize::MAX, Ordering::Relaxed);
+        self.announce(false);
     }
 }
 
 /// The reader's side. Make it, use it and drop it on that thread.
 pub struct Distance {
-    poller: Arc<Shared>,
-    avoided: usize,
+    avoided: u64,
     allowed: Option<CpuSet>,
 }
 
 impl Distance {
-    pub fn new() -> (Self, Whereabouts) {
-        let poller = Arc::<Shared>::default();
-        let allowed = sched_getaffinity(None).ok().filter(|allowed| allowed.count() > 1);
+    pub fn new() -> Self {
         let _ = setpriority_process(Some(gettid()), READER_NICE);
-        (Self { poller: poller.clone(), avoided: usize::MAX, allowed }, Whereabouts(poller))
-    }
-
-    /// QEMU's main thread may wake on the poller's core, and would wait there while we wait for it.
-    pub fn ask_for_way(&self) {
-        self.poller.courteous_until.store(crate::now() + COURTESY_NS, Ordering::Relaxed);
+        Self { avoided: 0, allowed: sched_getaffinity(None).ok() }
     }
 
     pub fn keep(&mut self) {
-        let core = self.poller.core.load(Ordering::Relaxed);
-        if let Some(mut others) =
-            self.allowed.filter(|_| core != self.avoided && core < CpuSet::MAX_CPU)
-        {
-            self.avoided = core;
-            others.unset(core);
-            let _ = sched_setaffinity(None, &others);
+        self.avoid(TAKEN.load(Relaxed));
+    }
+
+    fn avoid(&mut self, taken: u64) {
+        if std::mem::replace(&mut self.avoided, taken) != taken {
+            self.allowed.into_iter().for_each(|allowed| keep_off(taken, allowed));
         }
     }
 }
 
 impl Drop for Distance {
-    /// The next poller inherits this thread's cores.
     fn drop(&mut self) {
-        let _ = self.allowed.map(|allowed| sched_setaffinity(None, &allowed));
+        self.avoid(0);
     }
 }

@@ -1,52 +1,86 @@
-//! The polling thread.
+//! The reader's end of one guest's polling.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::thread::JoinHandle;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::sync::mpsc::{self, TryRecvError};
+use std::time::Duration;
 
 use uw_guest::Kernel;
 
-use super::placement::{Distance, Whereabouts};
+use super::Dial;
+use super::placement::Distance;
+use super::pool::{self, Ticket};
+use super::post::{Link, Post};
 use super::presence::Presence;
 use super::ring::{self, Receiver};
-use super::slot::{Outlet, Slot};
+use super::slot::Outlet;
+use crate::allowance::clock;
 use crate::plan::{Gatherer, Plan};
 
-const SAMPLES_A_TICK: usize = 256;
-const REFRESH_NS: u64 = 1_000_000;
+/// Why the detector wants a guest polled.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Hold {
+    /// Only the CPU budget limits it.
+    Suspicion,
+    /// Harmless work gives these too, so they have an allowance.
+    Hint,
+}
 
 pub struct Poller {
     pub(super) receiver: Receiver,
     pub(super) distance: Distance,
-    stop: Arc<AtomicBool>,
-    thread: Option<JoinHandle<u64>>,
+    link: Arc<Link>,
+    ending: mpsc::Receiver<u64>,
+    _ticket: Ticket,
 }
 
 impl Poller {
-    /// Returns once every vCPU has been sampled.
-    pub fn start(kernel: Arc<Kernel>, plan: Plan) -> Self {
-        let (sender, receiver) = ring::ring();
-        let stop = Arc::new(AtomicBool::new(false));
-        let (started, has_started) = std::sync::mpsc::channel::<()>();
+    /// Returns once every vCPU has been looked at. With a dial, polling is adaptive.
+    pub fn start(kernel: Arc<Kernel>, plan: Plan, dial: Option<Arc<Dial>>) -> Self {
+        let (sender, receiver) = ring::ring(dial.is_some());
         let presence = Presence::new(if kernel.ram().is_mapped() { 20_000 } else { 1_000_000 });
         let outlet = Outlet { gatherer: Gatherer::new(plan), sender, presence, dropped: 0 };
-        let told_to_stop = stop.clone();
-        let (distance, place) = Distance::new();
-        let thread =
-            std::thread::spawn(move || run(&kernel, outlet, &told_to_stop, &place, started));
-        let _ = has_started.recv();
-        Self { receiver, distance, stop, thread: Some(thread) }
+        let (stop, naps, suspicion_until, hint_until) = Default::default();
+        let reader = std::thread::current();
+        let link = Arc::new(Link { reader, stop, naps, suspicion_until, hint_until });
+        let ((starting, started), (ends, ending)) = (mpsc::channel(), mpsc::channel());
+        let ticket = pool::join(Post::new(kernel, outlet, link.clone(), dial, (starting, ends)));
+        let _ = started.recv();
+        Self { receiver, distance: Distance::new(), link, ending, _ticket: ticket }
     }
 
-    /// Lets QEMU have the poller's core for the next moments, should it need it.
-    pub fn make_way(&self) {
-        self.distance.ask_for_way();
+    /// How often it has fallen asleep or woken.
+    pub(super) fn naps(&self) -> u32 {
+        self.link.naps.load(Acquire)
     }
 
-    /// Ends the thread, and says how many calls it dropped. Its samples can still be received.
+    /// The thread that started it is unparked when this changes.
+    pub fn is_asleep(&self) -> bool {
+        self.naps() % 2 == 1
+    }
+
+    /// Whether a fault of ours has ended it.
+    pub fn is_lost(&self) -> bool {
+        self.ending.try_recv() == Err(TryRecvError::Disconnected)
+    }
+
+    /// Keeps it awake for at least this long.
+    pub fn hold(&self, hold: Hold, time: Duration) {
+        let until = match hold {
+            Hold::Suspicion => &self.link.suspicion_until,
+            Hold::Hint => &self.link.hint_until,
+        };
+        until.fetch_max(clock() + time.as_nanos() as u64, Relaxed);
+    }
+
+    pub fn end_suspicion(&self) {
+        self.link.suspicion_until.store(0, Relaxed);
+    }
+
+    /// Ends it, and says how many calls it dropped. Its samples can still be received.
     pub fn stop(&mut self) -> u64 {
-        self.stop.store(true, Ordering::Relaxed);
-        self.thread.take().and_then(|thread| thread.join().ok()).unwrap_or(0)
+        self.link.stop.store(true, Relaxed);
+        self.ending.recv().unwrap_or(0)
     }
 }
 
@@ -54,34 +88,4 @@ impl Drop for Poller {
     fn drop(&mut self) {
         self.stop();
     }
-}
-
-fn run(
-    kernel: &Kernel,
-    mut outlet: Outlet,
-    stop: &AtomicBool,
-    place: &Whereabouts,
-    started: impl Sized,
-) -> u64 {
-    place.settle_in();
-    let mut slots: Vec<_> =
-        kernel.cpus().iter().map(|cpu| Slot::new(kernel, cpu.current_task)).collect();
-    let rounds = SAMPLES_A_TICK.div_ceil(slots.len().max(1));
-    let mut refreshed = 0;
-    slots.iter_mut().for_each(|slot| slot.poll(&mut outlet));
-    drop(started);
-    while !stop.load(Ordering::Relaxed) {
-        for _ in 0..rounds {
-            slots.iter_mut().for_each(|slot| slot.poll(&mut outlet));
-        }
-        let now = outlet.presence.tick();
-        place.make_way_if_asked(now);
-        if now.abs_diff(refreshed) > REFRESH_NS {
-            refreshed = now;
-            place.announce();
-            slots.iter_mut().for_each(|slot| slot.refresh(&mut outlet));
-        }
-    }
-    slots.iter_mut().for_each(|slot| slot.leave(&mut outlet));
-    outlet.dropped
 }

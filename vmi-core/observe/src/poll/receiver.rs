@@ -11,6 +11,7 @@ use crate::roster::{Pending, ThreadKey};
 /// Takes the samples that are waiting now, and no more, so that a busy guest cannot keep us here.
 pub fn receive(poller: &mut Poller, ledger: &mut Ledger<'_>) {
     poller.distance.keep();
+    ledger.naps = poller.naps();
     for _ in 0..poller.receiver.waiting() {
         if let Some((sample, evidence)) = poller.receiver.pop() {
             take(&sample, evidence, ledger);
@@ -69,7 +70,7 @@ fn take(sample: &Sample, evidence: &[u8], ledger: &mut Ledger<'_>) {
         }
         Kind::Passed { resumed: true } if thread.last.continues_as(&frame) => {}
         Kind::Passed { .. } => passed(key, sample, evidence, ledger),
-        Kind::Counted => ledger.reconcile(key, counters),
+        Kind::Counted => ledger.reconcile_at(key, counters, time),
         Kind::Gone(status) => ledger.retire(key, counters, status),
     }
 }

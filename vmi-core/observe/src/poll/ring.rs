@@ -3,13 +3,13 @@
 use rtrb::{Consumer, Producer, RingBuffer};
 use uw_guest::IoCounters;
 
-use crate::frame::Frame;
+use crate::frame::{Frame, Role};
 use crate::roster::Sighting;
 
-const SAMPLES: usize = 24 << 10;
+const SAMPLES: usize = 6 << 10;
 /// Kept free of calls, for the samples that say how many were dropped.
-const RESERVE: usize = 2 << 10;
-const EVIDENCE_BYTES: usize = 24 << 20;
+const RESERVE: usize = 1 << 10;
+const EVIDENCE_BYTES: usize = 6 << 20;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Kind {
@@ -55,6 +55,8 @@ pub struct Dropped {
 pub struct Sender {
     samples: Producer<(Sample, usize)>,
     evidence: Producer<u8>,
+    /// Kept free of calls that have nothing to do with files.
+    for_files: usize,
 }
 
 pub struct Receiver {
@@ -63,10 +65,12 @@ pub struct Receiver {
     bytes: Vec<u8>,
 }
 
-pub fn ring() -> (Sender, Receiver) {
-    let (samples, evidence) = (touched(SAMPLES), touched(EVIDENCE_BYTES));
+/// One for the detector takes 9 MB, and no flood of other calls can crowd file operations out of it.
+pub fn ring(for_detector: bool) -> (Sender, Receiver) {
+    let (size, for_files) = if for_detector { (1, SAMPLES / 2) } else { (4, RESERVE) };
+    let (samples, evidence) = (touched(size * SAMPLES), touched(size * EVIDENCE_BYTES));
     (
-        Sender { samples: samples.0, evidence: evidence.0 },
+        Sender { samples: samples.0, evidence: evidence.0, for_files },
         Receiver { samples: samples.1, evidence: evidence.1, bytes: Vec::new() },
     )
 }
@@ -84,9 +88,19 @@ fn touched<T>(capacity: usize) -> (Producer<T>, Consumer<T>) {
 }
 
 impl Sender {
+    pub fn is_half_empty(&self) -> bool {
+        self.samples.slots() > self.samples.buffer().capacity() / 2
+    }
+
     /// False if it does not fit.
     pub fn push(&mut self, sample: Sample, evidence: &[u8]) -> bool {
-        let spare = if matches!(sample.kind, Kind::Counted | Kind::Gone(_)) { 0 } else { RESERVE };
+        let frame = &sample.frame;
+        let spare = match sample.kind {
+            Kind::Counted | Kind::Gone(_) => 0,
+            _ if frame.role() != Role::Plain => RESERVE,
+            _ if uw_fileops::is_relevant(frame.abi(), frame.number()) => RESERVE,
+            _ => self.for_files,
+        };
         self.samples.write_chunk_uninit(spare + 1).is_ok()
             && self.evidence.push_entire_slice(evidence).is_ok()
             && self.samples.push((sample, evidence.len())).is_ok()

@@ -19,8 +19,18 @@ pub struct Outlet {
     pub dropped: u64,
 }
 
-struct Running<'k> {
-    task: Task<'k>,
+impl Outlet {
+    /// Tells of a thread that writes while nothing is polled. A sweep makes up for what is left out.
+    pub fn send_counters(&mut self, task: Task<'_>, counters: IoCounters) {
+        if let Some(who) = Sighting::of(task).filter(|_| self.sender.is_half_empty()) {
+            let (frame, dropped) = Default::default();
+            let (kind, time, counters) = (Kind::Counted, crate::now(), Some(counters));
+            self.sender.push(Sample { kind, time, who, frame, counters, dropped }, &[]);
+        }
+    }
+}
+
+struct Running {
     who: Sighting,
     counters_at: Option<uw_driver::PhysAddr>,
     /// As last sent.
@@ -33,35 +43,35 @@ struct Running<'k> {
     dropped: Dropped,
 }
 
-pub struct Slot<'k> {
-    kernel: &'k Kernel,
+pub struct Slot {
     lookout: Lookout,
-    running: Option<Running<'k>>,
+    running: Option<Running>,
 }
 
-impl<'k> Slot<'k> {
-    pub fn new(kernel: &'k Kernel, current_task: uw_driver::PhysAddr) -> Self {
-        Self { kernel, lookout: Lookout::new(kernel.ram(), current_task), running: None }
+impl Slot {
+    pub fn new(kernel: &Kernel, current_task: uw_driver::PhysAddr) -> Self {
+        Self { lookout: Lookout::new(kernel.ram(), current_task), running: None }
     }
 
+    /// True if the sample showed something new.
     #[inline]
-    pub fn poll(&mut self, outlet: &mut Outlet) {
-        match self.lookout.sample(self.kernel.ram()) {
-            Sight::Nothing => {}
-            Sight::Switch(task) => self.switch(task, outlet),
-            Sight::Edge(edge) => self.send_edge(edge, outlet),
+    pub fn poll(&mut self, kernel: &Kernel, outlet: &mut Outlet) -> bool {
+        match self.lookout.sample(kernel.ram()) {
+            Sight::Nothing => return false,
+            Sight::Switch(task) => self.switch(task, kernel, outlet),
+            Sight::Edge(edge) => self.send_edge(edge, kernel, outlet),
         }
+        true
     }
 
     #[cold]
-    fn switch(&mut self, address: u64, outlet: &mut Outlet) {
-        self.leave(outlet);
-        let task = self.kernel.task(VirtAddr(address));
+    fn switch(&mut self, address: u64, kernel: &Kernel, outlet: &mut Outlet) {
+        self.leave(kernel, outlet);
+        let task = kernel.task(VirtAddr(address));
         let who = Sighting::of(task).filter(|who| !who.identity.exiting);
         let frame_at = who.and_then(|_| task.registers().ok()).map(|(_, physical)| physical);
         self.lookout.follow(address, frame_at);
         self.running = who.map(|who| Running {
-            task,
             who,
             counters_at: task.io_address().ok(),
             counters: None,
@@ -74,15 +84,16 @@ impl<'k> Slot<'k> {
 
     /// Sends what no call would: a thread that writes through a mapping makes none. Also notices
     /// that another thread has taken over the task's address while the poller was off its core.
-    pub fn refresh(&mut self, outlet: &mut Outlet) {
-        if self.running.is_none() || !self.check_in(outlet) {
-            self.leave(outlet);
-            self.lookout.follow(0, None);
+    pub fn refresh(&mut self, kernel: &Kernel, outlet: &mut Outlet) {
+        if self.running.is_none() || !self.check_in(kernel, outlet) {
+            self.leave(kernel, outlet);
         }
     }
 
-    pub fn leave(&mut self, outlet: &mut Outlet) {
-        self.check_in(outlet);
+    /// The next sample starts afresh.
+    pub fn leave(&mut self, kernel: &Kernel, outlet: &mut Outlet) {
+        self.check_in(kernel, outlet);
+        self.lookout.follow(0, None);
         let Some(mut running) = self.running.take() else { return };
         if running.dropped.calls > 0 {
             running.send(Kind::Counted, Frame::default(), None, &mut outlet.sender);
@@ -91,22 +102,23 @@ impl<'k> Slot<'k> {
     }
 
     /// False if the thread is no more.
-    fn check_in(&mut self, outlet: &mut Outlet) -> bool {
+    fn check_in(&mut self, kernel: &Kernel, outlet: &mut Outlet) -> bool {
         let Some(running) = &mut self.running else { return false };
-        let counters = running.read_counters(self.kernel);
-        let identity = running.task.identity().ok();
+        let counters = running.read_counters(kernel);
+        let task = kernel.task(running.who.task);
+        let identity = task.identity().ok();
         let Some(identity) =
             identity.filter(|now| now.start_time == running.who.identity.start_time)
         else {
             return false;
         };
         let frame = self.lookout.edges.frame;
-        let ram = self.kernel.ram();
+        let ram = kernel.ram();
         let now = self.lookout.frame_at.and_then(|at| Frame::read_telling(ram, at));
         // Otherwise the counters may hold a call that is about to be sent.
         let settled = !self.lookout.edges.in_doubt() && now.is_some_and(|w| frame.has_telling(&w));
         if identity.exiting {
-            let status = running.task.exit_status().ok().flatten();
+            let status = task.exit_status().ok().flatten();
             running.send(Kind::Gone(status), frame, counters, &mut outlet.sender);
         } else if settled && counters != running.counters && running.dropped.calls == 0 {
             running.send(Kind::Counted, frame, counters, &mut outlet.sender);
@@ -115,15 +127,17 @@ impl<'k> Slot<'k> {
     }
 
     #[cold]
-    fn send_edge(&mut self, edge: Edge, outlet: &mut Outlet) {
+    fn send_edge(&mut self, edge: Edge, kernel: &Kernel, outlet: &mut Outlet) {
         let (Some(running), Some(at)) = (&mut self.running, self.lookout.frame_at) else { return };
-        let ram = self.kernel.ram();
+        let (ram, task) = (kernel.ram(), kernel.task(running.who.task));
         let (mut call, result) = (self.lookout.edges.call, self.lookout.edges.frame);
-        let mut counters = running.read_counters(self.kernel);
+        let mut counters = running.read_counters(kernel);
         let time = outlet.presence.tick();
         let absences = std::mem::replace(&mut running.absences, outlet.presence.absences);
         let doubtful = absences != running.absences;
         match Frame::read(ram, at) {
+            // Once a call has ended, the same registers may be those of the next.
+            Some(again) if call.continues_as(&again) && edge != Edge::Began => {}
             Some(again) if call.continues_as(&again) => call = call.completed_from(&again),
             _ => counters = None,
         }
@@ -134,10 +148,9 @@ impl<'k> Slot<'k> {
             Edge::Passed => Moment::Late,
         };
         if edge != Edge::Ended {
-            outlet.gatherer.witness(running.task, &call, || Frame::read(ram, at));
+            outlet.gatherer.witness(task, &call, || Frame::read(ram, at));
         }
-        let Gathered { evidence, lacking } =
-            outlet.gatherer.gather(running.task, &invocation, moment);
+        let Gathered { evidence, lacking } = outlet.gatherer.gather(task, &invocation, moment);
         let resumed = std::mem::take(&mut running.resumed);
         // What a call lacked before it slept is not known here.
         running.lacking = lacking || resumed;
@@ -151,7 +164,7 @@ impl<'k> Slot<'k> {
         };
         // The call that changes a name may have been missed, which only costs time where reads do.
         if ram.is_mapped() || matches!(call.role(), Role::Exec | Role::Introduces) {
-            running.reread_identity();
+            running.reread_identity(task);
         }
         let sample = running.sample(kind, time, call, counters);
         if outlet.sender.push(sample, evidence) {
@@ -165,13 +178,13 @@ impl<'k> Slot<'k> {
     }
 }
 
-impl Running<'_> {
+impl Running {
     fn read_counters(&self, kernel: &Kernel) -> Option<IoCounters> {
         IoCounters::at(kernel, self.counters_at?).ok()
     }
 
-    fn reread_identity(&mut self) {
-        match self.task.identity() {
+    fn reread_identity(&mut self, task: Task<'_>) {
+        match task.identity() {
             Ok(identity) if identity.pid == self.who.identity.pid => self.who.identity = identity,
             _ => {}
         }

@@ -261,6 +261,10 @@ impl<'k> Roster<'k> {
         [Demand::Process(process)].into_iter().chain(families)
     }
 
+    pub fn is_live(&self, demand: Demand) -> bool {
+        is_live(&self.members, &demand)
+    }
+
     /// The live threads of a process and, if asked, of its descendants.
     pub fn threads_of(&self, process: ProcessKey, descendants: bool) -> Vec<ThreadKey> {
         let belongs = |thread: &Thread| {

@@ -103,6 +103,10 @@ pub struct Thread {
     pub unfinished: Option<Role>,
     /// The counters at the last sweep.
     pub swept: Option<IoCounters>,
+    /// The poller's count of naps when the counters were last looked at.
+    pub naps: u32,
+    /// Since when it has been writing without one write being seen.
+    pub unseen_since: Option<u64>,
     /// Samples from before this time are void, because a trap saw those calls.
     pub polled_from: u64,
     /// Kept until the kernel drops the task, so that a last sample does not revive it.
@@ -119,6 +123,8 @@ impl Thread {
             account: Account::default(),
             unfinished: None,
             swept: None,
+            naps: 0,
+            unseen_since: None,
             polled_from: 0,
             ended: false,
         }

@@ -3,7 +3,7 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 use uw_driver::{Access, Crossing, Error, Hit, PhysAddr, Traps, Watch};
 use uw_guest::VirtAddr;
-use uw_record::Source;
+use uw_record::{ProcessKey, Source};
 
 use super::births;
 use super::passage::{Look, Passage};
@@ -34,6 +34,8 @@ pub struct Trapper {
     forks: Tripwire,
     execs: Tripwire,
     whereabouts: Whereabouts,
+    /// The processes that the last hit held up.
+    pub held: Vec<ProcessKey>,
     /// Whether something has had to go without a watchpoint.
     pub ran_short: bool,
     /// A new demand may cover threads that have not been seen yet.
@@ -53,6 +55,7 @@ impl Trapper {
             forks: Tripwire::new(kernel, births::fork_word(kernel), Access::Write),
             execs: Tripwire::new(kernel, births::exec_word(kernel), Access::ReadOrWrite),
             whereabouts: Whereabouts::new(kernel),
+            held: Vec::new(),
             ran_short: false,
             needs_census: false,
         }
@@ -61,6 +64,7 @@ impl Trapper {
     /// Looks at whatever each vCPU that the hit speaks for is running.
     pub fn serve(&mut self, hit: &Hit, ledger: &mut Ledger<'_>) -> Result<(), Error> {
         let kernel = ledger.roster.kernel;
+        self.held.clear();
         let mut unexplained = hit.addresses.clone();
         let stopped = if hit.tasks.is_some() { &[] } else { kernel.cpus() };
         let running = stopped.iter().filter_map(|cpu| kernel.ram().read_u64(cpu.current_task).ok());
@@ -112,6 +116,7 @@ impl Trapper {
             return Ok(());
         }
         let named = hit.addresses.contains(&(armed.at + AX_OFFSET));
+        self.held.push(thread.process);
         let in_call = thread.pending.is_some();
         let unknown = |it: &Pending| uw_calls::name(it.frame.abi(), it.frame.number()).is_none();
         let may_lapse = thread.pending.as_ref().is_some_and(unknown);
@@ -178,6 +183,11 @@ impl Trapper {
         let call = frame.completed_from(&end).invocation(Some(&end));
         let evidence = self.gatherer.gather(task, &call, Moment::Exit { again: *lacking }).evidence;
         ledger.end(key, Some((&end, crate::now())), evidence, task.io().ok());
+    }
+
+    /// Whether no hit can come.
+    pub fn is_idle(&self) -> bool {
+        self.armed.is_empty() && !self.forks.set && !self.execs.set
     }
 
     /// A CPU that was plugged in must be followed, which takes a halt as a census does.

@@ -35,8 +35,8 @@ pub(super) fn store(event: &Event) -> (u64, ProcessKey, Option<Stored>) {
             (time, process, Stored::Exit(proto::Exit { pid, status }))
         }
         Event::Call(ref call) => (call.time, call.process, Stored::Call(store_call(call))),
-        Event::Gap(Gap { time, process, reads, writes, dirtied }) => {
-            (time, process, Stored::Gap(proto::Gap { reads, writes, dirtied }))
+        Event::Gap(Gap { time, process, reads, writes, dirtied, skipped }) => {
+            (time, process, Stored::Gap(proto::Gap { reads, writes, dirtied, skipped }))
         }
         Event::BlindSpot(BlindSpot { time, process, pid, comm, ref reason }) => {
             let (comm, reason) = (comm.as_bytes().to_vec(), reason.clone());
@@ -57,8 +57,8 @@ pub(super) fn load(stored: Stored, time: u64, process: ProcessKey) -> Option<Eve
             Event::Exit(Exit { time, process, pid, status })
         }
         Stored::Call(call) => Event::Call(load_call(&call, time, process)?),
-        Stored::Gap(proto::Gap { reads, writes, dirtied }) => {
-            Event::Gap(Gap { time, process, reads, writes, dirtied })
+        Stored::Gap(proto::Gap { reads, writes, dirtied, skipped }) => {
+            Event::Gap(Gap { time, process, reads, writes, dirtied, skipped })
         }
         Stored::BlindSpot(proto::BlindSpot { pid, comm, reason }) => {
             // The reason is shown as it is, and a trace may come from anyone.

@@ -1,0 +1,96 @@
+/* Changes files in ways that an adaptive poller must notice. Usage: changes MODE [PATH] */
+#define _GNU_SOURCE
+#include <fcntl.h>
+#include <linux/aio_abi.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/sendfile.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+static _Alignas(4096) char page[4096];
+static const char *mode, *path;
+
+static int is(const char *name) { return !strcmp(mode, name); }
+
+static void need(int worked)
+{
+    if (!worked) {
+        perror(mode);
+        exit(1);
+    }
+}
+
+/* One change to `path`, which has a page on the disk. */
+static void change_once(void)
+{
+    int fd = open(path, O_RDWR | (is("direct") ? O_DIRECT : 0)), ends[2];
+    need(fd >= 0);
+    if (is("write") || is("direct")) {
+        need(write(fd, page, sizeof page) == sizeof page);
+    } else if (is("mmap")) {
+        *(char *)mmap(NULL, sizeof page, PROT_WRITE, MAP_SHARED, fd, 0) = 1;
+    } else if (is("splice")) {
+        struct iovec data = {page, sizeof page};
+        need(!pipe(ends) && vmsplice(ends[1], &data, 1, 0) > 0);
+        need(splice(ends[0], NULL, fd, NULL, sizeof page, 0) > 0);
+    } else if (is("aio")) {
+        aio_context_t context = 0;
+        struct iocb request = {.aio_lio_opcode = IOCB_CMD_PWRITE, .aio_fildes = fd};
+        struct iocb *requests = &request;
+        request.aio_buf = (size_t)page, request.aio_nbytes = sizeof page;
+        need(!syscall(SYS_io_setup, 1, &context));
+        need(syscall(SYS_io_submit, context, 1, &requests) == 1);
+    } else if (is("unlink")) {
+        for (int tries = 0; tries < 2000; tries++)
+            unlink(path);
+    } else {
+        need(is("nothing"));
+    }
+}
+
+static void append(int count)
+{
+    int fd = open(path, O_WRONLY | O_CREAT | O_TRUNC, 0600);
+    while (count--)
+        need(write(fd, page, sizeof page) == sizeof page);
+    close(fd);
+}
+
+int main(int argc, char **argv)
+{
+    mode = argv[1], path = argc > 2 ? argv[2] : "";
+    memset(page, 'a', sizeof page);
+    if (is("steady")) {
+        for (int round = 0; round < 20; round++)
+            append(1000);
+    } else if (is("noise")) {
+        for (;; wait(NULL)) {
+            if (!fork())
+                append(200), _exit(0);
+            append(200);
+        }
+    } else if (is("suspect")) {
+        /* Locks a few files, too few for an alarm, and then only takes page faults. */
+        for (int index = 2; index < argc; index++) {
+            int fd = open(argv[index], O_RDWR);
+            need(read(fd, page, sizeof page) > 0);
+            for (size_t at = 0; at < sizeof page; at++)
+                page[at] = random();
+            need(pwrite(fd, page, sizeof page, 0) == sizeof page && !usleep(10000));
+        }
+        volatile char *memory = calloc(10000, sizeof page);
+        for (size_t at = 0; at < 10000; at++)
+            memory[at * sizeof page] = 1;
+    } else {
+        /* The pause lets a poller that something else has woken fall asleep again. */
+        usleep(100000);
+        change_once();
+        for (int count = 0; count < 50000; count++)
+            syscall(SYS_getppid, count);
+    }
+    return 0;
+}

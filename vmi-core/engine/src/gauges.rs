@@ -1,0 +1,67 @@
+//! What other threads can read of a watch while it runs, over all boots of its guest.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use serde::Serialize;
+use uw_detect::Suspect;
+use uw_observe::{Counts, Dial};
+
+#[derive(Default)]
+pub struct Gauges {
+    pub dial: Arc<Dial>,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    earlier: Counts,
+    current: Counts,
+    stages: Vec<Suspect>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Reading {
+    seen: u64,
+    missed: u64,
+    dropped: u64,
+    trapped: u64,
+    /// The watch's own thread, and its part of the pollers.
+    cpu_seconds: f64,
+    stages: Vec<Suspect>,
+}
+
+impl Gauges {
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// To be called on the watch's thread.
+    pub fn set_counts(&self, counts: Counts) {
+        self.lock().current = counts;
+        let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+        // SAFETY: the call writes one `timespec`, which `time` is.
+        unsafe { libc::clock_gettime(libc::CLOCK_THREAD_CPUTIME_ID, &mut time) };
+        self.dial.set_worked(Duration::new(time.tv_sec as u64, time.tv_nsec as u32));
+    }
+
+    pub fn set_stages(&self, stages: Vec<Suspect>) {
+        self.lock().stages = stages;
+    }
+
+    /// A shift has ended with these counts.
+    pub fn carry_over(&self, counts: Counts) {
+        let mut state = self.lock();
+        state.earlier += counts;
+        (state.current, state.stages) = Default::default();
+    }
+
+    pub fn read(&self, dropped_later: u64) -> Reading {
+        let state = self.lock();
+        let mut counts = state.earlier;
+        counts += state.current;
+        let Counts { seen, missed, dropped, trapped } = counts;
+        let (cpu_seconds, stages) = (self.dial.cpu_time().as_secs_f64(), state.stages.clone());
+        Reading { seen, missed, dropped: dropped + dropped_later, trapped, cpu_seconds, stages }
+    }
+}

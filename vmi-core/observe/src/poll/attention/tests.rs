@@ -1,0 +1,102 @@
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use super::*;
+
+/// Whether each millisecond was polled, in a guest that `does` these things in it.
+fn polled(seconds: u64, holds: Holds, mut does: impl FnMut(u64) -> Vec<Stir>) -> Vec<bool> {
+    let (mut attention, mut polled) = (Attention::new(0), vec![false]);
+    for ms in 0..seconds * 1000 {
+        polled.push(attention.wants((ms + 1) * MS, polled[ms as usize], &does(ms), holds));
+    }
+    polled
+}
+
+fn stir(pid: u32, parent: u32, change: Change) -> Stir {
+    Stir { pid, parent, change: Some(change) }
+}
+
+fn share(polled: &[bool]) -> f64 {
+    polled.iter().filter(|polled| **polled).count() as f64 / polled.len() as f64
+}
+
+fn longest_sleep(polled: &[bool]) -> usize {
+    polled.split(|polled| *polled).map(<[bool]>::len).max().unwrap_or(0)
+}
+
+#[test]
+fn a_guest_that_only_runs_and_reads_is_never_polled() {
+    let polled = polled(5, Holds::default(), |_| vec![Stir { pid: 7, parent: 1, change: None }]);
+    assert_eq!(share(&polled), 0.0);
+}
+
+#[test]
+fn a_busy_process_is_polled_from_its_first_change_and_then_in_slices() {
+    let polled = polled(30, Holds::default(), |_| vec![stir(7, 1, Change::Dirtied)]);
+    assert_eq!(share(&polled[1..100]), 1.0);
+    assert!((0.06..0.08).contains(&share(&polled[1000..])));
+    assert!(longest_sleep(&polled) < 170);
+}
+
+#[test]
+fn a_server_that_only_writes_to_sockets_costs_a_hundredth() {
+    let polled = polled(60, Holds::default(), |_| vec![stir(7, 1, Change::Wrote)]);
+    assert!((0.004..0.011).contains(&share(&polled)));
+}
+
+#[test]
+fn a_process_that_pauses_is_waited_for_from_its_third_burst_and_later_now_and_then() {
+    let logs = |ms| Vec::from_iter((ms % 500 == 0).then_some(stir(7, 1, Change::Dirtied)));
+    let polled = polled(120, Holds::default(), logs);
+    let seen: Vec<_> = polled.iter().copied().step_by(500).collect();
+    assert_eq!(seen[..6], [false, false, true, true, true, true]);
+    assert!(seen[10..].chunks_exact(35).all(|bursts| bursts.contains(&true)));
+    assert!(share(&polled[10_000..]) < 0.04);
+}
+
+#[test]
+fn a_stream_of_children_leaves_a_whole_look_for_a_stranger() {
+    let does = |ms: u64| {
+        let child = stir(1000 + ms as u32 / 5, 9, Change::Dirtied);
+        let stranger = (ms >= 60_000).then_some(stir(7, 9, Change::Dirtied));
+        [child, stir(9, 1, Change::Dirtied)].into_iter().chain(stranger).collect()
+    };
+    assert_eq!(share(&polled(61, Holds::default(), does)[60_020..60_090]), 1.0);
+}
+
+#[test]
+fn a_known_writer_that_starts_to_delete_gets_a_new_look() {
+    let does = |ms| vec![stir(7, 1, if ms < 5000 { Change::Dirtied } else { Change::Removed })];
+    assert_eq!(share(&polled(6, Holds::default(), does)[5001..5100]), 1.0);
+}
+
+#[test]
+fn suspicion_holds_the_poller_for_good_and_a_hint_only_for_its_allowance() {
+    let suspicion = polled(60, Holds { suspicion: u64::MAX, hint: 0 }, |_| vec![]);
+    assert_eq!(share(&suspicion[1..]), 1.0);
+    let hint = polled(60, Holds { suspicion: 0, hint: u64::MAX }, |_| vec![]);
+    assert_eq!(share(&hint[1..20_000]), 1.0);
+    assert!(share(&hint[21_000..]) < 0.011);
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 24, ..Default::default() })]
+
+    /// Each source of noise has a period, a lifetime for its processes, and a kind of change.
+    #[test]
+    fn no_noise_raises_the_cost_or_keeps_a_busy_writer_unseen(
+        noise in prop::collection::vec((1..900u64, 1..5000u64, 0..3usize), 0..4),
+    ) {
+        let does = |ms: u64| {
+            let made = noise.iter().zip(1u32..).filter(|((period, ..), _)| ms % period == 0);
+            let made = made.map(|(&(_, lifetime, kind), source)| {
+                let change = [Change::Dirtied, Change::Removed, Change::Wrote][kind];
+                stir((source << 20) + (ms / lifetime) as u32, source, change)
+            });
+            made.chain([stir(7, 1, Change::Dirtied)]).collect()
+        };
+        let polled = polled(20, Holds::default(), does);
+        prop_assert!(share(&polled) <= 4.0 / 20.0 + 0.105);
+        prop_assert!(longest_sleep(&polled) < 170);
+    }
+}

@@ -1,0 +1,40 @@
+//! What other threads set and read of one guest's polling, for as long as it is watched.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::time::Duration;
+
+#[derive(Debug, Default)]
+pub struct Dial {
+    /// In thousandths of a core; 0 for no limit but the pool's.
+    pub(super) budget: AtomicU64,
+    pub(super) constant: AtomicBool,
+    /// Nanoseconds of a poller, and of the thread that reads its ring.
+    pub(super) polled: AtomicU64,
+    pub(super) worked: AtomicU64,
+}
+
+impl Dial {
+    /// In percent of one core.
+    pub fn set_budget(&self, percent: Option<f64>) {
+        self.budget.store(percent.map_or(0, thousandths), Relaxed);
+    }
+
+    /// Polls whatever the guest does, within the budgets.
+    pub fn set_constant(&self, constant: bool) {
+        self.constant.store(constant, Relaxed);
+    }
+
+    /// Says how much CPU time the reading thread has had in all, which counts against the budgets.
+    pub fn set_worked(&self, time: Duration) {
+        self.worked.store(time.as_nanos() as u64, Relaxed);
+    }
+
+    pub fn cpu_time(&self) -> Duration {
+        Duration::from_nanos(self.polled.load(Relaxed) + self.worked.load(Relaxed))
+    }
+}
+
+pub(super) fn thousandths(percent: f64) -> u64 {
+    ((percent * 10.0) as u64).max(1)
+}

@@ -1,0 +1,144 @@
+//! One guest, as a polling thread holds it.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+use std::sync::mpsc::Sender;
+use std::thread::Thread;
+
+use uw_guest::Kernel;
+
+use super::Dial;
+use super::attention::{Attention, Holds};
+use super::sentry::Sentry;
+use super::slot::{Outlet, Slot};
+use crate::allowance::clock;
+
+/// How many counters a glance reads: while asleep, while polling, and where a read is a system call.
+const QUOTAS: [usize; 3] = [2048, 64, 4];
+
+/// What a post and the reader of its ring tell each other.
+#[derive(Debug)]
+pub struct Link {
+    pub reader: Thread,
+    pub stop: AtomicBool,
+    /// Rises when the post falls asleep and when it wakes, so it is odd during a nap.
+    pub naps: AtomicU32,
+    pub suspicion_until: AtomicU64,
+    pub hint_until: AtomicU64,
+}
+
+/// What lets a post sleep.
+struct Vigil {
+    dial: Arc<Dial>,
+    sentry: Sentry,
+    attention: Attention,
+}
+
+pub struct Post {
+    kernel: Arc<Kernel>,
+    slots: Vec<Slot>,
+    outlet: Outlet,
+    link: Arc<Link>,
+    vigil: Option<Vigil>,
+    pub awake: bool,
+    /// Dropped once every vCPU has been looked at.
+    starting: Option<Sender<()>>,
+    /// Told how many calls were dropped, at the end.
+    ending: Sender<u64>,
+}
+
+impl Post {
+    /// With no dial, or a kernel that counts nothing, it always wants to poll.
+    pub fn new(
+        kernel: Arc<Kernel>,
+        outlet: Outlet,
+        link: Arc<Link>,
+        dial: Option<Arc<Dial>>,
+        (starting, ending): (Sender<()>, Sender<u64>),
+    ) -> Self {
+        let slots = kernel.cpus().iter().map(|cpu| Slot::new(&kernel, cpu.current_task)).collect();
+        let vigil = dial.map(|dial| Vigil {
+            dial,
+            sentry: Sentry::new(&kernel),
+            attention: Attention::new(clock()),
+        });
+        Self { kernel, slots, outlet, link, vigil, awake: true, starting: Some(starting), ending }
+    }
+
+    pub fn dial(&self) -> Option<&Dial> {
+        self.vigil.as_ref().map(|vigil| &*vigil.dial)
+    }
+
+    pub fn vcpus(&self) -> usize {
+        self.slots.len()
+    }
+
+    pub fn is_stopped(&self) -> bool {
+        self.link.stop.load(Relaxed)
+    }
+
+    /// Samples each vCPU once. True if that found something to do.
+    #[inline]
+    pub fn poll(&mut self) -> bool {
+        let (kernel, outlet) = (&*self.kernel, &mut self.outlet);
+        self.slots.iter_mut().fold(false, |found, slot| found | slot.poll(kernel, outlet))
+    }
+
+    /// To be called every few microseconds of polling.
+    pub fn mark_presence(&mut self) {
+        self.outlet.presence.tick();
+    }
+
+    /// Once a millisecond: wakes or falls asleep. It stays asleep unless it `may` poll.
+    pub fn glance(&mut self, now: u64, may: bool) {
+        let awake = self.wants_polling(now) & may;
+        let (kernel, outlet) = (&*self.kernel, &mut self.outlet);
+        match (self.awake, awake) {
+            (true, true) => self.slots.iter_mut().for_each(|slot| slot.refresh(kernel, outlet)),
+            (true, false) => self.slots.iter_mut().for_each(|slot| slot.leave(kernel, outlet)),
+            (false, true) => {}
+            (false, false) => {
+                let news = self.vigil.iter().flat_map(|vigil| &vigil.sentry.news);
+                news.for_each(|&(task, counters)| {
+                    outlet.send_counters(kernel.task(task), counters)
+                });
+            }
+        }
+        if std::mem::replace(&mut self.awake, awake) != awake {
+            self.link.naps.fetch_add(1, Release);
+            self.link.reader.unpark();
+        }
+        if self.starting.is_some() {
+            _ = awake && self.poll();
+            self.starting = None;
+        }
+    }
+
+    fn wants_polling(&mut self, now: u64) -> bool {
+        let kernel = &*self.kernel;
+        let Some(Vigil { dial, sentry, attention }) =
+            self.vigil.as_mut().filter(|_| kernel.counts_io())
+        else {
+            return true;
+        };
+        let quota = QUOTAS[if kernel.ram().is_mapped() { usize::from(self.awake) } else { 2 }];
+        sentry.glance(kernel, now, quota);
+        let holds = Holds {
+            suspicion: self.link.suspicion_until.load(Relaxed),
+            hint: self.link.hint_until.load(Relaxed),
+        };
+        let wanted = attention.wants(now, self.awake, &sentry.stirs, holds);
+        // A census takes as long as several calls, so not at the moment of waking.
+        if self.awake || !wanted {
+            let live = sentry.live_processes(kernel, now);
+            live.into_iter().for_each(|live| attention.forget(|pid| !live.contains(&pid)));
+        }
+        wanted || dial.constant.load(Relaxed)
+    }
+
+    pub fn close(mut self) {
+        self.slots.iter_mut().for_each(|slot| slot.leave(&self.kernel, &mut self.outlet));
+        let _ = self.ending.send(self.outlet.dropped);
+    }
+}
