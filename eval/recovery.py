@@ -125,7 +125,7 @@ def _rolling(guest: Guest) -> Iterator[None]:
 
         def roll() -> None:
             pace = retention.Pace(time.time_ns())
-            while not stop.wait(retention.TICK):
+            while not stop.wait(pace.tick(time.time_ns())):
                 if pace.is_due(
                     time.time_ns(), drives := filters.drives(execute), chain.unsaved(drives)
                 ):

@@ -58,6 +58,22 @@ class Response:
         while not self._news.empty():
             yield self._news.get()
 
+    def lift(self) -> None:
+        """Takes the restore points out of QEMU, for an operator's snapshot or migration."""
+        if self._guardian:
+            self._guardian.lift()
+
+    def lower(self) -> None:
+        if self._guardian:
+            self._guardian.lower()
+
+    def set_limits(self, limits: Limits) -> None:
+        if self._guardian:
+            self._guardian.limit(limits)
+
+    def vault_bytes(self) -> int:
+        return storage.used(self._guardian.folder.rglob("*")) if self._guardian else 0
+
     def close(self) -> None:
         self._cleanup.close()
 

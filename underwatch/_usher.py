@@ -1,40 +1,87 @@
-"""Resumes a polled guest if underwatch dies in the moment for which a kill has stopped it."""
+"""Resumes a polled guest if underwatch dies or stalls in the moment for which a kill stops it."""
 
 import os
+import socket
 import subprocess
 import sys
+import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from time import monotonic
+from typing import TYPE_CHECKING
 
-from underwatch import _core
+if TYPE_CHECKING:
+    from underwatch._core import Desk
 
-# It imports nothing of ours, so that it costs little for as long as it waits.
-_SCRIPT = """
-import os, socket, sys
-sys.stdin.read()
-if os.pread(int(sys.argv[1]), 1, 0) == b"\\1":
-    wire = socket.socket(socket.AF_UNIX)
-    wire.settimeout(30)
-    wire.connect(sys.argv[2])
-    wire.sendall(b'{"execute": "qmp_capabilities"}{"execute": "cont", "id": "usher"}')
-    any(b'"usher"' in line for line in wire.makefile("rb"))
-"""
+_PATIENCE = 1
+_lock = threading.Lock()
+_guests: list[Path] = []
+_running: list[tuple["subprocess.Popen[bytes]", socket.socket]] = []
 
 
 @contextmanager
-def standing_by(desk: _core.Desk, socket: Path) -> Iterator[None]:
-    with os.fdopen(os.memfd_create("halted"), "rb") as mark:
-        desk.mark_halts_in(f"/proc/self/fd/{mark.fileno()}")
-        with subprocess.Popen(
-            [sys.executable, "-IS", "-c", _SCRIPT, str(mark.fileno()), socket],
-            stdin=subprocess.PIPE,
+def standing_by(desk: "Desk", address: Path) -> Iterator[None]:
+    """One process serves every guest, from the first to come until the last has gone."""
+    with _lock:
+        if not _running:
+            _running.append(_start())
+        desk.tell_halts_to(_running[0][1].fileno(), os.fsencode(address.absolute()))
+        _guests.append(address)
+    try:
+        yield
+    finally:
+        with _lock:
+            _guests.remove(address)
+            if not _guests:
+                usher, line = _running.pop()
+                usher.kill()
+                usher.wait()
+                line.close()
+
+
+def _start() -> tuple["subprocess.Popen[bytes]", socket.socket]:
+    ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+    with theirs:
+        # Run by its path it imports nothing of ours, and so costs little for as long as it waits.
+        usher = subprocess.Popen(
+            [sys.executable, "-IS", __file__],
+            stdin=theirs.fileno(),
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
-            pass_fds=[mark.fileno()],
             start_new_session=True,
-        ) as usher:
-            try:
-                yield
-            finally:
-                usher.kill()
+        )
+    return usher, ours
+
+
+def _resume(qmp: socket.socket, is_orphaned: bool) -> None:
+    """A monitor that is only stalled will want its own answers, and passes over ours."""
+    with qmp, suppress(OSError):
+        qmp.sendall(b'{"execute": "cont", "id": "usher"}\n')
+        if is_orphaned:
+            # QEMU drops the commands of a client that has left.
+            any(b'"usher"' in line for line in qmp.makefile("rb"))
+
+
+def _serve(line: socket.socket) -> None:
+    """Hears `1` and a guest's name with its QMP connection at a halt, and `0` at the end of it."""
+    held: dict[bytes, tuple[float, socket.socket]] = {}
+    while True:
+        due = min((deadline for deadline, _ in held.values()), default=None)
+        line.settimeout(None if due is None else max(0.001, due - monotonic()))
+        with suppress(TimeoutError):
+            message, fds, _, _ = socket.recv_fds(line, 4096, 1)
+            if not message:
+                break
+            if earlier := held.pop(message[1:], None):
+                earlier[1].close()
+            for fd in fds:
+                held[message[1:]] = monotonic() + _PATIENCE, socket.socket(fileno=fd)
+        for guest in [guest for guest, (deadline, _) in held.items() if deadline <= monotonic()]:
+            _resume(held.pop(guest)[1], is_orphaned=False)
+    for _, qmp in held.values():
+        _resume(qmp, is_orphaned=True)
+
+
+if __name__ == "__main__":
+    _serve(socket.socket(fileno=0))

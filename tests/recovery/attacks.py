@@ -1,6 +1,7 @@
 """Lab guests under attack, and the check that `recover` gave everything back."""
 
 import hashlib
+import signal
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from underwatch._classifier.corpus.guests import DOCUMENTS, scrambler
 from underwatch._lab import Guest
 
 Underwatch = Callable[..., Command]
+KILLED = 128 + signal.SIGKILL
 SCRAMBLE = f"scrambler {DOCUMENTS}"
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from underwatch import _qmp as qmp
 from underwatch._errors import GuestError
+from underwatch._vault.chain import Chain
 
 _DEVICE = "/machine/peripheral/disk/virtio-backend"
 
@@ -29,9 +30,13 @@ class Bare:
     def disconnect(self) -> None:
         self._connection.close()
 
-    def write(self, pattern: int, offset: int, length: int) -> None:
-        line = f'qemu-io -d {_DEVICE} "write -P {pattern} {offset} {length}"'
-        self.qmp("human-monitor-command", {"command-line": line})
+    def io(self, command: str) -> None:
+        self.qmp("human-monitor-command", {"command-line": f'qemu-io -d {_DEVICE} "{command}"'})
+
+    def take_point(self, chain: Chain, through: qmp.Qmp | None = None) -> None:
+        # QEMU counts only a device's writes, and the test's are the monitor's.
+        chain._writes.clear()
+        chain.roll(through or self.qmp)
 
     def our_nodes(self) -> list[str]:
         nodes = self.qmp("query-named-block-nodes", {"flat": True})
@@ -44,11 +49,15 @@ class Bare:
 
 @contextmanager
 def bare(image: Path, kind: str = "raw", iothread: bool = False) -> Iterator[Bare]:
+    """The kind `slow` is a raw image that gives a cluster in three seconds."""
+    slow = "driver=throttle,throttle-group=slow,file.driver=raw,file.file.filename"
+    drive = slow if kind == "slow" else f"format={kind},file"
     socket = image.with_name("qmp")
     options = [
         *("-accel", "tcg", "-nodefaults", "-display", "none"),
         *("-object", "iothread,id=io") * iothread,
-        *("-drive", f"if=none,id=image,format={kind},file={image.name}"),
+        *("-drive", f"if=none,id=image,{drive}={image.name}"),
+        *("-object", "throttle-group,id=slow,x-bps-read=20000"),
         *("-device", "virtio-blk-pci,id=disk,drive=image" + ",iothread=io" * iothread),
         *("-qmp", "unix:qmp,server=on,wait=off"),
     ]

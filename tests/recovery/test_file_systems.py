@@ -12,7 +12,7 @@ from recovery.attacks import SCRAMBLE, Underwatch, protect, recover, unrecovered
 from underwatch import _qmp as qmp
 from underwatch._classifier.corpus.guests import DOCUMENTS
 from underwatch._lab import Guest, Spec, boot
-from underwatch._vault import checks, views
+from underwatch._vault import views
 from underwatch._vault.chain import Chain
 
 _LAYOUT = """
@@ -27,7 +27,7 @@ mkfs.ext4 -q /dev/vdc1; mount /dev/vdc1 /mnt/a
 mkfs.xfs -q /dev/vdd6; mount /dev/vdd6 /mnt/b
 mkfs.xfs -q /dev/data/spanning; mount /dev/data/spanning /mnt/c
 mkfs.ext4 -q /dev/data/small; mount /dev/data/small /mnt/d
-printf 'LUKS\\272\\276' > /dev/vdc3; mkswap -q /dev/vdd1
+dd if=luks of=/dev/vdc3 bs=1M status=none; mkswap -q /dev/vdd1
 """
 _FILL = r"""
 set -e
@@ -46,10 +46,14 @@ def server(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Guest]:
         extra += ["-object", f"iothread,id=io{slot}"]
         extra += ["-drive", f"if=none,id={kind},format={kind},cache=unsafe,file={folder / kind}"]
         extra += ["-device", f"virtio-blk-pci,drive={kind},addr={slot},iothread=io{slot}"]
+    secret = "--object", "secret,id=key,data=lab", "-o", "key-secret=key,iter-time=10"
+    subprocess.run(
+        ["qemu-img", "create", "-qf", "luks", *secret, folder / "luks", "1M"], check=True
+    )
     spec = Spec(
         packages=("e2fsprogs", "fdisk", "lvm2", "xfsprogs"),
         modules=("crc32c_generic", "dm_mod", "xfs"),
-        files=with_scrambler(),
+        files={"/home/user/luks": folder / "luks", **with_scrambler()},
         documents=150,
         extra=extra,
     )
@@ -89,21 +93,32 @@ def test_files_that_are_only_in_the_journal_are_read_on_every_layout(
         chain.release(execute)
 
 
-def test_doctor_says_where_only_whole_images_can_be_had(server: Guest) -> None:
-    findings = {check.finding: check.state for check in checks.of_disks(server.qmp)}
+def test_doctor_says_where_only_whole_images_can_be_had(
+    server: Guest, underwatch: Underwatch
+) -> None:
+    doctor = underwatch("doctor", "--qmp", server.qmp, "--json")
+    assert doctor.wait() == 0
+    findings = {it["finding"]: it["state"] for it in doctor.events() if it["name"] == "recovery"}
     assert findings["data/spanning holds XFS: single files can be recovered"] == "ok"
     limited = [finding for finding, state in findings.items() if state != "ok"]
     assert limited == ["raw, partition 3 holds LUKS: only whole images can be had"]
 
 
-def test_an_attack_through_a_bind_mount_of_xfs_on_lvm_is_undone(
-    server: Guest, underwatch: Underwatch, tmp_path: Path
+@pytest.mark.parametrize("mount", ["/mnt/c", "/mnt/d"], ids=["XFS", "ext4"])
+def test_an_attack_through_a_bind_mount_on_lvm_is_undone_though_the_volume_is_wrecked_later(
+    mount: str, server: Guest, underwatch: Underwatch, tmp_path: Path
 ) -> None:
-    server.run(f"cp -a {DOCUMENTS} /mnt/c/kept; mount --bind /mnt/c/kept {DOCUMENTS}; sync", 300)
-    monitor = protect(underwatch, server, "--on-alarm", "kill", "--vault", tmp_path / "vault")
+    vault, kept = tmp_path / "vault", f"{mount}/kept"
+    server.run(f"cp -a {DOCUMENTS} {kept}; mount --bind {kept} {DOCUMENTS}; sync", 300)
+    monitor = protect(underwatch, server, "--on-alarm", "kill", "--vault", vault)
     job = server.start(f"{SCRAMBLE} --fsync --pause 10")
-    monitor.expect("alarm", action="kill")
-    assert job.wait().status and monitor.stop() == 0
-    recover(underwatch, tmp_path / "vault", "--to", tmp_path / "out")
+    monitor.expect("vault", lost=0)
+    assert job.wait().status
     damaged = server.damaged()
+    server.run(
+        f"set -e; device=$(findmnt -no SOURCE {mount}); umount {DOCUMENTS} {mount}; "
+        "dd if=/dev/urandom of=$device bs=4k seek=1 count=512 conv=fsync status=none"
+    )
+    recover(underwatch, vault, "--to", tmp_path / "out")
     assert damaged and not unrecovered(server, damaged, tmp_path / "out")
+    assert monitor.stop() == 0 and "I/O error" not in server.run("dmesg").output

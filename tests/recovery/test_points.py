@@ -16,7 +16,7 @@ from recovery.attacks import Underwatch
 from recovery.bare import Bare, bare
 from underwatch._errors import InputError
 from underwatch._qmp import Qmp
-from underwatch._vault import retention, storage, views
+from underwatch._vault import images, retention, storage, views
 from underwatch._vault.chain import Chain, Limits
 from underwatch._vault.retention import DAY, SECOND
 from underwatch._vault.schema import Link
@@ -47,13 +47,11 @@ class Rig:
     def write(self, offset: int | None = None, length: int = 70_000) -> None:
         offset = self.chance.randrange(MIB) if offset is None else offset
         pattern = self.chance.randrange(256)
-        self.machine.write(pattern, offset, length)
+        self.machine.io(f"write -P {pattern} {offset} {length}")
         self.disk[offset : offset + length] = bytes([pattern]) * length
 
     def roll(self, qmp: Qmp | None = None) -> None:
-        # QEMU counts only a device's writes, and the test's are the monitor's.
-        self.chain._writes.clear()
-        self.chain.roll(qmp or self.machine.qmp)
+        self.machine.take_point(self.chain, qmp)
         self.note()
 
     def note(self) -> None:
@@ -80,7 +78,8 @@ class Rig:
 @pytest.fixture
 def rig(request: pytest.FixtureRequest, tmp_path: Path) -> Iterator[Rig]:
     kind, iothread = getattr(request, "param", ("raw", False))
-    subprocess.run(["qemu-img", "create", "-qf", kind, tmp_path / "disk", str(SIZE)], check=True)
+    form = kind.replace("slow", "raw")
+    subprocess.run(["qemu-img", "create", "-qf", form, tmp_path / "disk", str(SIZE)], check=True)
     with bare(tmp_path / "disk", kind, iothread) as machine:
         yield Rig(machine, tmp_path)
 
@@ -150,6 +149,31 @@ def test_a_vault_that_refuses_writes_costs_the_points_and_not_the_guest(rig: Rig
     rig.note()
     rig.write()
     assert len(rig.links()) == 1 and "full or too slow" in rig.said[0] and rig.is_exact()
+
+
+@pytest.mark.parametrize("rig", [("slow", False)], indirect=True)
+def test_a_copy_that_times_out_costs_the_point_though_it_lands_later(rig: Rig) -> None:
+    """The guest's write goes ahead, and the late copy reads what it wrote."""
+    rig.write(0, MIB)
+    rig.start()
+    rig.roll()
+    broken = rig.links()[0]
+    rig.write(0, 512)
+    rig.write(MIB // 2, 512)
+    rig.roll()
+    assert images.held(rig.chain.path(broken)) == broken.overwritten
+    rig.chain.verify()
+    assert broken not in rig.links() and "too slow" in rig.said[0]
+
+
+@pytest.mark.parametrize("rig", [("raw", True)], indirect=True)
+def test_the_live_image_does_not_stand_in_for_a_point_when_no_new_one_fits(
+    rig: Rig, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    _history(rig, 1)
+    monkeypatch.setattr(rig.chain, "_free", lambda: 0)
+    with pytest.raises(InputError, match="until a new point can be taken"):
+        rig.image(rig.links()[0])
 
 
 class Crash(BaseException):

@@ -1,9 +1,12 @@
 """The confined reader and the parsers of journals, on damaged input."""
 
+import mmap
 import random
+import re
 import struct
 import subprocess
 import sys
+from collections.abc import Callable
 from contextlib import closing, suppress
 from pathlib import Path
 
@@ -57,23 +60,44 @@ def _read_all(image: Path) -> dict[bytes, bytes]:
     return found
 
 
-def test_a_corrupt_file_system_costs_some_files_and_nothing_else(tmp_path: Path) -> None:
+def _ext4(tree: Path, image: Path) -> None:
+    tools.run("mke2fs", "-qt", "ext4", "-O", "^has_journal", "-U", UUID, "-d", tree, image, "1M")
+
+
+def _xfs(tree: Path, image: Path) -> None:
+    plan = "-\n0 0\nd--755 0 0\n"
+    for folder in tree.iterdir():
+        files = "".join(f"{it.name} ---644 0 0 {it}\n" for it in folder.iterdir())
+        plan += f"{folder.name} d--755 0 0\n{files}$\n"
+    (tree / "plan").write_text(f"{plan}$\n")
+    place = f"file,name={image},size=300m"
+    tools.run("mkfs.xfs", "-q", "-m", f"uuid={UUID}", "-d", place, "-p", tree / "plan")
+
+
+@pytest.mark.parametrize("make", [_ext4, _xfs])
+def test_a_corrupt_file_system_costs_some_files_and_nothing_else(
+    make: Callable[[Path, Path], None], tmp_path: Path
+) -> None:
     tree, image = tmp_path / "tree", tmp_path / "image"
     for number in range(60):
         (tree / str(number % 6)).mkdir(parents=True, exist_ok=True)
         (tree / str(number % 6) / str(number)).write_text(f"file {number}")
-    tools.run(
-        "mke2fs", "-q", "-t", "ext4", "-O", "^has_journal", "-U", UUID, "-d", tree, image, "1M"
-    )
-    sound, whole = image.read_bytes(), _read_all(image)
+    make(tree, image)
+    whole, counts = _read_all(image), []
     assert len(whole) == 60 and whole[b"/1/7"] == b"file 7"
-    used, counts = [at for at, byte in enumerate(sound) if byte and at > 2048], []
-    for seed in range(8):
-        chance, damaged = random.Random(seed), bytearray(sound)
-        for at in chance.sample(used, 10 * 2**seed):
-            damaged[at] = chance.randrange(256)
-        image.write_bytes(damaged)
-        counts.append(len(_read_all(image)))
+    with image.open("r+b") as file, mmap.mmap(file.fileno(), 0) as disk:
+        # The start of each of XFS's four groups.
+        starts = range(0, len(disk), 75 << 20)
+        found = (re.compile(b"[^\0]").finditer(disk, at + 2048, at + (1 << 20)) for at in starts)
+        used = [match.start() for matches in found for match in matches]
+        for seed in range(8):
+            chance = random.Random(seed)
+            sound = {at: disk[at] for at in chance.sample(used, 10 * 2**seed)}
+            for at in sound:
+                disk[at] = chance.randrange(256)
+            counts.append(len(_read_all(image)))
+            for at, byte in sound.items():
+                disk[at] = byte
     assert min(counts) < 60 and max(counts) > 0
 
 

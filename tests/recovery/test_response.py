@@ -6,12 +6,13 @@ import signal
 import stat
 import tarfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 import pytest
 
 from recovery.attacks import (
+    KILLED,
     SCRAMBLE,
     Underwatch,
     digests,
@@ -23,19 +24,6 @@ from recovery.attacks import (
 )
 from underwatch._classifier.corpus.guests import DOCUMENTS, scrambler
 from underwatch._lab import Guest, Spec, boot
-
-KILLED = 128 + signal.SIGKILL
-
-
-def _fresh(guest: Guest) -> Guest:
-    guest.restore_documents()
-    guest.run("sync")
-    return guest
-
-
-@pytest.fixture
-def victim(shared_guest: Callable[..., Guest]) -> Guest:
-    return _fresh(shared_guest(files=with_scrambler(), documents=150))
 
 
 @pytest.fixture
@@ -101,10 +89,30 @@ def test_an_edit_survives_a_polled_attack_that_syncs(
     assert first in damaged and not unrecovered(guest, damaged, out)
 
 
+def test_a_shell_s_earlier_edits_survive_the_attack_that_it_starts_later(
+    victim: Guest, underwatch: Underwatch, tmp_path: Path
+) -> None:
+    vault, out = tmp_path / "vault", tmp_path / "out"
+    first, *_, last = sorted(victim.documents, key=lambda path: path.encode().split(b"/"))
+    monitor = protect(underwatch, victim, "--on-alarm", "kill", "--vault", vault)
+    unedited = victim.documents[last]
+    job = victim.start(
+        f"for _ in {{1..10}}; do echo an edit; sleep 0.05; done | tee -a '{first}' '{last}'; "
+        f"sync; sha256sum < '{first}'; sleep 6; exec {SCRAMBLE} --fsync --pause 10"
+    )
+    monitor.expect("alarm", action="kill", pid=job.pid)
+    digest = job.wait().output.split("an edit\n")[-1][:64]
+    assert monitor.stop() == 0
+    assert "left out 1 file" in recover(underwatch, vault, "--to", out).stderr
+    assert digests(out)[first] == digest and last not in digests(out)
+    recover(underwatch, vault, "--to", out, "--earlier")
+    assert digests(out)[last] == unedited
+
+
 def test_files_that_polling_never_saw_come_back(
     victim: Guest, underwatch: Underwatch, tmp_path: Path
 ) -> None:
-    """The monitor is stopped while the first files go, as if it had lost its core."""
+    """The monitor is stopped while the first files go, for longer than polling ever sleeps."""
     vault, out = tmp_path / "vault", tmp_path / "out"
     folders = {path.rsplit("/", 1)[0] for path in victim.documents} - {DOCUMENTS}
     moved, removed, *_ = sorted(it for it in folders if it.count("/") == 4)
@@ -119,6 +127,7 @@ def test_files_that_polling_never_saw_come_back(
         stdin=None,
     )
     job.expect("unseen")
+    time.sleep(6)
     monitor.signal(signal.SIGCONT)
     job.close_input()
     alarm = monitor.expect("alarm", action="log")
@@ -139,7 +148,6 @@ def test_data_that_never_reached_the_disk_comes_from_trapped_reads(
         underwatch, victim, "--on-alarm", "kill", "--escalate", "trap", "--vault", vault
     )
     victim.restore_documents(seed=2)
-    victim.run(f"find {DOCUMENTS} -type f -exec touch {{}} +; sleep 0.1")
     job = victim.start(f"scrambler --route copy --pause 10 {DOCUMENTS}")
     monitor.expect("alarm", action="kill")
     assert job.wait().status == KILLED and monitor.stop() == 0
@@ -186,27 +194,6 @@ def test_an_incident_outlives_a_monitor_that_is_killed_at_the_alarm(
     assert not has_our_nodes(victim)
 
 
-def test_a_kill_needs_no_vault_and_no_shared_ram(underwatch: Underwatch) -> None:
-    with boot(Spec(files=with_scrambler(), documents=150, shared_ram=False, vcpus=2)) as guest:
-        monitor = protect(underwatch, guest, "--on-alarm", "kill")
-        job = guest.start(f"scrambler --pause 20 {DOCUMENTS}")
-        monitor.expect("alarm", action="kill")
-        assert job.wait().status == KILLED
-        assert "BUG" not in guest.run("dmesg").output
-
-
 def test_a_decision_on_an_unknown_alarm_is_refused(underwatch: Underwatch) -> None:
     command = underwatch("kill", "0-0-0")
     assert command.wait() == 2 and "no running `protect`" in command.stderr
-
-
-def test_a_polled_guest_runs_on_if_the_monitor_dies_while_it_kills(
-    victim: Guest, underwatch: Underwatch
-) -> None:
-    """The moment is too short to hit, so the test stops the guest and sets the monitor's mark."""
-    monitor = protect(underwatch, victim, "--on-alarm", "kill", "--escalate", "poll")
-    descriptors = Path(f"/proc/{monitor.process.pid}/fd").iterdir()
-    victim.operator("stop")
-    next(it for it in descriptors if "halted" in str(it.readlink())).write_bytes(b"\1")
-    monitor.stop(signal.SIGKILL)
-    assert victim.run("echo alive", 10).output == "alive\n"

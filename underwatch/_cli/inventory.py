@@ -63,14 +63,14 @@ def events(guest: str, dossiers: Sequence[Dossier], points: Points) -> Iterator[
                 yield {"type": "point", "id": link.name, "disk": disk.name, "time": link.time / 1e9}
 
 
-def _count(number: int, noun: str) -> str:
+def count(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"
 
 
 def _incident_lines(event: Event) -> Iterator[str]:
     yield (
         f"incident {event['id']} at {clock(event['time'] * 1e9)}: {event['comm']} (pid "
-        f"{event['pid']}), {event['action']}; {_count(event['files'], 'original')} kept, "
+        f"{event['pid']}), {event['action']}; {count(event['files'], 'original')} kept, "
         f"{event['lost']} lost"
     )
     yield from (f"  - {reason}" for reason in event["reasons"])
@@ -85,14 +85,14 @@ def _incident_lines(event: Event) -> Iterator[str]:
 def wording(event: Event) -> str:
     match event["type"]:
         case "guest":
-            return f"guest {event['name']}: {_count(event['incidents'], 'incident')}"
+            return f"guest {event['name']}: {count(event['incidents'], 'incident')}"
         case "incident":
             return "\n".join(_incident_lines(event))
         case "file":
             doubt = f"; check it: {event['doubt']}" if event["doubt"] else ""
-            return f"  {event['path']} ({event['how']}, {_count(event['size'], 'byte')}{doubt})"
+            return f"  {event['path']} ({event['how']}, {count(event['size'], 'byte')}{doubt})"
         case "lost":
             return f"  LOST {event['path']}: {event['reason']}"
         case "point":
             return f"restore point {event['id']} of {event['disk']} at {clock(event['time'] * 1e9)}"
-    return f"{_count(event['files'], 'file')} recovered to {event['to']}, {event['lost']} lost"
+    return f"{count(event['files'], 'file')} recovered to {event['to']}, {event['lost']} lost"

@@ -16,7 +16,7 @@ from underwatch._text import escaped
 from underwatch._vault import access, incidents, restore, storage
 from underwatch._vault.chain import Chain
 from underwatch._vault.incidents import Corrupt, Dossier
-from underwatch._vault.schema import Original
+from underwatch._vault.schema import EARLIER, Original
 
 
 @click.command()
@@ -33,6 +33,11 @@ from underwatch._vault.schema import Original
 @click.option(
     "--point", metavar="ID", help="Write this restore point to OUT, as a raw or .qcow2 disk image."
 )
+@click.option(
+    "--earlier",
+    is_flag=True,
+    help="Also undo what a guilty shell's other programs changed before the attack.",
+)
 @options.as_json
 def command(
     vault: Path,
@@ -41,6 +46,7 @@ def command(
     incident: str | None,
     listing: bool,
     point: str | None,
+    earlier: bool,
     as_json: bool,
 ) -> None:
     """Bring back the files that were damaged."""
@@ -68,7 +74,7 @@ def command(
                 show(event)
         elif to:
             wanted = [it for it in dossiers if incident or it.incident.action != "allow"]
-            for event in _restore(wanted, to):
+            for event in _restore(wanted, to, earlier):
                 show(event)
 
 
@@ -114,9 +120,17 @@ def _incidents(folder: Path, wanted: str | None) -> list[Dossier]:
     return [it for it in dossiers if wanted in (None, it.incident.id)]
 
 
-def _restore(dossiers: Sequence[Dossier], to: Path) -> Iterator[Mapping[str, Any]]:
+def _restore(
+    dossiers: Sequence[Dossier], to: Path, undo_earlier: bool
+) -> Iterator[Mapping[str, Any]]:
     """Of a file that several incidents damaged, the first has the original."""
-    originals = {it.path: (d, it) for d in reversed(dossiers) for it in d.incident.originals}
+    kept = [(d, it) for d in reversed(dossiers) for it in d.incident.originals]
+    originals = {it.path: (d, it) for d, it in kept if undo_earlier or it.how != EARLIER}
+    if left := len({it.path for _, it in kept} - originals.keys()):
+        _say(
+            f"left out {inventory.count(left, 'file')} that other programs of a guilty shell "
+            "changed before the attack: --list names them, and --earlier writes them"
+        )
     losses = {it.path: it.reason for d in dossiers for it in d.incident.losses}
     for path in losses.keys() & originals.keys():
         dossier, original = originals[path]

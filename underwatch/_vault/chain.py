@@ -38,6 +38,8 @@ class Chain:
         self._index = self._folder / "index"
         self._lock = threading.RLock()
         self._lent = False
+        self.is_lifted = False
+        """No point is taken while this is set."""
         self._open: set[str] = set()
         self._writes: dict[str, int] = {}
         self._complaints: set[str] = set()
@@ -51,9 +53,11 @@ class Chain:
         for disk in self.points.disks:
             missing = [at for at, link in enumerate(disk.links) if not self.path(link).exists()]
             del disk.links[: max(missing, default=-1) + 1]
-        limits, usage = limits or Limits(), shutil.disk_usage(folder)
-        self._age, self._space = limits.age, limits.space or (usage.free + self._used()) // 2
-        self._floor = min(1 << 30, usage.total // 20)
+        self._floor = min(1 << 30, shutil.disk_usage(folder).total // 20)
+        self.limit(limits or Limits())
+
+    def limit(self, limits: Limits) -> None:
+        self.age, self._space = limits.age, limits.space or (self._free() + self._used()) // 2
 
     def path(self, link: Link | str) -> Path:
         return self._folder / f"{link if isinstance(link, str) else link.name}.qcow2"
@@ -63,11 +67,7 @@ class Chain:
         storage.save(self._index, self.points)
 
     def _used(self) -> int:
-        used = 0
-        for path in self._folder.glob("*.qcow2"):
-            with suppress(FileNotFoundError):
-                used += path.stat().st_blocks * 512
-        return used
+        return storage.used(self._folder.glob("*.qcow2"))
 
     def _free(self) -> int:
         return shutil.disk_usage(self._folder.parent).free
@@ -79,7 +79,7 @@ class Chain:
 
     def fits(self, qmp: Qmp) -> bool:
         """Whether this QEMU is still writing to these links."""
-        names = set(filters.overwritten(qmp))
+        names = set(filters.tallies(qmp))
         return any(link.name in names for disk in self.points.disks for link in disk.links)
 
     def adopt(self, qmp: Qmp, socket: Path) -> None:
@@ -98,7 +98,7 @@ class Chain:
     def _reconcile(self, qmp: Qmp) -> None:
         """Makes the index say what QEMU's graph does. A roll that is cut short ends here too."""
         drives = {drive.device: drive for drive in filters.drives(qmp)}
-        counts, now = filters.overwritten(qmp), time.time_ns()
+        counts, now = filters.tallies(qmp), time.time_ns()
         for disk in self.points.disks:
             drive = drives.get(disk.device)
             ours = drive and drive.link and self.path(drive.link).exists()
@@ -110,7 +110,8 @@ class Chain:
                 disk = self._disk(qmp, drive)
                 if not disk.links or disk.links[-1].name != drive.link:
                     for last in disk.links[-1:]:
-                        last.overwritten = min(counts[last.name], disk.size)
+                        last.overwritten = min(counts[last.name].overwritten, disk.size)
+                        last.broken = counts[last.name].is_broken
                     disk.links.append(Link(name=drive.link, time=now))
         self._open |= set(counts)
         self._save()
@@ -133,7 +134,7 @@ class Chain:
     def roll(self, qmp: Qmp, pin_until: int = 0) -> None:
         """Takes a point of each unsaved disk. A pin holds that point and the one before it."""
         with self._lock:
-            drives = [] if self._lent else self.unsaved(filters.drives(qmp))
+            drives = [] if self._lent or self.is_lifted else self.unsaved(filters.drives(qmp))
             self._folder.mkdir(0o700, exist_ok=True)
             if any([self._start_link(qmp, drive) for drive in drives]):
                 self._reconcile(qmp)
@@ -192,14 +193,18 @@ class Chain:
             self.path(link).unlink(missing_ok=True)
         del disk.links[:count]
 
-    def verify(self) -> None:
-        """Checksums each finished link, after checking that QEMU could write all of it."""
+    def verify(self) -> set[str]:
+        """Checksums each finished link, after checking that QEMU could write all of it.
+
+        Returns the names of those that it read.
+        """
+        read = set()
         for disk in list(self.points.disks):
             for link in disk.links[:-1]:
                 if link.sha256 or link.absorbed or link.name in self._open:
                     continue
                 try:
-                    whole = images.held(self.path(link)) >= link.overwritten
+                    whole = not link.broken and images.held(self.path(link)) >= link.overwritten
                     storage.sync(self.path(link))
                     checksum = storage.digest(self.path(link))
                 except (InputError, OSError):
@@ -207,20 +212,25 @@ class Chain:
                 with self._lock:
                     if whole:
                         link.sha256 = checksum
+                        read.add(link.name)
                     elif link in disk.links:
                         why = "the vault's disk was full or too slow, or the guest's was resized"
                         self._drop(disk, disk.links.index(link) + 1, why)
-                    self._save()
+                    with suppress(OSError):
+                        self._save()
+        return read
 
     def tidy(self, qmp: Qmp, needed: int | None = None) -> None:
         """Keeps the points within their limits, but spares the last before the time `needed`."""
         while self._used() > self._space or self._free() < self._floor:
             if not self._make_room(qmp, needed):
                 break
+        if any(tally.is_broken for tally in filters.tallies(qmp).values()):
+            self.roll(qmp)
         self.verify()
         for disk in list(self.points.disks):
             with self._lock:
-                while retention.is_too_old(disk.links, time.time_ns(), self._age):
+                while retention.is_too_old(disk.links, time.time_ns(), self.age):
                     self._drop(disk, 1, None)
                     self._save()
             self._thin(disk)
@@ -281,7 +291,8 @@ class Chain:
         """QEMU has exited. The points stay good until the images are next written."""
         with self._lock:
             self._open.clear()
-            for disk in self.points.disks:
+            # The newest links may then lack what QEMU could not write, and must stay in doubt.
+            for disk in self.points.disks if self._free() >= _ROOM_FOR_A_LINK else ():
                 with suppress(OSError):
                     disk.image_mtime = Path(os.fsdecode(disk.image)).stat().st_mtime_ns
             self._save()

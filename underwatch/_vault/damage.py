@@ -1,15 +1,15 @@
 """Which files a family damaged: those that it was seen to, and those that polling missed."""
 
 import stat
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
 from underwatch._vault.reader.client import Entry, Unreadable
-from underwatch._vault.schema import Case, Name, Touch
+from underwatch._vault.schema import UNSEEN, Case, Name, Touch
 from underwatch._vault.trees import Tree
 
-UNSEEN = "unseen"
+_SHARED = "polling missed calls, and another process may be the only one that changed it"
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,12 @@ class Victim:
     """When another process last changed it before the family did, or 0."""
     inode: int
     """What has its name now, if that is known."""
+    doubt: str = ""
+    """Why it may be no victim at all."""
+
+
+def _folder(path: bytes) -> bytes:
+    return path.rpartition(b"/")[0]
 
 
 class Damage:
@@ -46,7 +52,22 @@ class Damage:
         for touch in list(touches.values()):
             for path in self._beneath(touch.path):
                 touches.setdefault(path, Touch(path, touch.how, touch.guest_time, existed=True))
-        return [self._victim(touches[path]) for path in sorted(touches)]
+        victims = [*map(self._victim, touches.values()), *self._possible(touches)]
+        return sorted(victims, key=lambda it: it.touch.path)
+
+    def _possible(self, touches: Mapping[bytes, Touch]) -> Iterator[Victim]:
+        """A file has one stamp. Another's later write hides a change that polling missed, and a
+        late tick can date one to just before the attack."""
+        case = self._case
+        if not (case.has_gaps or any(touch.how == UNSEEN for touch in touches.values())):
+            return
+        visited = {it.rstrip(b"/") for it in case.visited} | set(map(_folder, touches))
+        for name in case.cached:
+            is_old = name.guest_time < case.guest_began
+            if not name.guest_time or (is_old and self._is_theirs(name.path, name.guest_time)):
+                continue
+            if not name.is_folder and name.path not in touches and _folder(name.path) in visited:
+                yield Victim(Touch(name.path, UNSEEN), case.guest_began, 0, name.inode, _SHARED)
 
     def _victim(self, touch: Touch) -> Victim:
         edited = self._others.get(touch.path, Name()).guest_time
@@ -73,10 +94,10 @@ class Damage:
         """Paths, each with whether there is known to have been a file."""
         folders = {folder.rstrip(b"/") for folder in self._case.folders}
         for name in self._case.cached:
-            fresh = name.guest_time and not self._is_theirs(name.path, name.guest_time)
-            if fresh and not name.is_folder:
+            fresh = name.guest_time >= max(1, self._case.guest_began) and not name.is_folder
+            if fresh and not self._is_theirs(name.path, name.guest_time):
                 yield name.path, False
-        folders |= {touch.path.rpartition(b"/")[0] for touch in self._case.touches}
+        folders |= {_folder(touch.path) for touch in self._case.touches}
         for folder in folders if self._trees and self._case.guest_began else ():
             with suppress(Unreadable):
                 yield from ((path, True) for path in self._missed_in(folder))
@@ -109,7 +130,7 @@ class Damage:
 
     def _differs(self, path: bytes, old: Entry, new: Entry | None) -> bool:
         """The cache of names knows the present. The disk fills in what the cache has dropped."""
-        if self._trees[0].mount(path) is not self._trees[0].mount(path.rpartition(b"/")[0]):
+        if self._trees[0].mount(path) is not self._trees[0].mount(_folder(path)):
             return False
         if cached := self._cached.get(path):
             return not cached.inode or (cached.is_folder and cached.inode != old.inode)

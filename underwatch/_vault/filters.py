@@ -1,11 +1,13 @@
 """Our nodes in QEMU's block graph: a copy-before-write filter in front of each disk."""
 
+import itertools
 import os
 import socket
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from underwatch._qmp import Qmp, Refused
 from underwatch._vault.images import CLUSTER
@@ -89,23 +91,37 @@ def detach(qmp: Qmp, drive: Drive) -> None:
     qmp("qom-set", {"path": drive.device, "property": "drive", "value": drive.node})
 
 
-def overwritten(qmp: Qmp) -> dict[str, int]:
-    """For each link that has a filter, how many bytes of the disk were written through it."""
+@dataclass(frozen=True)
+class Tally:
+    overwritten: int
+    """How many bytes of the disk were written through a filter."""
+    is_broken: bool
+
+
+def tallies(qmp: Qmp) -> dict[str, Tally]:
+    """For each link that has a filter."""
     return {
-        node["node-name"].removeprefix(_FILTER): sum(
-            bitmap["count"]
-            for bitmap in node.get("dirty-bitmaps", ())
-            if bitmap.get("name") == _BITMAP
-        )
+        node["node-name"].removeprefix(_FILTER): _tally(node.get("dirty-bitmaps", []))
         for node in qmp("query-named-block-nodes", {"flat": True})
         if node["node-name"].startswith(_FILTER)
     }
 
 
+def _tally(bitmaps: Sequence[Mapping[str, Any]]) -> Tally:
+    """A copy that timed out still lands in the link, perhaps with the guest's new data in it.
+
+    Only the filter's own bitmap of the copies that succeeded tells. It has no name, but QEMU lists
+    the newest first: ours, the filter's of what may be read, and then that one.
+    """
+    ours = list(itertools.dropwhile(lambda it: it.get("name") != _BITMAP, bitmaps))
+    written = ours[0]["count"] if ours else 0
+    return Tally(written, len(ours) > 2 and ours[2]["count"] < written)
+
+
 def sweep(qmp: Qmp) -> set[str]:
     """Removes the filters that no disk uses. Returns the links that QEMU still has open."""
     remaining = set()
-    for link in overwritten(qmp):
+    for link in tallies(qmp):
         try:
             qmp("blockdev-del", {"node-name": _FILTER + link})
         except Refused:

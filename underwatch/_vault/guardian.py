@@ -12,20 +12,23 @@ from typing import Any
 
 from underwatch import _core
 from underwatch import _qmp as qmp
-from underwatch._errors import Error, GuestError
+from underwatch._errors import Error, GuestError, InputError
 from underwatch._vault import filters, incidents, retention, views
 from underwatch._vault.chain import Chain, Limits
 from underwatch._vault.incidents import Dossier
-from underwatch._vault.retention import SECOND, TICK
+from underwatch._vault.retention import SECOND
 from underwatch._vault.salvage import salvage
-from underwatch._vault.versions import Cached
+from underwatch._vault.versions import WRITEBACK, Cached
 
 _SUSPICION_PIN = 3600 * SECOND
 _BETWEEN_PINS = 2 * SECOND
 _WAITING_EXHIBITS = 512 << 20
 _REVISIT = 20 * SECOND
-# Linux writes a dirty page back within 35 s, and only then does the disk show every change.
-_WRITEBACK = 40 * SECOND
+_IDLE_SECONDS = 60
+_STAYING = (
+    "the restore points stay in QEMU, since some originals are still only there: "
+    "put right what was reported, then run `underwatch recover`"
+)
 
 
 @dataclass
@@ -46,7 +49,7 @@ class Guardian:
         limits: Limits,
         tell: Callable[[Mapping[str, Any]], None],
     ) -> None:
-        self.folder, self._desk, self._limits, self._tell = folder, desk, limits, tell
+        self.folder, self._desk, self._tell = folder, desk, tell
         self._qmp = qmp.through(desk)
         self._chain = Chain(folder, self._say, limits)
         self._open: dict[str, _Open] = {}
@@ -93,17 +96,29 @@ class Guardian:
 
     def _keep(self) -> None:
         pace, ticked = retention.Pace(time.time_ns()), time.monotonic()
-        while (duty := self._desk.duty(TICK)) or not self._stopping.is_set():
+        tidied = ticked
+        while True:
+            wait = 0 if self._stopping.is_set() else pace.tick(time.time_ns())
+            duty = self._desk.duty(max(0, ticked + wait - time.monotonic()))
             event = json.loads(duty) if duty else {}
             if event.get("type") == "closed":
                 self._gone.set()
+                self._wake.set()
                 return
+            if not duty and self._stopping.is_set():
+                return
+            if event.get("type") == "activity":
+                pace.stir(time.time_ns())
             with self._surviving("take a restore point"):
                 self._carry_out(event)
-                if time.monotonic() - ticked >= TICK:
+                if time.monotonic() - ticked >= wait:
                     ticked, drives = time.monotonic(), filters.drives(self._qmp)
-                    if pace.is_due(time.time_ns(), drives, self._chain.unsaved(drives)):
+                    unsaved = self._chain.unsaved(drives)
+                    if pace.is_due(time.time_ns(), drives, unsaved):
                         self._chain.roll(self._qmp)
+                    if ticked - tidied > 1 and any(drive.link for drive in unsaved):
+                        tidied = ticked
+                        self._wake.set()
 
     def _carry_out(self, duty: Mapping[str, Any]) -> None:
         match duty.get("type"):
@@ -126,7 +141,7 @@ class Guardian:
             entry.exhibits = []
         try:
             self._refresh(entry.dossier)
-            self._chain.pin(entry.dossier.incident.case.began, time.time_ns() + self._limits.age)
+            self._chain.pin(entry.dossier.incident.case.began, time.time_ns() + self._chain.age)
             entry.dossier.save()
         finally:
             with self._filing:
@@ -161,7 +176,7 @@ class Guardian:
                     cases = [it.dossier.incident for it in list(self._open.values())]
                     needs = [it.case.began for it in cases if not it.salvaged]
                     self._chain.tidy(self._qmp, min(needs, default=None))
-            self._wake.wait(1)
+            self._wake.wait(1 if self._open else _IDLE_SECONDS)
 
     def _salvage(self, entry: _Open) -> None:
         dossier, incident, started = entry.dossier, entry.dossier.incident, time.time_ns()
@@ -182,7 +197,7 @@ class Guardian:
         if shutil.disk_usage(self.folder).free > 10 * sum(len(it[1]) for it in entry.exhibits):
             self._keep_exhibits(entry)
         ended = incident.case.ended
-        final = not followed or 0 < ended < started - _WRITEBACK
+        final = not followed or 0 < ended < started - WRITEBACK
         with self._surviving(f"copy the originals of incident {incident.id}"):
             live = None if self._gone.is_set() else self._qmp
             salvage(dossier, self._chain, live, memory, progress)
@@ -196,7 +211,7 @@ class Guardian:
         if final and incident.salvaged:
             self._close(incident.id)
         elif ended and incident.salvaged:
-            entry.due = ended + _WRITEBACK + SECOND
+            entry.due = ended + WRITEBACK + SECOND
 
     def _keep_exhibits(self, entry: _Open) -> None:
         with self._surviving(f"keep the evidence of incident {entry.dossier.incident.id}"):
@@ -233,23 +248,35 @@ class Guardian:
                         self._chain.pin(entry.dossier.incident.case.began, 0)
                 entry.dossier.save()
 
+    def limit(self, limits: Limits) -> None:
+        self._chain.limit(limits)
+        self._wake.set()
+
+    def lift(self) -> None:
+        """Copies what is still wanted, and takes our nodes out of QEMU until `lower`."""
+        with self._work:
+            self.settle()
+            if not all(entry.dossier.incident.salvaged for entry in self._open.values()):
+                raise InputError(_STAYING)
+            self._chain.is_lifted = True
+            self._chain.release(self._qmp)
+
+    def lower(self) -> None:
+        with self._work:
+            self._chain.is_lifted = False
+            self._chain.roll(self._qmp)
+
     def close(self) -> None:
         """Copies what is still wanted. Then takes our nodes out of QEMU, if it is still there."""
         self._stopping.set()
         self._wake.set()
+        self._desk.rouse()
         for thread in self._threads:
             if thread.is_alive():
                 thread.join()
         with self._work, self._surviving("put the restore points away"):
             if self._gone.is_set():
                 self._chain.freeze()
-            self.settle()
-            if self._gone.is_set():
-                return
-            if all(entry.dossier.incident.salvaged for entry in self._open.values()):
-                self._chain.release(self._qmp)
+                self.settle()
             else:
-                self._say(
-                    "the restore points stay in QEMU, since some originals are still only there: "
-                    "put right what was reported, then run `underwatch recover`"
-                )
+                self.lift()

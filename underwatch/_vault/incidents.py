@@ -125,7 +125,9 @@ def case_from_engine(facts: Mapping[str, Any]) -> schema.Case:
 
     def touch(it: Mapping[str, Any]) -> schema.Touch:
         known = it["how"], it["guest_time"], it["existed"], it["size"]
-        return schema.Touch(raw(it["path"]), *known, sample(it["read"]), sample(it["written"]))
+        samples = sample(it["read"]), sample(it["written"])
+        course = it["intact_at"], it["written_at"], raw(it["moved_to"])
+        return schema.Touch(raw(it["path"]), *known, *samples, *course)
 
     return schema.Case(
         **{key: facts[key] for key in ("began", "guest_began", "guest_until", "ended")},
@@ -135,4 +137,7 @@ def case_from_engine(facts: Mapping[str, Any]) -> schema.Case:
         folders=list(map(raw, facts["folders"])),
         cached=[schema.Name(raw(path), *rest) for path, *rest in facts["cached"]],
         others=[schema.Name(raw(path), *rest) for path, *rest in facts["others"]],
+        has_gaps=facts["has_gaps"],
+        visited=list(map(raw, facts["visited"])),
+        earlier=[schema.Change(raw(path), time) for path, time in facts["earlier"]],
     )

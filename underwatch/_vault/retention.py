@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from underwatch._vault.filters import Drive
 from underwatch._vault.schema import Link
 
-TICK = 0.25
+_QUICK_TICK, _BUSY_TICK, _IDLE_TICK = 0.25, 1.0, 5.0
 SECOND = 10**9
 DAY = 86_400 * SECOND
 MAX_DAYS = 20
@@ -14,6 +14,7 @@ MAX_LINKS = 96
 _BUSY_INTERVAL = 60 * SECOND
 _QUIET_ROLLS_A_MINUTE = 6
 _NEWEST_KEPT = 8
+_STIR = 2 * SECOND
 
 
 class Pace:
@@ -21,14 +22,29 @@ class Pace:
 
     def __init__(self, now: int) -> None:
         self._rolls = deque([now], _QUIET_ROLLS_A_MINUTE)
-        self._writes = -1
+        self._writes, self._stirred = -1, now
+
+    def stir(self, now: int) -> None:
+        """The guest has changed a file, which may reach the disk in a moment."""
+        self._stirred = now
+
+    def tick(self, now: int) -> float:
+        """Seconds until the next question. The end of a burst matters only if a point is spare."""
+        if now - self._stirred > _STIR:
+            return _IDLE_TICK
+        return _QUICK_TICK if self._has_spare(now) else _BUSY_TICK
+
+    def _has_spare(self, now: int) -> bool:
+        return len(self._rolls) < _QUIET_ROLLS_A_MINUTE or now - self._rolls[0] > 60 * SECOND
 
     def is_due(self, now: int, drives: Sequence[Drive], unsaved: Sequence[Drive]) -> bool:
-        """Ask every `TICK`. Counts a yes as a point taken."""
+        """Ask after each `tick`. Counts a yes as a point taken."""
         writes = sum(drive.writes for drive in drives)
         quiet, self._writes = writes == self._writes, writes
-        spare = len(self._rolls) < _QUIET_ROLLS_A_MINUTE or now - self._rolls[0] > 60 * SECOND
-        due = bool(unsaved) and ((quiet and spare) or now - self._rolls[-1] > _BUSY_INTERVAL)
+        if not quiet:
+            self.stir(now)
+        is_overdue = now - self._rolls[-1] > _BUSY_INTERVAL
+        due = bool(unsaved) and ((quiet and self._has_spare(now)) or is_overdue)
         if due:
             self._rolls.append(now)
         return due

@@ -14,7 +14,7 @@ from underwatch._vault.chain import Chain
 from underwatch._vault.damage import Damage, Victim
 from underwatch._vault.incidents import Dossier
 from underwatch._vault.reader.client import Unreadable
-from underwatch._vault.schema import Loss, Original
+from underwatch._vault.schema import EARLIER, Loss, Original, Touch
 from underwatch._vault.trees import Foreign, Tree
 from underwatch._vault.versions import Cached, Stored
 
@@ -44,13 +44,16 @@ class _Salvage:
 
     def run(self, progress: Progress) -> None:
         victims = Damage(self._case, self._trees).victims()
+        damaged = {it.touch.path for it in victims}
+        for path in damaged & {it.path for it in self._kept.values() if it.how == EARLIER}:
+            del self._kept[path]
         victims = [it for it in victims if self._kept.get(it.touch.path, Original(doubt="?")).doubt]
         diskless = []
         for done, victim in enumerate(victims):
             progress(done, len(victims))
             try:
-                if copy := versions.stored(victim, self._trees, self._case.began):
-                    victim.touch.existed = True
+                if copy := versions.stored(victim, self._trees, self._case):
+                    victim.touch.existed = not victim.doubt
                     self._keep(victim, copy)
                 elif not self._is_folder(victim.touch.path):
                     diskless.append((victim, next(iter(self._points.failures), _NO_COPY)))
@@ -58,6 +61,7 @@ class _Salvage:
                 self._needs_images |= isinstance(error, Foreign) and victim.touch.existed
                 diskless.append((victim, next(iter(self._points.failures), str(error))))
         self._keep_diskless(diskless)
+        self._keep_earlier(damaged)
         self._keep_programs()
         incident = self._dossier.incident
         incident.losses = [Loss(*it) for it in self._losses.items() if it[0] not in self._kept]
@@ -81,7 +85,7 @@ class _Salvage:
 
     def _keep_diskless(self, victims: list[tuple[Victim, str]]) -> None:
         """A new name for a file that has been kept under its old one is no loss."""
-        inodes = {original.inode for original in self._kept.values()}
+        inodes = {original.inode for original in self._kept.values() if original.how != EARLIER}
         for victim, reason in victims:
             path = victim.touch.path
             if path not in self._kept and (victim.inode not in inodes or not victim.inode):
@@ -90,10 +94,26 @@ class _Salvage:
                 if victim.touch.existed:
                     self._losses[path] = reason
 
+    def _keep_earlier(self, damaged: set[bytes]) -> None:
+        """In case they were the attack's first step after all. One point serves for all."""
+        changes = [it for it in self._case.earlier if it.path not in damaged]
+        changes = [it for it in changes if it.path not in self._kept]
+        if not (changes and (moments := self._points.moments())):
+            return
+        first = min(change.time for change in changes)
+        moment = max((it for it in moments if it < first), default=moments[0])
+        tree = Tree(moment, self._points.reader(moment), self._case.mounts)
+        for path in {change.path for change in changes if moment < change.time}:
+            with suppress(Unreadable):
+                if entry := tree.find(path):
+                    self._keep(Victim(Touch(path, EARLIER), 0, 0, 0), Stored(tree, entry))
+
     def _keep(self, victim: Victim, copy: Stored | None) -> bool:
         cached, found = self._memory(victim.touch.path), None
+        if not cached and victim.touch.moved_to:
+            cached = self._memory(victim.touch.moved_to)
         if cached:
-            found = versions.from_memory(victim, cached, copy)
+            found = versions.from_memory(victim, cached, copy, self._case)
         if copy and not found:
             if stat.S_IFMT(copy.entry.mode) not in (stat.S_IFREG, stat.S_IFLNK):
                 return True

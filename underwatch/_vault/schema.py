@@ -23,6 +23,8 @@ class Link(BaseMessage):
     """How many bytes it must hold, by QEMU's count. Known once the next link exists."""
     sha256: Annotated[bytes, Field(6)] = b""
     """Empty until the file is final and has been found whole."""
+    broken: Annotated[bool, Field(7)] = False
+    """QEMU gave up on a copy, and let the guest's write go ahead."""
 
 
 @dataclass
@@ -86,6 +88,11 @@ class Touch(BaseMessage):
     """Of that file, or 0 if it is not known."""
     read: Annotated[Sample | None, Field(6)] = None
     written: Annotated[Sample | None, Field(7)] = None
+    intact_at: Annotated[int, Field(8)] = 0
+    """When the family began to read it from the start, having changed nothing of it. Or 0."""
+    written_at: Annotated[int, Field(9)] = 0
+    """When the family was first seen to write it or cut it short, or 0."""
+    moved_to: Annotated[bytes, Field(10)] = b""
 
 
 @dataclass
@@ -94,11 +101,17 @@ class Name(BaseMessage):
     inode: Annotated[int, Field(2)] = 0
     """0 if nothing has this name now."""
     guest_time: Annotated[int, Field(3)] = 0
-    """Of its last change, or 0 if that was not during the attack."""
+    """Of its last change, or 0 if that was neither during the attack nor a moment before."""
     is_folder: Annotated[bool, Field(4)] = False
 
     def has_changed(self) -> bool:
         return bool(self.guest_time or not self.inode)
+
+
+@dataclass
+class Change(BaseMessage):
+    path: Annotated[bytes, Field(1)] = b""
+    time: Annotated[int, Field(2)] = 0
 
 
 @dataclass
@@ -121,12 +134,23 @@ class Case(BaseMessage):
     others: Annotated[list[Name], Field(10)] = field(default_factory=list)
     """What other processes were seen to change, and when they last did. The inode is 0 for a
     removal, and otherwise 1."""
+    has_gaps: Annotated[bool, Field(11)] = False
+    """Whether the guest counted changes by the family that polling did not see."""
+    visited: Annotated[list[bytes], Field(12)] = field(default_factory=list)
+    """The folders that the family listed, or in which it read or changed a file."""
+    earlier: Annotated[list[Change], Field(13)] = field(default_factory=list)
+    """By programs that a guilty shell ran before the attack, and that took no part in it."""
 
     def resume_blind(self) -> None:
         """Nobody saw what a living family did next, so the disk alone can tell."""
         if not self.ended:
             self.guest_until = 2**63 - 1
             self.cached = [name for name in self.cached if name.has_changed()]
+
+
+UNSEEN = "unseen"
+EARLIER = "changed earlier"
+"""Two ways for `Original.how`: by calls that polling missed, and as in `Case.earlier`."""
 
 
 @dataclass

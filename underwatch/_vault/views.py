@@ -37,7 +37,10 @@ class Views:
         self._chain, self.route, self._scratch, self._cleanup = chain, route, scratch, cleanup
         self._disks = [disk for disk in chain.points.disks if disk.links]
         self._served: set[str] = set()
-        self._checked: set[str] = set()
+        self.checked: set[str] = set()
+        """The links whose checksums have just been found right."""
+        self.behind: set[str] = set()
+        """The links that had been written to before these views were opened."""
         self._readers: dict[int, Reader] = {}
         self.doubt = ""
         """Why what is read may be wrong."""
@@ -50,11 +53,15 @@ class Views:
 
     def image(self, disk: Disk, link: Link) -> Image:
         links = disk.links[disk.links.index(link) :]
+        if not all(each.sha256 or each.absorbed for each in links[:-1]):
+            raise InputError(f"QEMU has not finished a restore point of the disk {disk.name}")
+        if self.route is Route.MOVING and links[-1].name in self.behind:
+            raise InputError(f"the disk {disk.name} cannot be read until a new point can be taken")
         for each in links:
-            if each.sha256 and each.name not in self._checked:
+            if each.sha256 and each.name not in self.checked:
                 if storage.digest(self._chain.path(each)) != each.sha256:
                     raise InputError(f"{self._chain.path(each)} is damaged: its checksum is wrong")
-                self._checked.add(each.name)
+                self.checked.add(each.name)
         if self.route is Route.SERVED:
             server = {"type": "unix", "path": str(self._scratch / "qemu")}
             image: Image = {"driver": "nbd", "server": server, "export": links.pop().name}
@@ -122,11 +129,12 @@ class Views:
 def opened(chain: Chain, qmp: Qmp | None) -> Iterator[Views]:
     """Takes a point first, to show the present. `qmp` is None once QEMU has exited."""
     with ExitStack() as cleanup:
+        tallies = filters.tallies(qmp) if qmp else {}
         if qmp:
             with suppress(OSError):
                 chain.roll(qmp)
         cleanup.enter_context(chain.lent())
-        chain.verify()
+        checked = chain.verify()
         scratch = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="underwatch-")))
         newest = [disk.links[-1].name for disk in chain.points.disks if disk.links]
         route = Route.MOVING if qmp else Route.STOPPED
@@ -134,7 +142,10 @@ def opened(chain: Chain, qmp: Qmp | None) -> Iterator[Views]:
             with suppress(Refused):
                 cleanup.enter_context(filters.serving(qmp, newest, scratch / "qemu"))
                 route = Route.SERVED
-        yield Views(chain, route, scratch, cleanup)
+        views = Views(chain, route, scratch, cleanup)
+        views.checked = checked
+        views.behind = {name for name, tally in tallies.items() if tally.overwritten}
+        yield views
 
 
 def export(chain: Chain, qmp: Qmp | None, point: str, target: Path) -> str:
@@ -154,6 +165,7 @@ def export(chain: Chain, qmp: Qmp | None, point: str, target: Path) -> str:
                         target.unlink()
                         raise
                     if qmp and views.route is Route.MOVING:
-                        return _MOVED if filters.overwritten(qmp)[disk.links[-1].name] else ""
+                        moved = filters.tallies(qmp)[disk.links[-1].name].overwritten
+                        return _MOVED if moved else ""
                     return views.doubt
     raise InputError(f"there is no restore point {point!r}: `recover --list` shows them")

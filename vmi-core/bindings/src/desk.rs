@@ -9,8 +9,9 @@ use uw_engine::Cached;
 
 use crate::errors;
 
-/// Inode, mode, user, group, size, mtime, atime and ctime; then offsets with their bytes.
-type CachedFile = ([u64; 8], Vec<(u64, Vec<u8>)>);
+/// Inode, mode, user, group, size, mtime, atime, ctime, and the time and offset of the read; then
+/// offsets with their bytes.
+type CachedFile = ([u64; 10], Vec<(u64, Vec<u8>)>);
 
 #[pyclass(frozen)]
 pub struct Desk(pub Arc<uw_engine::Watch>);
@@ -32,9 +33,15 @@ impl Desk {
         Ok(answer.map_err(errors::engine)?.to_string())
     }
 
-    fn mark_halts_in(&self, path: std::path::PathBuf) -> PyResult<()> {
-        self.0.desk().mark_halts_in(std::fs::File::options().write(true).open(path)?);
+    fn tell_halts_to(&self, line: RawFd, guest: Vec<u8>) -> PyResult<()> {
+        // SAFETY: the caller keeps its descriptor open for the length of the call.
+        let line = unsafe { BorrowedFd::borrow_raw(line) }.try_clone_to_owned()?;
+        self.0.desk().tell_halts_to(line, guest);
         Ok(())
+    }
+
+    fn rouse(&self) {
+        self.0.desk().rouse();
     }
 
     fn kill(&self, py: Python<'_>, id: String) -> PyResult<()> {
@@ -55,10 +62,12 @@ impl Desk {
     }
 
     fn cached(&self, py: Python<'_>, id: &str, path: &[u8]) -> Option<CachedFile> {
-        let file = py.detach(|| self.0.desk().cached(id, path))?;
+        let reading = py.detach(|| self.0.desk().cached(id, path))?;
         let Cached { inode, mode, uid, gid, size, mtime, atime, ctime, runs } =
-            Cached::clone(&file);
-        Some(([inode, mode.into(), uid.into(), gid.into(), size, mtime, atime, ctime], runs))
+            reading.file.clone();
+        let (mode, uid, gid) = (mode.into(), uid.into(), gid.into());
+        let (time, offset) = (reading.op.time, reading.op.offset.unwrap_or(u64::MAX));
+        Some(([inode, mode, uid, gid, size, mtime, atime, ctime, time, offset], runs))
     }
 
     fn close_case(&self, py: Python<'_>, id: &str) {

@@ -99,7 +99,7 @@ impl Shift<'_> {
             hands.observer.step(hands.driver, &mut events)?;
             policy.react(&events, hands)?;
             hands.observer.proceed(hands.driver)?;
-            self.desk.mark_halt(false);
+            self.desk.end_halt();
             policy.publish(&mut events, self.queue);
             if let Some(request) = self.desk.next_request() {
                 serve(request, policy, hands, &mut events)?;

@@ -1,7 +1,7 @@
 //! One running QEMU, as QMP shows it.
 
 use std::ffi::OsString;
-use std::os::fd::BorrowedFd;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::path::Path;
 
 use serde_json::{Value, json};
@@ -139,5 +139,12 @@ impl Driver for Qemu {
 
     fn qemu(&mut self) -> Result<&mut Qemu, Error> {
         Ok(self)
+    }
+}
+
+/// The QMP connection.
+impl AsFd for Qemu {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.qmp.wire.as_fd()
     }
 }

@@ -98,8 +98,8 @@ impl Files {
         follow(kernel, follow(kernel, task.address().0, &self.to_program)?, &self.to_inode)
     }
 
-    pub fn mtime(&self, kernel: &Kernel, inode: u64) -> Option<u64> {
-        self.times[0].of(kernel, inode)
+    pub fn ctime(&self, kernel: &Kernel, inode: u64) -> Option<u64> {
+        self.times[2].of(kernel, inode)
     }
 
     /// `None` for a file of over `limit` bytes, and for one that changed meanwhile.
@@ -111,9 +111,9 @@ impl Files {
             uid: uid? as u32,
             gid: gid? as u32,
             size: size.filter(|&size| size <= limit)?,
-            mtime: self.mtime(kernel, inode)?,
+            mtime: self.times[0].of(kernel, inode)?,
             atime: self.times[1].of(kernel, inode)?,
-            ctime: self.times[2].of(kernel, inode)?,
+            ctime: self.ctime(kernel, inode)?,
             runs: Vec::new(),
         };
         let head = follow(kernel, inode, &self.to_pages)?;
@@ -128,7 +128,7 @@ impl Files {
                 }
             }
         }
-        (self.mtime(kernel, inode)? == file.mtime).then_some(file)
+        (self.ctime(kernel, inode)? == file.ctime).then_some(file)
     }
 
     /// A large folio fills several slots, or one slot high in the tree. Kernels without folios

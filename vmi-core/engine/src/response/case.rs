@@ -8,17 +8,18 @@ use uw_guest::{Kernel, Task};
 use uw_record::{Event, FileOp, OpKind, ProcessKey, Source};
 use uw_tracefile::{Header, Totals, Writer};
 
-use super::journal::{History, Moment};
+use super::history::{History, UNSEEN};
+use super::journal::Moment;
 use super::touches::touches;
 use crate::inside::{Clock, Files, Mount, Names, Survey, core_dump};
 
 const MILLISECOND: u64 = 1_000_000;
-/// How long a family may have been at work before polling saw anything of it.
-const UNSEEN: u64 = 5000 * MILLISECOND;
 /// How long a change may take to reach the disk and then a restore point.
 const UNWRITTEN: u64 = 120_000 * MILLISECOND;
 /// A file's stamp is that of the last tick, and a process's birth is exact.
 const TICK: u64 = 10 * MILLISECOND;
+/// Ticks come late on a busy host, so the family's first changes can be stamped before its birth.
+const LATE_TICK: u64 = 250 * MILLISECOND;
 /// The guest is stopped while these are copied.
 const MEMORY_BYTES: usize = 128 << 20;
 const PROGRAM_BYTES: u64 = 64 << 20;
@@ -60,7 +61,7 @@ pub struct Facts {
     pub root: ProcessKey,
     pub ended: Option<Moment>,
     parts: Arc<Parts>,
-    opened: Moment,
+    pub opened: Moment,
     /// On the guest's clock; 0 if the first of the family was gone at the alarm.
     born: u64,
     portraits: Arc<HashMap<u32, Portrait>>,
@@ -178,21 +179,33 @@ impl Facts {
         let Parts { kernel, names, .. } = &*self.parts;
         let first = history.first_change.unwrap_or(self.opened).min(self.opened);
         let began = first.guest.saturating_sub(UNSEEN).max(self.born.saturating_sub(TICK));
+        // Traps stop the guest's clock, so the least skew gives the earliest time on the host's.
+        let birth =
+            history.skew.filter(|_| self.born > 0).map(|it| self.born.saturating_add_signed(it));
+        let birth = birth.unwrap_or(0).min(first.host).saturating_sub(2 * TICK);
         let until = self.ended.unwrap_or_else(|| self.parts.now()).guest.saturating_add(TICK);
         let names = names.as_ref().filter(|_| began > 0 && kernel.is_intact());
-        let Survey { changed_folders, names } =
-            names.map(|it| it.survey(kernel, &self.mounts, began..=until)).unwrap_or_default();
+        let Survey { changed_folders, names } = names
+            .map(|it| it.survey(kernel, &self.mounts, began.saturating_sub(LATE_TICK)..=until))
+            .unwrap_or_default();
         let mut marks: Vec<_> = history.marks.iter().map(|it| (&it.op, it.guest_time)).collect();
         marks.sort_by_key(|(op, _)| (op.time, op.kind != OpKind::Create, op.kind != OpKind::Read));
         let listed =
             marks.iter().filter(|(op, _)| op.kind == OpKind::Listing).map(|(op, _)| &op.path);
         let folders: BTreeSet<_> = listed.chain(&changed_folders).map(|path| text(path)).collect();
+        let visited = marks.iter().filter_map(|(op, _)| match op.kind {
+            OpKind::Listing => Some(&op.path[..]),
+            _ => Some(&op.path[..op.path.iter().rposition(|&byte| byte == b'/')?]),
+        });
+        let visited: BTreeSet<_> = visited.map(text).collect();
         let touches = touches(marks).into_iter().map(|it| {
             // A polled read's buffer may have been encrypted in place before it was copied.
             let read = it.read.filter(|op| op.source == Source::Trapped);
             json!({
                 "path": text(it.path), "how": it.how, "guest_time": it.guest_time, "size": it.size,
                 "existed": it.existed, "read": sample(read), "written": sample(it.written),
+                "intact_at": it.read.filter(|op| op.offset == Some(0)).map_or(0, |op| op.time),
+                "written_at": it.written_at, "moved_to": text(it.moved_to),
             })
         });
         let mounts = self.mounts.iter().map(|Mount { path, kind, uuid, root, .. }| {
@@ -202,8 +215,13 @@ impl Facts {
             names.iter().map(|it| json!([text(&it.path), it.inode, it.changed, it.is_folder]));
         let others = history.others().filter(|&(.., time)| time + UNWRITTEN >= began);
         let others = others.map(|(path, gone, time)| json!([text(path), u8::from(!gone), time]));
+        let earlier = history.earlier.iter().flat_map(|mark| {
+            [&mark.op.path, &mark.op.new_path].map(|path| json!([text(path), mark.op.time]))
+        });
         json!({
-            "began": first.host.saturating_sub(UNSEEN),
+            "began": first.host.saturating_sub(UNSEEN).max(birth),
+            "has_gaps": history.has_gaps,
+            "earlier": Value::from_iter(earlier.filter(|pair| pair[0] != "")),
             "guest_began": began,
             "guest_until": until,
             "ended": self.ended.map_or(0, |ended| ended.host),
@@ -211,6 +229,7 @@ impl Facts {
             "mounts": Value::from_iter(mounts),
             "touches": Value::from_iter(touches),
             "folders": folders,
+            "visited": visited,
             "cached": Value::from_iter(cached),
             "others": Value::from_iter(others),
         })

@@ -1,10 +1,7 @@
 //! Where other threads leave requests for the watch's own, and pick up duties and cases.
 
 use std::collections::{HashMap, VecDeque};
-use std::fs::File;
 use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::fs::FileExt;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, SyncSender};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
@@ -12,9 +9,10 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use uw_driver::{Driver, RunState};
 
-use super::Cached;
+use super::Reading;
 use super::case::Case;
 use super::journal::Journal;
+use super::usher::Usher;
 use crate::Error;
 
 const NEXT_COMMAND: Duration = Duration::from_millis(5);
@@ -72,8 +70,7 @@ pub struct Desk {
     changed: Condvar,
     /// The watch's thread, which parks while its guest is quiet.
     clerk: OnceLock<std::thread::Thread>,
-    halt_mark: OnceLock<File>,
-    halted: AtomicBool,
+    usher: OnceLock<Usher>,
     journal: Mutex<Journal>,
     cases: Mutex<HashMap<String, Case>>,
 }
@@ -113,8 +110,8 @@ impl Desk {
         answer.recv().unwrap_or(Err(Error::Unattended))
     }
 
-    /// The next `suspicion`, `alarm` or `rewound`, if one comes in time. Once the watch has
-    /// ended, `closed`. These never wait behind output that nobody reads.
+    /// The next `activity`, `suspicion`, `alarm` or `rewound`, if one comes in time. Once the watch
+    /// has ended, `closed`. These never wait behind output that nobody reads.
     pub fn duty(&self, wait: Duration) -> Option<Value> {
         let idle = |trays: &mut Trays| trays.duties.is_empty() && !trays.closed;
         let waited = self.changed.wait_timeout_while(lock(&self.trays), wait, idle);
@@ -125,7 +122,7 @@ impl Desk {
     /// What is known of an alarm's family by now. It walks the guest's cache of names.
     pub fn case(&self, id: &str) -> Option<Value> {
         let facts = self.cases().get(id)?.facts.clone();
-        let history = self.journal().history(facts.root);
+        let history = self.journal().history(facts.root, facts.opened.host);
         Some(facts.describe(&history))
     }
 
@@ -138,9 +135,9 @@ impl Desk {
     }
 
     /// A file as it was when the family first read it while trapped.
-    pub fn cached(&self, id: &str, path: &[u8]) -> Option<Arc<Cached>> {
+    pub fn cached(&self, id: &str, path: &[u8]) -> Option<Arc<Reading>> {
         let root = self.cases().get(id)?.facts.root;
-        self.journal().cached(root, path)
+        self.journal().reading(root, path)
     }
 
     pub fn close_case(&self, id: &str) {
@@ -148,15 +145,19 @@ impl Desk {
         case.into_iter().for_each(|case| self.journal().release(case.facts.root));
     }
 
-    /// The file's first byte is 1 for as long as a kill has stopped a guest that has no warden.
-    pub fn mark_halts_in(&self, file: File) {
-        let _ = self.halt_mark.set(file);
+    /// Wakes whoever waits for a duty: the guest's disks may be about to be written.
+    pub fn rouse(&self) {
+        self.assign(json!({"type": "activity"}));
     }
 
-    pub(crate) fn mark_halt(&self, halted: bool) {
-        let changed = self.halted.swap(halted, Ordering::Relaxed) != halted;
-        if let Some(file) = self.halt_mark.get().filter(|_| changed) {
-            let _ = file.write_all_at(&[halted.into()], 0);
+    /// `line` hears of each time that a kill stops a guest that has no warden.
+    pub fn tell_halts_to(&self, line: OwnedFd, guest: Vec<u8>) {
+        let _ = self.usher.set(Usher::new(line, guest));
+    }
+
+    pub(super) fn begin_halt(&self, driver: &mut dyn Driver) {
+        if let (Some(usher), Ok(qemu)) = (self.usher.get(), driver.qemu()) {
+            usher.halting(qemu.as_fd());
         }
     }
 
@@ -166,6 +167,10 @@ impl Desk {
 
     pub(crate) fn ring(&self) {
         self.clerk.get().into_iter().for_each(std::thread::Thread::unpark);
+    }
+
+    pub(crate) fn end_halt(&self) {
+        self.usher.get().into_iter().for_each(Usher::dismiss);
     }
 
     pub(crate) fn next_request(&self) -> Option<Request> {

@@ -3,19 +3,25 @@
 use std::collections::hash_map::Entry;
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::hash::{BuildHasher, RandomState};
+use std::ops::Range;
 use std::sync::Arc;
 
 use uw_record::{Event, FileOp, OpKind, Process, ProcessKey, Source};
 
-use super::Cached;
+use super::copies::{Copies, Reading};
+use super::history::History;
 
 /// Past this the older half of what is known of unsuspected processes goes.
 const MARK_BYTES: usize = 32 << 20;
 /// Past this the operations of suspects are no longer noted either.
 const MOST_MARK_BYTES: usize = 256 << 20;
 const TRACE_BYTES: usize = 16 << 20;
-const CACHED_BYTES: usize = 256 << 20;
 const GENERATIONS: usize = 32;
+/// A longer silence between two steps of the watch is a stall.
+const STALL: u64 = 3_000_000_000;
+const MAX_STALLS: usize = 1024;
+/// How long a family that is found at work when watching begins is taken to have been so.
+const BEFORE_WATCHING: u64 = 600_000_000_000;
 
 /// One moment on both clocks. The guest's stands still during traps, and is 0 if unreadable.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -26,7 +32,7 @@ pub struct Moment {
 
 impl Moment {
     /// An earlier moment. The guest's clock then showed no less than this says.
-    fn back_to(self, host: u64) -> Self {
+    pub fn back_to(self, host: u64) -> Self {
         Self { host, guest: self.guest.saturating_sub(self.host.saturating_sub(host)) }
     }
 }
@@ -37,22 +43,28 @@ pub struct Mark {
     pub op: FileOp,
     pub guest_time: u64,
     /// When the last such operation was known to be over.
-    last: Moment,
+    pub last: Moment,
     trapped: bool,
 }
 
 #[derive(Default)]
-struct Record {
-    facts: Process,
-    ancestors: Vec<ProcessKey>,
-    marks: HashMap<u64, Arc<Mark>>,
-    first_change: Option<Moment>,
+pub(super) struct Record {
+    pub facts: Process,
+    pub ancestors: Vec<ProcessKey>,
+    pub marks: HashMap<u64, Arc<Mark>>,
+    pub first_change: Option<Moment>,
+    /// When it was last found to have changed files unseen.
+    pub last_gap: Option<u64>,
     ended: Option<u64>,
 }
 
 impl Record {
-    fn is_of(&self, root: ProcessKey) -> bool {
+    pub fn is_of(&self, root: ProcessKey) -> bool {
         self.facts.key == root || self.ancestors.contains(&root)
+    }
+
+    pub fn changes(&self) -> impl Iterator<Item = &Arc<Mark>> {
+        self.marks.values().filter(|mark| changes(&mark.op))
     }
 
     fn weight(&self) -> usize {
@@ -69,28 +81,6 @@ fn changes(op: &FileOp) -> bool {
     !matches!(op.kind, OpKind::Read | OpKind::Listing)
 }
 
-/// A family's part of the journal.
-#[derive(Default)]
-pub struct History {
-    /// Each with whether it is of the family, or only an ancestor.
-    pub processes: Vec<(Process, bool)>,
-    pub marks: Vec<Arc<Mark>>,
-    pub first_change: Option<Moment>,
-    others: Vec<Arc<Mark>>,
-}
-
-impl History {
-    /// The paths that other processes changed: whether each was removed, and by what guest time.
-    pub fn others(&self) -> impl Iterator<Item = (&[u8], bool, u64)> {
-        let both = self.others.iter().flat_map(|mark| {
-            let (op, time) = (&mark.op, mark.last.guest);
-            let removed = matches!(op.kind, OpKind::Delete | OpKind::Rename);
-            [(&op.path[..], removed, time), (&op.new_path[..], false, time)]
-        });
-        both.filter(|(path, ..)| !path.is_empty())
-    }
-}
-
 #[derive(Default)]
 pub struct Journal {
     records: HashMap<ProcessKey, Record>,
@@ -101,16 +91,29 @@ pub struct Journal {
     accused: Vec<ProcessKey>,
     trace: VecDeque<(ProcessKey, usize, Event)>,
     trace_bytes: usize,
-    cached: VecDeque<(ProcessKey, Vec<u8>, Arc<Cached>)>,
-    cached_bytes: usize,
+    pub copies: Copies,
+    attended: Option<u64>,
+    stalls: VecDeque<Range<u64>>,
+    skew: Option<i64>,
 }
 
 impl Journal {
+    /// Call it at each step of the watch, whether or not there are events.
+    pub fn attend(&mut self, now: u64) {
+        let before = self.attended.replace(now).unwrap_or(now.saturating_sub(BEFORE_WATCHING));
+        if now.saturating_sub(before) > STALL {
+            self.stalls.push_back(before..now);
+            self.stalls.drain(..self.stalls.len().saturating_sub(MAX_STALLS));
+        }
+    }
+
     /// True for a process's first trapped read of a file.
     pub fn note(&mut self, event: &Event, now: Moment) -> bool {
         if self.bytes > self.kept_bytes + MARK_BYTES {
             self.thin_out();
         }
+        let skew = (now.guest > 0).then(|| now.host.wrapping_sub(now.guest) as i64);
+        self.skew = self.skew.into_iter().chain(skew).min();
         match event {
             Event::Process(process) => self.introduce(process),
             Event::Exit(exit) => {
@@ -121,6 +124,7 @@ impl Journal {
                 if let Some(record) = self.records.get_mut(&gap.process).filter(|_| gap.dirtied > 0)
                 {
                     record.first_change.get_or_insert(now.back_to(gap.time));
+                    record.last_gap = Some(gap.time);
                 }
             }
             Event::Call(call) if call.source == Source::Trapped => {
@@ -205,22 +209,8 @@ impl Journal {
         self.kept_bytes = self.bytes.saturating_sub(MARK_BYTES / 2);
     }
 
-    pub fn keep(&mut self, op: &FileOp, file: Cached) {
-        self.cached_bytes += file.bytes() + weight(op);
-        self.cached.push_back((op.process, op.path.clone(), file.into()));
-        while self.cached_bytes > CACHED_BYTES {
-            let Some((_, path, file)) = self.cached.pop_front() else { break };
-            self.cached_bytes -= file.bytes() + weight(&FileOp { path, ..FileOp::default() });
-        }
-    }
-
-    pub fn cached(&self, root: ProcessKey, wanted: &[u8]) -> Option<Arc<Cached>> {
-        let mut copies = self.cached.iter().filter(|(_, path, _)| path == wanted);
-        copies.find(|(process, ..)| self.is_of(*process, root)).map(|(.., file)| file.clone())
-    }
-
-    fn is_of(&self, process: ProcessKey, root: ProcessKey) -> bool {
-        self.records.get(&process).is_some_and(|record| record.is_of(root))
+    pub fn reading(&self, root: ProcessKey, path: &[u8]) -> Option<Arc<Reading>> {
+        self.copies.first(path, |key| self.records.get(&key).is_some_and(|it| it.is_of(root)))
     }
 
     /// Keeps all that is known of a family, until it is released.
@@ -237,22 +227,9 @@ impl Journal {
         self.records.values_mut().for_each(|record| _ = record.ended.get_or_insert(now));
     }
 
-    pub fn history(&self, root: ProcessKey) -> History {
-        let elders = self.records.get(&root).map_or(&[][..], |record| &record.ancestors);
-        let mut history = History::default();
-        for record in self.records.values() {
-            let guilty = record.is_of(root);
-            if guilty || elders.contains(&record.facts.key) {
-                history.processes.push((record.facts.clone(), guilty));
-            }
-            if guilty {
-                history.marks.extend(record.marks.values().cloned());
-                history.first_change =
-                    history.first_change.into_iter().chain(record.first_change).min();
-            } else {
-                history.others.extend(record.marks.values().filter(|it| changes(&it.op)).cloned());
-            }
-        }
+    pub fn history(&self, root: ProcessKey, alarm: u64) -> History {
+        let mut history = History::of(self.records.values(), root, alarm, self.stalls.iter());
+        history.skew = self.skew;
         history
     }
 
@@ -296,7 +273,7 @@ mod tests {
         write(&mut journal, 5, "/edited".into(), 10);
         write(&mut journal, 4, "/damaged".into(), 20);
         write(&mut journal, 4, "/damaged".into(), 30);
-        let history = journal.history(ProcessKey(3));
+        let history = journal.history(ProcessKey(3), 30);
         assert_eq!((history.marks.len(), history.first_change), (1, Some(at(20))));
         assert_eq!(history.others().collect::<Vec<_>>(), [(&b"/edited"[..], false, 10)]);
         assert_eq!(history.processes.iter().filter(|(_, guilty)| !guilty).count(), 1);
@@ -309,6 +286,6 @@ mod tests {
         journal.accuse(ProcessKey(2));
         (0..30_000).for_each(|n| write(&mut journal, 3, format!("/{n:03000}"), 2 + n));
         assert!(journal.bytes < MARK_BYTES * 5 / 4 && journal.trace_bytes <= TRACE_BYTES);
-        assert_eq!(journal.history(ProcessKey(2)).marks.len(), 1);
+        assert_eq!(journal.history(ProcessKey(2), 1).marks.len(), 1);
     }
 }

@@ -1,12 +1,16 @@
 //! What follows a verdict: stopping the family, and gathering what recovery needs.
 
 mod case;
+mod copies;
 mod desk;
+mod history;
 mod journal;
 mod responder;
 mod touches;
+mod usher;
 
 pub use crate::inside::Cached;
+pub use copies::Reading;
 pub use desk::Desk;
 pub(crate) use desk::Request;
 pub(crate) use responder::Responder;

@@ -1,16 +1,17 @@
 //! Carries out alarms, and follows each guilty family to its end.
 
+use std::cell::Cell;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use serde_json::json;
 use uw_detect::Alarm;
 use uw_driver::RunState;
-use uw_guest::{Kernel, Task, VirtAddr};
-use uw_record::{Call, Event, FileOp, Item, ProcessKey};
+use uw_guest::{Kernel, Task};
+use uw_record::{Event, OpKind, ProcessKey};
 
-use super::Desk;
 use super::case::{Case, Parts};
+use super::{Desk, Reading};
 use crate::inside::Signals;
 use crate::policy::Hands;
 use crate::{Action, Error, Report};
@@ -20,9 +21,9 @@ const GRACE: Duration = Duration::from_millis(1000);
 const GIVE_UP: Duration = Duration::from_secs(5);
 const CLOSE_LOOKS: Duration = Duration::from_millis(4);
 const LOOKS: Duration = Duration::from_millis(500);
-/// A file that is older than this is on the disk, and in a restore point.
-const FRESH_NANOSECONDS: u64 = 300_000_000_000;
-const LARGEST_COPY: u64 = 64 << 20;
+/// Whoever guards the guest resumes it after a second, and its memory is then not ours to write.
+const HOLD: Duration = Duration::from_millis(700);
+const BETWEEN_ROUSINGS: Duration = Duration::from_secs(1);
 
 struct Culprit {
     id: String,
@@ -43,6 +44,8 @@ pub struct Responder<'a> {
     has_warden: bool,
     /// A look costs a sweep of the guest, so families that are not being killed take turns.
     looked: Instant,
+    halted: Cell<Instant>,
+    roused: Cell<Instant>,
 }
 
 impl<'a> Responder<'a> {
@@ -56,6 +59,8 @@ impl<'a> Responder<'a> {
             culprits: Vec::new(),
             has_warden,
             looked: Instant::now(),
+            halted: Instant::now().into(),
+            roused: Instant::now().into(),
         }
     }
 
@@ -69,14 +74,22 @@ impl<'a> Responder<'a> {
     }
 
     pub fn note(&self, events: &[Event]) {
-        let Some(parts) = self.parts.as_ref().filter(|_| !events.is_empty()) else { return };
+        let Some(parts) = &self.parts else { return };
+        self.desk.journal().attend(uw_observe::now());
+        if events.is_empty() {
+            return;
+        }
+        if self.roused.get().elapsed() > BETWEEN_ROUSINGS && events.iter().any(is_change) {
+            self.roused.set(Instant::now());
+            self.desk.rouse();
+        }
         let (now, mut journal, mut last_call) = (parts.now(), self.desk.journal(), None);
         for event in events {
             match (journal.note(event, now), event) {
                 (_, Event::Call(call)) => last_call = Some(call),
                 (true, Event::FileOp(op)) => {
-                    let copy = last_call.and_then(|call| copy(parts, call, op, now.guest));
-                    copy.into_iter().for_each(|file| journal.keep(op, file));
+                    let copy = last_call.and_then(|call| Reading::take(parts, call, op, now.guest));
+                    copy.into_iter().for_each(|reading| journal.copies.keep(reading));
                 }
                 _ => {}
             }
@@ -124,12 +137,21 @@ impl<'a> Responder<'a> {
         outcome
     }
 
-    /// Without traps there is no warden, so the halt is marked for whoever outlives us.
+    /// Without traps there is no warden, so the usher is told. It may have resumed the guest by
+    /// the time that a slow disk lets QEMU stop it, but the second flush is quick.
     fn halt(&self, hands: &mut Hands<'_, '_>) -> Result<(), uw_driver::Error> {
-        if !self.has_warden && hands.driver.run_state()? == RunState::Running {
-            self.desk.mark_halt(true);
+        let is_ours = !self.has_warden && hands.driver.run_state()? == RunState::Running;
+        for _ in 0..3 {
+            self.halted.set(Instant::now());
+            if is_ours {
+                self.desk.begin_halt(hands.driver);
+            }
+            hands.observer.halt(hands.driver)?;
+            if self.halted.get().elapsed() < HOLD / 2 {
+                break;
+            }
         }
-        hands.observer.halt(hands.driver)
+        Ok(())
     }
 
     /// A person's decision.
@@ -206,15 +228,16 @@ impl<'a> Responder<'a> {
             .collect()
     }
 
-    /// The guest must be stopped.
+    /// Follows a halt. A thread that is passed over is struck at the next look.
     fn strike(&self, root: ProcessKey, hands: &mut Hands<'_, '_>) -> Result<(), String> {
         let (kernel, threads) = (self.kernel, self.threads(root, hands));
         let signals = self.signals.ok_or("this kernel's signals are not understood")?;
         if threads.iter().any(|task| !task.identity().is_ok_and(|it| it.pid > 1)) {
             return Err("it is PID 1, whose end would be the guest's".into());
         }
-        let mut ready = threads.into_iter().filter(|&task| !signals.is_giving_birth(kernel, task));
+        let ready = threads.into_iter().filter(|&task| !signals.is_giving_birth(kernel, task));
         ready
+            .take_while(|_| self.halted.get().elapsed() < HOLD)
             .try_for_each(|task| signals.doom(kernel, task))
             .map_err(|cause| format!("the guest's memory cannot be written ({cause})"))
     }
@@ -226,7 +249,7 @@ impl<'a> Responder<'a> {
         hands: &mut Hands<'_, '_>,
     ) -> Result<(), uw_driver::Error> {
         culprit.condemned = None;
-        self.desk.mark_halt(false);
+        self.desk.end_halt();
         if let Err(cause) = hands.observer.pause(hands.driver) {
             culprit
                 .unreported
@@ -264,7 +287,7 @@ impl<'a> Responder<'a> {
     /// Watching is over: an alarm that was held back is told, since its signals are set.
     pub fn close(&mut self, hands: &mut Hands<'_, '_>) {
         if !self.has_warden && hands.observer.proceed(hands.driver).is_ok() {
-            self.desk.mark_halt(false);
+            self.desk.end_halt();
         }
         for culprit in std::mem::take(&mut self.culprits) {
             self.end(&culprit.id);
@@ -277,19 +300,10 @@ impl<'a> Responder<'a> {
     }
 }
 
-/// The file that a trapped thread has just read or mapped, if the disk may not have it yet.
-fn copy(parts: &Parts, call: &Call, op: &FileOp, now: u64) -> Option<super::Cached> {
-    let (kernel, files) = (&*parts.kernel, parts.files.as_ref()?);
-    let fd = call.evidence.items().find_map(|(_, item)| match item {
-        Item::Descriptor { fd, file } if file.path == op.path => u32::try_from(fd).ok(),
-        _ => None,
-    })?;
-    let running =
-        kernel.cpus().iter().filter_map(|cpu| kernel.ram().read_u64(cpu.current_task).ok());
-    let mut tasks = running.map(|task| kernel.task(VirtAddr(task)));
-    let task = tasks.find(|task| task.identity().is_ok_and(|it| it.tid == call.tid))?;
-    let inode = files.opened(kernel, task, fd)?;
-    let fresh = now.saturating_sub(files.mtime(kernel, inode)?) < FRESH_NANOSECONDS;
-    let file = fresh.then(|| files.copy(kernel, inode, LARGEST_COPY))??;
-    (Some(file.size) == op.file_size).then_some(file)
+fn is_change(event: &Event) -> bool {
+    match event {
+        Event::FileOp(op) => !matches!(op.kind, OpKind::Read | OpKind::Listing),
+        Event::Gap(gap) => gap.dirtied > 0,
+        _ => false,
+    }
 }

@@ -12,14 +12,20 @@ pub struct Touch<'a> {
     /// Whether there surely was a file. Polling may have missed the call that made one.
     pub existed: bool,
     pub size: u64,
+    /// The first, if it came before any change.
     pub read: Option<&'a FileOp>,
+    /// The first that carried data, under this name or the one that it was given.
     pub written: Option<&'a FileOp>,
+    /// When it was first written or cut short, or 0.
+    pub written_at: u64,
+    /// Where it may have been read, if the first thing that happened to it was a rename.
+    pub moved_to: &'a [u8],
 }
 
 /// `ops` are in order, each with its guest time.
 pub fn touches<'a>(ops: impl IntoIterator<Item = (&'a FileOp, u64)>) -> Vec<Touch<'a>> {
     let (mut touches, mut places) = (Vec::<Touch<'a>>::new(), HashMap::new());
-    let mut reads = HashMap::new();
+    let (mut reads, mut former) = (HashMap::new(), HashMap::new());
     for (op, guest_time) in ops {
         let path = &op.path[..];
         let steps: &[_] = match op.kind {
@@ -45,11 +51,32 @@ pub fn touches<'a>(ops: impl IntoIterator<Item = (&'a FileOp, u64)>) -> Vec<Touc
                 let size = read.or((from_start || op.truncates).then_some(op));
                 let size = size.and_then(|op| op.file_size).unwrap_or(0);
                 let existed = read.is_some() || (size > 0 && !from_start) || how == "deleted";
-                touches.push(Touch { path, how, guest_time, existed, size, read, written: None });
+                let (written, written_at, moved_to) = (None, 0, &[][..]);
+                touches.push(Touch {
+                    path,
+                    how,
+                    guest_time,
+                    existed,
+                    size,
+                    read,
+                    written,
+                    written_at,
+                    moved_to,
+                });
                 touches.len() - 1
             });
-            if how == "overwritten" {
-                touches[place].written.get_or_insert(op);
+            let moves = how == "renamed" && touches[place].how == how;
+            if moves && touches[place].moved_to.is_empty() && !reads.contains_key(&op.new_path[..])
+            {
+                touches[place].moved_to = &op.new_path;
+                former.insert(&op.new_path[..], place);
+            } else if matches!(how, "overwritten" | "truncated") {
+                for place in [place].into_iter().chain(former.get(path).copied()) {
+                    let touch = &mut touches[place];
+                    touch.written = touch.written.or((how == "overwritten").then_some(op));
+                    touch.written_at =
+                        if touch.written_at > 0 { touch.written_at } else { op.time };
+                }
             }
         }
     }

@@ -1,0 +1,80 @@
+"""What a kill promises the guest, and what it promises about the family."""
+
+import signal
+from pathlib import Path
+
+import pytest
+from guests import eventually
+
+import underwatch as api
+from recovery.attacks import KILLED, SCRAMBLE, Underwatch, protect, recover, with_scrambler
+from underwatch._classifier.corpus.guests import DOCUMENTS
+from underwatch._lab import Guest, Spec, boot, program
+
+
+def test_no_write_gets_through_after_a_trapped_verdict(
+    victim: Guest, underwatch: Underwatch, tmp_path: Path
+) -> None:
+    vault, out = tmp_path / "vault", tmp_path / "out"
+    monitor = protect(
+        underwatch, victim, "--on-alarm", "kill", "--escalate", "trap", "--vault", vault
+    )
+    job = victim.start(f"{SCRAMBLE} --suffix '' --chunk 2048 --pause 10")
+    alarm = monitor.expect("alarm", action="kill")
+    assert job.wait().status == KILLED and monitor.stop() == 0
+    recover(underwatch, vault, "--to", out)
+
+    written = [0]
+    for call in api.read_trace(next(vault.glob("*/incidents/*/trace"))):
+        if call.time < alarm["time"] + 1e-5:
+            written += [0] * (call.name == "openat")
+            written[-1] += call.ret or 0 if call.name == "write" else 0
+    allowed = next(count for count in reversed(written) if count)
+    last = max(victim.damaged(), key=lambda path: path.encode().split(b"/"))
+    before, after = (out / last.lstrip("/")).read_bytes(), victim.get(last)
+    assert last == alarm["paths"][-1]
+    assert before[:allowed] != after[:allowed] and before[allowed:] == after[allowed:]
+
+
+def test_pid_1_is_never_killed(underwatch: Underwatch) -> None:
+    usurp = program(Path(__file__).with_name("usurp.c"))
+    with boot(Spec(files={"/usr/local/bin/usurp": usurp, **with_scrambler()})) as guest:
+        monitor = protect(underwatch, guest, "--on-alarm", "kill")
+        guest.start("usurp")
+        alarm = monitor.expect("alarm", pid=1, action="pause")
+        monitor.expect_text("cannot be killed safely")
+        refusal = underwatch("kill", alarm["id"])
+        assert refusal.wait() == 2 and "PID 1" in refusal.stderr
+        assert monitor.stop() == 0 and guest.paused
+        guest.check()
+
+
+def test_a_kill_needs_no_vault_and_no_shared_ram(underwatch: Underwatch) -> None:
+    with boot(Spec(files=with_scrambler(), documents=150, shared_ram=False, vcpus=2)) as guest:
+        monitor = protect(underwatch, guest, "--on-alarm", "kill")
+        job = guest.start(f"scrambler --pause 20 {DOCUMENTS}")
+        monitor.expect("alarm", action="kill")
+        assert job.wait().status == KILLED
+        assert "BUG" not in guest.run("dmesg").output
+
+
+@pytest.mark.parametrize("mishap", [signal.SIGSTOP, signal.SIGKILL])
+def test_a_polled_guest_runs_on_if_the_monitor_fails_while_it_kills(
+    mishap: int, victim: Guest, underwatch: Underwatch, tmp_path: Path
+) -> None:
+    """A child with much memory to copy makes the moment long enough to hit."""
+    options = "--on-alarm", "kill", "--escalate", "poll", "--vault", tmp_path / "vault"
+    monitor = protect(underwatch, victim, *options)
+    ballast = "exec 3< <(dd if=/dev/zero bs=120M count=1); read -r -d '' -u 3"
+    job = victim.start(f"{ballast}; exec {SCRAMBLE} --pause 10")
+    eventually(lambda: victim.paused)
+    monitor.signal(mishap)
+    assert victim.paused
+    assert victim.run("echo alive", 10).output == "alive\n"
+    if mishap == signal.SIGSTOP:
+        monitor.signal(signal.SIGCONT)
+        monitor.expect("alarm", action="kill")
+        assert job.wait().status == KILLED and monitor.stop() == 0
+    else:
+        job.wait()
+        assert protect(underwatch, victim, *options).stop() == 0

@@ -1,0 +1,184 @@
+"""Which copy is given back, when the points hold what a guest's kernel can really leave on a disk.
+
+The file system is real and so are the points. The test writes data and stamps in its own order.
+"""
+
+import os
+import shutil
+import stat
+import time
+import uuid
+from collections.abc import Mapping
+from pathlib import Path
+
+import pytest
+
+from recovery.bare import Bare, bare
+from underwatch._lab import tools
+from underwatch._vault.chain import Chain
+from underwatch._vault.incidents import Dossier
+from underwatch._vault.retention import SECOND
+from underwatch._vault.salvage import salvage
+from underwatch._vault.schema import Case, Mount, Name, Sample, Touch
+from underwatch._vault.versions import LATE, OUTDATED, Cached
+
+BEGAN = 1_800_000_000 * SECOND
+MILLISECOND = SECOND // 1000
+HEAD = 16384
+Outcomes = Mapping[str, tuple[bytes, str]]
+
+
+def original(name: str) -> bytes:
+    return f"[{name}]".encode().ljust(32, b".") * 1024
+
+
+def edited(name: str) -> bytes:
+    return original(name).upper()
+
+
+def scrambled(data: bytes) -> bytes:
+    return bytes(byte ^ 0x95 for byte in data[:HEAD]) + data[HEAD:]
+
+
+class Disk:
+    """Changes are made in a copy of the image, which is then written through QEMU."""
+
+    def __init__(self, machine: Bare, image: Path) -> None:
+        self._machine, self._draft = machine, shutil.copy(image, image.with_name("draft"))
+
+    def overwrite(self, name: str, data: bytes) -> None:
+        blocks = tools.run("debugfs", "-R", f"blocks {name}", self._draft).split()
+        with self._draft.open("r+b") as image:
+            for block, at in zip(blocks, range(0, len(data), 4096), strict=True):
+                os.pwrite(image.fileno(), data[at : at + 4096], int(block) * 4096)
+
+    def stamp(self, name: str, moment: int) -> None:
+        seconds, rest = divmod(moment, SECOND)
+        script = "".join(
+            f"sif {name} {it} @{seconds}\nsif {name} {it}_extra {rest << 2}\n"
+            for it in ("ctime", "mtime")
+        )
+        tools.run("debugfs", "-w", "-f", "-", self._draft, stdin=script)
+
+    def flush(self) -> None:
+        self._machine.io(f"write -s {self._draft} 0 {self._draft.stat().st_size}")
+
+
+_FILES = (
+    *("direct", "flushed", "caught", "intact", "stamped", "disputed", "shared", "early"),
+    *("straddled", "overtaken", "unsaved", "moved"),
+)
+
+
+def _attack(disk: Disk) -> None:
+    """What reaches the disk between the first point and the second."""
+    disk.overwrite("direct", scrambled(original("direct")))
+    for name in ("flushed", "caught"):
+        disk.overwrite(name, scrambled(edited(name)))
+    for name in ("intact", "disputed", "shared"):
+        disk.overwrite(name, edited(name))
+    for name in ("flushed", "caught", "intact", "stamped"):
+        disk.stamp(name, BEGAN - 2500 * MILLISECOND)
+    for name in ("disputed", "shared"):
+        disk.stamp(name, BEGAN + 500 * MILLISECOND)
+    disk.flush()
+
+
+def _case(identity: uuid.UUID, began: int) -> tuple[Case, dict[bytes, Cached]]:
+    now = time.time_ns()
+    seen = {
+        name: Touch(f"/{name}".encode(), "overwritten", BEGAN + 3 * SECOND, existed=True)
+        for name in _FILES
+        if name not in ("shared", "early")
+    }
+    seen["caught"].written = Sample(0, scrambled(edited("caught"))[:8])
+    seen["intact"].intact_at = now
+    seen["overtaken"].written_at = now - 1
+    seen["moved"].how, seen["moved"].moved_to = "renamed", b"/moved.new"
+    late_tick, later = BEGAN - 30 * MILLISECOND, BEGAN + SECOND
+
+    def cached(data: bytes, offset: int, ctime: int = late_tick) -> Cached:
+        facts = stat.S_IFREG, 0, 0, len(data), late_tick, 0, ctime
+        return Cached(99, *facts, now, offset, [(0, data)])
+
+    memory = {
+        b"/straddled": cached(scrambled(original("straddled")), HEAD),
+        b"/overtaken": cached(scrambled(original("overtaken")), 0),
+        b"/unsaved": cached(edited("unsaved"), 0),
+        b"/moved.new": cached(edited("moved"), 0, later),
+    }
+    case = Case(began, BEGAN, BEGAN + 9 * SECOND, now, touches=list(seen.values()), has_gaps=True)
+    case.mounts = [Mount(b"", b"ext4", identity.bytes)]
+    case.cached = [Name(b"/shared", 98, later), Name(b"/early", 97, late_tick)]
+    case.others = [Name(b"/shared", 1, later), Name(b"/caught", 1, BEGAN - 2 * SECOND)]
+    return case, memory
+
+
+@pytest.fixture(scope="module")
+def outcomes(tmp_path_factory: pytest.TempPathFactory) -> Outcomes:
+    folder, identity = tmp_path_factory.mktemp("versions"), uuid.uuid4()
+    (tree := folder / "tree").mkdir()
+    for name in _FILES:
+        (tree / name).write_bytes(original(name))
+    options = "-qt", "ext4", "-b", "4096", "-I", "256", "-O", "^has_journal", "-U", str(identity)
+    tools.run("mke2fs", *options, "-d", tree, folder / "disk", "2M")
+    with bare(folder / "disk") as machine:
+        disk, chain = Disk(machine, folder / "disk"), Chain(folder, pytest.fail)
+        for name in _FILES:
+            disk.stamp(name, BEGAN - 1000 * SECOND + 1)
+        disk.flush()
+        chain.adopt(machine.qmp, machine.socket)
+        chain.roll(machine.qmp)
+        began = time.time_ns()
+        _attack(disk)
+        machine.take_point(chain)
+        alarm = {"id": "1", "time": 0, "pid": 2, "comm": "", "action": "kill", "reasons": []}
+        dossier = Dossier.of_alarm(folder, alarm)
+        dossier.incident.case, memory = _case(identity, began)
+        salvage(dossier, chain, machine.qmp, memory.get)
+    return {
+        it.path[1:].decode(): (b"".join(dossier.read(it)), it.doubt)
+        for it in dossier.incident.originals
+    }
+
+
+@pytest.mark.parametrize("name", ["straddled", "overtaken"])
+def test_a_cached_copy_from_after_a_write_is_refused_though_a_late_tick_stamped_it(
+    name: str, outcomes: Outcomes
+) -> None:
+    assert outcomes[name] == (original(name), "")
+
+
+@pytest.mark.parametrize("name", ["unsaved", "moved"])
+def test_a_cached_copy_from_the_first_read_has_the_newest_edit(
+    name: str, outcomes: Outcomes
+) -> None:
+    assert outcomes[name] == (edited(name), "")
+
+
+def test_data_that_overtook_its_stamp_loses_to_an_earlier_point(outcomes: Outcomes) -> None:
+    assert outcomes["direct"] == (original("direct"), "")
+
+
+def test_an_edit_that_reached_the_disk_with_the_attack_is_in_doubt(outcomes: Outcomes) -> None:
+    assert outcomes["flushed"][1] == LATE
+
+
+def test_a_copy_with_the_family_s_bytes_is_passed_over(outcomes: Outcomes) -> None:
+    assert outcomes["caught"] == (original("caught"), OUTDATED)
+
+
+def test_a_point_from_before_the_file_was_read_is_sure(outcomes: Outcomes) -> None:
+    assert outcomes["intact"] == (edited("intact"), "")
+
+
+@pytest.mark.parametrize("name", ["stamped", "disputed"])
+def test_a_copy_that_may_lack_an_edit_says_so(name: str, outcomes: Outcomes) -> None:
+    assert outcomes[name][0] == original(name) and "edit" in outcomes[name][1]
+
+
+@pytest.mark.parametrize("name", ["shared", "early"])
+def test_a_missed_change_is_not_hidden_by_another_writer_or_a_late_tick(
+    name: str, outcomes: Outcomes
+) -> None:
+    assert outcomes[name][0] == original(name) and "polling missed" in outcomes[name][1]

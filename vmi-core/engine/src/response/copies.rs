@@ -1,0 +1,75 @@
+//! Files as the page cache had them when a trapped process first read them.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use uw_guest::{Fetcher, Scratch, Task, VirtAddr};
+use uw_record::{Call, Evidence, Fetch, FileOp, Item, Phase, ProcessKey};
+
+use super::case::Parts;
+use crate::inside::Cached;
+
+const BYTES: usize = 256 << 20;
+const LARGEST: u64 = 64 << 20;
+/// A file that is older than this is on the disk, and in a restore point.
+const FRESH_NANOSECONDS: u64 = 300_000_000_000;
+
+#[derive(Debug)]
+pub struct Reading {
+    /// The read that the copy was taken at.
+    pub op: FileOp,
+    pub file: Cached,
+}
+
+impl Reading {
+    /// The file that a trapped thread has just read or mapped, if the disk may not have it yet.
+    pub(super) fn take(parts: &Parts, call: &Call, op: &FileOp, now: u64) -> Option<Self> {
+        let (kernel, files) = (&*parts.kernel, parts.files.as_ref()?);
+        let fd = call.evidence.items().find_map(|(_, item)| match item {
+            Item::Descriptor { fd, file } if file.path == op.path => Some(fd),
+            _ => None,
+        })?;
+        let running =
+            kernel.cpus().iter().filter_map(|cpu| kernel.ram().read_u64(cpu.current_task).ok());
+        let mut tasks = running.map(|task| kernel.task(VirtAddr(task)));
+        let task = tasks.find(|task| task.identity().is_ok_and(|it| it.tid == call.tid))?;
+        let opened = || files.opened(kernel, task, u32::try_from(fd).ok()?);
+        let inode = opened()?;
+        // tar and rsync give a new file an old mtime.
+        let fresh = now.saturating_sub(files.ctime(kernel, inode)?) < FRESH_NANOSECONDS;
+        // A hit that came during a halt is heard of after the thread has run on.
+        let is_same = fresh && has_open(task, fd, &op.path) && opened() == Some(inode);
+        let file = is_same.then(|| files.copy(kernel, inode, LARGEST))??;
+        (Some(file.size) == op.file_size).then(|| Self { op: op.clone(), file })
+    }
+
+    fn weight(&self) -> usize {
+        size_of::<Self>() + self.op.path.len() + self.file.bytes()
+    }
+}
+
+fn has_open(task: Task<'_>, fd: i32, path: &[u8]) -> bool {
+    let mut evidence = Evidence::with_capacity(path.len() + 4 * Evidence::ITEM_OVERHEAD);
+    Fetcher::new(task, Phase::Exit, &mut evidence, &mut Scratch::new()).descriptor(fd);
+    evidence.descriptor(Phase::Exit, fd).is_some_and(|file| file.path == path)
+}
+
+#[derive(Default)]
+pub struct Copies {
+    readings: VecDeque<Arc<Reading>>,
+    bytes: usize,
+}
+
+impl Copies {
+    pub fn keep(&mut self, reading: Reading) {
+        self.bytes += reading.weight();
+        self.readings.push_back(reading.into());
+        while self.bytes > BYTES {
+            self.bytes -= self.readings.pop_front().map_or(self.bytes, |it| it.weight());
+        }
+    }
+
+    pub fn first(&self, path: &[u8], by: impl Fn(ProcessKey) -> bool) -> Option<Arc<Reading>> {
+        self.readings.iter().find(|it| it.op.path == path && by(it.op.process)).cloned()
+    }
+}
