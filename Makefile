@@ -32,7 +32,8 @@ qemu: install system-qemu
 
 test-channel: qemu system-test
 	UNDERWATCH_QEMU=$(CURDIR)/$(QEMU) $(BIN)/pytest -m 'not stock_qemu and not endurance' \
-		tests/channel tests/test_trace.py tests/test_field_*.py
+		tests/channel tests/recovery/test_kill.py tests/recovery/test_response.py \
+		tests/test_trace.py tests/test_field_*.py
 
 test-kvm: install system-test system-qemu
 	$(BIN)/python qemu-patches/build.py svm
@@ -55,7 +56,6 @@ bench: install qemu
 	$(call CARGO,bench) --locked --workspace --bench '*'
 	UNDERWATCH_QEMU=$(CURDIR)/$(QEMU) $(BIN)/python -m underwatch._eval
 	$(BIN)/pytest -s -m measured
-	$(BIN)/python eval/recovery.py
 
 lock: install
 	$(BIN)/pip install --quiet --upgrade --upgrade-strategy eager --editable '.[dev]'

@@ -3,7 +3,7 @@
 import subprocess
 import sys
 
-_EXPERIMENTS = ("tracing", "channel", "slowdown")
+_EXPERIMENTS = ("tracing", "channel", "slowdown", "recovery", "points", "stopping")
 
 
 def _passes(name: str) -> bool:
