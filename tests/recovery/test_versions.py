@@ -92,7 +92,7 @@ def _case(identity: uuid.UUID, began: int) -> tuple[Case, dict[bytes, Cached]]:
         if name not in ("shared", "early")
     }
     seen["caught"].written = Sample(0, scrambled(edited("caught"))[:8])
-    seen["intact"].intact_at = now
+    seen["intact"].intact_at = seen["stamped"].intact_at = now
     seen["overtaken"].written_at = now - 1
     seen["moved"].how, seen["moved"].moved_to = "renamed", b"/moved.new"
     late_tick, later = BEGAN - 30 * MILLISECOND, BEGAN + SECOND

@@ -124,10 +124,14 @@ def case_from_engine(facts: Mapping[str, Any]) -> schema.Case:
         return schema.Process(it["pid"], it["ppid"], it["uid"], *names, it["guilty"])
 
     def touch(it: Mapping[str, Any]) -> schema.Touch:
-        known = it["how"], it["guest_time"], it["existed"], it["size"]
-        samples = sample(it["read"]), sample(it["written"])
-        course = it["intact_at"], it["written_at"], raw(it["moved_to"])
-        return schema.Touch(raw(it["path"]), *known, *samples, *course)
+        plain = "how", "guest_time", "existed", "size", "intact_at", "written_at"
+        return schema.Touch(
+            path=raw(it["path"]),
+            moved_to=raw(it["moved_to"]),
+            read=sample(it["read"]),
+            written=sample(it["written"]),
+            **{key: it[key] for key in plain},
+        )
 
     return schema.Case(
         **{key: facts[key] for key in ("began", "guest_began", "guest_until", "ended")},

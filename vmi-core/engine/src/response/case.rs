@@ -182,7 +182,8 @@ impl Facts {
         // Traps stop the guest's clock, so the least skew gives the earliest time on the host's.
         let birth =
             history.skew.filter(|_| self.born > 0).map(|it| self.born.saturating_add_signed(it));
-        let birth = birth.unwrap_or(0).min(first.host).saturating_sub(2 * TICK);
+        let seen = history.marks.iter().map(|mark| mark.op.time).fold(self.opened.host, u64::min);
+        let birth = birth.unwrap_or(0).min(seen).saturating_sub(2 * TICK);
         let until = self.ended.unwrap_or_else(|| self.parts.now()).guest.saturating_add(TICK);
         let names = names.as_ref().filter(|_| began > 0 && kernel.is_intact());
         let Survey { changed_folders, names } = names
