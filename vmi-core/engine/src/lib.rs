@@ -23,7 +23,7 @@ pub use gauges::Reading;
 pub use guest::{Guest, Target};
 pub use job::{Action, Escalation, Job, Mode};
 pub use report::{Ready, Report};
-pub use response::{Cached, Desk, Reading};
+pub use response::{Cached, Desk, FirstRead};
 pub use uw_driver::stand_by;
 pub use uw_observe::{Counts, Dial, Selection, set_budget};
 pub use watch::Watch;

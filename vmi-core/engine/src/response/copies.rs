@@ -15,13 +15,13 @@ const LARGEST: u64 = 64 << 20;
 const FRESH_NANOSECONDS: u64 = 300_000_000_000;
 
 #[derive(Debug)]
-pub struct Reading {
+pub struct FirstRead {
     /// The read that the copy was taken at.
     pub op: FileOp,
     pub file: Cached,
 }
 
-impl Reading {
+impl FirstRead {
     /// The file that a trapped thread has just read or mapped, if the disk may not have it yet.
     pub(super) fn take(parts: &Parts, call: &Call, op: &FileOp, now: u64) -> Option<Self> {
         let (kernel, files) = (&*parts.kernel, parts.files.as_ref()?);
@@ -56,12 +56,12 @@ fn has_open(task: Task<'_>, fd: i32, path: &[u8]) -> bool {
 
 #[derive(Default)]
 pub struct Copies {
-    readings: VecDeque<Arc<Reading>>,
+    readings: VecDeque<Arc<FirstRead>>,
     bytes: usize,
 }
 
 impl Copies {
-    pub fn keep(&mut self, reading: Reading) {
+    pub fn keep(&mut self, reading: FirstRead) {
         self.bytes += reading.weight();
         self.readings.push_back(reading.into());
         while self.bytes > BYTES {
@@ -69,7 +69,7 @@ impl Copies {
         }
     }
 
-    pub fn first(&self, path: &[u8], by: impl Fn(ProcessKey) -> bool) -> Option<Arc<Reading>> {
+    pub fn first(&self, path: &[u8], by: impl Fn(ProcessKey) -> bool) -> Option<Arc<FirstRead>> {
         self.readings.iter().find(|it| it.op.path == path && by(it.op.process)).cloned()
     }
 }

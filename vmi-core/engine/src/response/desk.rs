@@ -9,7 +9,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use uw_driver::{Driver, RunState};
 
-use super::Reading;
+use super::FirstRead;
 use super::case::Case;
 use super::journal::Journal;
 use super::usher::Usher;
@@ -135,7 +135,7 @@ impl Desk {
     }
 
     /// A file as it was when the family first read it while trapped.
-    pub fn cached(&self, id: &str, path: &[u8]) -> Option<Arc<Reading>> {
+    pub fn cached(&self, id: &str, path: &[u8]) -> Option<Arc<FirstRead>> {
         let root = self.cases().get(id)?.facts.root;
         self.journal().reading(root, path)
     }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use uw_record::{Event, FileOp, OpKind, Process, ProcessKey, Source};
 
-use super::copies::{Copies, Reading};
+use super::copies::{Copies, FirstRead};
 use super::history::History;
 
 /// Past this the older half of what is known of unsuspected processes goes.
@@ -209,7 +209,7 @@ impl Journal {
         self.kept_bytes = self.bytes.saturating_sub(MARK_BYTES / 2);
     }
 
-    pub fn reading(&self, root: ProcessKey, path: &[u8]) -> Option<Arc<Reading>> {
+    pub fn reading(&self, root: ProcessKey, path: &[u8]) -> Option<Arc<FirstRead>> {
         self.copies.first(path, |key| self.records.get(&key).is_some_and(|it| it.is_of(root)))
     }
 

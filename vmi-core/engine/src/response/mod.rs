@@ -10,7 +10,7 @@ mod touches;
 mod usher;
 
 pub use crate::inside::Cached;
-pub use copies::Reading;
+pub use copies::FirstRead;
 pub use desk::Desk;
 pub(crate) use desk::Request;
 pub(crate) use responder::Responder;

@@ -11,7 +11,7 @@ use uw_guest::{Kernel, Task};
 use uw_record::{Event, OpKind, ProcessKey};
 
 use super::case::{Case, Parts};
-use super::{Desk, Reading};
+use super::{Desk, FirstRead};
 use crate::inside::Signals;
 use crate::policy::Hands;
 use crate::{Action, Error, Report};
@@ -88,7 +88,8 @@ impl<'a> Responder<'a> {
             match (journal.note(event, now), event) {
                 (_, Event::Call(call)) => last_call = Some(call),
                 (true, Event::FileOp(op)) => {
-                    let copy = last_call.and_then(|call| Reading::take(parts, call, op, now.guest));
+                    let copy =
+                        last_call.and_then(|call| FirstRead::take(parts, call, op, now.guest));
                     copy.into_iter().for_each(|reading| journal.copies.keep(reading));
                 }
                 _ => {}
