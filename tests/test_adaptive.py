@@ -99,7 +99,8 @@ from underwatch._classifier import SHIPPED_MODEL
 
 _core.set_cpu_budget(30)
 start = lambda qmp, **how: _jobs.protect(
-    _core.Target(qmp=qmp, dump=None, profile=None), SHIPPED_MODEL, "poll", "pause", **how
+    _core.Target(qmp=qmp, dump=None, profile=None), SHIPPED_MODEL, "poll",
+    _core.Orders("pause"), **how
 )
 noisy, (quiet, feed) = start(sys.argv[1], constant=True), start(sys.argv[2])
 print(flush=True)

@@ -18,18 +18,18 @@ _LONGEST = 1 << 16
 _PATIENCE = 5
 
 
-def _folder() -> Path:
+def folder() -> Path:
     """The same for a service, a login and sudo, so it leans on no session's variables."""
     user = os.geteuid()
     usual = "/run/underwatch" if not user and os.access("/run", os.W_OK) else None
-    folder = Path(os.environ.get("UNDERWATCH_RUNTIME") or usual or f"/tmp/underwatch-{user}")
-    folder.mkdir(0o700, exist_ok=True)
-    facts = folder.lstat()
+    path = Path(os.environ.get("UNDERWATCH_RUNTIME") or usual or f"/tmp/underwatch-{user}")
+    path.mkdir(0o700, exist_ok=True)
+    facts = path.lstat()
     if not stat.S_ISDIR(facts.st_mode) or facts.st_uid != user or facts.st_mode & 0o077:
         raise InputError(
-            f"{folder} is not a folder of this user's alone: remove it, or set UNDERWATCH_RUNTIME"
+            f"{path} is not a folder of this user's alone: remove it, or set UNDERWATCH_RUNTIME"
         )
-    return folder
+    return path
 
 
 def _converse(wire: socket.socket, handle: Callable[[Message], Message | None]) -> None:
@@ -47,9 +47,9 @@ def _converse(wire: socket.socket, handle: Callable[[Message], Message | None]) 
 
 
 @contextmanager
-def serving(handle: Callable[[Message], Message | None]) -> Iterator[None]:
-    """`handle` returns None for a request that is about another process's guest."""
-    path = _folder() / f"{os.getpid()}-{secrets.token_hex(4)}.sock"
+def serving(handle: Callable[[Message], Message | None], topic: str = "sock") -> Iterator[None]:
+    """`handle` gets the requests of one topic, and returns None for another process's guest."""
+    path = folder() / f"{os.getpid()}-{secrets.token_hex(4)}.{topic}"
     draft = path.with_suffix(".new")
 
     def accept() -> None:
@@ -71,9 +71,13 @@ def serving(handle: Callable[[Message], Message | None]) -> Iterator[None]:
             listener.shutdown(socket.SHUT_RDWR)
 
 
-def ask(request: Message) -> Message | None:
+def ask(request: Message, topic: str = "sock") -> Message | None:
     """The answer of the one process that the request concerns, if any does."""
-    for path in sorted(_folder().glob("*.sock")):
+    return next(answers(request, topic), None)
+
+
+def answers(request: Message, topic: str) -> Iterator[Message]:
+    for path in sorted(folder().glob(f"*.{topic}")):
         with socket.socket(socket.AF_UNIX) as wire, wire.makefile("rb") as lines:
             wire.settimeout(_PATIENCE)
             try:
@@ -91,5 +95,4 @@ def ask(request: Message) -> Message | None:
         if answer and "error" in answer:
             raise (GuestError if answer.get("guest") else InputError)(answer["error"])
         if answer is not None:
-            return answer
-    return None
+            yield answer

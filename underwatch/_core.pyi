@@ -1,6 +1,6 @@
 """The engine, built from vmi-core/bindings."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from os import PathLike
 from pathlib import Path
 
@@ -29,6 +29,12 @@ class Guest:
     def read(self, pid: int | None, address: int, length: int) -> bytes: ...
     def symbol(self, name: str) -> int | None: ...
 
+class Orders:
+    def __init__(self, action: str) -> None: ...
+    def set(
+        self, action: str, programs: Sequence[bytes], allow: Callable[..., bool] | None
+    ) -> None: ...
+
 class Watch:
     @staticmethod
     def trace(target: Target, how: Tracing, warden: Sequence[str]) -> Watch: ...
@@ -37,7 +43,7 @@ class Watch:
         target: Target,
         model: Path,
         escalation: str,
-        action: str,
+        orders: Orders,
         gathers: bool,
         warden: Sequence[str],
     ) -> Watch: ...

@@ -11,3 +11,7 @@ class InputError(Error):
 
 class GuestError(Error):
     """The guest could not be reached, or was lost. The command exits 3."""
+
+
+class NotRunning(GuestError):
+    """There is no such guest, or it is shut off."""

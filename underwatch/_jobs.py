@@ -14,14 +14,17 @@ MAX_STRING = 2**17
 CPU_BUDGETS = (2, 6400)
 """The least and the most, in percent of one core."""
 
-# Isolated, so that it runs this very package whatever the working folder holds.
-_WARDEN = [
-    sys.executable,
-    "-IS",
-    "-c",
-    "import sys; sys.path.append(sys.argv[1]); import underwatch._warden",
-    str(Path(__file__).parent.parent),
-]
+
+def outliving(module: str, call: str) -> list[str]:
+    """The command of a process that cleans up after our death.
+
+    Isolated, so that it runs this very package whatever the working folder holds.
+    """
+    script = f"import sys; sys.path.append(sys.argv[1]); import {module}; {module}.{call}"
+    return [sys.executable, "-IS", "-c", script, str(Path(__file__).parent.parent)]
+
+
+_WARDEN = outliving("underwatch._core", "stand_by()")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,11 +75,11 @@ def protect(
     target: _core.Target,
     model: Path,
     escalation: str,
-    action: str,
+    orders: _core.Orders,
     gathers: bool = False,
     *,
     constant: bool = False,
 ) -> tuple[_core.Watch, _core.Feed]:
-    watch = _core.Watch.protect(target, model, escalation, action, gathers, _WARDEN)
+    watch = _core.Watch.protect(target, model, escalation, orders, gathers, _WARDEN)
     watch.set_constant(constant)
     return watch, _core.Feed.of_reports(watch)

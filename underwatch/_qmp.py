@@ -3,13 +3,14 @@
 import json
 import socket
 import uuid
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, Protocol
 
 from underwatch import _core
-from underwatch._errors import GuestError
+from underwatch._errors import GuestError, NotRunning
+from underwatch._host.domain import Domain
 
 _GREETING = 3
 _PATIENCE = 30
@@ -29,20 +30,33 @@ def _result(command: str, answer: Any) -> Any:
     return answer["return"]
 
 
-def through(desk: _core.Desk) -> Qmp:
+def over(answer: Callable[[str, Any, Sequence[int]], Any]) -> Qmp:
     def execute(command: str, arguments: object = None, fds: Sequence[int] = ()) -> Any:
-        answer = desk.execute(command, json.dumps(arguments or {}), fds)
-        return _result(command, json.loads(answer))
+        return _result(command, answer(command, arguments or {}, fds))
 
     return execute
 
 
+def through(desk: _core.Desk) -> Qmp:
+    return over(lambda name, given, fds: json.loads(desk.execute(name, json.dumps(given), fds)))
+
+
 @contextmanager
 def direct(path: Path, patience: float | None = None) -> Iterator[Qmp]:
-    """`patience` is how many seconds any answer may take.
+    """`path` is a socket, or a domain's address. `patience` is how long any answer may take."""
+    if domain := Domain.at(path):
+        with closing(domain):
+            yield over(domain.answer)
+    else:
+        with _on_socket(path, patience) as execute:
+            yield execute
 
-    While traps fire, what was meant for the last client can arrive amid the greeting. The qemu.qmp
-    package takes that for a protocol error.
+
+@contextmanager
+def _on_socket(path: Path, patience: float | None) -> Iterator[Qmp]:
+    """While traps fire, what was meant for the last client can arrive amid the greeting.
+
+    The qemu.qmp package takes that for a protocol error.
     """
     with socket.socket(socket.AF_UNIX) as wire, wire.makefile("rb") as lines:
 
@@ -50,7 +64,7 @@ def direct(path: Path, patience: float | None = None) -> Iterator[Qmp]:
             mark = uuid.uuid4().hex
             request = json.dumps({"execute": command, "arguments": arguments or {}, "id": mark})
             try:
-                socket.send_fds(wire, [request.encode()], fds)
+                socket.send_fds(wire, [f"{request}\n".encode()], fds)
                 for line in lines:
                     if mark.encode() in line:
                         return _result(command, json.loads(line))
@@ -64,6 +78,8 @@ def direct(path: Path, patience: float | None = None) -> Iterator[Qmp]:
             while b'{"QMP"' not in (line := lines.readline()):
                 if not line:
                     raise GuestError("QEMU closed the connection")
+        except (FileNotFoundError, ConnectionRefusedError) as error:
+            raise NotRunning(f"cannot connect to {path}: {error}") from error
         except OSError as error:
             raise GuestError(f"cannot connect to {path}: {error}") from error
         execute("qmp_capabilities")

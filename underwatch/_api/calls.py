@@ -5,6 +5,7 @@ import logging
 import os
 import threading
 from collections.abc import Iterator
+from contextlib import ExitStack
 from typing import Self
 
 from underwatch import _core
@@ -39,7 +40,8 @@ class Calls:
     waits for the reader: what does not fit in the queue is counted as dropped.
     """
 
-    def __init__(self, watch: _core.Watch, feed: _core.Feed) -> None:
+    def __init__(self, watch: _core.Watch, feed: _core.Feed, way: ExitStack) -> None:
+        self._way = way
         self._watch = watch
         self._feed = feed
         self._calls = _calls(feed)
@@ -63,6 +65,7 @@ class Calls:
         with self._stopping:
             if self._summary is None:
                 self._summary, self._error = summarise(self._feed)
+                self._way.close()
             return self._summary
 
     def __enter__(self) -> Self:

@@ -1,14 +1,18 @@
 """A guest, running or dumped."""
 
 import json
+import logging
 import os
 from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
 from typing import Literal, Self
 
 from underwatch import _core, _jobs
 from underwatch._api.calls import Calls
 from underwatch._api.records import Process
 from underwatch._errors import InputError
+from underwatch._host.place import Place
 
 _Path = str | os.PathLike[str]
 
@@ -16,15 +20,19 @@ _Path = str | os.PathLike[str]
 class Guest:
     """`attach` makes one. It holds the QMP socket only while `calls` runs."""
 
-    def __init__(self, target: _core.Target) -> None:
-        self._target = target
-        self._boot = target.open()
+    def __init__(self, place: Place) -> None:
+        self._place = place
+        self._boot = self._open()
         self._stream: Calls | None = None
+
+    def _open(self) -> _core.Guest:
+        with self._place.reach() as way:
+            return way.target.open()
 
     def _current(self) -> _core.Guest:
         if not self._boot.is_current():
             watched = self._stream and self._stream._watch.guest()
-            self._boot = watched if watched and watched.is_current() else self._target.open()
+            self._boot = watched if watched and watched.is_current() else self._open()
         return self._boot
 
     @property
@@ -79,7 +87,11 @@ class Guest:
             expressions=[only] if isinstance(only, str) else only,
         )
         self.close()
-        self._stream = Calls(*_jobs.trace(self._target, how, _jobs.Showing(format="json")))
+        warn = None if mode == "poll" else logging.getLogger("underwatch").warning
+        with ExitStack() as cleanup:
+            way = cleanup.enter_context(self._place.reach(traps=warn))
+            started = _jobs.trace(way.target, how, _jobs.Showing(format="json"))
+            self._stream = Calls(*started, cleanup.pop_all())
         return self._stream
 
     def close(self) -> None:
@@ -95,10 +107,15 @@ class Guest:
 
 
 def attach(
-    *, qmp: _Path | None = None, dump: _Path | None = None, profile: _Path | None = None
+    *,
+    qmp: _Path | None = None,
+    domain: str | None = None,
+    dump: _Path | None = None,
+    profile: _Path | None = None,
 ) -> Guest:
-    """Finds the kernel of a guest, given its QMP socket or a dump of its memory.
+    """Finds the kernel of a guest, given its QMP socket, its libvirt domain or a dump.
 
     `profile` is a Volatility 3 ISF file, for a kernel that has no BTF.
     """
-    return Guest(_core.Target(qmp=qmp, dump=dump, profile=profile))
+    socket, dump_file, profile_file = (Path(it) if it else None for it in (qmp, dump, profile))
+    return Guest(Place(qmp=socket, domain=domain, dump=dump_file, profile=profile_file))

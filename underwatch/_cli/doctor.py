@@ -3,19 +3,23 @@
 import dataclasses
 import json
 import sys
+import textwrap
+from collections.abc import Iterator
 
 import click
 
-from underwatch import _checks, _core
+from underwatch import _checks
 from underwatch._cli import options
 from underwatch._errors import Error, GuestError
+from underwatch._host import checks, fitness, proxmox
+from underwatch._host.place import Place
 from underwatch._vault.checks import of_disks
 
 
 @click.command()
-@options.target(dumps=True, required=False)
+@options.place(dumps=True, required=False)
 @options.as_json
-def command(target: _core.Target | None, as_json: bool) -> None:
+def command(place: Place | None, as_json: bool) -> None:
     """Say what works on this host and guest, and how to fix what does not."""
 
     def show(check: _checks.Check) -> None:
@@ -24,19 +28,29 @@ def command(target: _core.Target | None, as_json: bool) -> None:
             return
         click.echo(f"{check.state:<8}{check.name}: {check.finding}")
         if check.fix:
-            click.echo(f"{'':<8}fix: {check.fix}")
+            click.echo(textwrap.indent(f"fix: {check.fix}", " " * 8))
 
-    for check in _checks.of_host():
+    for check in (*_checks.of_host(), *(() if place else checks.of_host())):
         show(check)
-    if not target:
-        return
     try:
-        guest = target.open()
+        for check in _of_guest(place) if place else ():
+            show(check)
     except Error as error:
         show(_checks.Check("guest", "failed", str(error)))
         sys.exit(3 if isinstance(error, GuestError) else 2)
-    for check in _checks.of_guest(json.loads(guest.facts())):
-        show(check)
-    if socket := click.get_current_context().params["qmp"]:
-        for check in of_disks(socket):
-            show(check)
+
+
+def _of_guest(place: Place) -> Iterator[_checks.Check]:
+    if place.qmp:
+        proxmox.check_socket(place.qmp)
+    with place.reach() as way:
+        if way.domain:
+            fitness.check_definition(way.domain.xml())
+        facts = json.loads(way.target.open().facts())
+        if way.domain:
+            yield from checks.of_domain(way.domain, facts)
+        else:
+            yield from _checks.of_guest(facts)
+        if way.qmp:
+            yield from of_disks(way.qmp)
+            yield checks.of_block_jobs(way.domain.name if way.domain else "GUEST")

@@ -19,6 +19,8 @@ _COMMANDS = (
     "protect",
     "ps",
     "replay",
+    "status",
+    "top",
     "trace",
     "train",
 )

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from underwatch import _core
+from underwatch._host.place import Place
 
 _Command = Callable[..., None]
 
@@ -16,12 +16,13 @@ PATH = click.Path(path_type=Path, readable=False)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")
 
 
-def target(*, dumps: bool, required: bool = True) -> Callable[[_Command], _Command]:
-    """Adds the ways to name a guest, and passes it on as `target`."""
-    ways = "--qmp SOCKET or --dump FILE" if dumps else "--qmp SOCKET"
+def place(*, dumps: bool, required: bool = True) -> Callable[[_Command], _Command]:
+    """Adds the ways to name a guest, and passes the name on as `place`."""
+    ways = "--qmp SOCKET or --domain NAME" + " or --dump FILE" * dumps
 
     def decorate(command: _Command) -> _Command:
         @click.option("--qmp", type=PATH, metavar="SOCKET", help="The guest's QMP socket.")
+        @click.option("--domain", metavar="NAME", help="The guest's name or UUID in libvirt.")
         @click.option(
             "--dump", type=PATH, metavar="FILE", hidden=not dumps, help="Raw RAM or an ELF dump."
         )
@@ -32,14 +33,36 @@ def target(*, dumps: bool, required: bool = True) -> Callable[[_Command], _Comma
             help="A Volatility 3 profile, for a kernel without BTF.",
         )
         @functools.wraps(command)
-        def named(qmp: Path | None, dump: Path | None, profile: Path | None, **rest: Any) -> None:
-            if qmp or dump:
-                command(target=_core.Target(qmp=qmp, dump=dump, profile=profile), **rest)
+        def named(profile: Path | None, **rest: Any) -> None:
+            names = {way: rest.pop(way) for way in ("qmp", "domain", "dump")}
+            if any(name is not None for name in names.values()):
+                command(place=Place(**names, profile=profile), **rest)
             elif required or profile:
                 raise click.UsageError(f"name the guest with {ways}")
             else:
-                command(target=None, **rest)
+                command(place=None, **rest)
 
         return named
+
+    return decorate
+
+
+def target(*, dumps: bool) -> Callable[[_Command], _Command]:
+    """As `place`, but reaches the guest and passes it on as `target`.
+
+    A command's `--mode` says whether it wants traps.
+    """
+
+    def warn(message: str) -> None:
+        click.echo(f"underwatch: {message}", err=True)
+
+    def decorate(command: _Command) -> _Command:
+        @place(dumps=dumps)
+        @functools.wraps(command)
+        def reached(place: Place, **rest: Any) -> None:
+            with place.reach(traps=None if rest.get("mode", "poll") == "poll" else warn) as way:
+                command(target=way.target, **rest)
+
+        return reached
 
     return decorate

@@ -1,29 +1,33 @@
 """`underwatch protect`"""
 
+import dataclasses
+import json
 import math
 import re
 from pathlib import Path
+from typing import Any
 
 import click
 
 from underwatch import _core, _jobs
-from underwatch._classifier import SHIPPED_MODEL
-from underwatch._cli import options, watching
-from underwatch._response import Keeping, Response
+from underwatch._cli import guarding, options
+from underwatch._errors import InputError
+from underwatch._host import config, settings
+from underwatch._host.place import Place
 from underwatch._vault import images, retention, storage
-from underwatch._vault.chain import Limits
-
-_LEAST_SPACE = 16 << 20
 
 
 def _size(_context: click.Context, _option: click.Parameter, text: str | None) -> int | None:
-    if text is None:
-        return None
-    match = re.fullmatch(r"(\d{1,18}(?:\.\d+)?) ?([KMGT]?)(?:I?B)?", text.strip().upper())
-    size = int(float(match[1]) * 1024 ** " KMGT".index(match[2] or " ")) if match else 0
-    if size < _LEAST_SPACE:
-        raise click.BadParameter("give a size of at least 16M, such as 500M or 50G")
-    return size
+    try:
+        return None if text is None else settings.size(text)
+    except InputError as error:
+        raise click.BadParameter(str(error)) from None
+
+
+def _number(_context: click.Context, _option: click.Parameter, value: float | None) -> float | None:
+    if value and math.isnan(value):
+        raise click.BadParameter("it takes a number")
+    return value
 
 
 def _percent(_context: click.Context, _option: click.Parameter, text: str | None) -> float | None:
@@ -38,27 +42,31 @@ def _percent(_context: click.Context, _option: click.Parameter, text: str | None
 
 
 @click.command()
-@options.target(dumps=False)
+@options.place(dumps=False, required=False)
+@click.option(
+    "--config",
+    "config_file",
+    type=options.PATH,
+    metavar="FILE",
+    help="Protect every guest that this TOML file names. SIGHUP reads it again.",
+)
+@click.option("--check", is_flag=True, help="Only check the file of --config.")
 @click.option(
     "--on-alarm",
-    type=click.Choice(["log", "pause", "kill"]),
-    default="log",
-    show_default=True,
-    help="What to do besides printing the alarm.",
+    type=click.Choice(settings.ACTIONS),
+    help="What to do besides printing the alarm.  [default: log]",
 )
 @click.option(
     "--escalate",
-    type=click.Choice(["auto", "trap", "poll"]),
-    default="auto",
-    show_default=True,
-    help="How a suspicious process is watched. auto traps, except under stock KVM.",
+    type=click.Choice(settings.ESCALATIONS),
+    help="How a suspicious process is watched. auto traps, except on a stock QEMU under KVM or "
+    "libvirt.  [default: auto]",
 )
 @click.option(
     "--polling",
-    type=click.Choice(["adaptive", "constant"]),
-    default="adaptive",
-    show_default=True,
-    help="adaptive sleeps while no file changes, and backs off from harmless work.",
+    type=click.Choice(settings.POLLINGS),
+    help="adaptive sleeps while no file changes, and backs off from harmless work.  "
+    "[default: adaptive]",
 )
 @click.option(
     "--cpu-budget",
@@ -79,6 +87,7 @@ def _percent(_context: click.Context, _option: click.Parameter, text: str | None
 @click.option(
     "--keep-days",
     type=click.FloatRange(0, retention.MAX_DAYS, min_open=True),
+    callback=_number,
     metavar="DAYS",
     help="How long restore points are kept.  [default: 2]",
 )
@@ -90,40 +99,59 @@ def _percent(_context: click.Context, _option: click.Parameter, text: str | None
 )
 @options.as_json
 def command(
-    target: _core.Target,
-    on_alarm: str,
-    escalate: str,
-    polling: str,
-    cpu_budget: float | None,
-    model: Path | None,
-    vault: Path | None,
+    place: Place | None,
+    config_file: Path | None,
+    check: bool,
     name: str | None,
-    keep_days: float | None,
-    keep_space: int | None,
     as_json: bool,
+    **flags: Any,
 ) -> None:
-    """Watch a guest for ransomware."""
-    keeping, socket = None, click.get_current_context().params["qmp"]
-    if keep_days and math.isnan(keep_days):
-        raise click.UsageError("--keep-days takes a number")
-    if vault and socket:
-        age = int(keep_days * retention.DAY) if keep_days else Limits.age
-        keeping = Keeping(vault, name, Limits(age, keep_space))
-        images.command("qemu-nbd")
-        storage.prepare(vault)
-    elif not vault and (name or keep_days or keep_space):
-        raise click.UsageError("--name, --keep-days and --keep-space need --vault")
-    if cpu_budget:
-        _core.set_cpu_budget(cpu_budget)
-    watching.run(
-        lambda: _jobs.protect(
-            target,
-            model or SHIPPED_MODEL,
-            escalate,
-            on_alarm,
-            bool(keeping),
-            constant=polling == "constant",
-        ),
-        as_json,
-        lambda watch: Response(watch, socket, keeping),
-    )
+    """Watch a guest, or every guest of this host, for ransomware."""
+    given = {flag: value for flag, value in flags.items() if value is not None}
+    if config_file and (place or name or given):
+        raise click.UsageError("with --config, guests and their settings go in the file")
+    if config_file and check:
+        _show(config.load(config_file), as_json)
+    elif config_file:
+        guarding.all_guests(config_file, as_json)
+    elif check:
+        raise click.UsageError("--check needs --config")
+    elif place:
+        if budget := given.pop("cpu_budget", None):
+            _core.set_cpu_budget(budget)
+        chosen = settings.Settings(**given)
+        if chosen.vault:
+            images.command("qemu-nbd")
+            storage.prepare(chosen.vault)
+        elif name or chosen.keep_days or chosen.keep_space:
+            raise click.UsageError("--name, --keep-days and --keep-space need --vault")
+        guarding.one_guest(place, chosen, name, as_json)
+    else:
+        raise click.UsageError(
+            "name the guest with --qmp SOCKET or --domain NAME, or all of them with --config FILE"
+        )
+
+
+def _show(loaded: config.Config, as_json: bool) -> None:
+    """What the file was taken to mean."""
+    lines: list[dict[str, Any]] = []
+    if loaded.uri is not None:
+        lines.append({"type": "libvirt", "uri": loaded.uri or "default", "domains": loaded.domains})
+    if loaded.sockets:
+        lines.append({"type": "qmp", "sockets": loaded.sockets})
+    for layer in loaded.layers:
+        changes = {key: it for key, it in layer.changes.items() if key != "model_version"}
+        lines.append({"type": "settings", "guests": layer.names, **changes})
+        for rule in layer.allow:
+            parts = dataclasses.asdict(rule) | {"sha256": sorted(rule.sha256) or None}
+            lines.append(
+                {"type": "rule", **{key: it for key, it in parts.items() if it is not None}}
+            )
+    for line in lines:
+        if as_json:
+            click.echo(json.dumps(line, default=str))
+        else:
+            kind, shown = line.pop("type"), []
+            for key, value in line.items():
+                shown.append(f"{key} = {json.dumps(value, default=str)}")
+            click.echo(f"{kind}: {', '.join(shown)}")

@@ -2,36 +2,38 @@
 
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from underwatch import _qmp as qmp
 from underwatch._checks import Check
 from underwatch._errors import Error
 from underwatch._vault import filters, images, views
-from underwatch._vault.reader.client import Reader, Volume
+from underwatch._vault.reader.client import Reader
 
 _EXPORT = "keep the files on ext4 or XFS, or use `recover --point` and open the image elsewhere"
 
 
-def _volumes(socket: Path) -> list[Volume]:
-    with qmp.direct(socket) as execute:
-        found = {
-            drive.name: images.of_file(filters.image_path(execute, drive), drive.format)
-            for drive in filters.drives(execute)
-        }
+@contextmanager
+def reading(execute: qmp.Qmp) -> Iterator[Reader]:
+    """The disks as they are now, which the guest may be changing."""
+    found = {
+        drive.name: images.of_file(filters.image_path(execute, drive), drive.format)
+        for drive in filters.drives(execute)
+    }
     with tempfile.TemporaryDirectory(prefix="underwatch-") as scratch, ExitStack() as cleanup:
         exports = {name: (Path(scratch, str(at)), "") for at, name in enumerate(found)}
         for name, image in found.items():
             cleanup.enter_context(images.served({**image, "force-share": True}, exports[name][0]))
         reader = Reader(exports)
         cleanup.callback(reader.close)
-        return reader.volumes()
+        yield reader
 
 
 def of_disks(socket: Path) -> Iterator[Check]:
     try:
-        volumes = _volumes(socket)
+        with qmp.direct(socket) as execute, reading(execute) as reader:
+            volumes = reader.volumes()
     except (Error, OSError) as error:
         yield Check("recovery", "limited", f"the disks could not be looked at: {error}")
         return

@@ -4,6 +4,7 @@ mod desk;
 mod errors;
 mod feed;
 mod guest;
+mod orders;
 mod replay;
 mod training;
 mod watch;
@@ -16,6 +17,7 @@ fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<feed::Feed>()?;
     module.add_class::<guest::Guest>()?;
     module.add_class::<guest::Target>()?;
+    module.add_class::<orders::Orders>()?;
     module.add_class::<watch::Watch>()?;
     module.add_function(wrap_pyfunction!(watch::set_cpu_budget, module)?)?;
     module.add_function(wrap_pyfunction!(watch::stand_by, module)?)?;

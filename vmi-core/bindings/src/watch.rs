@@ -7,13 +7,14 @@ use std::sync::Arc;
 use pyo3::prelude::*;
 use uw_calls::{Filter, Style};
 use uw_detect::Model;
-use uw_engine::{Action, Escalation, Job, Mode, Selection};
+use uw_engine::{Escalation, Job, Mode, Selection};
 use uw_origin::Method;
 use uw_record::Comm;
 
 use crate::desk::Desk;
 use crate::errors;
 use crate::guest::{Guest, Target};
+use crate::orders::Orders;
 
 /// The attributes of `underwatch._jobs.Tracing`.
 #[derive(FromPyObject)]
@@ -62,7 +63,7 @@ impl Tracing {
     }
 }
 
-fn one_of<T: Copy, const N: usize>(word: &str, choices: [(&str, T); N]) -> PyResult<T> {
+pub fn one_of<T: Copy, const N: usize>(word: &str, choices: [(&str, T); N]) -> PyResult<T> {
     let found = choices.iter().find(|(name, _)| *name == word).map(|(_, value)| *value);
     found.ok_or_else(|| {
         errors::input(format!("{word:?} is not one of {}", choices.map(|it| it.0).join(", ")))
@@ -97,7 +98,7 @@ impl Watch {
         target: &Target,
         model: PathBuf,
         escalation: &str,
-        action: &str,
+        orders: &Orders,
         gathers: bool,
         warden: Vec<OsString>,
     ) -> PyResult<Self> {
@@ -105,10 +106,7 @@ impl Watch {
         let job = Job::Protect {
             model: Model::load(&model).map_err(errors::input)?,
             escalation: one_of(escalation, [("auto", Auto), ("trap", Trap), ("poll", Poll)])?,
-            action: one_of(
-                action,
-                [("log", Action::Log), ("pause", Action::Pause), ("kill", Action::Kill)],
-            )?,
+            orders: orders.0.clone(),
             gathers,
         };
         Self::start(py, target, job, warden)

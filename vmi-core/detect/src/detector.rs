@@ -43,6 +43,17 @@ impl Detector {
         self.tracker.sign
     }
 
+    /// The operator allows what this culprit did, so it does not count against its ancestors.
+    pub fn excuse(&mut self, culprit: ProcessKey) {
+        let lineage = &mut self.tracker.lineage;
+        let above: Vec<_> = lineage.line(culprit).skip(1).map(|it| it.identity.process).collect();
+        for key in above {
+            if let Some(family) = lineage.get_mut(key).and_then(|it| it.family.as_mut()) {
+                family.ledger.losses.acquit();
+            }
+        }
+    }
+
     pub fn watch(&self, process: ProcessKey) -> Watch {
         let rules = &self.model.0;
         let lineage = &self.tracker.lineage;

@@ -57,7 +57,7 @@ fn wanted(job: &Job, driver: &Description) -> Result<(Mode, bool), Error> {
     Ok(match job {
         Job::Trace { baseline: true, .. } if !driver.breakpoints => return Err(Error::NoBaseline),
         Job::Trace { mode, .. } => (*mode, false),
-        Job::Protect { action, .. } if driver.only_reads && *action != Action::Log => {
+        Job::Protect { orders, .. } if driver.only_reads && orders.action() != Action::Log => {
             return Err(Error::OnlyReads);
         }
         Job::Protect { escalation: Escalation::Poll, .. } => (Mode::Poll, false),

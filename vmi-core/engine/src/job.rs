@@ -1,10 +1,14 @@
 //! What a watch is asked to do.
 
+use std::sync::Arc;
+
 use serde::Serialize;
 use uw_calls::{Filter, Style};
 use uw_detect::Model;
 use uw_observe::{Plan, Selection};
 use uw_origin::Method;
+
+use crate::Orders;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -48,7 +52,7 @@ pub enum Job {
     Protect {
         model: Model,
         escalation: Escalation,
-        action: Action,
+        orders: Arc<Orders>,
         /// Whether to gather what a vault needs.
         gathers: bool,
     },

@@ -12,15 +12,24 @@ use uw_record::{Event, ProcessKey, Source};
 
 use crate::queue::{Output, Queue};
 use crate::response::{Desk, Responder};
-use crate::{Action, Job, Mode, Report, attend};
+use crate::{Action, Job, Mode, Orders, Report, attend};
 
 /// How many calls hybrid mode traps after one that polling could not show in full.
 const HYBRID_CALLS: u32 = 200;
 const MOST_SUSPECTS: usize = 100;
 
 pub enum Policy<'a> {
-    Trace { style: Option<Style>, hybrid: Option<HashMap<ProcessKey, u32>> },
-    Protect { detector: Box<Detector>, action: Action, traps: bool, responder: Responder<'a> },
+    Trace {
+        style: Option<Style>,
+        hybrid: Option<HashMap<ProcessKey, u32>>,
+    },
+    Protect {
+        detector: Box<Detector>,
+        orders: Arc<Orders>,
+        kernel: &'a Kernel,
+        traps: bool,
+        responder: Responder<'a>,
+    },
 }
 
 impl<'a> Policy<'a> {
@@ -29,9 +38,10 @@ impl<'a> Policy<'a> {
             Job::Trace { style, .. } => {
                 Self::Trace { style: *style, hybrid: (mode == Mode::Hybrid).then(HashMap::new) }
             }
-            Job::Protect { model, action, gathers, .. } => Self::Protect {
+            Job::Protect { model, orders, gathers, .. } => Self::Protect {
                 detector: Box::new(Detector::new(model.clone())),
-                action: *action,
+                orders: orders.clone(),
+                kernel,
                 traps: mode != Mode::Poll,
                 responder: Responder::new(desk, kernel, *gathers, mode != Mode::Poll),
             },
@@ -58,7 +68,7 @@ impl<'a> Policy<'a> {
             Self::Trace { style, hybrid: Some(left) } => {
                 events.iter().for_each(|event| alternate(event, *style, left, hands.observer));
             }
-            Self::Protect { detector, action, traps, responder } => {
+            Self::Protect { detector, orders, kernel, traps, responder } => {
                 responder.note(events);
                 let mut verdicts = Vec::new();
                 for event in events {
@@ -67,7 +77,14 @@ impl<'a> Policy<'a> {
                         attend::to_sign(sign, op.process, hands.observer);
                     }
                     for verdict in verdicts.drain(..) {
-                        hands.carry_out(verdict, *action, *traps, responder)?;
+                        match verdict {
+                            Verdict::Alarm(alarm)
+                                if orders.excuse(&alarm, kernel, hands.observer) =>
+                            {
+                                detector.excuse(alarm.process)
+                            }
+                            _ => hands.carry_out(verdict, orders.action(), *traps, responder)?,
+                        }
                     }
                 }
                 responder.pursue(hands)?;

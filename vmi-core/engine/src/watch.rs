@@ -23,6 +23,7 @@ type Outcome = (Counts, Result<(), Error>);
 /// Dropping it detaches from the guest.
 pub struct Watch {
     pub ready: Ready,
+    pub(crate) only_reports: bool,
     shared: Arc<Shared>,
     thread: Mutex<Option<JoinHandle<Outcome>>>,
 }
@@ -56,11 +57,12 @@ impl Watch {
     ) -> Result<Self, Error> {
         let (shared, (first, begun)) = (Arc::<Shared>::default(), mpsc::channel());
         let target = target.clone();
+        let only_reports = matches!(job, Job::Protect { .. });
         let runner =
             Runner { target, profile, job, warden, shared: shared.clone(), first: Some(first) };
         let thread = std::thread::spawn(move || runner.run());
         match begun.recv() {
-            Ok(ready) => Ok(Self { ready, shared, thread: Mutex::new(Some(thread)) }),
+            Ok(ready) => Ok(Self { ready, only_reports, shared, thread: Mutex::new(Some(thread)) }),
             Err(_) => Err(join(thread).1.err().unwrap_or(Error::Crashed)),
         }
     }

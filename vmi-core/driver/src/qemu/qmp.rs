@@ -20,6 +20,8 @@ pub struct Qmp {
     pub wire: Wire,
     next_id: u64,
     reset: bool,
+    /// The peer is our own bridge, which may name QEMU's process in its greeting.
+    bridged: Option<Option<i32>>,
 }
 
 impl Qmp {
@@ -43,7 +45,12 @@ impl Qmp {
 
     /// Takes over a connection whose last user may have left an answer half read.
     pub fn adopt(socket: UnixStream) -> Self {
-        Self { wire: Wire::new(socket), next_id: u64::from(std::process::id()) << 32, reset: false }
+        Self {
+            wire: Wire::new(socket),
+            next_id: u64::from(std::process::id()) << 32,
+            reset: false,
+            bridged: None,
+        }
     }
 
     fn greeting(&mut self) -> Result<String, Error> {
@@ -52,6 +59,7 @@ impl Qmp {
             let message = self.message(deadline)?.ok_or(Error::Timeout)?;
             let version = &message["QMP"]["version"]["qemu"];
             if version.is_object() {
+                self.bridged = message.get("bridge-to").map(|pid| pid.as_i64().map(|it| it as i32));
                 return Ok(format!(
                     "{}.{}.{}",
                     version["major"], version["minor"], version["micro"]
@@ -66,7 +74,8 @@ impl Qmp {
     }
 
     pub fn peer_pid(&self) -> Option<i32> {
-        socket_peercred(self.wire.as_fd()).ok().map(|peer| peer.pid.as_raw_nonzero().get())
+        let peer = socket_peercred(self.wire.as_fd()).ok();
+        self.bridged.unwrap_or(peer.map(|peer| peer.pid.as_raw_nonzero().get()))
     }
 
     pub fn execute(&mut self, command: &str, arguments: Value) -> Result<Value, Error> {

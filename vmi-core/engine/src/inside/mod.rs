@@ -2,12 +2,14 @@
 //!
 //! Each is looked up when a watch begins and may be missing, which costs that part alone.
 
+mod cgroup;
 mod clock;
 mod core_dump;
 mod files;
 mod names;
 mod signals;
 
+pub use cgroup::cgroup;
 pub use clock::Clock;
 pub use core_dump::core_dump;
 pub use files::{Cached, Files};

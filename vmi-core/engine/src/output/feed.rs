@@ -14,6 +14,8 @@ use crate::{Counts, Error, Report, Watch};
 const BATCH: usize = 512;
 /// How long a line may wait to be printed.
 const WAIT: Duration = Duration::from_millis(20);
+/// A report wakes the reader by itself, so a feed without lines can sleep.
+const WAIT_FOR_REPORTS: Duration = Duration::from_millis(500);
 
 /// Whole lines, and the report that follows them. Both may be empty.
 #[derive(Debug, Default)]
@@ -75,6 +77,7 @@ impl Feed {
 
     fn refill(&mut self) -> Option<Vec<Output>> {
         match &mut self.origin {
+            Origin::Watch(watch) if watch.only_reports => watch.take(BATCH, WAIT_FOR_REPORTS),
             Origin::Watch(watch) => watch.take(BATCH, WAIT),
             Origin::File(_) if self.failure.is_some() => None,
             Origin::File(reader) => {

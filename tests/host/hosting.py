@@ -1,0 +1,48 @@
+"""What the tests of the service have in common."""
+
+import hashlib
+import signal
+from pathlib import Path
+
+from underwatch._classifier.corpus.guests import DOCUMENTS, scrambler
+
+SCRAMBLE = f"scrambler {DOCUMENTS}"
+SCRAMBLER = "/usr/local/bin/scrambler"
+
+
+def attackable(**fields):
+    return {"files": {SCRAMBLER: scrambler()}, "documents": 120, **fields}
+
+
+class Service:
+    def __init__(self, underwatch, folder, text):
+        self._underwatch, self.file, self.vault = underwatch, folder / "uw.toml", folder / "vault"
+        self.file.write_text(text)
+        self.command = underwatch("protect", "--config", self.file, "--json")
+        self.expect = self.command.expect
+
+    def reload(self, text):
+        self.file.write_text(text)
+        self.command.signal(signal.SIGHUP)
+        return self.expect("reload")
+
+    def run(self, *arguments):
+        command = self._underwatch(*arguments)
+        assert command.wait(120) == 0, command.stderr
+        return command
+
+    def status(self):
+        return {it["name"]: it for it in self.run("status", "--json").events()}
+
+    def unrecovered(self, guest, name, out):
+        """Of the documents that are damaged, of which there must be some."""
+        damaged = guest.damaged()
+        assert damaged
+        self.run("recover", "--vault", self.vault, "--guest", name, "--to", out)
+        files = {path: Path(f"{out}{path}") for path in damaged}
+        return [
+            path
+            for path, file in files.items()
+            if not file.exists()
+            or hashlib.sha256(file.read_bytes()).hexdigest() != guest.documents[path]
+        ]

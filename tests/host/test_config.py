@@ -1,0 +1,186 @@
+"""The service's file: what it means, and what is said of a bad one."""
+
+import hashlib
+import os
+from pathlib import Path
+
+import pytest
+from guests import one_error
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from underwatch import InputError
+from underwatch._host import config, finding
+from underwatch._host.allow import PAGE, Arbiter, Programs, Rule
+
+HASH = "ab" * 32
+GOOD = f"""\
+# A comment.
+cpu_budget = 150
+
+[libvirt]
+domains = [
+    "web-*",
+    "db",
+]
+
+[defaults]
+on_alarm = "kill"
+vault = "vault"
+
+[[defaults.allow]]
+user = 34
+
+[[guest]]
+name = "web-*"
+keep_space = "20G"
+
+[[guest]]
+name = ["web-2", "db"]
+on_alarm = "pause"
+vault = false
+
+[[guest.allow]]
+executable = "/usr/bin/restic"
+sha256 = "{HASH}"
+cgroup = "/system.slice/backup.service/"
+"""
+
+
+def load(folder, text):
+    (folder / "config.toml").write_bytes(text if isinstance(text, bytes) else text.encode())
+    return config.load(folder / "config.toml")
+
+
+def test_later_tables_overrule_earlier_ones_and_rules_add_up(tmp_path):
+    loaded = load(tmp_path, GOOD)
+    first, second, other = map(loaded.of, ("web-1", "web-2", "mail"))
+    assert (first.on_alarm, first.keep_space, first.vault) == ("kill", 20 << 30, tmp_path / "vault")
+    assert (second.on_alarm, second.keep_space, second.vault) == ("pause", 20 << 30, None)
+    assert (other.keep_space, other.allow) == (None, (Rule(user=34),))
+    assert list(map(str, second.allow)) == [
+        "user 34",
+        "executable /usr/bin/restic, cgroup /system.slice/backup.service",
+    ]
+    assert not (tmp_path / "vault").exists()
+
+
+def test_a_file_saved_on_windows_means_the_same(tmp_path):
+    assert load(tmp_path, "\ufeff" + GOOD.replace("\n", "\r\n").rstrip()) == load(tmp_path, GOOD)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "said"),
+    [
+        ('"pause"', '"stop"', "line 23, key guest.on_alarm: must be one of log, pause, kill"),
+        ('"pause"', "pause", "line 23, key on_alarm: invalid value: put text in straight quotes"),
+        ('"pause"', "\u201cpause\u201d", "line 23, key on_alarm: invalid value"),
+        ("keep_space", "keep-space", "line 19, key guest.keep-space: is not a setting: did you"),
+        ('"20G"', '"20"', "line 19, key guest.keep_space: give a size of at least 16M"),
+        ("= 150", "= nan", "line 2, key cpu_budget: must be a number"),
+        ("cpu_budget = 150", 'on_alarm = "kill"', "line 2, key on_alarm: belongs under [defaults]"),
+        ('    "db",\n]', "    7,\n]", "line 5, key libvirt.domains: must be a list of text"),
+        ('"db",\n]', '"db",\n', "key domains: invalid value"),
+        ("[libvirt]", '[libvirt]\nuri = "qemu+ssh://b/system"', "line 5, key libvirt.uri: 'qemu+"),
+        ("user = 34", 'name = "restic"', "line 15, key defaults.allow.name: any process can take"),
+        ("user = 34", 'user = "backup"', "line 15, key defaults.allow.user: must be the number"),
+        ("user = 34", 'cgroup = "/"', "line 15, key defaults.allow.cgroup: would allow every"),
+        ("user = 34", "", "line 14, key defaults.allow: a rule needs"),
+        ("user = 34", "user = 34\nuser = 35", "line 16, key user: it is set twice"),
+        (f'sha256 = "{HASH}"', "", "line 27, key guest.allow.executable: needs a sha256"),
+        (HASH, "abc", "line 28, key guest.allow.sha256: must be the 64"),
+        ('"/usr/bin/restic"', '"restic"', "line 27, key guest.allow.executable: must be one whole"),
+        ('name = "web-*"', "", "line 17, key guest: needs the setting name"),
+        ("[[defaults.allow]]", "[defaults.allow]", "line 14, key defaults.allow: must be tables"),
+        ("vault = false", 'model = "config.toml"', "line 24, key guest.model: "),
+        (
+            "[defaults]",
+            "[outputs.webhook]\nurl = 3\n[defaults]",
+            "line 11, key outputs.webhook.url",
+        ),
+        ("[defaults]", '[qmp]\nsockets = "qemu-server/*.qmp"\n[defaults]', "`qm set VMID --args"),
+    ],
+)
+def test_a_bad_file_names_its_line_and_key(tmp_path, old, new, said):
+    with pytest.raises(InputError) as error:
+        load(tmp_path, GOOD.replace(old, new, 1))
+    assert said in str(error.value)
+
+
+@pytest.mark.parametrize(
+    ("data", "said"),
+    [
+        (b"", "names no guests"),
+        (GOOD.encode("utf-16"), "save the file as UTF-8"),
+        (b"#" * 300_000, "over 256 KiB"),
+        (b"a = " + b"[" * 100_000, "nested too deeply"),
+        (b'"\\u001b[2J" = 1', "\\x1b[2J"),
+    ],
+    ids=range(5),
+)
+def test_the_command_refuses_what_is_no_configuration(underwatch, tmp_path, data, said):
+    (tmp_path / "file").write_bytes(data)
+    assert said in one_error(underwatch("protect", "--config", tmp_path / "file", "--check"), 2)
+
+
+VALUES = ["1", "-1", "1e400", "true", '""', '"\\u0000"', "[]", "[[]]", "{}", "[{}]", "1979-05-27"]
+
+
+@settings(max_examples=300, derandomize=True, deadline=None, database=None)
+@given(
+    st.lists(st.tuples(st.integers(0, 28), st.sampled_from([*VALUES, '["\\u0000"]']) | st.text()))
+)
+def test_no_edit_gives_anything_but_settings_or_one_line(tmp_path_factory, edits):
+    lines = GOOD.splitlines()
+    for at, text in edits[:3]:
+        lines[at] = lines[at].partition("=")[0] + "=" + text if "=" in lines[at] else text
+    try:
+        load(tmp_path_factory.getbasetemp(), "\n".join(lines).encode(errors="replace")).of("db")
+    except InputError as error:
+        assert str(error).isprintable() or "\n" not in str(error)
+        assert "config.toml" in str(error)
+
+
+@pytest.mark.parametrize(
+    ("pattern", "path", "name"),
+    [
+        ("/run/q/*.underwatch", "/run/q/100.underwatch", "100"),
+        ("/srv/*/qmp", "/srv/web.example/qmp", "web.example"),
+        ("/srv/*/*.qmp", "/srv/blue/web.qmp", "blue-web"),
+        ("/run/web.qmp", "/run/web.qmp", "web"),
+    ],
+)
+def test_a_socket_is_named_by_what_its_pattern_leaves_open(pattern, path, name):
+    assert finding._name(Path(pattern), Path(path)) == name
+
+
+PROGRAM = os.urandom(5 * PAGE + 100)
+RULE = Rule(
+    executable="/bin/b", sha256=frozenset([hashlib.sha256(PROGRAM).hexdigest()]), cgroup="/a/b"
+)
+
+
+def judged(runs, *, known, executable=b"/bin/b", cgroup=b"/a/b/c"):
+    programs, events = Programs(), []
+    if known:
+        programs.learn(PROGRAM, RULE.sha256)
+    arbiter = Arbiter([RULE], programs, events.append, lambda: None)
+    return arbiter(7, "b", executable, 0, cgroup, (len(PROGRAM), runs))
+
+
+@settings(max_examples=60, derandomize=True, deadline=None, database=None)
+@given(st.sets(st.integers(0, 5), min_size=1), st.data())
+def test_the_pages_in_ram_must_be_those_of_a_file_with_the_hash(pages, data):
+    runs = [(page * PAGE, PROGRAM[page * PAGE :][:PAGE]) for page in sorted(pages)]
+    assert judged(runs, known=True)
+    assert not judged(runs, known=False)
+    at, page = runs.pop(data.draw(st.integers(0, len(runs) - 1)))
+    assert not judged([*runs, (at, bytes([page[0] ^ 1]) + page[1:])], known=True)
+
+
+def test_every_part_of_a_rule_must_hold():
+    whole = [(0, PROGRAM)]
+    assert judged(whole, known=False)
+    assert not judged([], known=True)
+    for change in ({"cgroup": b"/a/bc"}, {"cgroup": None}, {"executable": b"/tmp/b"}):
+        assert not judged(whole, known=True, **change)

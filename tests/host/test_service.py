@@ -1,0 +1,187 @@
+"""The service on QMP sockets: reloads, allow rules, `status`, `top`, and sharing a guest."""
+
+import hashlib
+import os
+import pty
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+from guests import eventually, one_error
+from hosting import SCRAMBLE, SCRAMBLER, Service, attackable
+
+from underwatch._classifier.corpus import scrambler
+from underwatch._host import checks, fitness
+from underwatch._lab import Spec, boot
+
+
+@pytest.fixture(scope="module")
+def folder():
+    with tempfile.TemporaryDirectory(prefix="uw-") as name:
+        yield Path(name)
+
+
+@pytest.fixture(autouse=True)
+def _own_runtime(folder, monkeypatch):
+    monkeypatch.setenv("UNDERWATCH_RUNTIME", str(folder / "run"))
+
+
+@pytest.fixture(scope="module")
+def web(folder):
+    with boot(Spec(**attackable(qmp=folder / "web.qmp", memory_mib=256))) as guest:
+        yield guest
+
+
+def settings(folder, rest=""):
+    return f'[qmp]\nsockets = "{folder}/*.qmp"\n[defaults]\n{rest}\n'
+
+
+def serve(underwatch, tmp_path, folder, rest=""):
+    service = Service(underwatch, tmp_path, settings(folder, rest))
+    service.expect("guest", guest="web", state="watched")
+    return service
+
+
+def attack(guest, line=SCRAMBLE, **options):
+    guest.restore_documents()
+    return guest.run(line, check=False, **options).status
+
+
+def test_a_reload_takes_effect_without_attaching_and_a_bad_one_not_at_all(
+    underwatch, tmp_path, folder, web
+):
+    service = serve(underwatch, tmp_path, folder)
+    assert service.reload(settings(folder, 'on_alarm = "kill"'))["ok"]
+    refusal = service.reload(settings(folder, 'on_alarm = "lgo"'))
+    assert not refusal["ok"]
+    assert "line 4, key defaults.on_alarm" in refusal["message"]
+    assert attack(web) == 137
+    service.expect("alarm", guest="web", action="kill")
+    assert len(service.command.events("ready")) == 1
+
+    service.reload(settings(folder, 'escalate = "poll"'))
+    service.expect("ready", mode="poll")
+    service.reload(settings(folder, '[[guest]]\nname = "w*"\nwatch = false'))
+    service.expect("guest", state="skipped")
+    assert service.command.stop(signal.SIGTERM) == 0
+
+
+def test_a_rule_allows_only_its_program_user_and_cgroup(underwatch, tmp_path, folder, web):
+    """The program ends in megabytes that never run, and so never enter the guest's RAM."""
+    content = scrambler().read_bytes() + bytes(range(256)) * (1 << 15)
+    web.put(SCRAMBLER, content, 0o755)
+    web.run("mkdir -p /tmp/cg && mount -t cgroup2 none /tmp/cg && mkdir -p /tmp/cg/backup/{a,b}")
+    web.run("sync; echo 1 > /proc/sys/vm/drop_caches")
+    rule = (
+        f'on_alarm = "kill"\n[[defaults.allow]]\nexecutable = "{SCRAMBLER}"\nuser = 0\n'
+        f'sha256 = "{hashlib.sha256(content).hexdigest()}"\ncgroup = "/backup"'
+    )
+    service = serve(underwatch, tmp_path, folder, rule)
+    enter = "echo $$ > /tmp/cg/backup/a/cgroup.procs;"
+
+    assert attack(web) == 137
+    service.expect("alarm")
+    assert attack(web, f"{enter} exec setpriv --reuid 1000 {SCRAMBLE}") == 137
+    service.expect("alarm")
+    assert attack(web, f"{enter} exec {SCRAMBLE}") == 0
+    assert service.expect("allowed")["comm"] == "scrambler"
+    web.run(f"printf X | dd of={SCRAMBLER} bs=1 seek=9 conv=notrunc")
+    assert attack(web, f"{enter} exec {SCRAMBLE}") == 137
+    service.command.expect_text("does not have the rule's sha256")
+    eventually(lambda: len(service.command.events("alarm")) == 3)
+
+
+def test_ps_trace_and_doctor_read_a_guest_that_the_service_holds(underwatch, tmp_path, folder, web):
+    service = serve(underwatch, tmp_path, folder)
+    assert service.run("ps", "--qmp", web.qmp, "--json").events()[0]["pid"] == 1
+    assert "holds ext4" in service.run("doctor", "--qmp", web.qmp).stdout
+    trace = underwatch("trace", "--qmp", web.qmp, "--comm", "dd", "--json")
+    trace.expect("ready")
+    web.run("dd if=/dev/zero of=/dev/null count=20000")
+    trace.expect("syscall", name="read")
+    assert trace.stop() == 0
+    assert "--mode poll" in one_error(underwatch("trace", "--qmp", web.qmp, "--mode", "trap"), 3)
+    assert "already" in one_error(underwatch("protect", "--qmp", web.qmp), 3)
+    assert not service.command.events("coverage")
+
+
+def test_sockets_that_hang_babble_or_die_do_not_touch_another_guest(
+    underwatch, tmp_path, folder, web
+):
+    with ExitStack() as cleanup:
+        mocks = {}
+        for name in ("mute", "babbler", "dead\x1b[2J"):
+            mocks[name] = cleanup.enter_context(socket.socket(socket.AF_UNIX))
+            mocks[name].bind(str(folder / f"{name}.qmp"))
+            cleanup.callback((folder / f"{name}.qmp").unlink)
+        mocks["mute"].listen()
+        mocks["babbler"].listen()
+        service = serve(underwatch, tmp_path, folder, 'on_alarm = "kill"')
+        cleanup.enter_context(mocks["babbler"].accept()[0]).sendall(b"\xff[}\n" * 100)
+        assert attack(web) == 137
+        service.expect("alarm", guest="web")
+        states = {name: it["state"] for name, it in service.status().items()}
+        assert states == {
+            "web": "watched",
+            "mute": "lost",
+            "babbler": "lost",
+            "dead\x1b[2J": "stopped",
+        }
+        assert "dead\\x1b[2J" in service.run("status").stdout
+    eventually(lambda: service.status().keys() == {"web"})
+
+
+def test_status_and_top_show_a_paused_guest_and_its_suspect(underwatch, tmp_path, folder, web):
+    assert "no `protect`" in one_error(underwatch("status"), 3)
+    service = serve(underwatch, tmp_path, folder, 'on_alarm = "pause"')
+    web.restore_documents()
+    job = web.start(SCRAMBLE)
+    alarm = service.expect("alarm")
+    assert f"decide on {alarm['id']}" in service.run("status").stdout
+    assert alarm["id"] in service.run("top").stdout
+
+    ours, theirs = pty.openpty()
+    line, terminal = [sys.executable, "-m", "underwatch", "top"], {**os.environ, "TERM": "xterm"}
+    with subprocess.Popen(line, stdin=theirs, stdout=theirs, env=terminal) as top:
+        screen = b""
+        while b"processes by stage" not in screen:
+            screen += os.read(ours, 65536)
+        os.write(ours, b"q")
+        assert top.wait(10) == 0
+    os.close(ours)
+    os.close(theirs)
+    assert b"1 watched" in screen
+
+    service.run("kill", alarm["id"])
+    assert job.wait().status == 137
+    eventually(lambda: not service.status()["web"]["waiting"])
+
+
+def test_proxmoxs_own_socket_is_refused_with_the_recipe(underwatch, tmp_path):
+    doctor = underwatch("doctor", "--qmp", tmp_path / "qemu-server/100.qmp")
+    assert doctor.wait() == 2
+    assert "qm set 100 --args '-qmp unix:/run/qemu-server/100.underwatch," in doctor.stdout
+
+
+@pytest.mark.parametrize(
+    ("model", "label", "advice"),
+    [
+        ("apparmor", "libvirt-5c3f", "local/abstractions/libvirt-qemu"),
+        ("selinux", "system_u:system_r:svirt_t:s0:c1,c2", "semanage fcontext"),
+    ],
+)
+def test_doctor_names_a_label_and_its_rules(model, label, advice):
+    xml = f"<domain><seclabel model='{model}'><label>{label}</label></seclabel></domain>"
+    [check] = checks.confinement(ElementTree.fromstring(xml), takes_descriptors=False)
+    assert (check.state, label in check.finding, advice in check.fix) == ("failed", True, True)
+
+
+def test_a_domain_with_encrypted_memory_is_skipped():
+    with pytest.raises(fitness.Unwatchable, match="encrypted"):
+        fitness.check_definition("<domain><launchSecurity type='sev'/></domain>")

@@ -1,0 +1,34 @@
+"""Reads the programs that allow rules name from a guest's disks."""
+
+import os
+import stat
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
+from underwatch._host.allow import Programs, Rule
+from underwatch._qmp import Qmp
+from underwatch._vault.checks import reading
+from underwatch._vault.reader.client import Reader, Unreadable
+
+_LARGEST = 256 << 20
+
+
+def study(qmp: Qmp, rules: Sequence[Rule], programs: Programs) -> None:
+    unknown = [rule for rule in rules if not all(it in programs for it in rule.sha256)]
+    if not unknown:
+        return
+    with reading(qmp) as reader:
+        for rule in unknown:
+            for content in _candidates(reader, os.fsencode(rule.executable or "")):
+                programs.learn(content, rule.sha256)
+
+
+def _candidates(reader: Reader, path: bytes) -> Iterator[bytes]:
+    """Where each volume is mounted need not be known, since the hash tells the right file."""
+    names = path.strip(b"/").split(b"/")
+    for root in filter(None, (reader.root(volume.uuid) for volume in reader.volumes())):
+        for mounted in range(len(names)):
+            with suppress(Unreadable):
+                file = reader.find(root, b"/".join(names[mounted:]))
+                if file and stat.S_ISREG(file.mode) and file.size <= _LARGEST:
+                    yield b"".join(reader.chunks(file))

@@ -1,0 +1,71 @@
+//! What to do at an alarm. The operator can change it while the watch runs.
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+use uw_detect::Alarm;
+use uw_guest::Kernel;
+use uw_observe::{Demand, Observer};
+
+use crate::inside::{Files, cgroup};
+use crate::{Action, Cached};
+
+const LARGEST_PROGRAM: u64 = 256 << 20;
+
+/// The process that an alarm blames. What could not be read is `None`.
+pub struct Accused {
+    pub pid: u32,
+    pub comm: String,
+    pub executable: Option<Vec<u8>>,
+    pub uid: Option<u32>,
+    pub cgroup: Option<Vec<u8>>,
+    /// Only if the executable is one of [`Rules::programs`].
+    pub program: Option<Cached>,
+}
+
+pub struct Rules {
+    /// The executables whose content matters.
+    pub programs: Vec<Vec<u8>>,
+    pub allow: Box<dyn Fn(Accused) -> bool + Send + Sync>,
+}
+
+pub struct Orders(Mutex<(Action, Option<Arc<Rules>>)>);
+
+impl Orders {
+    pub fn new(action: Action) -> Self {
+        Self(Mutex::new((action, None)))
+    }
+
+    pub fn set(&self, action: Action, rules: Option<Rules>) {
+        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = (action, rules.map(Arc::new));
+    }
+
+    fn now(&self) -> (Action, Option<Arc<Rules>>) {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    pub(crate) fn action(&self) -> Action {
+        self.now().0
+    }
+
+    /// Whether a rule allows the culprit, whose traps are then lifted.
+    pub(crate) fn excuse(&self, alarm: &Alarm, kernel: &Kernel, observer: &mut Observer) -> bool {
+        let Some(rules) = self.now().1 else { return false };
+        let threads = observer.family(alarm.process, false).into_iter().map(|it| kernel.task(it));
+        let mut living = threads.filter(|task| task.identity().is_ok_and(|it| !it.exiting));
+        let Some(task) = living.next() else { return false };
+        let executable = task.executable().ok();
+        let wanted = executable.as_ref().filter(|path| rules.programs.contains(path));
+        let program = wanted.and_then(|_| {
+            let files = Files::find(kernel)?;
+            files.copy(kernel, files.program(kernel, task)?, LARGEST_PROGRAM)
+        });
+        let (pid, comm) = (alarm.pid, alarm.comm.to_string());
+        let (uid, cgroup) = (task.uid().ok(), cgroup(kernel, task));
+        let allowed = (rules.allow)(Accused { pid, comm, executable, uid, cgroup, program });
+        if allowed {
+            observer.demand(Demand::Process(alarm.process), false);
+            observer.demand(Demand::Family(alarm.process), false);
+        }
+        allowed
+    }
+}
