@@ -7,7 +7,7 @@ CARGO = cargo $(1) --manifest-path vmi-core/Cargo.toml
 RUST_SOURCES := $(shell find vmi-core -name target -prune -o -type f \( -name '*.rs' -o -name '*.proto' -o -name 'Cargo.*' \) -print)
 export PATH := $(HOME)/.cargo/bin:$(PATH):/usr/sbin:/sbin
 
-.PHONY: demo install qemu test test-channel test-kvm test-install test-recovery lint bench lock system-run system-test system-qemu
+.PHONY: demo install qemu test test-channel test-fleet test-kvm test-install test-recovery lint bench lock system-run system-test system-qemu
 
 demo: install
 	$(BIN)/python -m underwatch._demo
@@ -35,6 +35,10 @@ test-channel: qemu system-test
 		tests/channel tests/recovery/test_kill.py tests/recovery/test_response.py \
 		tests/test_trace.py tests/test_field_*.py
 
+test-fleet: install system-test system-qemu
+	$(BIN)/python qemu-patches/build.py svm
+	$(BIN)/pytest -m fleet tests/outputs
+
 test-kvm: install system-test system-qemu
 	$(BIN)/python qemu-patches/build.py svm
 	$(BIN)/pytest tests/kvm
@@ -56,6 +60,7 @@ bench: install qemu
 	$(call CARGO,bench) --locked --workspace --bench '*'
 	UNDERWATCH_QEMU=$(CURDIR)/$(QEMU) $(BIN)/python -m underwatch._eval
 	$(BIN)/pytest -s -m measured
+	cd tests && ../$(BIN)/python -m outputs.bench
 
 lock: install
 	$(BIN)/pip install --quiet --upgrade --upgrade-strategy eager --editable '.[dev]'

@@ -57,15 +57,14 @@ groups:
           summary: Prometheus has no target in the job underwatch
           description: Without one, no other rule can tell that a host is down.
 
-      - alert: UnderwatchCallsMissed
-        expr: |
-          rate(underwatch_calls_missed_total[10m]) + rate(underwatch_calls_dropped_total[10m])
-            > rate(underwatch_calls_seen_total[10m]) + 10
+      # There is no rule on missed calls, since polling sleeps through most of them on purpose.
+      - alert: UnderwatchCallsDropped
+        expr: rate(underwatch_calls_dropped_total[10m]) > 0.1 * rate(underwatch_calls_seen_total[10m])
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: Most calls of {{ $labels.guest }} on {{ $labels.instance }} are not seen
-          description: An attack would be caught late. Raise the CPU budget, or see `underwatch doctor`.
+          summary: The detector cannot keep up with {{ $labels.guest }} on {{ $labels.instance }}
+          description: An attack would be caught late. The host may be short of CPU.
 
       - alert: UnderwatchBlindSpot
         expr: increase(underwatch_blind_spots_total[1h]) > 0

@@ -99,7 +99,7 @@ class Nest:
         return [reply["return"] for reply in replies if "return" in reply][1]
 
 
-def _stage(tree, programs):
+def stage(tree, programs):
     """The code under test, and a cache from which the inner guest boots with no network."""
     for name in _IMPORTS:
         found = importlib.util.find_spec(name)
@@ -134,7 +134,7 @@ def nest(programs, qemu=None):
     emulator = subprocess.check_output([sys.executable, _BUILD, "svm"], text=True).strip()
     with tempfile.TemporaryDirectory(dir=cache.folder("nests")) as folder:
         tree, image = Path(folder, "tree"), Path(folder, "tools.img")
-        _stage(tree, [*programs, qemu] if qemu else programs)
+        stage(tree, [*programs, qemu] if qemu else programs)
         disk.make(tree, image, owner=0)
         spec = Spec(
             qemu=emulator,

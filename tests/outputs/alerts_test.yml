@@ -74,27 +74,21 @@ tests:
         eval_time: 11m
         exp_samples:
           - {value: 1, labels: '{alertname="UnderwatchNotScraped"}'}
-  - name: calls that are not seen
+  - name: calls that are dropped or cannot be followed
     interval: 1m
     input_series:
       - series: up{job="underwatch"}
         values: 1x90
       - series: underwatch_calls_seen_total{guest="busy"}
         values: 0+60000x40
-      - series: underwatch_calls_missed_total{guest="busy"}
-        values: 0+6000x40
       - series: underwatch_calls_dropped_total{guest="busy"}
-        values: 0x40
+        values: 0+60x40
       - series: underwatch_calls_seen_total{guest="blind"}
         values: 0+600x40
-      - series: underwatch_calls_missed_total{guest="blind"}
-        values: 0+60000x40
       - series: underwatch_calls_dropped_total{guest="blind"}
-        values: 0x40
+        values: 0+60000x40
       - series: underwatch_calls_seen_total{guest="idle"}
         values: 0x40
-      - series: underwatch_calls_missed_total{guest="idle"}
-        values: 0+60x40
       - series: underwatch_calls_dropped_total{guest="idle"}
         values: 0x40
       - series: underwatch_blind_spots_total{guest="busy"}
@@ -105,7 +99,7 @@ tests:
       - expr: *firing
         eval_time: 30m
         exp_samples:
-          - {value: 1, labels: '{alertname="UnderwatchCallsMissed", guest="blind"}'}
+          - {value: 1, labels: '{alertname="UnderwatchCallsDropped", guest="blind"}'}
           - {value: 1, labels: '{alertname="UnderwatchBlindSpot", guest="busy"}'}
   - name: an output that fails, overflows and loses its disk
     interval: 1m
