@@ -46,6 +46,7 @@ impl Detector {
     /// The operator allows what this culprit did, so it does not count against its ancestors.
     pub fn excuse(&mut self, culprit: ProcessKey) {
         let lineage = &mut self.tracker.lineage;
+        lineage.active(culprit).excused = true;
         let above: Vec<_> = lineage.line(culprit).skip(1).map(|it| it.identity.process).collect();
         for key in above {
             if let Some(family) = lineage.get_mut(key).and_then(|it| it.family.as_mut()) {

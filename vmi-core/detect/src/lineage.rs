@@ -24,6 +24,8 @@ pub(crate) struct Member {
     pub session_leader: bool,
     /// The widest scope in which it has been blamed.
     pub blamed: Option<Scope>,
+    /// Whether the operator allows what it was blamed for.
+    pub excused: bool,
     /// Whether its parent has been told that some of its calls were missed.
     pub gap_shared: bool,
     pub own: Option<Box<Subject>>,

@@ -1,6 +1,6 @@
 //! Hands each event to the process and the families that it counts for.
 
-use uw_record::{Event, FileOp, Gap, ProcessKey};
+use uw_record::{Event, FileOp, Gap, OpKind, ProcessKey};
 
 use crate::Scope;
 use crate::lineage::{Identity, Lineage};
@@ -121,8 +121,9 @@ impl Tracker {
     fn operation(&mut self, op: &FileOp, judge: &mut impl Judge) {
         self.lineage.active(op.process);
         if !self.trace_line(op.process) {
-            // A culprit that goes on is followed to its end.
-            self.sign = Some(Sign::Locked(1));
+            let changes = !matches!(op.kind, OpKind::Read | OpKind::Listing);
+            let excused = self.lineage.line(op.process).any(|member| member.excused);
+            self.sign = (changes && !excused).then_some(Sign::Culprit);
             return self.pass(judge);
         }
         let step = Step::new(op);

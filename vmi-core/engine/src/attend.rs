@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use uw_detect::{Sign, StageChange};
-use uw_observe::{Hold, Observer};
+use uw_observe::{Doubt, Observer};
 use uw_record::ProcessKey;
 
 const AFTER_RANDOM_WRITE: Duration = Duration::from_millis(150);
@@ -15,24 +15,31 @@ const IN_PLACE_OF_TRAPS: Duration = Duration::from_secs(20);
 const AFTER_ALARM: Duration = Duration::from_secs(2);
 
 pub fn to_sign(sign: Sign, process: ProcessKey, observer: &mut Observer<'_>) {
-    match sign {
-        Sign::RandomWrite => observer.hold(Hold::Hint, AFTER_RANDOM_WRITE),
-        Sign::Ciphertext => observer.hold(Hold::Hint, AFTER_CIPHERTEXT),
-        Sign::Locked(files) => {
-            observer.hold(Hold::Suspicion, LONGEST.min(FOR_EACH_LOCKED * files));
-            observer.renew_traps(process);
-        }
+    observer.doubt(match sign {
+        Sign::RandomWrite => Doubt::Hint(AFTER_RANDOM_WRITE),
+        Sign::Ciphertext => Doubt::Hint(AFTER_CIPHERTEXT),
+        Sign::Culprit => Doubt::Suspicion(process, AFTER_ALARM),
+        Sign::Locked(files) => Doubt::Suspicion(process, LONGEST.min(FOR_EACH_LOCKED * files)),
+    });
+}
+
+pub fn to_stage(change: &StageChange, traps: bool, observer: &mut Observer<'_>) {
+    if change.needs_content && (!traps || observer.ran_short_of_traps()) {
+        in_place_of_traps(observer);
     }
 }
 
-pub fn to_stage(change: &StageChange, traps: bool, observer: &Observer<'_>) {
-    if change.needs_content && !traps {
-        observer.hold(Hold::Hint, IN_PLACE_OF_TRAPS);
-    }
+pub fn in_place_of_traps(observer: &mut Observer<'_>) {
+    observer.doubt(Doubt::Hint(IN_PLACE_OF_TRAPS));
 }
 
-/// The suspicion has found its culprit. Whoever else goes on locking files raises it again.
-pub fn to_alarm(observer: &Observer<'_>) {
-    observer.end_suspicion();
-    observer.hold(Hold::Suspicion, AFTER_ALARM);
+/// The long wait for its next file is over. It is followed only while it goes on.
+pub fn to_alarm(culprit: ProcessKey, observer: &mut Observer<'_>) {
+    observer.doubt(Doubt::Settled(culprit));
+    observer.doubt(Doubt::Suspicion(culprit, AFTER_ALARM));
+}
+
+/// A sleeping observer takes long steps, and a kill is repeated between them.
+pub fn to_kill(observer: &mut Observer<'_>) {
+    observer.doubt(Doubt::Hint(AFTER_ALARM));
 }

@@ -7,7 +7,7 @@ use uw_calls::Style;
 use uw_detect::{Detector, Scope, Suspect, Verdict};
 use uw_driver::{Driver, Error};
 use uw_guest::Kernel;
-use uw_observe::{Demand, Observer};
+use uw_observe::{Demand, Doubt, Observer};
 use uw_record::{Event, ProcessKey, Source};
 
 use crate::queue::{Output, Queue};
@@ -81,6 +81,7 @@ impl<'a> Policy<'a> {
                             Verdict::Alarm(alarm)
                                 if orders.excuse(&alarm, kernel, hands.observer) =>
                             {
+                                hands.observer.doubt(Doubt::Settled(alarm.process));
                                 detector.excuse(alarm.process)
                             }
                             _ => hands.carry_out(verdict, orders.action(), *traps, responder)?,
@@ -89,6 +90,7 @@ impl<'a> Policy<'a> {
                 }
                 responder.pursue(hands)?;
                 for process in hands.observer.take_spared() {
+                    attend::in_place_of_traps(hands.observer);
                     hands.queue.report(Report::notice(format!(
                         "{} (pid {}) has used up its budget of traps, and is polled for now",
                         process.comm, process.pid
@@ -144,7 +146,7 @@ impl Hands<'_, '_> {
             Verdict::Alarm(mut alarm) => {
                 let process = alarm.process;
                 alarm.reasons.extend(self.observer.origins().close_case(process));
-                attend::to_alarm(self.observer);
+                attend::to_alarm(process, self.observer);
                 responder.alarm(alarm, action, self)?;
                 self.observer.demand(Demand::Process(process), false);
                 self.observer.demand(Demand::Family(process), false);

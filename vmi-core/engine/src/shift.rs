@@ -150,7 +150,7 @@ fn serve(
             }
         }),
         Request::Kill { id, reply } => {
-            crate::attend::to_alarm(hands.observer);
+            crate::attend::to_kill(hands.observer);
             let killed = policy.responder().map(|responder| responder.kill(&id, hands));
             hands.observer.proceed(hands.driver)?;
             let _ = reply.send(killed.unwrap_or(Err(Error::Unattended)));

@@ -1,7 +1,7 @@
 //! Where a call begins and ends, however it was seen, and becomes events.
 
 use uw_guest::{IoCounters, Kernel, Task};
-use uw_record::{Call, Event, Gap, Source};
+use uw_record::{Call, Event, Gap, OpKind, Source};
 
 use crate::frame::{Frame, Role};
 use crate::origins::Origins;
@@ -65,6 +65,7 @@ impl<'k> Ledger<'k> {
         for process in self.roster.kernel.processes().unwrap_or_default() {
             self.enrol_threads(process);
         }
+        self.roster.naps = self.naps;
     }
 
     pub fn enrol_threads(&mut self, process: Task<'_>) {
@@ -153,9 +154,7 @@ impl<'k> Ledger<'k> {
             origin: pending.origin,
         };
         thread.last = result.copied().unwrap_or(frame);
-        let counted = uw_fileops::counted(&call.invocation);
-        thread.account.credit(counted);
-        thread.unseen_since.take_if(|_| counted.1 > 0);
+        thread.account.credit(uw_fileops::counted(&call.invocation));
         match counters {
             // The guest counts the reads inside an exec too.
             Some(now) if frame.role() == Role::Exec => thread.account.0 = now,
@@ -165,10 +164,10 @@ impl<'k> Ledger<'k> {
         if matches!(frame.role(), Role::Exec | Role::Introduces) {
             self.roster.reintroduce(key, &mut self.events);
         }
-        self.publish(call);
+        self.publish(key, call);
     }
 
-    fn publish(&mut self, call: Call) {
+    fn publish(&mut self, key: ThreadKey, call: Call) {
         if !self.roster.members.get(&call.process).is_some_and(|member| member.is_selected()) {
             return;
         }
@@ -180,6 +179,10 @@ impl<'k> Ledger<'k> {
             self.counts.seen += 1;
             self.counts.trapped += u64::from(call.source == Source::Trapped);
             self.events.push(Event::Call(call));
+        }
+        let writes = |event: &Event| matches!(event, Event::FileOp(op) if op.kind == OpKind::Write);
+        if self.operations.iter().any(writes) {
+            self.roster.threads.entry(key).and_modify(|thread| thread.unseen_since = None);
         }
         self.events.append(&mut self.operations);
     }
@@ -215,7 +218,7 @@ impl<'k> Ledger<'k> {
         let reads = if unfinished == Some(Role::Exec) { 0 } else { reads };
         let slept =
             std::mem::replace(&mut thread.naps, self.naps) != self.naps || self.naps % 2 == 1;
-        let since = if writes > 0 { *thread.unseen_since.get_or_insert(time) } else { time };
+        let since = if dirtied > 0 { *thread.unseen_since.get_or_insert(time) } else { time };
         let skipped = slept && time.saturating_sub(since) < UNSEEN;
         let process = thread.process;
         let selected = self.roster.members.get(&process).is_some_and(|it| it.is_selected());

@@ -11,6 +11,7 @@ mod origins;
 mod plan;
 mod poll;
 mod roster;
+mod thrift;
 mod trap;
 
 pub use ledger::Counts;
@@ -19,8 +20,9 @@ pub use origins::Origins;
 pub use plan::Plan;
 #[doc(hidden)]
 pub use poll::Lookout;
-pub use poll::{Dial, Hold, set_budget, step_aside};
+pub use poll::{Dial, set_budget, step_aside};
 pub use roster::{Demand, Selection};
+pub use thrift::Doubt;
 pub use trap::sites;
 
 /// The host's clock, in nanoseconds since 1970.

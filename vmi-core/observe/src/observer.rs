@@ -7,13 +7,13 @@ use uw_driver::{Driver, Error, Hit, RunState, Traps};
 use uw_guest::{Kernel, VirtAddr};
 use uw_record::{Event, Process, ProcessKey};
 
-use crate::allowance::clock;
 use crate::ledger::{Counts, Ledger};
 use crate::origins::Origins;
 use crate::plan::Plan;
-use crate::poll::{Dial, Hold, Poller, ask_for_way, receive};
+use crate::poll::{Dial, Poller, ask_for_way, receive};
 use crate::roster::{Demand, Roster, Selection};
-use crate::trap::{Budget, Trapper};
+use crate::thrift::{Doubt, Thrift};
+use crate::trap::Trapper;
 
 /// The longest that a polled call waits in the ring.
 const LATENCY: Duration = Duration::from_millis(1);
@@ -29,11 +29,8 @@ pub struct Observer<'k> {
     ledger: Ledger<'k>,
     poller: Option<Poller>,
     trapper: Option<Trapper>,
-    /// These two are there once it has been told to [economise](Self::economise).
-    dial: Option<Arc<Dial>>,
-    budget: Option<Budget>,
-    spared: Vec<Process>,
-    swept: Instant,
+    thrift: Option<Thrift>,
+    next_sweep: Instant,
     /// The last step brought a hit.
     was_hit: bool,
     /// The guest was halted without traps.
@@ -55,10 +52,8 @@ impl<'k> Observer<'k> {
             ledger,
             poller: None,
             trapper,
-            dial: None,
-            budget: None,
-            spared: Vec::new(),
-            swept: Instant::now(),
+            thrift: None,
+            next_sweep: Instant::now() + SWEEP,
             was_hit: false,
             owes_resume: false,
         }
@@ -66,34 +61,29 @@ impl<'k> Observer<'k> {
 
     /// Makes polling adaptive, and puts traps on a budget. Call it before either has begun.
     pub fn economise(&mut self, dial: Arc<Dial>) {
-        (self.dial, self.budget) = (Some(dial), Some(Budget::default()));
+        self.thrift = Some(Thrift::new(dial));
     }
 
     /// Polls every thread that is not trapped, from now on.
     pub fn poll(&mut self) {
-        let start = || Poller::start(self.kernel.clone(), self.plan.clone(), self.dial.clone());
-        self.poller.get_or_insert_with(start);
+        let dial = self.thrift.as_ref().map(|thrift| thrift.dial.clone());
+        self.poller
+            .get_or_insert_with(|| Poller::start(self.kernel.clone(), self.plan.clone(), dial));
     }
 
-    /// Keeps an adaptive poller awake for at least this long.
-    pub fn hold(&self, hold: Hold, time: Duration) {
-        self.poller.iter().for_each(|poller| poller.hold(hold, time));
-    }
-
-    pub fn end_suspicion(&self) {
-        self.poller.iter().for_each(Poller::end_suspicion);
-    }
-
-    /// There is new evidence against a process, so its traps and its families' may go on.
-    pub fn renew_traps(&mut self, process: ProcessKey) {
-        let (roster, Some(budget)) = (&self.ledger.roster, &mut self.budget) else { return };
-        budget.renew(|demand| roster.covering(process).any(|it| it == demand));
-        self.restore_traps();
+    /// Keeps an adaptive poller awake, or lets it sleep again.
+    pub fn doubt(&mut self, doubt: Doubt) {
+        let Some(thrift) = &mut self.thrift else { return };
+        thrift.doubt(doubt, &self.ledger.roster);
+        self.poller.iter().for_each(|poller| poller.hold(thrift.holds));
+        if matches!(doubt, Doubt::Suspicion(..)) {
+            self.restore_traps();
+        }
     }
 
     /// The processes that have used up their budget of traps since the last call.
     pub fn take_spared(&mut self) -> Vec<Process> {
-        std::mem::take(&mut self.spared)
+        self.thrift.as_mut().map(|thrift| std::mem::take(&mut thrift.spared)).unwrap_or_default()
     }
 
     pub fn counts(&self) -> Counts {
@@ -102,7 +92,7 @@ impl<'k> Observer<'k> {
 
     /// Takes effect at the next [`proceed`](Self::proceed). Without traps it does nothing.
     pub fn demand(&mut self, demand: Demand, wanted: bool) {
-        let granted = self.budget.as_mut().map_or(wanted, |budget| budget.demand(demand, wanted));
+        let granted = self.thrift.as_mut().map_or(wanted, |it| it.budget.demand(demand, wanted));
         self.grant(demand, granted);
     }
 
@@ -118,23 +108,14 @@ impl<'k> Observer<'k> {
     }
 
     fn charge_hit(&mut self) {
-        let (Some(trapper), Some(budget)) = (&self.trapper, &mut self.budget) else { return };
-        let (roster, delay) = (&self.ledger.roster, trapper.traps.delay().as_nanos() as u64);
-        let mut spent = Vec::new();
-        for &process in &trapper.held {
-            let emptied =
-                budget.charge(delay, |demand| roster.covering(process).any(|it| it == demand));
-            let member = roster.members.get(&process).filter(|_| !emptied.is_empty());
-            self.spared.extend(member.map(|member| member.facts.clone()));
-            spent.extend(emptied);
-        }
+        let (Some(trapper), Some(thrift)) = (&self.trapper, &mut self.thrift) else { return };
+        let spent = thrift.charge(&trapper.held, trapper.traps.delay(), &self.ledger.roster);
         spent.into_iter().for_each(|demand| self.grant(demand, false));
     }
 
     fn restore_traps(&mut self) {
-        let (roster, Some(budget)) = (&self.ledger.roster, &mut self.budget) else { return };
-        let restored = budget.recover(clock(), |demand| roster.is_live(demand));
-        restored.into_iter().for_each(|demand| self.grant(demand, true));
+        let restored = self.thrift.as_mut().map(|thrift| thrift.recover(&self.ledger.roster));
+        restored.into_iter().flatten().for_each(|demand| self.grant(demand, true));
     }
 
     /// Waits a moment for a hit or for samples, and adds their events to `events`. While neither
@@ -158,15 +139,17 @@ impl<'k> Observer<'k> {
         if self.was_hit {
             self.charge_hit();
         }
-        if self.swept.elapsed() > SWEEP {
+        if Instant::now() > self.next_sweep {
             self.receive();
+            let began = Instant::now();
             self.ledger.sweep(false);
             self.trapper.iter_mut().for_each(|trapper| trapper.notice_new_cpus(&self.ledger));
             self.restore_traps();
             if self.poller.take_if(|poller| poller.is_lost()).is_some() {
                 self.poll();
             }
-            self.swept = Instant::now();
+            // However many threads a guest makes, sweeping them takes a hundredth of the time.
+            self.next_sweep = Instant::now() + (began.elapsed() * 100).clamp(SWEEP, 10 * SWEEP);
         }
         events.append(&mut self.ledger.events);
         Ok(())

@@ -16,6 +16,8 @@ pub enum Sign {
     RandomWrite,
     /// It does begin as ciphertext, and has sources; or such a file has replaced an original.
     Ciphertext,
+    /// A culprit that nobody has allowed goes on changing files.
+    Culprit,
     /// An original was read and locked, as were this many lately.
     Locked(u32),
 }

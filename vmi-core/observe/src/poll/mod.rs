@@ -16,9 +16,10 @@ mod shares;
 mod slot;
 mod worker;
 
+pub use attention::Holds;
 pub use dial::Dial;
 pub use lookout::Lookout;
 pub use placement::{ask_for_way, step_aside};
-pub use poller::{Hold, Poller};
+pub use poller::Poller;
 pub use pool::set_budget;
 pub use receiver::receive;

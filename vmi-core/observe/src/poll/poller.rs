@@ -3,28 +3,17 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::sync::mpsc::{self, TryRecvError};
-use std::time::Duration;
 
 use uw_guest::Kernel;
 
-use super::Dial;
 use super::placement::Distance;
 use super::pool::{self, Ticket};
 use super::post::{Link, Post};
 use super::presence::Presence;
 use super::ring::{self, Receiver};
 use super::slot::Outlet;
-use crate::allowance::clock;
+use super::{Dial, Holds};
 use crate::plan::{Gatherer, Plan};
-
-/// Why the detector wants a guest polled.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Hold {
-    /// Only the CPU budget limits it.
-    Suspicion,
-    /// Harmless work gives these too, so they have an allowance.
-    Hint,
-}
 
 pub struct Poller {
     pub(super) receiver: Receiver,
@@ -64,17 +53,10 @@ impl Poller {
         self.ending.try_recv() == Err(TryRecvError::Disconnected)
     }
 
-    /// Keeps it awake for at least this long.
-    pub fn hold(&self, hold: Hold, time: Duration) {
-        let until = match hold {
-            Hold::Suspicion => &self.link.suspicion_until,
-            Hold::Hint => &self.link.hint_until,
-        };
-        until.fetch_max(clock() + time.as_nanos() as u64, Relaxed);
-    }
-
-    pub fn end_suspicion(&self) {
-        self.link.suspicion_until.store(0, Relaxed);
+    /// Keeps it awake until these times.
+    pub fn hold(&self, holds: Holds) {
+        self.link.suspicion_until.store(holds.suspicion, Relaxed);
+        self.link.hint_until.store(holds.hint, Relaxed);
     }
 
     /// Ends it, and says how many calls it dropped. Its samples can still be received.

@@ -13,7 +13,7 @@ static BUDGET: AtomicU64 = AtomicU64::new(WHOLE_CORE);
 static SHARED_WORKERS: AtomicU64 = AtomicU64::new(0);
 static POOL: Mutex<Vec<Weak<Inbox>>> = Mutex::new(Vec::new());
 
-/// In percent of one core. Each hundred allows one thread; a guest stays with the one it began on.
+/// In percent of one core. Each whole hundred allows one thread; a guest stays with the one it began on.
 pub fn set_budget(percent: f64) {
     BUDGET.store(thousandths(percent), Relaxed);
 }
@@ -37,7 +37,7 @@ pub fn join(post: Post) -> Ticket {
     }
     let mut pool = lock(&POOL);
     pool.retain(|inbox| inbox.strong_count() > 0);
-    let is_complete = pool.len() as u64 >= BUDGET.load(Relaxed).div_ceil(WHOLE_CORE);
+    let is_complete = pool.len() as u64 >= BUDGET.load(Relaxed) / WHOLE_CORE;
     let inboxes = pool.iter().filter_map(Weak::upgrade).filter(|_| is_complete);
     if let Some(inbox) = inboxes.min_by_key(|inbox| Arc::strong_count(&inbox.guests)) {
         if let Some(posts) = &mut *lock(&inbox.posts) {

@@ -78,11 +78,11 @@ impl Post {
         self.link.stop.load(Relaxed)
     }
 
-    /// Samples each vCPU once. True if that found something to do.
+    /// Samples each vCPU once.
     #[inline]
-    pub fn poll(&mut self) -> bool {
+    pub fn poll(&mut self) {
         let (kernel, outlet) = (&*self.kernel, &mut self.outlet);
-        self.slots.iter_mut().fold(false, |found, slot| found | slot.poll(kernel, outlet))
+        self.slots.iter_mut().for_each(|slot| slot.poll(kernel, outlet));
     }
 
     /// To be called every few microseconds of polling.
@@ -109,10 +109,10 @@ impl Post {
             self.link.naps.fetch_add(1, Release);
             self.link.reader.unpark();
         }
-        if self.starting.is_some() {
-            _ = awake && self.poll();
-            self.starting = None;
+        if self.starting.is_some() && awake {
+            self.poll();
         }
+        self.starting = None;
     }
 
     fn wants_polling(&mut self, now: u64) -> bool {
@@ -124,6 +124,7 @@ impl Post {
         };
         let quota = QUOTAS[if kernel.ram().is_mapped() { usize::from(self.awake) } else { 2 }];
         sentry.glance(kernel, now, quota);
+        sentry.renamed.iter().for_each(|pid| attention.forget_one(*pid));
         let holds = Holds {
             suspicion: self.link.suspicion_until.load(Relaxed),
             hint: self.link.hint_until.load(Relaxed),
@@ -134,7 +135,7 @@ impl Post {
             let live = sentry.live_processes(kernel, now);
             live.into_iter().for_each(|live| attention.forget(|pid| !live.contains(&pid)));
         }
-        wanted || dial.constant.load(Relaxed)
+        wanted || sentry.is_overrun() || dial.constant.load(Relaxed)
     }
 
     pub fn close(mut self) {

@@ -3,6 +3,7 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 use uw_driver::PhysAddr;
 use uw_guest::{Identity, IoCounters, Kernel, Task, VirtAddr};
+use uw_record::Comm;
 
 use super::attention::{Change, Stir};
 use crate::allowance::{MS, clock};
@@ -23,6 +24,7 @@ struct Tally {
     counters: IoCounters,
     task: VirtAddr,
     start_time: u64,
+    comm: Comm,
     pid: u32,
     parent: u32,
     of_ended: bool,
@@ -43,6 +45,8 @@ pub struct Sentry {
     /// The guest's timer, and when it last moved.
     timer: (u64, u64),
     pub stirs: Vec<Stir>,
+    /// Processes that have another name than at their last change, as after an exec.
+    pub renamed: Vec<u32>,
     /// Threads that have written, each at most once in [`NEWS_EVERY`].
     pub news: Vec<(VirtAddr, IoCounters)>,
 }
@@ -58,10 +62,11 @@ impl Sentry {
         sentry
     }
 
-    /// Looks at the running threads, and at the next `quota` of all. Fills `stirs` and `news`.
+    /// Looks at the running threads, and at the next `quota` of all. Fills the public lists.
     pub fn glance(&mut self, kernel: &Kernel, now: u64, quota: usize) {
         self.stirs.clear();
         self.news.clear();
+        self.renamed.clear();
         let forks = kernel.total_forks().unwrap_or(self.forks);
         if std::mem::replace(&mut self.forks, forks) != forks {
             self.kernel_threads.clear();
@@ -84,6 +89,11 @@ impl Sentry {
             self.cursor = if self.cursor + 1 < self.tallies.len() { self.cursor + 1 } else { 0 };
             self.compare(kernel, self.cursor, now);
         }
+    }
+
+    /// Whether there are more threads than it can keep up with.
+    pub fn is_overrun(&self) -> bool {
+        self.tallies.len() >= MOST_TALLIES
     }
 
     /// If one is due, takes a census and returns the processes that it found.
@@ -116,7 +126,7 @@ impl Sentry {
 
     /// False if it was known. io_uring's workers never leave the kernel, but work for a process.
     fn enrol(&mut self, task: Task<'_>) -> bool {
-        let Ok(Identity { pid, tid, start_time, kernel_thread, .. }) = task.identity() else {
+        let Ok(Identity { pid, tid, start_time, comm, kernel_thread, .. }) = task.identity() else {
             return false;
         };
         let known = self.threads.get(&task.address());
@@ -124,7 +134,7 @@ impl Sentry {
             return false;
         }
         self.threads.remove(&task.address());
-        let wanted = !(kernel_thread && pid == tid) && self.tallies.len() < MOST_TALLIES;
+        let wanted = (!kernel_thread || pid != tid) && !self.is_overrun();
         let Some(at) = task.io_address().ok().filter(|_| wanted) else { return true };
         let parent = task.parent().and_then(|parent| parent.identity()).map_or(0, |it| it.pid);
         let (counters, task_at) = (IoCounters::default(), task.address());
@@ -133,6 +143,7 @@ impl Sentry {
             counters,
             task: task_at,
             start_time,
+            comm,
             pid,
             parent,
             of_ended: false,
@@ -172,8 +183,10 @@ impl Sentry {
         let tally = &mut self.tallies[at];
         let Ok(counters) = IoCounters::at(kernel, tally.at) else { return };
         let before = std::mem::replace(&mut tally.counters, counters);
-        if before == counters || tally.owner(kernel).is_none_or(|it| it.exiting && tally.of_ended) {
-            return;
+        let owner = (before != counters).then(|| tally.owner(kernel)).flatten();
+        let Some(owner) = owner.filter(|it| !(it.exiting && tally.of_ended)) else { return };
+        if std::mem::replace(&mut tally.comm, owner.comm) != owner.comm && owner.tid == owner.pid {
+            self.renamed.push(tally.pid);
         }
         let change = match counters {
             IoCounters { dirtied, .. } if dirtied != before.dirtied => Some(Change::Dirtied),

@@ -53,15 +53,13 @@ impl Slot {
         Self { lookout: Lookout::new(kernel.ram(), current_task), running: None }
     }
 
-    /// True if the sample showed something new.
     #[inline]
-    pub fn poll(&mut self, kernel: &Kernel, outlet: &mut Outlet) -> bool {
+    pub fn poll(&mut self, kernel: &Kernel, outlet: &mut Outlet) {
         match self.lookout.sample(kernel.ram()) {
-            Sight::Nothing => return false,
+            Sight::Nothing => {}
             Sight::Switch(task) => self.switch(task, kernel, outlet),
             Sight::Edge(edge) => self.send_edge(edge, kernel, outlet),
         }
-        true
     }
 
     #[cold]

@@ -19,7 +19,7 @@ struct Seat {
     account: Account,
     /// The reader's CPU time, as last charged.
     worked: Option<u64>,
-    /// What its calls have taken of this millisecond.
+    /// What it has taken of this millisecond.
     busy: u64,
 }
 
@@ -63,7 +63,9 @@ fn settle(seats: &mut [Seat], elapsed: u64, budget: u64) {
         let total = dial.worked.load(Relaxed);
         dial.polled.fetch_add(polled, Relaxed);
         account.limit = dial.budget.load(Relaxed);
-        account.spend(polled + total.saturating_sub(worked.replace(total).unwrap_or(total)));
+        // What the reader does during a nap is little, and must not cost a guest its slices.
+        let read = total.saturating_sub(worked.replace(total).unwrap_or(total));
+        account.spend(if post.awake { polled + read } else { 0 });
     }
     shares::pay_in(seats, |seat| &mut seat.account, elapsed, budget);
 }
@@ -96,16 +98,15 @@ fn poll_one(post: &mut Post, until: u64) {
     }
 }
 
-/// A guest whose calls have taken its `share` of the time sits out the rest of it.
+/// A guest that has taken its `share` of the time sits out the rest of it.
 fn poll_all(seats: &mut [Seat], until: u64, share: u64) {
     seats.iter_mut().for_each(|seat| seat.busy = if seat.post.awake { 0 } else { share });
     let mut now = clock();
     while now < until {
         for seat in seats.iter_mut().filter(|seat| seat.busy < share) {
-            if seat.post.poll() {
-                let before = std::mem::replace(&mut now, clock());
-                seat.busy += now - before;
-            }
+            seat.post.poll();
+            let before = std::mem::replace(&mut now, clock());
+            seat.busy += now - before;
             seat.post.mark_presence();
         }
         now = clock();

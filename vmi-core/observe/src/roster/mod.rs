@@ -48,12 +48,14 @@ pub struct Roster<'k> {
     demands: FxHashSet<Demand>,
     /// Threads that may have to gain or lose a trap.
     pub unsettled: Vec<ThreadKey>,
+    /// The poller's count of naps at the last census. A thread that is new was born since.
+    pub naps: u32,
 }
 
 impl<'k> Roster<'k> {
     pub fn new(kernel: &'k Kernel, selection: Selection) -> Self {
         let (threads, members, by_pid, demands) = Default::default();
-        Self { kernel, selection, threads, members, by_pid, demands, unsettled: vec![] }
+        Self { kernel, selection, threads, members, by_pid, demands, unsettled: vec![], naps: 0 }
     }
 
     /// Enrols the thread if it is new, and notices a new name.
@@ -78,7 +80,7 @@ impl<'k> Roster<'k> {
                 self.strike(who.task, events);
                 let process = self.process(who, depth, events);
                 self.members.entry(process).and_modify(|member| member.threads += 1);
-                self.threads.insert(who.task, Thread::new(who.identity, process));
+                self.threads.insert(who.task, Thread::new(who.identity, process, self.naps));
                 self.reconsider(who.task);
             }
         }

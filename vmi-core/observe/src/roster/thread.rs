@@ -105,7 +105,7 @@ pub struct Thread {
     pub swept: Option<IoCounters>,
     /// The poller's count of naps when the counters were last looked at.
     pub naps: u32,
-    /// Since when it has been writing without one write being seen.
+    /// Since when it has been writing to files without one such write being seen.
     pub unseen_since: Option<u64>,
     /// Samples from before this time are void, because a trap saw those calls.
     pub polled_from: u64,
@@ -114,7 +114,7 @@ pub struct Thread {
 }
 
 impl Thread {
-    pub fn new(identity: Identity, process: ProcessKey) -> Self {
+    pub fn new(identity: Identity, process: ProcessKey, naps: u32) -> Self {
         Self {
             identity,
             process,
@@ -123,7 +123,7 @@ impl Thread {
             account: Account::default(),
             unfinished: None,
             swept: None,
-            naps: 0,
+            naps,
             unseen_since: None,
             polled_from: 0,
             ended: false,

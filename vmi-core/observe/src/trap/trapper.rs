@@ -111,12 +111,12 @@ impl Trapper {
         if thread.ended {
             return Ok(());
         }
+        self.held.push(thread.process);
         if let Some(crossing) = self.traps.crossing(key.0) {
             self.cross(key, frame, crossing, ledger);
             return Ok(());
         }
         let named = hit.addresses.contains(&(armed.at + AX_OFFSET));
-        self.held.push(thread.process);
         let in_call = thread.pending.is_some();
         let unknown = |it: &Pending| uw_calls::name(it.frame.abi(), it.frame.number()).is_none();
         let may_lapse = thread.pending.as_ref().is_some_and(unknown);

@@ -8,10 +8,11 @@ const PATIENCE: u64 = 30 * MS;
 /// No look waits for a process whose pauses are longer.
 const LONGEST_PAUSE: u64 = 4 * SECOND;
 /// A change that follows such a pause begins a burst, and tells as much as this many others.
-const BURST: (u64, u32) = (20 * MS, 20);
+pub const BURST: (u64, u32) = (20 * MS, 20);
 /// Slices see too little of a process with longer pauses, so it is looked at now and then.
-pub const SPARSE: u64 = 250 * MS;
-const SPARSE_BURSTS: u32 = 32;
+const SPARSE: u64 = 100 * MS;
+/// After this many bursts, and then after twice as many each time, up to the second figure.
+const SPARSE_BURSTS: (u32, u32) = (32, 128);
 
 #[derive(Clone, Copy, Debug)]
 pub struct Habit {
@@ -25,6 +26,8 @@ pub struct Habit {
     to_spend: u64,
     to_take: u8,
     sparse_bursts: u32,
+    /// How many more looks it has had since it became known.
+    pub repeats: u32,
 }
 
 impl Habit {
@@ -33,7 +36,16 @@ impl Habit {
             Change::Dirtied | Change::Removed => (100, 3 * SECOND, 6),
             Change::Wrote => (20, 100 * MS, 2),
         };
-        Self { last: 0, pause: None, changes: 0, to_see, to_spend, to_take, sparse_bursts: 0 }
+        Self {
+            last: 0,
+            pause: None,
+            changes: 0,
+            to_see,
+            to_spend,
+            to_take,
+            sparse_bursts: 0,
+            repeats: 0,
+        }
     }
 
     pub fn is_known(&self) -> bool {
@@ -51,9 +63,9 @@ impl Habit {
         if self.is_known() && change != Change::Wrote && (SPARSE..=LONGEST_PAUSE).contains(&pause) {
             self.sparse_bursts += 1;
         }
-        if self.sparse_bursts == SPARSE_BURSTS {
+        if self.sparse_bursts == SPARSE_BURSTS.1.min(SPARSE_BURSTS.0 << self.repeats.min(8)) {
             (self.to_see, self.to_spend, self.to_take) = (BURST.1, 2 * pause, 1);
-            self.sparse_bursts = 0;
+            (self.sparse_bursts, self.repeats) = (0, self.repeats.saturating_add(1));
         }
     }
 

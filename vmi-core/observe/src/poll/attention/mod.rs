@@ -11,7 +11,7 @@ mod tests;
 use rustc_hash::FxHashMap;
 
 use crate::allowance::{Allowance, MS, SECOND};
-use habit::{Habit, SPARSE};
+use habit::{BURST, Habit};
 
 /// What each allowance earns, in thousandths of a core.
 const LOOKS_SHARE: u64 = 20;
@@ -19,6 +19,8 @@ const SLICES_SHARE: u64 = 70;
 const CHATTER_SHARE: u64 = 7;
 const HINTS_SHARE: u64 = 10;
 const SLICE: u64 = 8 * MS;
+/// A guest is busy while two bursts of changes, or two parts of a long one, are this recent.
+const BUSY: u64 = 250 * MS;
 const SHORTEST_LOOK: u64 = 30 * MS;
 /// A look goes on for this long after its process has become known, to see the file out.
 const TAIL: u64 = 5 * MS;
@@ -75,7 +77,6 @@ enum Reason {
 #[derive(Clone, Copy, Debug)]
 struct Slices {
     allowance: Allowance,
-    /// The last two glances that found a change.
     changes: [Option<u64>; 2],
 }
 
@@ -83,14 +84,14 @@ impl Slices {
     const NEW: Self = Self { allowance: Allowance::of(2 * SLICE), changes: [None; 2] };
 
     fn note(&mut self, now: u64) {
-        if self.changes[1] != Some(now) {
+        if self.changes[1].is_none_or(|last| now - last >= BURST.0) {
             self.changes = [self.changes[1], Some(now)];
         }
     }
 
     /// Says whether one begins now. Its moment varies, so that no rhythm stays between slices.
     fn begin(&mut self, now: u64) -> bool {
-        let busy = self.changes[0].is_some_and(|time| now - time < SPARSE);
+        let busy = self.changes[0].is_some_and(|time| now - time < BUSY);
         let chance = now.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32;
         let due = busy && self.allowance.left() >= SLICE + chance % (SLICE / 2);
         if due {
@@ -157,6 +158,13 @@ impl Attention {
         self.habits.retain(|(pid, _), _| !ended(*pid));
     }
 
+    /// It runs another program now.
+    pub fn forget_one(&mut self, pid: u32) {
+        for change in [Change::Dirtied, Change::Removed, Change::Wrote] {
+            self.habits.remove(&(pid, change));
+        }
+    }
+
     fn settle(&mut self, elapsed: u64, polled: bool) {
         self.for_looks.earn(elapsed, LOOKS_SHARE);
         self.for_hints.earn(elapsed, HINTS_SHARE);
@@ -187,13 +195,13 @@ impl Attention {
         let usual = parent.is_some_and(|it| it.is_known() && now - it.last < BUSY_PARENT);
         let of = (stir.pid, change);
         let habit = self.habits.entry(of).or_insert_with(|| Habit::new(change));
-        let was_known = habit.is_known();
         habit.note(now, change, polled);
         if habit.is_known() {
             return;
         }
         let patience = habit.patience(change);
-        let lesser = was_known || change == Change::Wrote || (usual && habit.changes < OWN_RIGHT);
+        let lesser =
+            habit.repeats > 0 || change == Change::Wrote || (usual && habit.changes < OWN_RIGHT);
         let look = Look { of, patience, until: now + patience, lesser };
         if let Some(known) = self.looks.iter_mut().find(|look| look.of == of) {
             // The rest of a burst says nothing about the pause before the next.

@@ -47,11 +47,33 @@ fn a_server_that_only_writes_to_sockets_costs_a_hundredth() {
 #[test]
 fn a_process_that_pauses_is_waited_for_from_its_third_burst_and_later_now_and_then() {
     let logs = |ms| Vec::from_iter((ms % 500 == 0).then_some(stir(7, 1, Change::Dirtied)));
-    let polled = polled(120, Holds::default(), logs);
+    let polled = polled(300, Holds::default(), logs);
     let seen: Vec<_> = polled.iter().copied().step_by(500).collect();
     assert_eq!(seen[..6], [false, false, true, true, true, true]);
-    assert!(seen[10..].chunks_exact(35).all(|bursts| bursts.contains(&true)));
-    assert!(share(&polled[10_000..]) < 0.04);
+    assert!(seen[10..].chunks_exact(131).all(|bursts| bursts.contains(&true)));
+    assert!(share(&polled[10_000..]) < 0.013);
+}
+
+#[test]
+fn no_rhythm_keeps_a_known_process_unseen_for_long() {
+    for period in [7, 30, 99, 114, 130, 200, 249, 260] {
+        let does = |ms| Vec::from_iter((ms % period == 0).then_some(stir(7, 1, Change::Dirtied)));
+        let seen = polled(60, Holds::default(), does).into_iter().step_by(period as usize);
+        assert!(longest_sleep(&Vec::from_iter(seen)) <= 130, "{period}");
+    }
+}
+
+#[test]
+fn daemons_that_sync_every_second_leave_a_whole_look_for_a_stranger() {
+    let does = |ms: u64| match ms {
+        900_000.. => vec![stir(7, 1, Change::Dirtied)],
+        _ => Vec::from_iter((ms % 100 < 2).then_some(stir(
+            10 + ms as u32 / 100 % 10,
+            1,
+            Change::Dirtied,
+        ))),
+    };
+    assert_eq!(share(&polled(901, Holds::default(), does)[900_001..900_100]), 1.0);
 }
 
 #[test]

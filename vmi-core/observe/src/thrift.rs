@@ -1,0 +1,86 @@
+//! What an observer that economises keeps track of: why it stays awake, and what traps may cost.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use rustc_hash::FxHashMap;
+use uw_record::{Process, ProcessKey};
+
+use crate::allowance::clock;
+use crate::poll::{Dial, Holds};
+use crate::roster::{Demand, Roster};
+use crate::trap::Budget;
+
+/// Why the detector wants a guest polled.
+#[derive(Clone, Copy, Debug)]
+pub enum Doubt {
+    /// Harmless work gives these too, so they have an allowance.
+    Hint(Duration),
+    /// New evidence against a process. Only the CPU budget limits it, and traps may go on too.
+    Suspicion(ProcessKey, Duration),
+    /// A process and its family need no more watching.
+    Settled(ProcessKey),
+}
+
+pub struct Thrift {
+    pub dial: Arc<Dial>,
+    pub budget: Budget,
+    pub holds: Holds,
+    suspicions: FxHashMap<ProcessKey, u64>,
+    /// The processes that have just used up their budget of traps.
+    pub spared: Vec<Process>,
+}
+
+impl Thrift {
+    pub fn new(dial: Arc<Dial>) -> Self {
+        let (budget, holds, suspicions, spared) = Default::default();
+        Self { dial, budget, holds, suspicions, spared }
+    }
+
+    pub fn doubt(&mut self, doubt: Doubt, roster: &Roster<'_>) {
+        let after = |time: Duration| clock() + time.as_nanos() as u64;
+        let covers = |demand, process| roster.covering(process).any(|it| it == demand);
+        match doubt {
+            Doubt::Hint(time) => self.holds.hint = self.holds.hint.max(after(time)),
+            Doubt::Suspicion(process, time) => {
+                let until = self.suspicions.entry(process).or_default();
+                *until = after(time).max(*until);
+                self.holds.suspicion = self.holds.suspicion.max(*until);
+                self.budget.renew(|demand| covers(demand, process));
+            }
+            // Whose child a process was is not known once it has ended.
+            Doubt::Settled(culprit) => {
+                self.suspicions.retain(|process, _| {
+                    roster.members.contains_key(process)
+                        && !covers(Demand::Family(culprit), *process)
+                });
+                self.holds.suspicion = self.suspicions.values().copied().max().unwrap_or(0);
+            }
+        }
+    }
+
+    /// Charges a hit that `held` these processes up. Returns the demands that lose their traps.
+    pub fn charge(
+        &mut self,
+        held: &[ProcessKey],
+        delay: Duration,
+        roster: &Roster<'_>,
+    ) -> Vec<Demand> {
+        let mut spent = Vec::new();
+        for &process in held {
+            let caused = |demand| roster.covering(process).any(|it| it == demand);
+            let emptied = self.budget.charge(delay.as_nanos() as u64, caused);
+            let member = roster.members.get(&process).filter(|_| !emptied.is_empty());
+            self.spared.extend(member.map(|member| member.facts.clone()));
+            spent.extend(emptied);
+        }
+        spent
+    }
+
+    /// Returns the demands that may have their traps again.
+    pub fn recover(&mut self, roster: &Roster<'_>) -> Vec<Demand> {
+        let now = clock();
+        self.suspicions.retain(|_, until| *until > now);
+        self.budget.recover(now, |demand| roster.is_live(demand))
+    }
+}
