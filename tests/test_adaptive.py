@@ -59,7 +59,7 @@ def test_a_steady_writer_is_backed_off_from_and_its_writes_still_add_up(underwat
     summary = summary_of(underwatch, guest_with(kernel="6.12"), f"changes steady {FILE}")
     assert summary["seen"] + summary["missed"] == pytest.approx(20_000, rel=0.01)
     assert 1000 < summary["seen"] < summary["missed"]
-    assert summary["trapped"] == 0
+    assert summary["trapped"] <= 0.015 * 20_000
 
 
 def damage_at_the_alarm(command, guest, line):

@@ -3,6 +3,7 @@
 mod blame;
 mod models;
 mod scene;
+mod signs;
 mod stages;
 mod stories;
 mod streams;
