@@ -1,13 +1,10 @@
 //! `inode` and `address_space`: a file as the page cache has it, on disk yet or not.
 
-use uw_driver::PhysAddr;
-use uw_guest::{Kernel, Task};
+use uw_guest::{Kernel, PageCache, Task};
 
 use super::{follow, offsets, word};
 
 const PAGE: u64 = 4096;
-/// An XArray entry whose low bits are these is a node, or below 256 a sibling's slot.
-const INTERNAL: u64 = 0b10;
 
 #[derive(Clone, Debug, Default)]
 pub struct Cached {
@@ -55,13 +52,10 @@ pub struct Files {
     to_descriptors: [u64; 3],
     to_program: [u64; 2],
     to_inode: [u64; 2],
-    to_pages: [u64; 2],
+    to_pages: u64,
     facts: [u64; 5],
     times: [Time; 3],
-    node: [u64; 2],
-    first_page: u64,
-    page_size: u64,
-    up_to_date: u64,
+    cache: PageCache,
 }
 
 impl Files {
@@ -74,17 +68,14 @@ impl Files {
             )?,
             to_program: offsets(kernel, ["task_struct.mm", "mm_struct.exe_file"])?,
             to_inode: offsets(kernel, ["file.f_mapping", "address_space.host"])?,
-            to_pages: offsets(kernel, ["inode.i_mapping", "address_space.i_pages.xa_head"])?,
+            to_pages: kernel.offset_of("inode.i_mapping")?,
             facts: offsets(kernel, facts)?,
             times: [
                 Time::find(kernel, "mtime")?,
                 Time::find(kernel, "atime")?,
                 Time::find(kernel, "ctime")?,
             ],
-            node: offsets(kernel, ["xa_node.shift", "xa_node.slots"])?,
-            first_page: word(kernel, kernel.symbol("vmemmap_base")?.0, 0)?,
-            page_size: kernel.size_of("page").filter(|&size| size > 0)?,
-            up_to_date: 1u64.checked_shl(kernel.constant("PG_uptodate")?)?,
+            cache: PageCache::find(kernel)?,
         })
     }
 
@@ -116,11 +107,11 @@ impl Files {
             ctime: self.ctime(kernel, inode)?,
             runs: Vec::new(),
         };
-        let head = follow(kernel, inode, &self.to_pages)?;
+        let pages = word(kernel, inode, self.to_pages)?;
         let mut page = [0; PAGE as usize];
         for offset in (0..file.size).step_by(page.len()) {
             let page = &mut page[..PAGE.min(file.size - offset) as usize];
-            let frame = self.frame(kernel, head, offset / PAGE);
+            let frame = self.cache.frame(kernel, pages, offset / PAGE);
             if frame.is_some_and(|frame| kernel.ram().read(frame, page).is_ok()) {
                 match file.runs.last_mut() {
                     Some((at, run)) if *at + run.len() as u64 == offset => run.extend(&*page),
@@ -129,34 +120,5 @@ impl Files {
             }
         }
         (self.ctime(kernel, inode)? == file.ctime).then_some(file)
-    }
-
-    /// A large folio fills several slots, or one slot high in the tree. Kernels without folios
-    /// repeat a huge page's head in each slot, and such a file is left to the disk.
-    fn frame(&self, kernel: &Kernel, head: u64, index: u64) -> Option<PhysAddr> {
-        let [shift_at, slots] = self.node;
-        let (mut entry, mut within) = (head, index);
-        if head & 3 != INTERNAL && index > 0 {
-            return None;
-        }
-        for _ in 0..8 {
-            if entry & 3 != INTERNAL {
-                break;
-            }
-            let node = entry - INTERNAL;
-            let shift = u32::from(word(kernel, node, shift_at)? as u8);
-            let mut slot = within.checked_shr(shift).filter(|&slot| slot < 64)?;
-            entry = word(kernel, node, slots + slot * 8)?;
-            if entry & 3 == INTERNAL && entry < 256 {
-                slot = entry >> 2;
-                entry = word(kernel, node, slots + slot * 8)?;
-            } else if word(kernel, node, slots + (slot ^ 1) * 8)? == entry {
-                return None;
-            }
-            within = within.checked_sub(slot << shift)?;
-        }
-        let ready = entry & 3 == 0 && word(kernel, entry, 0)? & self.up_to_date != 0;
-        let number = entry.checked_sub(self.first_page)? / self.page_size;
-        ready.then_some(PhysAddr(number.checked_add(within)?.checked_mul(PAGE)?))
     }
 }
