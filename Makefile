@@ -7,7 +7,7 @@ CARGO = cargo $(1) --manifest-path vmi-core/Cargo.toml
 RUST_SOURCES := $(shell find vmi-core -name target -prune -o -type f \( -name '*.rs' -o -name '*.proto' -o -name 'Cargo.*' \) -print)
 export PATH := $(HOME)/.cargo/bin:$(PATH):/usr/sbin:/sbin
 
-.PHONY: demo install qemu test test-channel test-fleet test-kvm test-install test-recovery lint bench lock system-run system-test system-qemu
+.PHONY: demo install qemu test test-channel test-fleet test-kvm test-install test-origins test-recovery lint bench lock system-run system-test system-qemu
 
 demo: install
 	$(BIN)/python -m underwatch._demo
@@ -45,6 +45,9 @@ test-kvm: install system-test system-qemu
 
 test-install: install
 	$(BIN)/pytest tests/install
+
+test-origins: install system-test
+	$(BIN)/pytest -s -m origins tests/origin
 
 test-recovery: install
 	$(BIN)/pytest -m endurance tests/recovery

@@ -3,7 +3,7 @@
 import subprocess
 import sys
 
-_EXPERIMENTS = ("tracing", "channel", "slowdown", "recovery", "points", "stopping")
+_EXPERIMENTS = ("tracing", "channel", "slowdown", "recovery", "points", "stopping", "origin")
 
 
 def _passes(name: str) -> bool:

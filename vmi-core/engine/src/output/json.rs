@@ -22,7 +22,7 @@ enum Line<'a> {
         trapped: bool,
         text: &'a str,
         #[serde(skip_serializing_if = "Option::is_none")]
-        origin: Option<origin::Fields>,
+        origin: Option<origin::Fields<'a>>,
     },
     FileOperation {
         time: f64,

@@ -1,24 +1,25 @@
 //! A call's origin in text and in JSON, and the counts of `-c`.
 
+use std::borrow::Cow;
 use std::fmt::{self, Write};
 
 use serde::Serialize;
 use uw_record::{Call, Escaped, Flaw, OriginClass};
 
 #[derive(Serialize)]
-pub struct Fields {
+pub struct Fields<'a> {
     class: &'static str,
-    object: String,
+    object: Cow<'a, str>,
     offset: u64,
     flaw: Option<&'static str>,
     reason: Option<String>,
 }
 
-impl Fields {
-    pub fn of(call: &Call) -> Option<Self> {
+impl<'a> Fields<'a> {
+    pub fn of(call: &'a Call) -> Option<Self> {
         call.origin.as_ref().map(|origin| Self {
             class: origin.class.name(),
-            object: Escaped(&origin.object).to_string(),
+            object: text(&origin.object),
             offset: origin.offset,
             flaw: origin.flaw.map(Flaw::name),
             reason: uw_origin::reason(call),
@@ -26,10 +27,17 @@ impl Fields {
     }
 }
 
+/// Nearly every call has one of a few plain paths, and escaping it would cost more than the checks.
+fn text(bytes: &[u8]) -> Cow<'_, str> {
+    let is_plain =
+        bytes.iter().fold(true, |plain, &it| plain & it.is_ascii_graphic() & (it != b'\\'));
+    if is_plain { String::from_utf8_lossy(bytes) } else { Escaped(bytes).to_string().into() }
+}
+
 /// Ends a line of text, with the name of the file in place of its path.
 pub fn annotate(call: &Call, line: &mut String) {
     let Some(origin) = &call.origin else { return };
-    let name = Escaped(origin.object.rsplit(|&byte| byte == b'/').next().unwrap_or_default());
+    let name = text(origin.object.rsplit(|&byte| byte == b'/').next().unwrap_or_default());
     let (class, offset) = (origin.class.name(), origin.offset);
     let _ = match uw_origin::reason(call) {
         Some(reason) => write!(line, " [FLAGGED {class} {name}+{offset:#x}: {reason}]"),
