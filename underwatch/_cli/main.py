@@ -16,6 +16,7 @@ _COMMANDS = (
     "doctor",
     "fleet",
     "lab",
+    "profile",
     "protect",
     "ps",
     "replay",

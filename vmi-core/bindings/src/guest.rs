@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
-use uw_guest::Profile;
+use uw_guest::{Profile, ProfileFormat};
 
 use crate::errors;
 
@@ -74,6 +74,11 @@ impl Guest {
             return Err(errors::input("one read is at most 1 GiB; read it in parts"));
         }
         PyBytes::new_with(py, length, |to| self.0.read(pid, address, to).map_err(errors::engine))
+    }
+
+    fn profile<'py>(&self, py: Python<'py>, format: &str) -> PyResult<Bound<'py, PyBytes>> {
+        let format = if format == "libvmi" { ProfileFormat::LibVmi } else { ProfileFormat::Isf };
+        Ok(PyBytes::new(py, py.detach(|| self.0.export(format)).map_err(errors::input)?.as_bytes()))
     }
 
     fn symbol(&self, name: &str) -> Option<u64> {

@@ -157,6 +157,10 @@ impl Guest {
         Ok(space.read(VirtAddr(address), buffer)?)
     }
 
+    pub fn export(&self, format: uw_guest::ProfileFormat) -> Result<String, uw_guest::ExportError> {
+        self.kernel.export(format)
+    }
+
     pub fn symbol(&self, name: &str) -> Option<u64> {
         self.kernel.symbol(name).map(|address| address.0)
     }

@@ -83,6 +83,20 @@ pub enum ProfileError {
     Malformed { path: PathBuf, reason: String },
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum ExportError {
+    #[error(
+        "the guest's kernel has no BTF type information to export; Volatility 3 and LibVMI both \
+         read the profile that you gave as it is, LibVMI once it is unpacked"
+    )]
+    NoBtf,
+    #[error(
+        "the BTF type information of the guest's kernel is damaged; make a profile of this build \
+         with dwarf2json"
+    )]
+    Damaged,
+}
+
 #[derive(Debug, thiserror::Error)]
 pub enum DumpError {
     #[error("cannot read the dump {path:?}: {source}")]

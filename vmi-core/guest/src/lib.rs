@@ -19,9 +19,9 @@ mod profile;
 
 pub use address::VirtAddr;
 pub use dump::{Dump, arrange};
-pub use error::{DiscoveryError, DumpError, ProfileError, ReadError};
+pub use error::{DiscoveryError, DumpError, ExportError, ProfileError, ReadError};
 pub use fetcher::{Fetcher, Scratch};
 pub use kernel::{Cpu, Kernel};
 pub use objects::{Area, Backing, FileId, Identity, IoCounters, PageCache, SharedMapping, Task};
 pub use paging::AddressSpace;
-pub use profile::Profile;
+pub use profile::{Profile, ProfileFormat};

@@ -94,13 +94,21 @@ fn examine(ram: &Ram, root: Root, profile: Option<&Profile>) -> Result<Kernel, D
 }
 
 fn own_types(memory: &Memory, symbols: &Symbols, release: &str) -> Result<Types, DiscoveryError> {
+    let types = btf::parse(&btf_blob(memory, symbols, release)?);
+    types.ok_or_else(|| DiscoveryError::BadBtf { release: release.to_owned() })
+}
+
+pub(crate) fn btf_blob(
+    memory: &Memory,
+    symbols: &Symbols,
+    release: &str,
+) -> Result<Vec<u8>, DiscoveryError> {
     let release = release.to_owned();
     let Some(bounds) = BTF_BOUNDS.into_iter().find(|[start, _]| symbols.get(start).is_some())
     else {
         return Err(DiscoveryError::NoBtf { release });
     };
-    let blob = section(memory, symbols, bounds, btf::MAX_SIZE);
-    blob.and_then(|blob| btf::parse(&blob)).ok_or(DiscoveryError::BadBtf { release })
+    section(memory, symbols, bounds, btf::MAX_SIZE).ok_or(DiscoveryError::BadBtf { release })
 }
 
 fn build_id(memory: &Memory, symbols: &Symbols) -> Option<String> {

@@ -6,20 +6,21 @@ use crate::bytes::{u16_at, u32_at};
 /// A distribution's kernel has 4 to 7 MiB.
 pub const MAX_SIZE: u64 = 32 << 20;
 
-const STRUCT: u32 = 4;
-const UNION: u32 = 5;
-const ENUM: u32 = 6;
+pub const STRUCT: u32 = 4;
+pub const UNION: u32 = 5;
+pub const ENUM: u32 = 6;
 /// Typedef, volatile, const, restrict and type tag: other names for a type.
-const ALIASES: [u32; 5] = [8, 9, 10, 11, 18];
-const MAX_ALIASES: usize = 16;
+pub const ALIASES: [u32; 5] = [8, 9, 10, 11, 18];
+pub const MAX_ALIASES: usize = 16;
 
-struct Entry<'a> {
-    name: u32,
-    kind: u32,
+#[derive(Default)]
+pub struct Entry<'a> {
+    pub name: u32,
+    pub kind: u32,
     /// In a record, whether a member's offset also holds the width of a bit field.
-    flag: bool,
-    size_or_type: u32,
-    items: &'a [u8],
+    pub flag: bool,
+    pub size_or_type: u32,
+    pub items: &'a [u8],
 }
 
 /// What a type number stands for.
@@ -30,15 +31,28 @@ enum Meaning {
     Other,
 }
 
-pub fn parse(blob: &[u8]) -> Option<Types> {
-    if u16_at(blob, 0)? != 0xeb9f {
-        return None;
+pub struct Sections<'a> {
+    pub entries: &'a [u8],
+    pub names: &'a [u8],
+    pub shapes: &'a [u8],
+}
+
+impl<'a> Sections<'a> {
+    pub fn of(blob: &'a [u8]) -> Option<Self> {
+        if u16_at(blob, 0)? != 0xeb9f {
+            return None;
+        }
+        let body = blob.get(u32_at(blob, 4)? as usize..)?;
+        let section =
+            |at| body.get(u32_at(blob, at)? as usize..)?.get(..u32_at(blob, at + 4)? as usize);
+        let (entries, names) = (section(8)?, section(16)?);
+        let shapes = section(24).filter(|_| blob.len() - body.len() >= 32).unwrap_or_default();
+        Some(Self { entries, names, shapes })
     }
-    let body = blob.get(u32_at(blob, 4)? as usize..)?;
-    let section =
-        |at| body.get(u32_at(blob, at)? as usize..)?.get(..u32_at(blob, at + 4)? as usize);
-    let (entries, names) = (section(8)?, section(16)?);
-    let shapes = section(24).filter(|_| blob.len() - body.len() >= 32).unwrap_or_default();
+}
+
+pub fn parse(blob: &[u8]) -> Option<Types> {
+    let Sections { entries, names, shapes } = Sections::of(blob)?;
     let meanings = meanings(entries, shapes)?;
     let mut types = Types::with_names(names.to_vec());
     let mut rest = entries;
@@ -89,7 +103,7 @@ fn resolve(meanings: &[Meaning], mut number: u32) -> Option<u32> {
 }
 
 /// Newer BTF lists the `shapes` of all its kinds, so that one unknown to us can be stepped over.
-fn take_entry<'a>(rest: &mut &'a [u8], shapes: &[u8]) -> Option<Entry<'a>> {
+pub fn take_entry<'a>(rest: &mut &'a [u8], shapes: &[u8]) -> Option<Entry<'a>> {
     let (name, info, size_or_type) = (u32_at(rest, 0)?, u32_at(rest, 4)?, u32_at(rest, 8)?);
     let (kind, count) = (info >> 24 & 0x7f, (info & 0xff_ffff) as usize);
     let length = match kind {

@@ -49,6 +49,14 @@ impl Symbols {
         named.min_by_key(|symbol| !symbol.global).map(|symbol| symbol.address)
     }
 
+    /// Names and addresses. Of those with one name, the first is the one that `get` gives.
+    pub fn by_precedence(&self) -> impl Iterator<Item = (&[u8], u64)> {
+        let with = |global| self.symbols.iter().filter(move |symbol| symbol.global == global);
+        with(true).chain(with(false)).map(|symbol| {
+            (&self.names[symbol.name as usize..][..symbol.length.into()], symbol.address)
+        })
+    }
+
     pub fn require(&self, name: &str) -> Result<u64, DiscoveryError> {
         self.get(name).ok_or_else(|| DiscoveryError::Missing(format!("the symbol {name}")))
     }

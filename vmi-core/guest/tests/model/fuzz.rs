@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use serde_json::{Value, json};
-use uw_guest::{Fetcher, IoCounters, Kernel, Scratch, VirtAddr};
+use uw_guest::{Fetcher, IoCounters, Kernel, ProfileFormat, Scratch, VirtAddr};
 use uw_record::{CWD, Evidence, Fetch, Phase, ROOT};
 
 use crate::allocations::peak_of;
@@ -136,6 +136,23 @@ fn damaged_objects_under_a_kernel_that_we_are_attached_to_do_no_harm() {
             }
         });
     }
+}
+
+#[test]
+fn damaged_btf_is_exported_as_json_or_not_at_all() {
+    fuzz(200, || {
+        let (guest, _) = busy(Build::default());
+        let kernel = Kernel::discover(guest.machine.ram(), &[], None).unwrap();
+        let words = words_in_use(&guest, guest.btf().start..guest.btf().end & !7);
+        move |random: &mut Rng| {
+            let format = [ProfileFormat::Isf, ProfileFormat::LibVmi][random.usize(..2)];
+            while_damaged(&guest, &words, random, || {
+                let parse =
+                    |text: String| serde_json::from_str::<serde_json::Value>(&text).unwrap();
+                kernel.export(format).map(parse).is_err()
+            })
+        }
+    });
 }
 
 #[test]

@@ -2,7 +2,7 @@ use std::io::Write;
 
 use serde_json::json;
 use tempfile::NamedTempFile;
-use uw_guest::{Kernel, Profile, ProfileError, VirtAddr};
+use uw_guest::{ExportError, Kernel, Profile, ProfileError, ProfileFormat, VirtAddr};
 
 use crate::synthetic::{Build, Guest, both_generations};
 
@@ -31,6 +31,27 @@ fn a_profile_stands_in_for_btf_and_kallsyms_wherever_kaslr_put_the_kernel() {
             assert!(kernel.origin().contains("profile"));
         }
     }
+}
+
+#[test]
+fn an_exported_profile_stands_in_for_what_it_was_made_from() {
+    for build in both_generations() {
+        let guest = Guest::new(build);
+        let found = Kernel::discover(guest.machine.ram(), &[], None).unwrap();
+        let profile = load(found.export(ProfileFormat::Isf).unwrap().as_bytes()).unwrap();
+        let kernel = Kernel::discover(guest.machine.ram(), &[], Some(&profile)).unwrap();
+        assert_eq!(kernel.symbol("init_task"), found.symbol("init_task"));
+        assert_eq!(kernel.offset_of("mm_struct.pgd"), found.offset_of("mm_struct.pgd"));
+        assert_eq!(kernel.processes().unwrap().len(), 2);
+    }
+}
+
+#[test]
+fn a_kernel_without_btf_has_nothing_to_export() {
+    let guest = Guest::new(Build { btf: false, ..Build::default() });
+    let profile = load(guest.isf().to_string().as_bytes()).unwrap();
+    let kernel = Kernel::discover(guest.machine.ram(), &[], Some(&profile)).unwrap();
+    assert_eq!(kernel.export(ProfileFormat::LibVmi), Err(ExportError::NoBtf));
 }
 
 #[test]

@@ -1,0 +1,68 @@
+"""`underwatch profile`"""
+
+import lzma
+import os
+import sys
+from pathlib import Path
+
+import click
+
+from underwatch import _core
+from underwatch._cli import options
+from underwatch._errors import InputError
+
+
+@click.group()
+def command() -> None:
+    """Work with profiles of guest kernels."""
+
+
+@command.command()
+@options.target(dumps=True)
+@click.option(
+    "--format",
+    "kind",
+    type=click.Choice(["isf", "libvmi"]),
+    default="isf",
+    show_default=True,
+    help="isf is for Volatility 3, and for --profile.",
+)
+@click.option(
+    "-o",
+    "output",
+    type=options.PATH,
+    required=True,
+    metavar="FILE",
+    help="Where to write it: a file, FILE.xz to pack an ISF, or - for standard output.",
+)
+def export(target: _core.Target, kind: str, output: Path) -> None:
+    """Write the symbols and types of a guest's kernel, for Volatility 3 or LibVMI."""
+    packed = output.suffix == ".xz"
+    if packed and kind == "libvmi":
+        raise click.UsageError("LibVMI reads only plain JSON: leave .xz out of the name")
+    dump = click.get_current_context().params["dump"]
+    if dump and dump.exists() and output.exists() and output.samefile(dump):
+        raise click.UsageError("-o names the dump itself: give the profile another name")
+    profile = target.open().profile(kind)
+    if output == Path("-"):
+        sys.stdout.buffer.write(profile)
+        sys.stdout.buffer.flush()
+        return
+    try:
+        _save(output, lzma.compress(profile, preset=1) if packed else profile)
+    except OSError as error:
+        raise InputError(f"cannot write the profile {str(output)!r}: {error.strerror}") from error
+
+
+def _save(path: Path, data: bytes) -> None:
+    """A file that is there already stays whole until the new one is."""
+    if path.exists() and not path.is_file():
+        path.write_bytes(data)
+        return
+    path = path.resolve()
+    partial = path.with_name(f".underwatch-{os.getpid()}.partial")
+    try:
+        partial.write_bytes(data)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
