@@ -12,6 +12,8 @@ from underwatch._eval.monitor import monitoring
 
 pytestmark = pytest.mark.origins
 
+# More of them would only repeat the same calls from the same places.
+DOCUMENTS = 15
 BENIGN = [
     pytest.param(packages, workload, id=f"{packages}-{workload.name}")
     for packages, batch in guests.batches(it for it in workloads() if not it.attack)
@@ -27,7 +29,7 @@ def guest(request):
 
 @pytest.mark.parametrize(("guest", "workload"), BENIGN, indirect=["guest"])
 def test_no_call_of_a_benign_workload_is_flagged(guest, workload):
-    run = Run(guest, workload)
+    run = Run(guest, workload, DOCUMENTS)
     with monitoring("trace", "--qmp", guest.qmp, "--origin", "-s", 0) as trace:
         run.start()
         run.job.wait(TIMEOUT, check=True)
