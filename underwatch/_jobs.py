@@ -41,6 +41,8 @@ class Tracing:
     """The last of the origin checks to apply: address, number or caller."""
     record: Path | None = None
     baseline: bool = False
+    exhibits: Path | None = None
+    """A folder for the memory and the new files of what is traced in trap mode."""
 
     def __post_init__(self) -> None:
         for pid in self.pids:

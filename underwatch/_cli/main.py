@@ -20,6 +20,8 @@ _COMMANDS = (
     "protect",
     "ps",
     "replay",
+    "report",
+    "sandbox",
     "status",
     "top",
     "trace",

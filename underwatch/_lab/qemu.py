@@ -89,14 +89,12 @@ def arguments(
 
 
 class Process:
-    """A QEMU that cannot outlive us. `limits` are further options of setpriv."""
+    """A QEMU that cannot outlive us."""
 
-    def __init__(
-        self, command: Sequence[str], handed: Sequence[int], log: Path, limits: Sequence[str] = ()
-    ) -> None:
+    def __init__(self, command: Sequence[str], handed: Sequence[int], log: Path) -> None:
         self._log = log
         started: Future[subprocess.Popen[bytes]] = Future()
-        command = [tools.find("setpriv"), *limits, "--pdeathsig", "KILL", *command]
+        command = [tools.find("setpriv"), "--pdeathsig", "KILL", *command]
 
         # The death signal comes when the parent *thread* ends, so that thread must stay.
         def parent() -> None:

@@ -17,6 +17,7 @@ _PACKAGES = {
     "gcc": "gcc",
     "mke2fs": "e2fsprogs",
     "musl-gcc": "musl-tools",
+    "prlimit": "util-linux",
     "qemu-img": "qemu-utils",
     "qemu-system-x86_64": "qemu-system-x86",
     "setpriv": "util-linux",

@@ -1,6 +1,7 @@
 //! The engine as a Python extension module.
 
 mod desk;
+mod digest;
 mod errors;
 mod feed;
 mod guest;
@@ -14,6 +15,7 @@ use pyo3::prelude::*;
 #[pymodule]
 fn _core(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<desk::Desk>()?;
+    module.add_class::<digest::Digest>()?;
     module.add_class::<feed::Feed>()?;
     module.add_class::<guest::Guest>()?;
     module.add_class::<guest::Target>()?;

@@ -30,6 +30,7 @@ pub struct Tracing {
     origin: Option<String>,
     baseline: bool,
     pub record: Option<PathBuf>,
+    exhibits: Option<PathBuf>,
 }
 
 impl Tracing {
@@ -54,6 +55,7 @@ impl Tracing {
             calls: Box::new(calls),
             style: self.style(),
             file_operations: self.file_operations || self.record.is_some(),
+            exhibits: self.exhibits,
             selection: Selection {
                 comms: self.comms.iter().map(|name| Comm::new(name)).collect(),
                 pids: self.pids,

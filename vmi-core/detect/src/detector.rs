@@ -84,6 +84,15 @@ impl Detector {
         suspects
     }
 
+    /// The highest stage of the process and its families, and the score there.
+    pub fn standing(&self, process: ProcessKey) -> (u8, f32) {
+        let lineage = &self.tracker.lineage;
+        let own = lineage.get(process).and_then(|member| member.own.as_ref());
+        let families = lineage.line(process).filter_map(|member| member.family.as_ref());
+        let all = families.chain(own).map(|it| (it.standing.stage, it.standing.score));
+        all.fold((0, 0.0), |highest, it| if it > highest { it } else { highest })
+    }
+
     /// How many processes it holds anything about.
     pub fn processes(&self) -> usize {
         self.tracker.lineage.len()

@@ -48,6 +48,8 @@ pub enum Job {
         origin: Option<Method>,
         /// Traps only the entry to `do_syscall_64`.
         baseline: bool,
+        /// A folder for the memory and the new files of trapped processes.
+        exhibits: Option<std::path::PathBuf>,
     },
     Protect {
         model: Model,

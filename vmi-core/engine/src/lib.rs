@@ -4,6 +4,7 @@
 //! so that neither the guest nor the detector ever waits for whoever reads the output.
 
 mod attend;
+mod collector;
 mod equip;
 mod error;
 mod gauges;

@@ -10,6 +10,7 @@ use uw_guest::Kernel;
 use uw_observe::{Demand, Doubt, Observer};
 use uw_record::{Event, ProcessKey, Source};
 
+use crate::collector::Collector;
 use crate::queue::{Output, Queue};
 use crate::response::{Desk, Responder};
 use crate::{Action, Job, Mode, Orders, Report, attend};
@@ -22,6 +23,7 @@ pub enum Policy<'a> {
     Trace {
         style: Option<Style>,
         hybrid: Option<HashMap<ProcessKey, u32>>,
+        collector: Option<Box<Collector>>,
     },
     Protect {
         detector: Box<Detector>,
@@ -35,9 +37,11 @@ pub enum Policy<'a> {
 impl<'a> Policy<'a> {
     pub fn new(job: &Job, mode: Mode, desk: &'a Desk, kernel: &'a Arc<Kernel>) -> Self {
         match job {
-            Job::Trace { style, .. } => {
-                Self::Trace { style: *style, hybrid: (mode == Mode::Hybrid).then(HashMap::new) }
-            }
+            Job::Trace { style, exhibits, .. } => Self::Trace {
+                style: *style,
+                hybrid: (mode == Mode::Hybrid).then(HashMap::new),
+                collector: exhibits.clone().map(|to| Box::new(Collector::new(kernel.clone(), to))),
+            },
             Job::Protect { model, orders, gathers, .. } => Self::Protect {
                 detector: Box::new(Detector::new(model.clone())),
                 orders: orders.clone(),
@@ -64,8 +68,10 @@ impl<'a> Policy<'a> {
 
     pub fn react(&mut self, events: &[Event], hands: &mut Hands<'_, '_>) -> Result<(), Error> {
         match self {
-            Self::Trace { hybrid: None, .. } => {}
-            Self::Trace { style, hybrid: Some(left) } => {
+            Self::Trace { hybrid: None, collector, .. } => {
+                collector.iter_mut().for_each(|collector| collector.note(events));
+            }
+            Self::Trace { style, hybrid: Some(left), .. } => {
                 events.iter().for_each(|event| alternate(event, *style, left, hands.observer));
             }
             Self::Protect { detector, orders, kernel, traps, responder } => {

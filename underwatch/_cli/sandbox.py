@@ -1,0 +1,128 @@
+"""`underwatch sandbox`"""
+
+import os
+import signal
+import sys
+import threading
+import time
+from pathlib import Path
+from typing import Any
+
+import click
+
+from underwatch._cli import lab, options, report
+from underwatch._errors import Error
+from underwatch._lab import KERNELS, progress
+from underwatch._report import Summary, exit_status, output
+from underwatch._sandbox import Settings, run_sample, samples_in
+from underwatch._text import escaped
+
+_DEFAULT = Settings()
+
+
+@click.command(context_settings={"show_default": True})
+@click.argument("program", type=options.PATH)
+@click.argument("arguments", nargs=-1, metavar="[-- ARGS]")
+@report.report_options
+@click.option(
+    "--timeout", type=float, default=_DEFAULT.timeout, metavar="S", help="Seconds that it may run."
+)
+@click.option("--user", default=_DEFAULT.user, metavar="NAME", help="Run as this user, or UID.")
+@click.option(
+    "--file",
+    "files",
+    multiple=True,
+    callback=lab.parse_files,
+    metavar="SRC[:DEST]",
+    help="Copy a file or folder in, by default to /home/user. Repeatable.",
+)
+@click.option(
+    "--network",
+    type=click.Choice(["none", "fake"]),
+    default=_DEFAULT.network,
+    help="A fake one answers DNS, accepts connections, and reaches nothing.",
+)
+@click.option(
+    "--image", type=options.PATH, metavar="QCOW2", help="Boot this disk, which is never modified."
+)
+@click.option(
+    "--package",
+    "packages",
+    multiple=True,
+    callback=lab.parse_packages,
+    metavar="NAME",
+    help="Add a Debian package to the lab guest. Repeatable.",
+)
+@click.option(
+    "--kernel", type=click.Choice(list(KERNELS)), default=_DEFAULT.kernel, help="The lab's Linux."
+)
+@click.option("--memory", "memory_mib", default=_DEFAULT.memory_mib, metavar="MIB", help="RAM.")
+@click.option(
+    "--max-disk",
+    "disk_mib",
+    default=_DEFAULT.disk_mib,
+    metavar="MIB",
+    help="End the run once it has written this much.",
+)
+@click.option(
+    "--max-trace",
+    "trace_mib",
+    default=_DEFAULT.trace_mib,
+    metavar="MIB",
+    help="End the run once its trace is this large.",
+)
+def command(program: Path, folder: Path | None, as_json: bool, **fields: Any) -> None:
+    """Run a program in a throwaway guest, and report what it does.
+
+    PROGRAM is an ELF file, a script, or a folder of them. It never runs on the host. Exits 1 if the
+    detector raised its alarm, and 4 if the run was inconclusive.
+    """
+    settings, stop = Settings(**fields), threading.Event()
+    folder = folder or report.default_folder(program.resolve().name)
+    progress.show()
+
+    def interrupt(*_signal: object) -> None:
+        # A second signal does not wait for the report.
+        if stop.is_set():
+            sys.exit(130)
+        stop.set()
+        click.echo("underwatch: ending the run; interrupt again to go without a report", err=True)
+
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, interrupt)
+    if program.is_dir():
+        summaries = _batch(program, folder, settings, stop, as_json)
+    else:
+        if sys.stderr.isatty():
+            click.echo(f"Running {_name(program)} for up to {settings.timeout:g} s", err=True)
+        summaries = [run_sample(program, folder, settings, stop)]
+        report.tell(summaries[0], as_json)
+    status = exit_status(summaries)
+    sys.exit(0 if stop.is_set() and status != 1 else status)
+
+
+def _name(path: Path) -> str:
+    return escaped(os.fsencode(path))
+
+
+def _batch(
+    samples: Path, folder: Path, settings: Settings, stop: threading.Event, as_json: bool
+) -> list[Summary]:
+    """A sample that cannot be run costs only its own report."""
+    found, summaries, began = samples_in(samples, but=folder), list[Summary](), time.monotonic()
+    output.compiled(settings.rules)
+    folder.mkdir(parents=True, exist_ok=True)
+    for done, (program, place) in enumerate(found):
+        if stop.is_set():
+            break
+        name = _name(program.relative_to(samples))
+        left = (time.monotonic() - began) / max(done, 1) * (len(found) - done)
+        estimate = f", about {left / 60:.0f} min left" if left >= 60 else ""
+        click.echo(f"[{done + 1}/{len(found)}{estimate}] {name}", err=True)
+        try:
+            summaries.append(run_sample(program, folder / place, settings, stop))
+        except (Error, OSError) as error:
+            summaries.append(Summary.of_error(name, str(error)))
+        report.tell(summaries[-1], as_json)
+    report.index(folder, summaries, as_json)
+    return summaries

@@ -1,0 +1,134 @@
+"""Names what a family did in ATT&CK's terms, by the rules of techniques.toml."""
+
+import posixpath
+import re
+import tomllib
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from underwatch._report import calls, connections, content, files, processes
+from underwatch._report.evidence import Fact
+
+_RULES = tomllib.loads(Path(__file__).with_name("techniques.toml").read_text(encoding="utf-8"))
+_PATTERNS = {
+    kind: [(name, re.compile(rule[kind])) for name, rule in _RULES.items() if kind in rule]
+    for kind in ("writes", "removes", "reads", "call", "command")
+}
+_SHOWN = 5
+_LONGEST = 400
+_MANY_FILES = 20
+_STATUS = re.compile(r"/proc/(self|thread-self|\d+)(?:/task/\d+)?/status$")
+
+_Sign = tuple[str, Fact, str]
+"""A rule, something with a time and a PID, and what happened."""
+
+
+def find(report: Fact, notable: Sequence[Fact]) -> list[Fact]:
+    """`report` has every fact but these and the verdict. Suspicious behaviours come first."""
+    signs: dict[str, dict[str, Fact]] = {name: {} for name in _RULES}
+    sources = _in_files(report), _in_calls(report, notable), _in_programs(report), _in_all(report)
+    for source in sources:
+        for name, where, text in source:
+            sign = {"time": where.get("time"), "pid": where.get("pid"), "text": text[:_LONGEST]}
+            signs[name].setdefault(text, sign)
+    found = [_behaviour(name, list(seen.values())) for name, seen in signs.items() if seen]
+    return sorted(found, key=lambda behaviour: not behaviour["suspicious"])
+
+
+def _behaviour(name: str, signs: Sequence[Fact]) -> Fact:
+    rule = _RULES[name]
+    return {
+        "name": name,
+        "title": rule["title"],
+        **dict(zip(("attack", "technique", "tactic"), rule["attack"], strict=True)),
+        "suspicious": rule.get("suspicious", False),
+        "count": len(signs),
+        "evidence": signs[:_SHOWN],
+    }
+
+
+def _matching(kind: str, subject: str, where: Fact, text: str) -> Iterator[_Sign]:
+    return ((name, where, text) for name, pattern in _PATTERNS[kind] if pattern.match(subject))
+
+
+def _in_files(report: Fact) -> Iterator[_Sign]:
+    run = report["run"] or {}
+    for entry in report["files"]["changes"]:
+        path, changes = files.last_path(entry), entry["changes"]
+        text = f"{' and '.join(changes)} {path}"
+        if changes != ["deleted"] and entry["kind"] != "folder":
+            yield from _matching("writes", path, entry, text)
+        # A whole system's own services write their logs meanwhile.
+        if "created" not in changes and ("deleted" in changes or _has_shrunk(entry)):
+            yield from _matching("removes", path, entry, text)
+        if "deleted" in changes and entry["path"] == run.get("path"):
+            yield "self-deletion", entry, text
+
+
+def _has_shrunk(entry: Fact) -> bool:
+    return entry["size_after"] is not None and entry["size_after"] < (entry["size_before"] or 0)
+
+
+def _in_calls(report: Fact, notable: Sequence[Fact]) -> Iterator[_Sign]:
+    changed = {files.last_path(entry) for entry in report["files"]["changes"]}
+    parents = {process["pid"]: process["ppid"] for process in report["processes"]}
+    for call in notable:
+        opened = calls.opening(call)
+        if not opened:
+            yield from _matching("call", call["text"], call, call["text"])
+        elif not opened.writes:
+            text = f"{'tried to read' if calls.error(call) else 'read'} {opened.path}"
+            yield from _matching("reads", opened.path, call, text)
+            own = ("self", "thread-self", str(call["pid"]), str(parents.get(call["pid"])))
+            if (status := _STATUS.match(opened.path)) and status[1] in own:
+                yield "tracer-pid", call, text
+        elif opened.path not in changed:
+            error = calls.error(call)
+            text = f"opened {opened.path} for writing" + (
+                f", which failed: {error}" if error else ""
+            )
+            yield from _matching("writes", opened.path, call, text)
+
+
+def _in_programs(report: Fact) -> Iterator[_Sign]:
+    entries = report["files"]["changes"]
+    made = {entry["path"] for entry in entries if "created" in entry["changes"]}
+    names = set(map(posixpath.basename, made))
+    for process in report["processes"]:
+        for program in process["programs"]:
+            path, where = program["path"], {"time": program["time"], "pid": process["pid"]}
+            name, line = posixpath.basename(path), processes.command_line(program["argv"])
+            yield from _matching("command", " ".join([name, *program["argv"][1:]]), where, line)
+            if path in made or (not path.startswith("/") and name in names):
+                yield "runs-dropped", where, f"ran {path}"
+
+
+def _in_all(report: Fact) -> Iterator[_Sign]:
+    entries = report["files"]["changes"]
+    for alarm in report["detector"]["alarms"]:
+        yield "encryption", alarm, f"the detector raised its alarm on {alarm['comm']}"
+    scrambled = sum(map(_is_scrambled, entries))
+    if scrambled >= _MANY_FILES:
+        yield "encryption", {}, f"{scrambled} files that were readable now look random"
+    lost = sum(map(files.is_lost, entries))
+    kept = sum(entry["size_after"] or 0 for entry in entries if entry["changes"] == ["created"])
+    sizes = sum(entry["size_before"] or 0 for entry in entries if files.is_lost(entry))
+    if lost >= _MANY_FILES and kept <= sizes // 20:
+        yield "destruction", {}, f"{lost} files were deleted"
+    for dropped in report["dropped"]:
+        if dropped["is_note"]:
+            yield "ransom-note", dropped, f"created {dropped['paths'][0]}"
+    for stray in report["origins"]["flagged"]:
+        yield "stray-call", stray, f"{stray['name']} {stray['reason']}"
+    for connection in filter(connections.is_outward, report["network"]["connections"]):
+        yield "contact", connection, f"{connection['action']} {connections.endpoint(connection)}"
+    for lookup in report["network"]["lookups"]:
+        yield "contact", lookup, f"look up {lookup['name']}"
+    if report["run"] and report["run"]["ending"] == "processes":
+        yield "fork-bomb", {}, report["run"]["detail"]
+
+
+def _is_scrambled(entry: Fact) -> bool:
+    before, after = entry["entropy_before"], entry["entropy_after"]
+    is_rewritten = "changed" in entry["changes"] and before is not None and after is not None
+    return bool(is_rewritten and before < content.RANDOM - 1 and after >= content.RANDOM)

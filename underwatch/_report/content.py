@@ -1,0 +1,72 @@
+"""What can be said of a file's bytes without running or parsing them."""
+
+import hashlib
+from pathlib import Path
+
+import numpy as np
+
+from underwatch._report.evidence import Fact
+from underwatch._text import escaped
+
+ENTROPY_BYTES = 1 << 20
+RANDOM = 7.5
+"""Bits a byte from which content is compressed or encrypted."""
+
+_SIGNATURES = {
+    b"\x7fELF": "ELF program",
+    b"#!": "script",
+    b"MZ": "Windows program",
+    b"\xcf\xfa\xed\xfe": "macOS program",
+    b"\xca\xfe\xba\xbe": "macOS program or Java class",
+    b"\x1f\x8b": "gzip archive",
+    b"\xfd7zXZ": "xz archive",
+    b"\x28\xb5\x2f\xfd": "zstd archive",
+    b"BZh": "bzip2 archive",
+    b"PK\x03\x04": "zip archive",
+    b"7z\xbc\xaf": "7z archive",
+    b"%PDF": "PDF document",
+    b"\x89PNG": "PNG image",
+    b"\xff\xd8\xff": "JPEG image",
+}
+
+
+def entropy(data: bytes | bytearray) -> float | None:
+    """In bits a byte, of the first MiB."""
+    if not data:
+        return None
+    counts = np.bincount(np.frombuffer(data[:ENTROPY_BYTES], np.uint8))
+    shares = counts[counts > 0] / counts.sum()
+    return round(abs(float(shares @ np.log2(shares))), 2)
+
+
+def is_text(head: bytes) -> bool:
+    odd = sum(byte < 7 or 14 <= byte < 27 for byte in head[:1024])
+    return bool(head) and not odd and head[:1024].decode(errors="replace").count("\ufffd") < 64
+
+
+def kind(head: bytes) -> str:
+    if head[257:262] == b"ustar":
+        return "tar archive"
+    known = (name for signature, name in _SIGNATURES.items() if head.startswith(signature))
+    return next(known, "text" if is_text(head) else "data" if head else "empty")
+
+
+def lines(data: bytes) -> str:
+    """Escaped, but with its line ends and tabs."""
+    rows = data.replace(b"\r\n", b"\n").split(b"\n")
+    return "\n".join("\t".join(map(escaped, row.split(b"\t"))) for row in rows)
+
+
+def hashes(path: Path) -> Fact:
+    """Analysts look files up by all three."""
+    digests = [hashlib.new(name, usedforsecurity=False) for name in ("sha256", "sha1", "md5")]
+    with path.open("rb") as file:
+        while chunk := file.read(1 << 20):
+            for digest in digests:
+                digest.update(chunk)
+        return {"size": file.tell(), **{it.name: it.hexdigest() for it in digests}}
+
+
+def head(path: Path, size: int = 4096) -> bytes:
+    with path.open("rb") as file:
+        return file.read(size)

@@ -1,0 +1,68 @@
+"""What a report is made from. Every path and name here is already escaped."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+Fact = dict[str, Any]
+"""An object of report.json."""
+
+Ending = Literal[
+    "exited", "timeout", "refused", "crashed", "processes", "disk", "trace", "interrupted", "lost"
+]
+
+
+@dataclass(frozen=True)
+class State:
+    """A name on a disk, before or after a run."""
+
+    kind: Literal["file", "folder", "link", "other"]
+    mode: int
+    size: int
+    entropy: float | None = None
+    fingerprint: bytes | None = None
+    """Equal for equal content, and None if that could not be read."""
+    target: str | None = None
+
+
+@dataclass(frozen=True)
+class Core:
+    pid: int
+    name: str
+    file: Path
+
+
+@dataclass(kw_only=True)
+class Run:
+    command: list[str]
+    path: str
+    """Of the sample, in the guest."""
+    interpreter: str | None
+    user: str
+    network: str
+    image: str | None
+    timeout: float
+    ending: Ending = "refused"
+    detail: str = ""
+    """A clause that says why it ended so."""
+    output: bytes = b""
+
+
+@dataclass(kw_only=True)
+class Evidence:
+    kind: Literal["sandbox", "trace", "incident"]
+    subject: Fact
+    trace: Path | None = None
+    run: Run | None = None
+    differences: dict[str, tuple[State | None, State | None]] = field(default_factory=dict)
+    """Before and after, for each path at which the disks differ."""
+    originals: dict[str, tuple[State, str]] = field(default_factory=dict)
+    """What a vault has of each damaged file, and how it was damaged."""
+    contents: dict[str, Path] = field(default_factory=dict)
+    """The last known content of new and changed files."""
+    cores: list[Core] = field(default_factory=list)
+    capture: Path | None = None
+    conversations: list[Fact] = field(default_factory=list)
+    lookups: list[Fact] = field(default_factory=list)
+    incident: Fact | None = None
+    caveats: list[str] = field(default_factory=list)

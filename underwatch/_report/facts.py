@@ -1,0 +1,127 @@
+"""Puts report.json together. docs/report.md describes each field."""
+
+import importlib.metadata
+import time
+from collections.abc import Iterator
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from underwatch._report import (
+    artefacts,
+    behaviours,
+    connections,
+    content,
+    files,
+    processes,
+    verdict,
+)
+from underwatch._report.calls import Digest
+from underwatch._report.evidence import Evidence, Fact
+from underwatch._report.wording import count, sentence
+
+if TYPE_CHECKING:
+    from underwatch._report.rules import Rules
+
+FORMAT = "underwatch-report"
+VERSION = 1
+CALL_LIST = "calls.tsv.gz"
+CAPTURE = "network.pcap"
+TRACE = "run.trace"
+
+
+def gather(evidence: Evidence, digest: Digest, rules: "Rules | None", folder: Path) -> Fact:
+    """Saves the artefacts in `folder` on the way."""
+    seen, run = digest.facts, evidence.run
+    entries = files.changes(seen["files"], evidence)
+    lives = processes.without_ancestors(seen["processes"]) if run else seen["processes"]
+    known = evidence.incident["processes"] if evidence.incident else ()
+    network = connections.attempts(seen["notable"], evidence.conversations, evidence.lookups)
+    report: Fact = {
+        "kind": evidence.kind,
+        "subject": evidence.subject,
+        "started": seen["began"],
+        "duration": seen["duration"],
+        "run": run and {**asdict(run), "output": content.lines(run.output)},
+        "incident": evidence.incident,
+        "trace": {**seen["trace"], "saved_as": _save(evidence.trace if run else None, folder, TRACE)},
+        "detector": _detector(evidence, seen),
+        "processes": processes.tree(lives, seen["notable"], known),
+        "files": {"counts": files.counts(entries), "changes": entries},
+        "dropped": artefacts.dropped(evidence, entries, folder),
+        "memory": artefacts.memory(evidence, folder),
+        "network": {**network, "capture": _save(evidence.capture, folder, CAPTURE)},
+        "origins": seen["origins"],
+    }
+    report["yara"] = rules.scan(list(_targets(report, folder)), evidence.caveats) if rules else None
+    report["calls"] = {
+        "count": seen["calls"],
+        "top": seen["names"][:10],
+        "timeline": seen["timeline"],
+        "listed": sum(chunk.rows for chunk in digest.chunks),
+        "saved_as": CALL_LIST,
+        "first": digest.first,
+    }
+    report["behaviours"] = behaviours.find(report, seen["notable"])
+    lacks = {why for _, why in seen["shortfalls"] if why.startswith("most") and not run}
+    return {
+        "format": FORMAT,
+        "version": VERSION,
+        "underwatch": importlib.metadata.version("underwatch"),
+        "written": round(time.time(), 3),
+        **verdict.decide(report, seen["notable"], bool(lacks)),
+        "caveats": [*evidence.caveats, *_caveats(report, seen), *map(sentence, sorted(lacks))],
+        **report,
+    }
+
+
+def _save(source: Path | None, folder: Path, name: str) -> str | None:
+    return artefacts.copy(source, folder, name) if source else None
+
+
+def _detector(evidence: Evidence, seen: Fact) -> Fact:
+    def relative(event: Fact) -> Fact:
+        return {**event, "time": round(max(0, event["time"] - (seen["began"] or event["time"])), 6)}
+
+    alarms = seen["alarms"]
+    # The alarm that was raised then stands, whatever today's model makes of the part recorded.
+    if incident := evidence.incident:
+        files_by_then = alarms[0]["files"] if alarms else 0
+        stored = {key: incident[key] for key in ("id", "time", "pid", "comm", "reasons")}
+        alarms = [{"type": "alarm", "score": None, "files": files_by_then, **stored}]
+    return {
+        "operations": seen["operations"],
+        "scores": seen["scores"],
+        "stages": list(map(relative, seen["stages"])),
+        "alarms": list(map(relative, alarms)),
+    }
+
+
+def _targets(report: Fact, folder: Path) -> Iterator[tuple[str, Path]]:
+    for it in report["dropped"]:
+        if it["saved_as"]:
+            yield it["paths"][0], folder / it["saved_as"]
+    for it in report["memory"]:
+        yield f"the memory of {it['name']} (pid {it['pid']})", folder / it["saved_as"]
+
+
+def _caveats(report: Fact, seen: Fact) -> Iterator[str]:
+    trace, listed = seen["trace"], report["calls"]["listed"]
+    if trace["damage"]:
+        yield sentence(trace["damage"])
+    yield from map(sentence, trace["notes"])
+    if trace["missed"]:
+        yield f"The guest counted {trace['missed']:,} reads and writes that the trace lacks."
+    if trace["dropped"]:
+        yield f"{count(trace['dropped'], 'call')} were seen but could not be recorded."
+    for spot in seen["blind_spots"]:
+        yield f"Some file I/O of pid {spot['pid']} could not be followed: {spot['reason']}."
+    if seen["bare_operations"]:
+        yield (
+            f"For {count(seen['bare_operations'], 'row')} of the call list only the file "
+            "operation was recorded, so programs run and connections made may be missing."
+        )
+    if seen["left_out"]:
+        yield f"{count(seen['left_out'], 'event')} came after the report's tables were full."
+    if listed < seen["calls"]:
+        yield f"The call list has only the first {listed:,} calls. The counts cover them all."

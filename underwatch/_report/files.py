@@ -1,0 +1,101 @@
+"""What happened to files. The disks say how things ended, and the trace says who did it."""
+
+import posixpath
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from underwatch._report.evidence import Evidence, Fact, State
+
+CHANGES = ("created", "changed", "renamed", "deleted")
+
+
+def changes(stories: Sequence[Fact], evidence: Evidence) -> list[Fact]:
+    """A file may be changed and renamed, or created and deleted, and has one entry."""
+    differences, originals = evidence.differences, evidence.originals
+    before = {path: pair[0] for path, pair in differences.items() if pair[0]}
+    before |= {path: state for path, (state, _) in originals.items()}
+    after = {path: pair[1] for path, pair in differences.items() if pair[1]}
+    entries = []
+    for story in _joined(stories):
+        path, origin = story["path"], story["origin"]
+        # A rename over a file that was never read shows nothing of that file.
+        if origin is None and not story["deleted"] and path in before:
+            origin = path
+        old = before.pop(origin, None) if origin else None
+        new = None if story["deleted"] else after.pop(path, None)
+        if origin and not old and new and origin == path:
+            origin = None
+        entries.append(_entry({**story, "origin": origin}, old, new))
+    for path in sorted(before.keys() | after.keys()):
+        old, new = before.get(path), after.get(path)
+        story = {"path": path, "origin": path if old else None, "deleted": not new}
+        if path in originals:
+            is_gone = originals[path][1] == "deleted"
+            story |= {"deleted": is_gone, "written": not is_gone}
+        entries.append(_entry(story, old, new))
+    return [entry for entry in entries if entry["changes"]]
+
+
+def _joined(stories: Sequence[Fact]) -> Iterator[Fact]:
+    """A file that is deleted and made again under its name has been changed."""
+    made = {it["path"]: it for it in stories if it["origin"] is None and not it["deleted"]}
+    lost = {it["origin"]: it for it in stories if it["deleted"] and it["origin"] in made}
+    for story in stories:
+        if made.get(story["path"]) is story and (old := lost.get(story["path"])):
+            earlier = {key: old[key] for key in ("origin", "size_before", "entropy_before")}
+            yield {**story, **earlier, "written": True}
+        elif lost.get(story["origin"]) is not story:
+            yield story
+
+
+def _entry(story: Fact, old: State | None, new: State | None) -> Fact:
+    path, origin, deleted = story["path"], story["origin"], story["deleted"]
+    rewritten = bool(story.get("written"))
+    if old and new:
+        rewritten = old.fingerprint is None or old.fingerprint != new.fingerprint
+    happened = (
+        origin is None,
+        origin is not None and (rewritten or bool(old and new and old.mode != new.mode)),
+        origin not in (None, path),
+        deleted,
+    )
+    state = new or old
+    size_after, entropy_after = story.get("size_after"), story.get("entropy_after")
+    return {
+        "path": origin or path,
+        "new_path": path if origin not in (None, path) else None,
+        "changes": [word for word, did in zip(CHANGES, happened, strict=True) if did],
+        "kind": state.kind if state else "file",
+        "target": new.target if new else None,
+        "mode_before": f"{old.mode:04o}" if old else None,
+        "mode_after": f"{new.mode:04o}" if new else None,
+        "size_before": old.size if old else story.get("size_before"),
+        "size_after": new.size if new else size_after,
+        "entropy_before": old.entropy if old else story.get("entropy_before"),
+        "entropy_after": new.entropy if new else entropy_after,
+        "time": story.get("time"),
+        "pid": story.get("pid"),
+        "seen_in": ["trace"] * ("time" in story) + ["disk"] * bool(state),
+    }
+
+
+def counts(entries: Sequence[Fact]) -> dict[str, int]:
+    counted = Counter(word for entry in entries for word in entry["changes"])
+    return {word: counted[word] for word in CHANGES}
+
+
+def last_path(entry: Fact) -> str:
+    return str(entry["new_path"] or entry["path"])
+
+
+def is_lost(entry: Fact) -> bool:
+    """Whether a file that was there before has gone."""
+    changes = entry["changes"]
+    return entry["kind"] == "file" and "deleted" in changes and "created" not in changes
+
+
+def replacements(entries: Sequence[Fact]) -> set[str]:
+    """New files that are named after a lost one, as `a.txt.gz` is after `a.txt`."""
+    lost = {entry["path"] for entry in entries if is_lost(entry)}
+    made = (entry["path"] for entry in entries if "created" in entry["changes"])
+    return {path for path in made if posixpath.splitext(path)[0] in lost}

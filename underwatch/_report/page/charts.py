@@ -1,0 +1,88 @@
+"""Where the marks of each chart go. The templates draw them as SVG."""
+
+import math
+from collections.abc import Callable, Sequence
+
+from underwatch._report.evidence import Fact
+
+WIDTH, LEFT, RIGHT = 960, 124, 890
+_LANE = 30
+_SCORE = (26, 126)
+_STAGE = (150, 222)
+
+
+def _axis(span: float) -> tuple[Callable[[float], float], list[Fact]]:
+    """How a time becomes a position, and round times to label."""
+    span = max(span, 1e-3)
+    power = 10 ** math.floor(math.log10(span / 6))
+    step = next(power * it for it in (1, 2, 5, 10) if span / (power * it) <= 8)
+
+    def place(time: float) -> float:
+        return round(LEFT + (RIGHT - LEFT) * min(time / span, 1), 1)
+
+    times = [step * at for at in range(int(span / step) + 1)]
+    unit, scale = ("ms", 1000) if span < 1 else ("s", 1)
+    return place, [{"x": place(it), "label": f"{round(it * scale, 6):g} {unit}"} for it in times]
+
+
+def _frame(report: Fact, span: float, height: int) -> tuple[Callable[[float], float], Fact]:
+    place, ticks = _axis(span)
+    alarms = [place(alarm["time"]) for alarm in report["detector"]["alarms"][:1]]
+    edges = {"width": WIDTH, "left": LEFT, "right": RIGHT, "bottom": height}
+    return place, {**edges, "ticks": ticks, "alarms": alarms}
+
+
+def _steps(points: Sequence[tuple[float, float]], end: float, floor: float) -> str:
+    return f"M{LEFT} {floor}" + "".join(f"H{x}V{y:.1f}" for x, y in points) + f"H{end}V{floor}"
+
+
+def scores(report: Fact) -> Fact | None:
+    """Nothing is scored after an alarm, so the chart ends soon after the last score."""
+    points, alarms = report["detector"]["scores"], report["detector"]["alarms"]
+    if not points:
+        return None
+    end = max(it["time"] for it in (*points, *alarms[:1])) if alarms else report["duration"]
+    place, frame = _frame(report, end * 1.08 if alarms else end, _STAGE[1])
+    stages = max(4, *(point["stage"] for point in points))
+
+    def lane(name: str, top: int, floor: int, most: float, marks: Sequence[float]) -> Fact:
+        def height(value: float) -> float:
+            return floor - (floor - top) * value / most
+
+        steps = [(place(it["time"]), height(it[name])) for it in points]
+        return {
+            "name": name,
+            "middle": (top + floor) / 2,
+            "path": _steps(steps, place(end), floor),
+            "marks": [{"y": height(mark), "label": f"{mark:g}"} for mark in marks],
+        }
+
+    lanes = [
+        lane("score", *_SCORE, 1, (0, 0.5, 1)),
+        lane("stage", *_STAGE, stages, range(0, stages + 1, math.ceil(stages / 4))),
+    ]
+    return {**frame, "lanes": lanes}
+
+
+def timeline(report: Fact) -> Fact | None:
+    """Heights are logarithmic, or one busy loop would flatten everything else."""
+    step, rows = report["calls"]["timeline"]["step"], report["calls"]["timeline"]["rows"]
+    rows = [row for row in rows if any(row["calls"])]
+    if not rows:
+        return None
+    span = max(report["duration"], step * len(rows[0]["calls"]))
+    place, frame = _frame(report, span, 20 + _LANE * len(rows))
+    most = max(max(row["calls"]) for row in rows)
+    width = max(1.5, place(step) - LEFT - 1)
+    lanes = []
+    for number, row in enumerate(rows, 1):
+        floor = 20 + _LANE * number
+        bars = (
+            f"M{place(at * step)} {floor}v-{2 + 22 * math.log(calls) / math.log(most + 1):.1f}"
+            f"h{width:.1f}V{floor}z"
+            for at, calls in enumerate(row["calls"])
+            if calls
+        )
+        facts = {"category": row["category"], "calls": sum(row["calls"])}
+        lanes.append({**facts, "floor": floor, "path": "".join(bars)})
+    return {**frame, "lanes": lanes, "step": step, "most": most}

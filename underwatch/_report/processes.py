@@ -1,0 +1,68 @@
+"""The process tree, with the programs that each process ran."""
+
+import re
+import signal
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+from underwatch._report import calls
+from underwatch._report.evidence import Fact
+from underwatch._text import escaped
+
+
+def tree(lives: Sequence[Fact], notable: Sequence[Fact], known: Sequence[Fact] = ()) -> list[Fact]:
+    """Parents come before their children. `known` has command lines that the trace lacks."""
+    programs = defaultdict[int, list[Fact]](list)
+    for call in notable:
+        if call["name"].startswith("execve") and not calls.error(call):
+            words = list(map(escaped, calls.strings(call["text"])))
+            if words:
+                ran = {"time": call["time"], "path": words[0], "argv": words[1:]}
+                programs[call["process"]].append(ran)
+    for life in lives:
+        for it in known:
+            if it["pid"] == life["pid"] and it["argv"] and not programs[life["id"]]:
+                ran = {"time": life["started"], "path": it["executable"], "argv": it["argv"]}
+                programs[life["id"]].append(ran)
+    children = defaultdict[int | None, list[Fact]](list)
+    for life in lives:
+        children[life["parent"]].append(life)
+    rows, waiting = [], [(life, 0) for life in reversed(children[None])]
+    while waiting:
+        life, depth = waiting.pop()
+        facts = {key: value for key, value in life.items() if key != "status"}
+        rows.append({**facts, **_end(life), "depth": depth, "programs": programs[life["id"]]})
+        waiting += [(child, depth + 1) for child in reversed(children[life["id"]])]
+    return rows
+
+
+def without_ancestors(lives: Sequence[Fact]) -> list[Fact]:
+    """A trace names the ancestors of what it follows, and they are no part of a sample."""
+    first = next((at for at, life in enumerate(lives) if life["calls"]), len(lives))
+    kept = {life["id"] for life in lives[first:]}
+    return [
+        {**it, "parent": it["parent"] if it["parent"] in kept else None} for it in lives[first:]
+    ]
+
+
+def _end(life: Fact) -> Fact:
+    status = life["status"]
+    if status is None:
+        return {"exit_code": None, "signal": None}
+    if number := status & 0x7F:
+        name = signal.Signals(number).name if number < 32 else f"signal {number}"
+        return {"exit_code": None, "signal": name}
+    return {"exit_code": status >> 8 & 0xFF, "signal": None}
+
+
+def command_line(words: Sequence[str]) -> str:
+    """Quoted only where a reader would otherwise miscount the words."""
+    return " ".join(f"'{word}'" if re.search(r"\s|^$", word) else word for word in words)
+
+
+def fate(process: Mapping[str, object]) -> str:
+    if process["signal"]:
+        return f"killed by {process['signal']}"
+    if process["exit_code"] is not None:
+        return f"exit {process['exit_code']}"
+    return "still running" if process["ended"] is None else "ended"

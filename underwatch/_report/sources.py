@@ -1,0 +1,87 @@
+"""The evidence in a recorded trace, and in an incident of a vault."""
+
+import os
+from pathlib import Path
+
+from underwatch._errors import InputError
+from underwatch._report import content
+from underwatch._report.evidence import Core, Evidence, Fact, State
+from underwatch._report.wording import count
+from underwatch._text import escaped
+from underwatch._vault import storage
+from underwatch._vault.incidents import Corrupt, Dossier
+
+
+def of_trace(path: Path) -> Evidence:
+    subject: Fact = {"name": escaped(os.fsencode(path.name))}
+    # A pipe can be read only once.
+    if path.is_file():
+        try:
+            subject |= content.hashes(path)
+        except OSError as error:
+            raise InputError(f"cannot read {path}: {error.strerror}") from error
+    return Evidence(kind="trace", subject=subject, trace=path)
+
+
+def of_incident(guest: str, dossier: Dossier) -> Evidence:
+    incident = dossier.incident
+    processes = [
+        {
+            **{key: getattr(it, key) for key in ("pid", "ppid", "uid", "guilty")},
+            "comm": escaped(it.comm),
+            "argv": list(map(escaped, it.argv)),
+            "executable": escaped(it.executable),
+        }
+        for it in incident.case.processes
+    ]
+    facts = {
+        **{key: getattr(incident, key) for key in ("id", "pid", "comm", "action", "reasons")},
+        "guest": guest,
+        "time": incident.time / 1e9,
+        "processes": processes,
+        "originals": len(incident.originals),
+        "lost": [{"path": escaped(it.path), "reason": it.reason} for it in incident.losses],
+    }
+    evidence = Evidence(kind="incident", subject={"name": incident.comm}, incident=facts)
+    _add_exhibits(evidence, dossier, {it["pid"]: it for it in processes})
+    _add_originals(evidence, dossier)
+    if incident.losses:
+        evidence.caveats.append(
+            f"The vault has no original of {count(len(incident.losses), 'file')}."
+        )
+    if not incident.salvaged:
+        evidence.caveats.append(
+            "Some originals are not in the vault yet: run `underwatch recover`."
+        )
+    return evidence
+
+
+def _add_exhibits(evidence: Evidence, dossier: Dossier, processes: dict[int, Fact]) -> None:
+    for exhibit in dossier.incident.exhibits:
+        path = dossier.folder / storage.safe_name(exhibit.name)
+        if not path.is_file() or storage.digest(path) != exhibit.sha256:
+            evidence.caveats.append(f"The vault's {path.name} is missing or damaged.")
+            continue
+        kind, _, number = path.stem.partition("-")
+        process = processes.get(int(number), {}) if number.isdecimal() else {}
+        if kind == "trace":
+            evidence.trace = path
+        elif kind == "memory" and number.isdecimal():
+            evidence.cores.append(Core(int(number), process.get("comm", "?"), path))
+        elif kind == "program":
+            evidence.contents[process.get("executable") or path.name] = path
+            if process.get("pid") == dossier.incident.pid:
+                evidence.subject |= {
+                    **content.hashes(path),
+                    "type": content.kind(content.head(path)),
+                }
+
+
+def _add_originals(evidence: Evidence, dossier: Dossier) -> None:
+    for original in dossier.incident.originals:
+        try:
+            entropy = content.entropy(next(dossier.read(original), b""))
+        except Corrupt:
+            entropy = None
+        before = State("file", original.mode & 0o7777, original.size, entropy)
+        evidence.originals[escaped(original.path)] = before, original.how

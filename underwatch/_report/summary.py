@@ -1,0 +1,65 @@
+"""A report in a few lines, for a terminal, a script or an index."""
+
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from underwatch._errors import InputError
+from underwatch._report.evidence import Fact
+from underwatch._text import escaped
+
+_VERDICTS = ("ransomware", "suspicious", "inconclusive", "clean")
+_STATUSES = {"ransomware": 1, "error": 2, "inconclusive": 4}
+
+
+@dataclass(frozen=True)
+class Summary:
+    name: str
+    verdict: str
+    headline: str
+    reasons: Sequence[str] = ()
+    sha256: str | None = None
+    folder: Path | None = None
+    alarms: Sequence[Fact] = ()
+
+    @classmethod
+    def of(cls, report: Fact, folder: Path) -> "Summary":
+        subject = report["subject"]
+        facts = report["reasons"], subject.get("sha256"), folder, report["detector"]["alarms"]
+        return cls(subject["name"], report["verdict"], report["headline"], *facts)
+
+    @classmethod
+    def of_error(cls, name: str, message: str) -> "Summary":
+        return cls(name, "error", message)
+
+    @classmethod
+    def load(cls, folder: Path) -> "Summary":
+        path = folder / "report.json"
+        try:
+            summary = cls.of(json.loads(path.read_bytes()), folder)
+        except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
+            raise InputError(f"{path} is not a report that can be read ({error})") from error
+        if summary.verdict not in _VERDICTS:
+            raise InputError(f"{path} has a verdict that this version does not know")
+        return summary
+
+    def event(self) -> Fact:
+        return {
+            "type": "verdict",
+            **{key: getattr(self, key) for key in ("name", "verdict", "headline", "sha256")},
+            "reasons": list(self.reasons),
+            "report": str(self.folder / "report.html") if self.folder else None,
+        }
+
+    def describe(self) -> str:
+        lines = [f"{self.name}: {self.verdict.upper()}. {self.headline}"]
+        lines += (f"  - {reason}" for reason in self.reasons)
+        if self.folder:
+            lines.append(f"  report: {escaped(bytes(self.folder / 'report.html'))}")
+        return "\n".join(lines)
+
+
+def exit_status(summaries: Iterable[Summary]) -> int:
+    """An alarm outweighs an error, and an error a run that was inconclusive."""
+    return min(filter(None, (_STATUSES.get(it.verdict) for it in summaries)), default=0)

@@ -1,0 +1,153 @@
+"""The verdict and its reasons. What was not seen to its end is never called clean."""
+
+import errno
+import os
+import re
+from collections.abc import Sequence
+
+from underwatch._report import files
+from underwatch._report.evidence import Fact
+from underwatch._report.wording import count, seconds, sentence
+
+_CUT_SHORT = ("crashed", "processes", "disk", "trace", "interrupted", "lost")
+_FAULTS = ("SIGSEGV", "SIGILL", "SIGBUS", "SIGFPE", "SIGABRT", "SIGSYS", "SIGTRAP", "SIGKILL")
+_COMPLAINT = re.compile(
+    r"^.*(error while loading shared libraries|version `\S+' not found|symbol lookup error"
+    r"|ModuleNotFoundError|ImportError|SyntaxError|IndentationError|[Ss]yntax error"
+    r"|Can't locate \S+ in @INC|CPU ISA level is lower|kernel too old).*$",
+    re.MULTILINE,
+)
+_SHELL_COMPLAINT = re.compile(
+    r"^.*(not found|No such file|Permission denied|cannot execute).*$", re.MULTILINE
+)
+_ENOUGH_TO_JUDGE = 8
+
+
+def decide(report: Fact, notable: Sequence[Fact], lacks_content: bool) -> Fact:
+    run, findings = report["run"], _findings(report)
+    if alarms := report["detector"]["alarms"]:
+        return _ransomware(report, alarms[0], findings)
+    if run and (refusal := _refusal(run, notable)):
+        return _verdict("inconclusive", "The sample could not start.", [refusal])
+    if run and run["ending"] in _CUT_SHORT:
+        return _verdict(
+            "inconclusive", "The run was cut short.", [sentence(run["detail"]), *findings]
+        )
+    if findings:
+        return _verdict("suspicious", _headline(report), [*findings, *_asides(report)])
+    if run and (failure := _failure(report)):
+        return _verdict("inconclusive", "The sample failed before it showed what it does.", failure)
+    if doubt := _doubt(report, lacks_content):
+        return _verdict("inconclusive", "The trace holds too little for a verdict.", [doubt])
+    if run and run["ending"] == "timeout":
+        headline = f"Nothing suspicious in {run['timeout']:g} s, but it was still running."
+    else:
+        headline = f"Nothing suspicious was seen in this {'run' if run else 'trace'}."
+    return _verdict("clean", headline, [*_all_clear(report), *_asides(report)])
+
+
+def _verdict(word: str, headline: str, reasons: list[str]) -> Fact:
+    return {"verdict": word, "headline": headline, "reasons": reasons}
+
+
+def _ransomware(report: Fact, alarm: Fact, findings: list[str]) -> Fact:
+    lost = sum(
+        it["kind"] == "file" and "created" not in it["changes"] for it in report["files"]["changes"]
+    )
+    who = f"{alarm['comm']} (pid {alarm['pid']})"
+    who += " and its descendants" * (alarm.get("scope") == "family")
+    raised = f"The detector raised its alarm on {who} after {seconds(alarm['time'])}."
+    headline = f"It encrypts files in bulk: {count(max(lost, alarm['files']), 'file')} damaged."
+    return _verdict("ransomware", headline, [raised, *map(sentence, alarm["reasons"]), *findings])
+
+
+def _headline(report: Fact) -> str:
+    titles = [it["title"] for it in report["behaviours"] if it["suspicious"]]
+    titles += ["Matches a YARA rule"] * bool(report["yara"])
+    clauses = [title[0].lower() + title[1:] for title in titles]
+    *most, last = clauses if len(clauses) <= 3 else [*clauses[:3], "more"]
+    return f"It {', '.join(most)}{' and ' * bool(most)}{last}."
+
+
+def _reason(behaviour: Fact) -> str:
+    more = f", and {behaviour['count'] - 1} more" * (behaviour["count"] > 1)
+    return f"{behaviour['title']} ({behaviour['attack']}): {behaviour['evidence'][0]['text']}{more}"
+
+
+def _findings(report: Fact) -> list[str]:
+    is_told = {"encryption"} if report["detector"]["alarms"] else set()
+    behaviours = [
+        it for it in report["behaviours"] if it["suspicious"] and it["name"] not in is_told
+    ]
+    matches = {it["rule"]: it["target"] for it in reversed(report["yara"] or ())}
+    yara = [f"The YARA rule {rule} matches {target}" for rule, target in reversed(matches.items())]
+    return [*map(_reason, behaviours), *yara[:10]]
+
+
+def _asides(report: Fact) -> list[str]:
+    return [_reason(it) for it in report["behaviours"] if not it["suspicious"]]
+
+
+def _refusal(run: Fact, notable: Sequence[Fact]) -> str | None:
+    if run["ending"] == "refused":
+        return sentence(run["detail"])
+    first = next((call for call in notable if call["name"] == "execve"), None)
+    if not first or (first["ret"] or 0) >= 0:
+        return None
+    if first["ret"] == -errno.ENOENT and run["interpreter"]:
+        return (
+            f"The guest has no {run['interpreter']}, which the sample needs to run. "
+            "Add it with --package or --file, or use --image."
+        )
+    return f"The guest's kernel would not execute it: {os.strerror(-first['ret'])}."
+
+
+def _failure(report: Fact) -> list[str]:
+    """The output is the sample's to forge, which can only make its verdict less sure."""
+    first, output = next(iter(report["processes"]), None), report["run"]["output"]
+    if not first:
+        return []
+    if first["signal"] in _FAULTS:
+        advice = " If it ran out of memory, raise --memory." * (first["signal"] == "SIGKILL")
+        return [
+            f"It was killed by {first['signal']} after {count(first['calls'], 'call')}.{advice}"
+        ]
+    said = _COMPLAINT.search(output) if first["exit_code"] else None
+    if first["exit_code"] in (126, 127):
+        said = said or _SHELL_COMPLAINT.search(output)
+    elif not said:
+        return []
+    return [
+        f"It exited with status {first['exit_code']}" + (f": {said[0][:300]}" if said else "."),
+        "If it lacks a library or a program, add that with --package or --file, or use --image.",
+    ]
+
+
+def _doubt(report: Fact, lacks_content: bool) -> str | None:
+    trace, entries = report["trace"], report["files"]["changes"]
+    if trace["damage"]:
+        return sentence(trace["damage"])
+    if not report["calls"]["count"]:
+        return "It holds no calls and no file operations."
+    if report["run"] and trace["dropped"]:
+        return f"{count(trace['dropped'], 'call')} came faster than they could be recorded."
+    lost = sum(files.is_lost(it) or "changed" in it["changes"] for it in entries)
+    if lacks_content and lost >= _ENOUGH_TO_JUDGE:
+        return f"{lost} files were changed or deleted, and too little of their data was recorded."
+    return None
+
+
+def _all_clear(report: Fact) -> list[str]:
+    counts, detector = report["files"]["counts"], report["detector"]
+    done = [f"{word} {count(number, 'file')}" for word, number in counts.items() if number]
+    highest = max((point["stage"] for point in detector["scores"]), default=0)
+    reasons = [
+        f"The detector raised no alarm in {count(detector['operations'], 'file operation')}, "
+        + (f"and went no higher than stage {highest}." if highest else "and never left stage 0."),
+        f"It {', '.join(done)}." if done else "It changed no file.",
+        "It installed nothing that would outlast a reboot in the places that are checked.",
+    ]
+    first = next(iter(report["processes"]), None)
+    if report["run"] and first and first["exit_code"]:
+        reasons.append(f"It exited with status {first['exit_code']}, so read its output too.")
+    return reasons

@@ -1,0 +1,73 @@
+"""Asks things of the guest's kernel itself, since no process in a sandbox can be trusted."""
+
+import time
+
+from underwatch import _core
+from underwatch._errors import Error
+from underwatch._sandbox.machine import Machine
+
+_LONGEST_LOG = 32 << 20
+_PATIENCE = 60
+_KEY_PATIENCE = 5
+
+
+def has_panicked(guest: _core.Guest) -> bool:
+    address = guest.symbol("panic_cpu")
+    return address is not None and guest.read(None, address, 4) != b"\xff" * 4
+
+
+def _log(guest: _core.Guest) -> bytes:
+    """The ring of messages, whatever the console's level lets through."""
+
+    def number(name: str, size: int) -> int:
+        return int.from_bytes(guest.read(None, guest.symbol(name) or 0, size), "little")
+
+    return guest.read(None, number("log_buf", 8), min(number("log_buf_len", 4), _LONGEST_LOG))
+
+
+def _press(machine: Machine, key: str, by_serial: bool) -> None:
+    # QEMU takes no keys for a stopped guest, so a family gets the moment between the two commands.
+    machine.operator("cont")
+    if by_serial:
+        machine.operator("chardev-send-break", {"id": "console"})
+        machine.console.send(key.encode())
+        return
+    keys = [{"type": "qcode", "data": name} for name in ("alt", "sysrq", key)]
+    strokes = [*((it, True) for it in keys), *((it, False) for it in reversed(keys))]
+    events = [{"type": "key", "data": {"key": it, "down": down}} for it, down in strokes]
+    machine.operator("input-send-event", {"events": events})
+
+
+def _await(guest: _core.Guest, message: bytes, before: bytes, patience: float) -> bool:
+    deadline = time.monotonic() + patience
+    # The ring may wrap meanwhile, which lowers a count but also moves the last place.
+    while (log := _log(guest)).count(message) <= before.count(message):
+        if message in log and log.rfind(message) != before.rfind(message):
+            break
+        if time.monotonic() > deadline or has_panicked(guest):
+            return False
+        time.sleep(0.01)
+    return True
+
+
+def flush(machine: Machine, guest: _core.Guest) -> bool:
+    """Kills every process and writes every file system out, with SysRq. False if that failed."""
+    try:
+        for by_serial in (False, True):
+            before = _log(guest)
+            _press(machine, "i", by_serial)
+            if _await(guest, b"Kill All Tasks", before, _KEY_PATIENCE):
+                break
+        else:
+            return False
+        for key, message in (
+            ("s", b"Emergency Sync complete"),
+            ("u", b"Emergency Remount complete"),
+        ):
+            before = _log(guest)
+            _press(machine, key, by_serial)
+            if not _await(guest, message, before, _PATIENCE):
+                return False
+    except Error:
+        return False
+    return True

@@ -1,0 +1,155 @@
+"""What kind of file a sample is, and how it is started. Only its first bytes are looked at."""
+
+import codecs
+import os
+import re
+import stat
+import struct
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from underwatch._errors import InputError
+from underwatch._report import content
+from underwatch._text import escaped
+from underwatch._vault import storage
+
+MAX_BYTES = 1 << 30
+MAX_SAMPLES = 100_000
+_HEAD = 64 << 10
+_LONGEST_SCRIPT = 16 << 20
+_MACHINES = {
+    2: "SPARC",
+    3: "i386",
+    4: "m68k",
+    8: "MIPS",
+    20: "PowerPC",
+    21: "PowerPC 64",
+    22: "s390",
+    40: "ARM",
+    42: "SuperH",
+    43: "SPARC V9",
+    62: "x86-64",
+    183: "AArch64",
+    243: "RISC-V",
+    258: "LoongArch",
+}
+_PT_INTERP = 3
+_INTERPRETERS = {".py": "python3", ".pl": "perl", ".bash": "bash"}
+_PYTHON = re.compile(rb"^(import \w[\w., ]*|from [\w.]+ import .*|def \w+\(.*:)\r?$", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Sample:
+    path: Path
+    kind: str
+    refusal: str | None = None
+    """Why no guest could run it."""
+    needs: str | None = None
+    """The loader or interpreter that it names."""
+    launcher: tuple[str, ...] = ()
+    """What runs a script that names no interpreter."""
+    mended: bytes | None = None
+    """A script that was saved on Windows, as Linux can run it."""
+
+
+def inspect(path: Path) -> Sample:
+    try:
+        facts = path.stat()
+        if not stat.S_ISREG(facts.st_mode):
+            raise InputError(f"{_shown(path)} is not a regular file: give a program or a script")
+        if facts.st_size > MAX_BYTES:
+            raise InputError(f"{_shown(path)} is too large: a sample has at most 1 GiB")
+        head = content.head(path, _HEAD)
+        if head.startswith(b"\x7fELF"):
+            return _elf(path, head)
+        mended = _mended(path, head) if facts.st_size <= _LONGEST_SCRIPT else None
+    except OSError as error:
+        raise InputError(f"cannot read the sample {_shown(path)}: {error.strerror}") from error
+    return replace(_script(path, (mended or head)[:_HEAD]), mended=mended)
+
+
+def _shown(path: Path) -> str:
+    return escaped(os.fsencode(path))
+
+
+def _elf(path: Path, head: bytes) -> Sample:
+    """The guest's kernel has the last word, since samples damage the fields that it ignores."""
+    if len(head) < 52:
+        return Sample(path, "ELF file", "its ELF header is cut short")
+    native = int.from_bytes(head[18:20], "little")
+    machine = native if head[5] != 2 or native in (3, 62) else int.from_bytes(head[18:20], "big")
+    name = _MACHINES.get(machine, f"machine {machine}")
+    if machine not in (3, 62):
+        refusal = f"it is built for {name}, and the sandbox runs x86-64 and i386 programs"
+        return Sample(path, f"ELF program for {name}", refusal)
+    loader = _loader(head.ljust(64), wide=machine == 62)
+    linked = "dynamically" if loader else "statically"
+    return Sample(path, f"ELF program for {name}, {linked} linked", needs=loader)
+
+
+def _loader(head: bytes, wide: bool) -> str | None:
+    table, size, count = struct.unpack_from("<32xQ14xHH" if wide else "<28xI10xHH", head)
+    entry = struct.Struct("<I4xQ16xQ" if wide else "<II8xI")
+    for at in range(table, min(table + size * count, len(head) - entry.size), size or 1):
+        kind, offset, length = entry.unpack_from(head, at)
+        if kind == _PT_INTERP:
+            return escaped(head[offset : offset + min(length, 256)].partition(b"\0")[0]) or "loader"
+    return None
+
+
+def _mended(path: Path, head: bytes) -> bytes | None:
+    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        data = path.read_bytes().decode("utf-16", errors="replace").encode()
+    elif head.startswith(codecs.BOM_UTF8) or head.partition(b"\n")[0].endswith(b"\r"):
+        data = path.read_bytes().removeprefix(codecs.BOM_UTF8)
+    else:
+        return None
+    return data.replace(b"\r\n", b"\n") if content.is_text(data) else None
+
+
+def _script(path: Path, head: bytes) -> Sample:
+    if head.startswith(b"#!"):
+        words = head[2:256].partition(b"\n")[0].split() or [b""]
+        named = words[-1] if words[0].endswith(b"/env") else words[0]
+        return Sample(
+            path, f"script for {escaped(named.rpartition(b'/')[2])}", needs=escaped(words[0])
+        )
+    kind = content.kind(head)
+    if kind == "empty":
+        return Sample(path, kind, "the file is empty")
+    if kind != "text":
+        advice = ": unpack it first" * kind.endswith("archive")
+        return Sample(path, kind, f"it is neither a Linux program nor a script ({kind}){advice}")
+    guess = "python3" if _PYTHON.search(head) and path.suffix != ".sh" else "bash"
+    interpreter = _INTERPRETERS.get(path.suffix.lower(), guess)
+    launcher = f"/usr/bin/{interpreter}" if interpreter != "bash" else "/bin/bash"
+    return Sample(path, f"script for {interpreter}", needs=launcher, launcher=(launcher,))
+
+
+def samples_in(folder: Path, but: Path | None = None) -> list[tuple[Path, str]]:
+    """Every file below `folder` that is not hidden, and a name for its report's folder.
+
+    Links are passed over: one from an unpacked archive could point at any file of the host.
+    """
+
+    def refuse(error: OSError) -> None:
+        raise InputError(f"cannot read the folder {error.filename}: {error.strerror}")
+
+    found, taken = list[tuple[Path, str]](), {"index.html", "index.json"}
+    for parent, folders, names in os.walk(folder, onerror=refuse):
+        wanted = (it for it in folders if not it.startswith(".") and it != "__MACOSX")
+        folders[:] = sorted(
+            it for it in wanted if not but or Path(parent, it).resolve() != but.resolve()
+        )
+        for path in (Path(parent, name) for name in sorted(names) if not name.startswith(".")):
+            if stat.S_ISREG(path.lstat().st_mode):
+                name = storage.safe_name(str(path.relative_to(folder)))
+                while name.lower() in taken:
+                    name += f"-{len(found) + 1}"
+                taken.add(name.lower())
+                found.append((path, name))
+        if len(found) > MAX_SAMPLES:
+            raise InputError(f"{_shown(folder)} holds over {MAX_SAMPLES:,} files: split it")
+    if not found:
+        raise InputError(f"{_shown(folder)} holds no sample: give a file, or a folder of files")
+    return found

@@ -1,0 +1,105 @@
+"""The system that a sample runs in: the lab's, or the analyst's image with a unit added."""
+
+import re
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+from underwatch._errors import GuestError, InputError
+from underwatch._lab import documents, kernel, recipe, root
+from underwatch._report import content
+from underwatch._sandbox import layers, scene
+from underwatch._sandbox.layers import Disk
+from underwatch._sandbox.machine import Hardware, Machine
+from underwatch._sandbox.settings import Settings
+from underwatch._sandbox.survey import Mounts
+
+_SEED = 1
+_INSTALLER_MODULES = ("xfs", "btrfs", "dm_mod")
+_INSTALLER_TIMEOUT = 300
+# Where install.sh puts them. The starter removes them before the sample runs.
+_INSTALLED = (
+    "/usr/bin/underwatch-starter",
+    "/etc/systemd/system/underwatch-starter.service",
+    "/etc/systemd/system/multi-user.target.wants/underwatch-starter.service",
+)
+_UEFI = ("/usr/share/ovmf/OVMF.fd", "/usr/share/qemu/OVMF.fd")
+_NAME_SERVICE = "hosts: files dns"
+
+
+@dataclass(frozen=True, kw_only=True)
+class System:
+    disks: Sequence[Disk]
+    mounts: Mounts
+    kernel: tuple[Path, Path] | None = None
+    firmware: Path | None = None
+
+    def furnish(self, steps: scene.Scene) -> None:
+        if self.kernel:
+            names = recipe.ROOT["files"]["etc/nsswitch.conf"].replace("hosts: files", _NAME_SERVICE)
+            steps.write("/etc/nsswitch.conf", names.encode())
+            return
+        steps.unpack(_documents().archive)
+        for path in _INSTALLED:
+            steps.remove(path)
+
+
+def _documents() -> documents.Documents:
+    return documents.generate(recipe.SANDBOX["documents"], _SEED)
+
+
+def _lab(version: str, packages: Sequence[str], modules: Sequence[str], folder: Path) -> System:
+    images = {"root": root.image(packages), "home": _documents().image()}
+    return System(
+        disks=[layers.over_raw(name, image, folder) for name, image in images.items()],
+        mounts={b"/home": "home", b"/": "root"},
+        kernel=(kernel.image(version), kernel.initramfs(version, modules, scene.starter())),
+    )
+
+
+def prepare(settings: Settings, folder: Path) -> System:
+    if not settings.image:
+        packages = [*recipe.SANDBOX["packages"], *settings.packages]
+        return _lab(
+            settings.kernel, packages, ["virtio_net"] * (settings.network == "fake"), folder
+        )
+    disk = layers.over_image("image", settings.image, folder)
+    (folder / "installer").mkdir()
+    said = _install(disk, folder / "installer")
+    if not re.search(r"^installed$", said, re.MULTILINE):
+        raise InputError(f"cannot start a sample in {settings.image}: {said.strip()[-500:]}")
+    mounted = re.findall(r"^mount ([0-9a-f-]+) (/\S*)$", said, re.MULTILINE)
+    mounts = {path.encode(): uuid.replace("-", "") for uuid, path in mounted}
+    needs_uefi = re.search(r"^uefi$", said, re.MULTILINE)
+    return System(disks=[disk], mounts=mounts, firmware=_uefi() if needs_uefi else None)
+
+
+def _uefi() -> Path:
+    for path in map(Path, _UEFI):
+        if path.exists():
+            return path
+    raise InputError("this image boots only with UEFI: run `sudo apt-get install ovmf`")
+
+
+def _install(image: Disk, folder: Path) -> str:
+    """A lab guest mounts the overlay and writes the unit, so the host mounts nothing."""
+    lab = _lab("6.1", ["lvm2"], _INSTALLER_MODULES, folder)
+    with scene.written(folder / "scene", "root", ["/bin/sh", "/install.sh"]) as steps:
+        steps.copy("/install.sh", recipe.FOLDER / "install.sh")
+        steps.copy("/starter", scene.starter(), 0o755)
+    disks = [*lab.disks, image, Disk("scene", ((folder / "scene", "raw"),))]
+    with ExitStack() as cleanup:
+        hardware = Hardware(disks=disks, memory_mib=512, largest_file_mib=4096, kernel=lab.kernel)
+        machine = Machine(hardware, folder, cleanup)
+        machine.await_starter()
+        machine.go()
+        deadline = time.monotonic() + _INSTALLER_TIMEOUT
+        while not (said := machine.terminal.data()).endswith(b"finished\n"):
+            has_panicked = b"Kernel panic" in machine.console.data()
+            if has_panicked or machine.has_stopped_itself() or time.monotonic() > deadline:
+                raise GuestError("the image's file systems could not be mounted: check them")
+            time.sleep(0.1)
+        machine.operator("stop")
+    return content.lines(said.removesuffix(b"finished\n"))

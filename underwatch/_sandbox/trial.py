@@ -1,0 +1,124 @@
+"""Traces the sample from its first execve until it ends or meets a limit."""
+
+import json
+import threading
+import time
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from underwatch import _core, _jobs
+from underwatch._errors import Error
+from underwatch._report.evidence import Ending
+from underwatch._sandbox import kernel
+from underwatch._sandbox.layers import Disk
+from underwatch._sandbox.machine import Machine
+from underwatch._sandbox.settings import Settings
+
+MAX_PROCESSES = 200
+_STRING_LIMIT = 512
+_LOOK_EVERY = 0.1
+
+_Ended = tuple[Ending, str]
+
+
+@dataclass
+class Trial:
+    machine: Machine
+    disks: Sequence[Disk]
+    settings: Settings
+    trace: Path
+    exhibits: Path
+    caveats: list[str]
+    stop: threading.Event
+
+    def run(self, pid: int) -> _Ended:
+        """Leaves the disks flushed, as far as the guest's kernel still can."""
+        how = _jobs.Tracing(
+            pids=[pid],
+            follow=True,
+            mode="trap",
+            string_limit=_STRING_LIMIT,
+            paths=True,
+            origin="caller",
+            record=self.trace,
+            exhibits=self.exhibits,
+        )
+        target = _core.Target(qmp=self.machine.qmp)
+        watch, feed = _jobs.trace(target, how, _jobs.Showing(format="silent"))
+        guest, over, lost = watch.guest(), threading.Event(), list[str]()
+        assert guest
+        with ThreadPoolExecutor(1) as reader:
+            reading = reader.submit(self._read, feed, over, lost)
+            try:
+                ended = self._wait(guest, over, lost)
+                if ended[0] != "exited":
+                    self._hold()
+            finally:
+                watch.stop()
+        reading.result()
+        if error := feed.finish()[1]:
+            ended = ended if ended[0] != "exited" else ("lost", f"the trace was lost: {error}")
+        if ended[0] == "crashed" or not kernel.flush(self.machine, guest):
+            self.caveats.append(
+                "The guest did not write its last changes to disk, so what is said of files "
+                "rests on the trace, and the content of some may be missing."
+            )
+        return ended
+
+    def _hold(self) -> None:
+        """Keeps the family from running on unseen. QEMU ignores a stop during a trap."""
+        with suppress(Error):
+            for _ in range(2000):
+                self.machine.operator("stop")
+                if self.machine.operator("query-status")["status"] not in ("running", "debug"):
+                    return
+
+    def _read(self, feed: _core.Feed, over: threading.Event, lost: list[str]) -> None:
+        try:
+            while (chunk := feed.read()) is not None:
+                event = json.loads(chunk[1] or "{}")
+                if event.get("state") == "lost":
+                    lost.append(event["reason"])
+                elif event.get("type") == "notice":
+                    self.caveats.append(f"While tracing: {event['message']}.")
+        finally:
+            over.set()
+
+    def _wait(self, guest: _core.Guest, over: threading.Event, lost: list[str]) -> _Ended:
+        settings, deadline = self.settings, time.monotonic() + self.settings.timeout
+        most_bytes = sum(disk.used() for disk in self.disks) + (settings.disk_mib << 20)
+        most_processes = _processes(guest) + MAX_PROCESSES
+        self.machine.go()
+        while True:
+            is_over = over.wait(min(_LOOK_EVERY, max(0, deadline - time.monotonic())))
+            try:
+                if kernel.has_panicked(guest):
+                    return "crashed", "the guest's kernel panicked"
+                if self.machine.has_stopped_itself():
+                    return "crashed", "the guest was shut down or rebooted"
+            except Error as error:
+                return "crashed", str(error)
+            if lost:
+                return "lost", f"the trace was lost: {lost[0]}"
+            if is_over:
+                return "exited", "the sample and all that it started had ended"
+            if self.stop.is_set():
+                return "interrupted", "the run was interrupted"
+            if _processes(guest) > most_processes:
+                return "processes", f"it had over {MAX_PROCESSES} processes running at once"
+            if sum(disk.used() for disk in self.disks) > most_bytes:
+                return "disk", f"it wrote more than {settings.disk_mib} MiB to disk (--max-disk)"
+            if self.trace.stat().st_size > settings.trace_mib << 20:
+                return "trace", f"its trace grew past {settings.trace_mib} MiB (--max-trace)"
+            if time.monotonic() >= deadline:
+                return "timeout", f"it was still running after {settings.timeout:g} s (--timeout)"
+
+
+def _processes(guest: _core.Guest) -> int:
+    """0 if the list changed while it was read."""
+    with suppress(Error):
+        return sum(not process["kernel_thread"] for process in json.loads(guest.processes()))
+    return 0

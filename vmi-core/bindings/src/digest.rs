@@ -1,0 +1,88 @@
+//! One pass over a file, for a report.
+
+use std::path::PathBuf;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use pyo3::prelude::*;
+use pyo3::types::PyBytes;
+use serde_json::json;
+use uw_calls::Filter;
+use uw_tracefile::Reader;
+
+use crate::errors::input;
+use crate::training::Model;
+
+/// About how much of the call list comes at once.
+const CHUNK: usize = 1 << 20;
+
+struct State {
+    /// `None` gives the digest of a trace with nothing in it.
+    reader: Option<Reader>,
+    digest: uw_digest::Digest,
+    /// Why the file could not be read to its end.
+    damage: Option<String>,
+}
+
+/// Iterates over whole rows of the call list.
+#[pyclass(frozen, module = "underwatch._core")]
+pub struct Digest(Mutex<State>);
+
+impl Digest {
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+#[pymethods]
+impl Digest {
+    #[new]
+    fn open(
+        py: Python<'_>,
+        path: Option<PathBuf>,
+        model: &Model,
+        notable: &str,
+        from_exec: bool,
+    ) -> PyResult<Self> {
+        let notable = Filter::parse(&[notable]).map_err(input)?;
+        let reader = py.detach(|| path.as_deref().map(Reader::open).transpose()).map_err(input)?;
+        let digest = uw_digest::Digest::new(model.0.clone(), notable, from_exec);
+        Ok(Self(Mutex::new(State { reader, digest, damage: None })))
+    }
+
+    fn __iter__(this: Py<Self>) -> Py<Self> {
+        this
+    }
+
+    fn __next__<'py>(&self, py: Python<'py>) -> Option<Bound<'py, PyBytes>> {
+        let rows = py.detach(|| {
+            let (State { reader, digest, damage }, mut rows) = (&mut *self.state(), String::new());
+            while rows.len() < CHUNK {
+                match reader.as_mut().and_then(Reader::next) {
+                    Some(Ok(event)) => digest.observe(&event, &mut rows),
+                    Some(Err(error)) => *damage = Some(error.to_string()),
+                    None => break,
+                }
+            }
+            rows
+        });
+        (!rows.is_empty()).then(|| PyBytes::new(py, rows.as_bytes()))
+    }
+
+    /// Everything else, as JSON, once the rows have been read.
+    fn finish(&self, py: Python<'_>) -> String {
+        py.detach(|| {
+            let State { reader, digest, damage } = &*self.state();
+            let header = reader.as_ref().map(|it| it.header().clone()).unwrap_or_default();
+            let totals = reader.as_ref().and_then(Reader::totals).unwrap_or_default();
+            let notes = reader.as_ref().map(Reader::notes).unwrap_or_default();
+            let text = |text: &str| uw_record::Escaped(text.as_bytes()).to_string();
+            let mut facts = digest.finish();
+            facts["trace"] = json!({
+                "kernel": text(&header.kernel), "driver": text(&header.driver),
+                "mode": text(&header.mode), "missed": totals.missed, "dropped": totals.dropped,
+                "notes": notes, "damage": damage,
+            });
+            facts.to_string()
+        })
+    }
+}

@@ -1,0 +1,243 @@
+//! Hands each event to whatever counts it, and writes its row of the call list.
+
+use std::fmt::Write;
+
+use serde_json::{Value, json};
+use uw_calls::{Filter, Style};
+use uw_detect::{Detector, Model, Supply, Verdict};
+use uw_record::{Call, Escaped, Event, FileOp, OpKind, ProcessKey};
+
+use crate::activity::Activity;
+use crate::category::{self, Categories};
+use crate::files::Files;
+use crate::notable::{Notable, Noted};
+use crate::origins::Origins;
+use crate::processes::Processes;
+use crate::scores::Scores;
+
+const LISTED: Style = Style { string_limit: 64, paths: true };
+const NOTED: Style = Style { string_limit: 512, paths: true };
+const MAX_VERDICTS: usize = 1000;
+const MAX_BLIND_SPOTS: usize = 100;
+
+pub struct Digest {
+    model: Model,
+    detector: Detector,
+    supply: Supply,
+    categories: Categories,
+    wanted: Filter,
+    /// Calls before the first `execve` are those of whatever started the program.
+    awaits_exec: bool,
+    began: Option<u64>,
+    elapsed: u64,
+    /// The call that the next file operations may stem from.
+    last_call: Option<(ProcessKey, u64)>,
+    bare_operations: u64,
+    activity: Activity,
+    processes: Processes,
+    files: Files,
+    notable: Notable,
+    origins: Origins,
+    scores: Scores,
+    stages: Vec<Verdict>,
+    alarms: Vec<Verdict>,
+    blind_spots: Vec<Value>,
+    text: String,
+}
+
+impl Digest {
+    /// The calls that `wanted` matches are kept whole.
+    pub fn new(model: Model, wanted: Filter, from_exec: bool) -> Self {
+        Self {
+            detector: Detector::new(model.clone()),
+            model,
+            supply: Supply::default(),
+            categories: Categories::new(),
+            wanted,
+            awaits_exec: from_exec,
+            began: None,
+            elapsed: 0,
+            last_call: None,
+            bare_operations: 0,
+            activity: Activity::new(),
+            processes: Processes::default(),
+            files: Files::default(),
+            notable: Notable::default(),
+            origins: Origins::default(),
+            scores: Scores::new(),
+            stages: Vec::new(),
+            alarms: Vec::new(),
+            blind_spots: Vec::new(),
+            text: String::new(),
+        }
+    }
+
+    /// Appends at most one row to `list`: time, PID, category, origin and text, between tabs.
+    pub fn observe(&mut self, event: &Event, list: &mut String) {
+        match event {
+            Event::Process(process) => {
+                let time = self.clock(process.time);
+                self.processes.introduce(process, seconds(time));
+            }
+            Event::Exit(exit) => {
+                let time = self.clock(exit.time);
+                self.processes.end(exit, seconds(time));
+            }
+            Event::Call(call) => self.call(call, list),
+            Event::FileOp(op) => self.operation(op, list),
+            Event::BlindSpot(spot) if self.blind_spots.len() < MAX_BLIND_SPOTS => {
+                let reason = Escaped(spot.reason.as_bytes()).to_string();
+                self.blind_spots.push(json!({"pid": spot.pid, "reason": reason}));
+            }
+            Event::BlindSpot(_) | Event::Gap(_) => {}
+        }
+        self.judge(event);
+    }
+
+    fn judge(&mut self, event: &Event) {
+        let mut verdicts = Vec::new();
+        self.supply.observe(event);
+        self.detector.observe(event, &mut verdicts);
+        if let Event::FileOp(op) = event {
+            let (stage, score) = self.detector.standing(op.process);
+            // A process that has lost no file has no score, and must not hide one that has.
+            if (stage, score) != (0, 0.0) {
+                let time = seconds(self.clock(op.time));
+                self.scores.add(time, stage, score);
+            }
+        }
+        for verdict in verdicts {
+            let is_alarm = matches!(verdict, Verdict::Alarm(_));
+            let kept = if is_alarm { &mut self.alarms } else { &mut self.stages };
+            kept.extend((kept.len() < MAX_VERDICTS).then_some(verdict));
+        }
+    }
+
+    fn clock(&mut self, time: u64) -> u64 {
+        let since = self.began.map_or(0, |began| time.saturating_sub(began));
+        self.elapsed = self.elapsed.max(since);
+        since
+    }
+
+    /// Counts what `text` holds, and lists it.
+    fn row(&mut self, row: Row<'_>, list: &mut String) -> f64 {
+        self.began.get_or_insert(row.time);
+        let time = self.clock(row.time);
+        let name = self.text.split(['(', ' ']).next().unwrap_or_default();
+        self.activity.add(time, name, row.category, row.failed);
+        self.processes.get(row.process).into_iter().for_each(|life| life.calls += 1);
+        let (whole, micros) = (time / 1_000_000_000, time / 1000 % 1_000_000);
+        let (pid, category, origin) = (row.pid, category::NAMES[row.category], row.origin);
+        let _ = writeln!(list, "{whole}.{micros:06}\t{pid}\t{category}\t{origin}\t{}", self.text);
+        seconds(time)
+    }
+
+    fn call(&mut self, call: &Call, list: &mut String) {
+        self.last_call = Some((call.process, call.time));
+        render(call, LISTED, &mut self.text);
+        let is_starters = self.awaits_exec;
+        self.awaits_exec &= !self.text.starts_with("execve");
+        if self.awaits_exec {
+            return;
+        }
+        let Call { time, process, pid, invocation, .. } = *call;
+        let failed = invocation.ret.is_some_and(|ret| (-4095..0).contains(&ret));
+        let category = self.categories.of(call);
+        let origin = call.origin.as_ref().map_or("", |origin| origin.class.name());
+        let time = self.row(Row { time, process, pid, category, failed, origin }, list);
+        if !is_starters {
+            self.origins.add(call, time);
+        }
+        // Reads and writes are too many to keep, except those of sockets.
+        if self.wanted.matches(&invocation) || category == category::NETWORK {
+            render(call, NOTED, &mut self.text);
+            self.notable.add(Noted {
+                time,
+                process: self.processes.id(process),
+                pid,
+                name: self.text.split('(').next().unwrap_or_default().into(),
+                text: self.text.clone(),
+                ret: invocation.ret,
+                count: 1,
+            });
+        }
+    }
+
+    fn operation(&mut self, op: &FileOp, list: &mut String) {
+        if self.awaits_exec {
+            return;
+        }
+        let FileOp { time, process, .. } = *op;
+        let pid = self.processes.get(process).map_or(0, |life| life.pid);
+        if self.last_call != Some((process, time)) {
+            self.bare_operations += 1;
+            describe(op, &mut self.text);
+            let category = category::FILE;
+            self.row(Row { time, process, pid, category, failed: false, origin: "" }, list);
+        }
+        let time = seconds(self.clock(time));
+        self.files.add(op, time, pid);
+    }
+
+    pub fn finish(&self) -> Value {
+        json!({
+            "began": self.began.map(seconds),
+            "duration": seconds(self.elapsed),
+            "calls": self.activity.calls,
+            "bare_operations": self.bare_operations,
+            "names": self.activity.names(),
+            "timeline": self.activity.timeline(),
+            "processes": self.processes.lives,
+            "files": self.files.describe(),
+            "notable": self.notable.calls,
+            "left_out": self.files.left_out + self.notable.left_out,
+            "origins": self.origins.describe(),
+            "scores": self.scores.points,
+            "stages": self.stages,
+            "alarms": self.alarms,
+            "blind_spots": self.blind_spots,
+            "shortfalls": self.supply.shortfalls(&self.model),
+            "operations": self.supply.operations,
+        })
+    }
+}
+
+struct Row<'a> {
+    time: u64,
+    process: ProcessKey,
+    pid: u32,
+    category: usize,
+    failed: bool,
+    origin: &'a str,
+}
+
+fn seconds(nanoseconds: u64) -> f64 {
+    (nanoseconds / 1000) as f64 / 1e6
+}
+
+/// Without the spaces by which strace aligns a result.
+fn render(call: &Call, style: Style, text: &mut String) {
+    // The column is counted from the start of the line, so a line that is already long gets none.
+    const INDENT: &str = "                                        ";
+    text.clear();
+    text.push_str(INDENT);
+    uw_calls::render(call, style, text);
+    text.drain(..INDENT.len());
+}
+
+fn describe(op: &FileOp, text: &mut String) {
+    let path = Escaped(&op.path);
+    text.clear();
+    let _ = match op.kind {
+        OpKind::Read => write!(text, "read {path}: {} bytes", op.size),
+        OpKind::Write if op.truncates => write!(text, "truncate {path}"),
+        OpKind::Write => write!(text, "write {path}: {} bytes", op.size),
+        OpKind::Create => write!(text, "create {path}"),
+        OpKind::Delete => write!(text, "delete {path}"),
+        OpKind::Rename => write!(text, "rename {path} -> {}", Escaped(&op.new_path)),
+        OpKind::Listing => write!(text, "list {path}"),
+    };
+    if let Some(content) = op.content {
+        let _ = write!(text, ", entropy {:.2}", content.entropy);
+    }
+}

@@ -1,0 +1,160 @@
+//! What became of each file, followed through its renames.
+
+use rustc_hash::FxHashMap;
+use serde_json::{Value, json};
+use uw_record::{Escaped, FileOp, OpKind};
+
+/// Of paths and their stories.
+const MAX_BYTES: usize = 64 << 20;
+
+#[derive(Clone, Copy, Default)]
+struct Entropy {
+    bits: f64,
+    bytes: f64,
+}
+
+impl Entropy {
+    fn add(&mut self, op: &FileOp) {
+        if let Some(content) = op.content {
+            self.bits += f64::from(content.entropy) * f64::from(content.sampled);
+            self.bytes += f64::from(content.sampled);
+        }
+    }
+
+    fn mean(self) -> Option<f64> {
+        (self.bytes > 0.0).then(|| (self.bits / self.bytes * 100.0).round() / 100.0)
+    }
+}
+
+#[derive(Default)]
+struct Story {
+    /// Its first name. `None` for a file that the trace saw being made.
+    origin: Option<Vec<u8>>,
+    size_before: Option<u64>,
+    size_after: Option<u64>,
+    read: Entropy,
+    written: Entropy,
+    /// Where the furthest write ended: what is read from there on is still the original.
+    written_to: Option<u64>,
+    /// When it was first changed, and by which PID.
+    touched: Option<(f64, u32)>,
+}
+
+#[derive(Default)]
+pub struct Files {
+    present: FxHashMap<Vec<u8>, Story>,
+    deleted: Vec<(Vec<u8>, Story)>,
+    bytes: usize,
+    pub left_out: u64,
+}
+
+impl Files {
+    pub fn add(&mut self, op: &FileOp, time: f64, pid: u32) {
+        if op.kind == OpKind::Listing || op.path.is_empty() {
+            return;
+        }
+        if !self.present.contains_key(&op.path) {
+            // Files that are only read must leave room for those that change.
+            let is_read = op.kind == OpKind::Read;
+            if self.bytes > MAX_BYTES >> u8::from(is_read) {
+                self.left_out += u64::from(!is_read);
+                return;
+            }
+            self.bytes += 2 * op.path.len() + size_of::<Story>();
+            let origin = (op.kind != OpKind::Create).then(|| op.path.clone());
+            let size_before = op.file_size.filter(|_| origin.is_some());
+            self.present.insert(op.path.clone(), Story { origin, size_before, ..Story::default() });
+        }
+        let Some(story) = self.present.get_mut(&op.path) else { return };
+        if op.kind != OpKind::Read {
+            story.touched.get_or_insert((time, pid));
+        }
+        let offset = op.offset.unwrap_or(0);
+        match op.kind {
+            OpKind::Read if story.written_to.is_none_or(|end| offset >= end) => story.read.add(op),
+            OpKind::Read | OpKind::Listing => {}
+            OpKind::Create => story.size_after = Some(0),
+            OpKind::Write => {
+                let end = offset.saturating_add(op.size);
+                let before = story.size_after.or(op.file_size).filter(|_| !op.truncates);
+                story.size_after = Some(before.unwrap_or(0).max(end));
+                story.written_to = story.written_to.max(Some(end));
+                story.written.add(op);
+            }
+            OpKind::Delete => self.deleted.extend(self.present.remove_entry(&op.path)),
+            OpKind::Rename => self.rename(op),
+        }
+    }
+
+    fn rename(&mut self, op: &FileOp) {
+        let Some(mut story) = self.present.remove(&op.path) else { return };
+        match self.present.remove(&op.new_path) {
+            // A new file put in an old one's place is how that one is rewritten.
+            Some(Story { origin, size_before, read, .. }) if story.origin.is_none() => {
+                story = Story { origin, size_before, read, written_to: Some(u64::MAX), ..story };
+            }
+            Some(replaced) => {
+                self.deleted
+                    .push((op.new_path.clone(), Story { touched: story.touched, ..replaced }));
+            }
+            None => {}
+        }
+        self.present.insert(op.new_path.clone(), story);
+    }
+
+    /// The files that changed, in the order in which they first did.
+    pub fn describe(&self) -> Value {
+        let deleted = self.deleted.iter().map(|(path, story)| (path, story, true));
+        let all = deleted.chain(self.present.iter().map(|(path, story)| (path, story, false)));
+        let mut changed: Vec<_> = all.filter_map(|it| Some((it.1.touched?, it))).collect();
+        changed.sort_by(|(a, x), (b, y)| a.0.total_cmp(&b.0).then(x.0.cmp(y.0)));
+        let described = changed.into_iter().map(|((time, pid), (path, story, deleted))| {
+            json!({
+                "origin": story.origin.as_ref().map(|path| Escaped(path).to_string()),
+                "path": Escaped(path).to_string(),
+                "deleted": deleted,
+                "written": story.written_to.is_some(),
+                "size_before": story.size_before,
+                "size_after": story.size_after,
+                "entropy_before": story.origin.as_ref().and(story.read.mean()),
+                "entropy_after": story.written.mean(),
+                "time": time,
+                "pid": pid,
+            })
+        });
+        described.collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use uw_record::Content;
+
+    use super::*;
+
+    fn after(steps: &[(OpKind, &str, &[u8])]) -> Value {
+        let mut files = Files::default();
+        for &(kind, path, data) in steps {
+            let (size, content) = (data.len() as u64, Content::of(data));
+            let (path, new_path) = (path.into(), data.into());
+            files.add(&FileOp { kind, path, new_path, size, content, ..FileOp::default() }, 0.0, 1);
+        }
+        files.describe()
+    }
+
+    #[test]
+    fn a_file_keeps_its_first_name_and_entropy_through_a_write_and_a_rename() {
+        use OpKind::*;
+        let files = after(&[(Read, "/a", b"aa"), (Write, "/a", b"xy"), (Rename, "/a", b"/a.x")]);
+        assert_eq!((&files[0]["origin"], &files[0]["path"]), (&json!("/a"), &json!("/a.x")));
+        assert_eq!([&files[0]["entropy_before"], &files[0]["entropy_after"]], [0.0, 1.0]);
+    }
+
+    #[test]
+    fn a_new_file_renamed_over_an_old_one_is_a_change_to_the_old_one() {
+        use OpKind::*;
+        let files = after(&[(Read, "/a", b"aa"), (Create, "/t", b""), (Rename, "/t", b"/a")]);
+        assert_eq!(files.as_array().map(Vec::len), Some(1));
+        assert_eq!((&files[0]["origin"], &files[0]["written"]), (&json!("/a"), &json!(true)));
+    }
+}

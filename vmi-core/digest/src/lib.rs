@@ -1,0 +1,14 @@
+//! What a report says of a trace, gathered in one pass and in bounded memory.
+//!
+//! Times are seconds from the first call, and a guest's bytes are escaped.
+
+mod activity;
+mod category;
+mod digest;
+mod files;
+mod notable;
+mod origins;
+mod processes;
+mod scores;
+
+pub use digest::Digest;

@@ -1,0 +1,45 @@
+//! The calls that a report reads one by one, each only once however often it was repeated.
+
+use rustc_hash::FxHashMap;
+use serde::Serialize;
+
+/// For each name, so that a flood of one call cannot push out another.
+const BYTES_PER_NAME: usize = 16 << 20;
+const OVERHEAD: usize = 128;
+
+#[derive(Serialize)]
+pub struct Noted {
+    pub time: f64,
+    pub process: Option<usize>,
+    pub pid: u32,
+    pub name: String,
+    pub text: String,
+    pub ret: Option<i64>,
+    pub count: u64,
+}
+
+#[derive(Default)]
+pub struct Notable {
+    pub calls: Vec<Noted>,
+    pub left_out: u64,
+    places: FxHashMap<(Option<usize>, String), usize>,
+    spent: FxHashMap<String, usize>,
+}
+
+impl Notable {
+    pub fn add(&mut self, call: Noted) {
+        let key = (call.process, call.text.clone());
+        if let Some(&place) = self.places.get(&key) {
+            self.calls[place].count += 1;
+            return;
+        }
+        let spent = self.spent.entry(call.name.clone()).or_default();
+        if *spent > BYTES_PER_NAME {
+            self.left_out += 1;
+            return;
+        }
+        *spent += call.text.len() + OVERHEAD;
+        self.places.insert(key, self.calls.len());
+        self.calls.push(call);
+    }
+}

@@ -1,0 +1,63 @@
+//! The detector's score and stage over time.
+
+use serde::Serialize;
+
+const MAX_POINTS: usize = 1024;
+
+#[derive(Clone, Copy, Serialize)]
+pub struct Point {
+    time: f64,
+    stage: u8,
+    score: f64,
+}
+
+pub struct Scores {
+    pub points: Vec<Point>,
+    /// How many changes one point stands for, and how many the last one has taken.
+    stride: u32,
+    taken: u32,
+    last: (u8, f32),
+}
+
+impl Scores {
+    pub fn new() -> Self {
+        Self { points: Vec::new(), stride: 1, taken: 1, last: (0, 0.0) }
+    }
+
+    pub fn add(&mut self, time: f64, stage: u8, score: f32) {
+        if std::mem::replace(&mut self.last, (stage, score)) == (stage, score) {
+            return;
+        }
+        let point = Point { time, stage, score: (f64::from(score) * 1e4).round() / 1e4 };
+        if let Some(last) = self.points.last_mut().filter(|_| self.taken < self.stride) {
+            (*last, self.taken) = (higher(*last, point), self.taken + 1);
+            return;
+        }
+        if self.points.len() == MAX_POINTS {
+            self.points = self.points.chunks(2).map(|pair| higher(pair[0], pair[1])).collect();
+            self.stride *= 2;
+        }
+        self.points.push(point);
+        self.taken = 1;
+    }
+}
+
+/// Thinning keeps the peaks, which are what a reader looks for.
+fn higher(a: Point, b: Point) -> Point {
+    if (b.stage, b.score) >= (a.stage, a.score) { b } else { a }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_single_peak_survives_any_number_of_changes() {
+        let mut scores = Scores::new();
+        for at in 0..100_000u32 {
+            scores.add(at.into(), if at == 31_337 { 4 } else { 1 }, (at % 7) as f32 / 10.0);
+        }
+        assert!(scores.points.len() <= MAX_POINTS);
+        assert!(scores.points.iter().any(|point| (point.stage, point.time) == (4, 31_337.0)));
+    }
+}

@@ -1,0 +1,182 @@
+//! Saves what a traced family would take with it: the memory of each process as it ends, and the
+//! files that it makes, which it may delete again or keep in RAM alone.
+//!
+//! Everything is read while a trap holds the thread, and written when the watch ends.
+
+use std::collections::{HashMap, HashSet};
+use std::fs;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use serde_json::json;
+use uw_guest::{Kernel, Task, VirtAddr};
+use uw_record::{Call, Comm, Escaped, Event, Item, OpKind, Source};
+
+use crate::inside::{Files, core_dump};
+
+const MEMORY_BYTES: usize = 256 << 20;
+const CORE_BYTES: usize = 64 << 20;
+const MAX_CORES: usize = 64;
+/// A loop that starts one program again and again must not use up the room.
+const CORES_PER_NAME: usize = 4;
+const FILE_BYTES: u64 = 16 << 20;
+const KEPT_BYTES: usize = 128 << 20;
+/// A file that is written in many small steps is copied after each.
+const COPIED_BYTES: usize = 1 << 30;
+const MAX_FILES: usize = 4096;
+const IN_RAM: [&[u8]; 2] = [b"/memfd:", b"/dev/shm/"];
+
+pub struct Collector {
+    kernel: Arc<Kernel>,
+    folder: PathBuf,
+    layout: Option<Files>,
+    /// The processes that have made a call and not ended.
+    living: HashSet<u32>,
+    first: Option<u32>,
+    cores: Vec<(u32, Comm, Vec<u8>)>,
+    created: HashSet<Vec<u8>>,
+    /// The address of each inode that was written since the last call of another kind.
+    unsaved: HashMap<Vec<u8>, u64>,
+    files: HashMap<Vec<u8>, Vec<u8>>,
+    copied: usize,
+}
+
+impl Collector {
+    pub fn new(kernel: Arc<Kernel>, folder: PathBuf) -> Self {
+        let (living, first, cores, created, unsaved, files, copied) = Default::default();
+        let layout = Files::find(&kernel);
+        Self { kernel, folder, layout, living, first, cores, created, unsaved, files, copied }
+    }
+
+    pub fn note(&mut self, events: &[Event]) {
+        for event in events {
+            match event {
+                Event::Call(call) => self.call(call),
+                Event::FileOp(op)
+                    if op.kind == OpKind::Create && self.created.len() < MAX_FILES =>
+                {
+                    self.created.insert(op.path.clone());
+                }
+                Event::Exit(exit) => _ = self.living.remove(&exit.pid),
+                _ => {}
+            }
+        }
+    }
+
+    fn call(&mut self, call: &Call) {
+        self.first.get_or_insert(call.pid);
+        self.living.insert(call.pid);
+        let kernel = self.kernel.clone();
+        let held = || running(&kernel, call.tid).filter(|_| call.source == Source::Trapped);
+        let invocation = &call.invocation;
+        let name = uw_calls::name(invocation.abi, invocation.number).unwrap_or_default();
+        let written = match name {
+            "write" | "writev" | "pwrite64" | "pwritev" | "sendfile" | "sendfile64" => Some(0),
+            "copy_file_range" | "splice" => Some(2),
+            "read" | "pread64" | "recvfrom" | "lseek" => return,
+            _ => None,
+        };
+        match written {
+            Some(argument) => _ = self.mark(call, invocation.args[argument] as i32, held),
+            None => self.save_files(),
+        }
+        let is_last = name == "exit_group" || (name == "exit" && call.tid == call.pid);
+        if let Some(task) = is_last.then(held).flatten() {
+            self.save_memory(call.pid, call.comm, task);
+        }
+    }
+
+    fn mark<'k>(
+        &mut self,
+        call: &Call,
+        fd: i32,
+        held: impl Fn() -> Option<Task<'k>>,
+    ) -> Option<()> {
+        let path = call.evidence.items().find_map(|(_, item)| match item {
+            Item::Descriptor { fd: it, file } if it == fd => Some(file.path),
+            _ => None,
+        })?;
+        let path = path.strip_suffix(b" (deleted)").unwrap_or(path);
+        let is_new = self.created.contains(path) || IN_RAM.iter().any(|it| path.starts_with(it));
+        if is_new && !self.unsaved.contains_key(path) && self.copied < COPIED_BYTES {
+            let inode = self.layout.as_ref()?.opened(&self.kernel, held()?, fd.try_into().ok()?)?;
+            self.unsaved.insert(path.into(), inode);
+        }
+        Some(())
+    }
+
+    fn save_files(&mut self) {
+        for (path, inode) in std::mem::take(&mut self.unsaved) {
+            let file = self.layout.as_ref().and_then(|it| it.copy(&self.kernel, inode, FILE_BYTES));
+            let whole = file.filter(|file| file.bytes() as u64 == file.size);
+            let Some((_, bytes)) = whole.and_then(|mut file| file.runs.pop()) else { continue };
+            self.copied += bytes.len();
+            // A file that is wiped before it is deleted is worth more as it was.
+            if bytes.iter().any(|&byte| byte != 0) {
+                self.files.remove(&path);
+                let kept: usize = self.files.values().map(Vec::len).sum();
+                if kept + bytes.len() <= KEPT_BYTES && self.files.len() < MAX_FILES {
+                    self.files.insert(path, bytes);
+                }
+            }
+        }
+    }
+
+    /// The first process ends last as a rule, and always has room.
+    fn save_memory(&mut self, pid: u32, comm: Comm, task: Task<'_>) {
+        let used: usize = self.cores.iter().map(|(.., core)| core.len()).sum();
+        let alike = self.cores.iter().filter(|(_, name, _)| *name == comm).count();
+        let has_room = self.cores.len() < MAX_CORES && alike < CORES_PER_NAME;
+        let is_new = self.cores.iter().all(|(it, ..)| *it != pid);
+        if is_new && (self.first == Some(pid) || (has_room && used < MEMORY_BYTES)) {
+            self.cores.extend(core_dump(&self.kernel, task, CORE_BYTES).map(|it| (pid, comm, it)));
+        }
+    }
+
+    fn save_survivors(&mut self) {
+        let kernel = self.kernel.clone();
+        for process in kernel.processes().unwrap_or_default() {
+            let Ok(who) = process.identity() else { continue };
+            // The first thread may have ended before the others.
+            let mut threads = process.threads().unwrap_or_default().into_iter();
+            let task = threads.find(|task| task.user_space().is_ok());
+            if let Some(task) = task.filter(|_| self.living.contains(&who.pid)) {
+                self.save_memory(who.pid, who.comm, task);
+            }
+        }
+    }
+
+    /// `index.json` names only what could be written.
+    fn write(&self) -> std::io::Result<()> {
+        let (mut memory, mut files) = (Vec::new(), Vec::new());
+        for (pid, comm, core) in &self.cores {
+            let name = format!("memory-{pid}");
+            if fs::write(self.folder.join(&name), core).is_ok() {
+                memory.push(json!({"file": name, "pid": pid, "name": comm.to_string()}));
+            }
+        }
+        for (number, (path, bytes)) in self.files.iter().enumerate() {
+            let name = format!("file-{number}");
+            if fs::write(self.folder.join(&name), bytes).is_ok() {
+                files.push(json!({"file": name, "path": Escaped(path).to_string()}));
+            }
+        }
+        let index = json!({"memory": memory, "files": files});
+        fs::write(self.folder.join("index.json"), index.to_string())
+    }
+}
+
+impl Drop for Collector {
+    fn drop(&mut self) {
+        self.save_files();
+        self.save_survivors();
+        // Whoever asked for the exhibits finds no index, and says so.
+        let _ = self.write();
+    }
+}
+
+fn running(kernel: &Kernel, tid: u32) -> Option<Task<'_>> {
+    let tasks = kernel.cpus().iter().filter_map(|cpu| kernel.ram().read_u64(cpu.current_task).ok());
+    let mut tasks = tasks.map(|task| kernel.task(VirtAddr(task)));
+    tasks.find(|task| task.identity().is_ok_and(|it| it.tid == tid))
+}
