@@ -7,7 +7,7 @@ CARGO = cargo $(1) --manifest-path vmi-core/Cargo.toml
 RUST_SOURCES := $(shell find vmi-core -name target -prune -o -type f \( -name '*.rs' -o -name '*.proto' -o -name 'Cargo.*' \) -print)
 export PATH := $(HOME)/.cargo/bin:$(PATH):/usr/sbin:/sbin
 
-.PHONY: demo install qemu test test-channel test-fleet test-kvm test-install test-origins test-recovery lint bench lock system-run system-test system-qemu
+.PHONY: demo install qemu test test-channel test-fleet test-kvm test-install test-origins test-recovery test-sandbox lint bench lock system-run system-test system-qemu system-images
 
 demo: install
 	$(BIN)/python -m underwatch._demo
@@ -20,7 +20,7 @@ install: .venv/installed
 	$(BIN)/pip install --quiet --no-deps --no-build-isolation --editable .
 	touch $@
 
-system-run system-test system-qemu:
+system-run system-test system-qemu system-images:
 	@.ci/system $(@:system-%=%)
 
 test: install system-test
@@ -48,6 +48,9 @@ test-install: install
 
 test-origins: install system-test
 	$(BIN)/pytest -s -m origins tests/origin
+
+test-sandbox: install system-test system-images
+	$(BIN)/pytest -m thorough tests/sandbox
 
 test-recovery: install
 	$(BIN)/pytest -m endurance tests/recovery

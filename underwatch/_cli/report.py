@@ -58,7 +58,7 @@ def tell(summary: _report.Summary, as_json: bool) -> None:
         click.echo(summary.describe())
         return
     for alarm in summary.alarms:
-        click.echo(json.dumps({**alarm, "action": "log"}))
+        click.echo(json.dumps(alarm))
     click.echo(json.dumps(summary.event()))
 
 

@@ -18,7 +18,7 @@ _LISTS_LIFETIME = 24 * 3600
 _log = logging.getLogger(__name__)
 
 
-def _sources(suite: str, kind: str) -> str:
+def source_lines(suite: str, kind: str) -> str:
     if mirror := os.environ.get("UNDERWATCH_MIRROR", "").rstrip("/"):
         mirrors = {"": mirror, "-security": f"{mirror}-security"}
     else:
@@ -111,7 +111,7 @@ class Archive:
         for name in ("lists/partial", "archives/partial", "empty"):
             (home / name).mkdir(parents=True, exist_ok=True)
         (home / "status").touch()
-        (home / "sources.list").write_text(_sources(self._suite, self._kind))
+        (home / "sources.list").write_text(source_lines(self._suite, self._kind))
         settings = {
             "Dir::State": home,
             "Dir::State::status": home / "status",

@@ -44,7 +44,10 @@ def gather(evidence: Evidence, digest: Digest, rules: "Rules | None", folder: Pa
         "duration": seen["duration"],
         "run": run and {**asdict(run), "output": content.lines(run.output)},
         "incident": evidence.incident,
-        "trace": {**seen["trace"], "saved_as": _save(evidence.trace if run else None, folder, TRACE)},
+        "trace": {
+            **seen["trace"],
+            "saved_as": _save(evidence.trace if run else None, folder, TRACE),
+        },
         "detector": _detector(evidence, seen),
         "processes": processes.tree(lives, seen["notable"], known),
         "files": {"counts": files.counts(entries), "changes": entries},

@@ -25,8 +25,13 @@ class Summary:
 
     @classmethod
     def of(cls, report: Fact, folder: Path) -> "Summary":
-        subject = report["subject"]
-        facts = report["reasons"], subject.get("sha256"), folder, report["detector"]["alarms"]
+        subject, began, incident = report["subject"], report["started"] or 0, report["incident"]
+        then = {key: incident[key] for key in ("time", "action")} if incident else {}
+        alarms = [
+            {**alarm, "time": round(began + alarm["time"], 6), "action": "log", **then}
+            for alarm in report["detector"]["alarms"]
+        ]
+        facts = report["reasons"], subject.get("sha256"), folder, alarms
         return cls(subject["name"], report["verdict"], report["headline"], *facts)
 
     @classmethod

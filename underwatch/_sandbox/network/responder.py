@@ -53,7 +53,8 @@ class Responder:
                 asker = {"tha": packet.sha, "tpa": packet.spa}
                 yield arp.ARP(op=arp.ARP_OP_REPLY, sha=_MAC, spa=packet.tpa, **asker)
         elif isinstance(packet, ip.IP) and isinstance(packet.data, tcp.TCP):
-            self._hear("tcp", packet)
+            if self._streams.is_new(packet):
+                self._hear("tcp", packet)
             yield from self._streams.answer(packet, now)
         elif isinstance(packet, ip.IP) and isinstance(packet.data, udp.UDP):
             yield from self._datagram(packet)

@@ -20,6 +20,10 @@ _Ends = tuple[bytes, int, bytes, int]
 """Our address and port, then the guest's."""
 
 
+def _ends(packet: ip.IP) -> _Ends:
+    return packet.dst, packet.data.dport, packet.src, packet.data.sport
+
+
 @dataclass
 class _Stream:
     expected: int
@@ -33,9 +37,13 @@ class Streams:
         self._streams: dict[_Ends, _Stream] = {}
         self._swept = 0.0
 
+    def is_new(self, packet: ip.IP) -> bool:
+        """False for what the guest sends again."""
+        stream = self._streams.get(_ends(packet))
+        return not stream or stream.expected == packet.data.seq
+
     def answer(self, packet: ip.IP, now: float) -> Iterator[ip.IP]:
-        segment = packet.data
-        ends = packet.dst, segment.dport, packet.src, segment.sport
+        segment, ends = packet.data, _ends(packet)
         if segment.flags & tcp.TH_RST:
             self._streams.pop(ends, None)
         elif segment.flags & tcp.TH_SYN:

@@ -1,0 +1,165 @@
+"""Samples that do not end well, and settings that cannot be used."""
+
+import json
+import os
+import re
+import signal
+import time
+from pathlib import Path
+
+import pytest
+from guests import eventually
+
+from underwatch._sandbox.trial import MAX_PROCESSES
+
+from .runs import Run, run, sandbox, script
+
+
+def test_a_fork_bomb_is_stopped_and_named(tmp_path):
+    done = sandbox(tmp_path, script(tmp_path, "bomb() { bomb | bomb & }; bomb"), "--timeout", 200)
+    assert (done.outcome, done.report["run"]["ending"]) == ((4, "inconclusive"), "processes")
+    assert "T1499.001" in done.techniques
+    assert len(done.report["processes"]) > MAX_PROCESSES
+
+
+def test_an_endless_writer_is_stopped_at_the_cap(tmp_path):
+    writer = script(tmp_path, "exec dd if=/dev/zero of=/tmp/endless bs=4M")
+    done = sandbox(tmp_path, writer, "--max-disk", 32, "--memory", 256)
+    assert (done.outcome, done.report["run"]["ending"]) == ((4, "inconclusive"), "disk")
+    assert "--max-disk" in done.reasons
+    assert 32 << 20 < done.files["/tmp/endless"]["size_after"] < 1 << 30
+
+
+def test_a_crash_of_the_guest_is_inconclusive_and_loses_no_dropped_file(tmp_path):
+    done = sandbox(tmp_path, script(tmp_path, "echo kept > /tmp/a; echo c > /proc/sysrq-trigger"))
+    assert (done.outcome, done.report["run"]["ending"]) == ((4, "inconclusive"), "crashed")
+    assert "panicked" in done.reasons
+    assert done.saved(done.dropped["/tmp/a"]) == b"kept\n"
+
+
+def test_a_daemon_is_followed_past_its_parent_until_the_timeout(tmp_path):
+    daemon = "setsid sh -c 'sleep 0.1; echo late > /tmp/late; exec sleep 999' &"
+    done = sandbox(tmp_path, script(tmp_path, daemon), "--timeout", 6)
+    assert (done.outcome, done.report["run"]["ending"]) == ((0, "clean"), "timeout")
+    assert "still running" in done.report["headline"]
+    assert done.files["/tmp/late"]["seen_in"] == ["trace", "disk"]
+    (survivor,) = [it for it in done.report["processes"] if it["ended"] is None]
+    assert survivor["pid"] in [it["pid"] for it in done.report["memory"]]
+
+
+def test_hostile_names_stay_text_in_the_terminal_and_on_the_hosts_disk(hostile):
+    assert hostile.outcome == (0, "suspicious")
+    assert "\x1b" not in hostile.stdout + hostile.stderr
+    assert "/etc/cron.d/\\x1b[2J<b>" in hostile.stdout
+    for name in (
+        "two\\x0alines",
+        "\\xff\\xfe",
+        "\\xe2\\x80\\xaetxt.exe",
+        "\\x1b[2J\\x1b]0;owned\\x07",
+    ):
+        assert hostile.files[f"/tmp/{name}"]["seen_in"] == ["trace", "disk"]
+    assert all(re.fullmatch(r"[\w.-]+", path.name, re.ASCII) for path in hostile.folder.rglob("*"))
+    assert "\\u001b" not in json.dumps(hostile.report).replace("\\\\", "")
+
+
+def _qemu_of(command):
+    threads = Path(f"/proc/{command.process.pid}/task").iterdir()
+    children = [pid for it in threads for pid in (it / "children").read_text().split()]
+    lines = {pid: Path(f"/proc/{pid}/cmdline").read_bytes().split(b"\0") for pid in children}
+    return next((pid for pid, line in lines.items() if b"qemu-system" in line[0]), None)
+
+
+def _running_sample(underwatch, scratch, monkeypatch):
+    """The command, and the PID of its QEMU, once the trace has begun."""
+    monkeypatch.setenv("TMPDIR", str(scratch))
+    command = underwatch("sandbox", script(scratch, "sleep 999"), "--report", scratch / "report")
+    eventually(lambda: list(scratch.glob("underwatch-lab-*/trace")), within=200)
+    return command, _qemu_of(command)
+
+
+def test_qemu_is_confined_and_an_interrupt_still_gives_a_report(
+    underwatch, tmp_path_factory, monkeypatch
+):
+    scratch = tmp_path_factory.mktemp("q")
+    command, qemu = _running_sample(underwatch, scratch, monkeypatch)
+    status = dict(re.findall(r"(\w+):\s+(\S+)", Path(f"/proc/{qemu}/status").read_text()))
+    assert "0" not in (status["Uid"], status["Gid"])
+    assert (status["Seccomp"], status["NoNewPrivs"], int(status["CapPrm"], 16)) == ("2", "1", 0)
+    assert not re.search(rb"netdev|virtfs|fsdev|9p", Path(f"/proc/{qemu}/cmdline").read_bytes())
+    assert command.stop() == 0
+    done = Run(0, command.stdout, command.stderr, scratch / "report")
+    assert (done.report["verdict"], done.report["run"]["ending"]) == ("inconclusive", "interrupted")
+    assert not Path(f"/proc/{qemu}").exists() and not list(scratch.glob("underwatch-lab-*"))
+
+
+@pytest.mark.thorough
+def test_qemu_does_not_outlive_a_killed_sandbox(underwatch, tmp_path_factory, monkeypatch):
+    command, qemu = _running_sample(underwatch, tmp_path_factory.mktemp("q"), monkeypatch)
+    command.signal(signal.SIGKILL)
+    eventually(lambda: not Path(f"/proc/{qemu}/fd/0").exists())
+
+
+@pytest.mark.thorough
+def test_the_death_of_qemu_still_gives_a_report(underwatch, tmp_path_factory, monkeypatch):
+    scratch = tmp_path_factory.mktemp("q")
+    command, qemu = _running_sample(underwatch, scratch, monkeypatch)
+    time.sleep(1)
+    os.kill(int(qemu), signal.SIGKILL)
+    assert command.wait() == 4, command.stderr
+    assert "QEMU exited" in command.stdout
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize(
+    ("steps", "options", "cause"),
+    [
+        ("exec dd if=/dev/urandom of=/tmp/a bs=4096", ["--max-trace", 2], "--max-trace"),
+        ("busybox reboot -f", [], "rebooted"),
+        ("kill -SEGV $$", ["--kernel", "5.10"], "SIGSEGV"),
+        ("exec tail /dev/zero", ["--memory", 256, "--kernel", "6.12"], "--memory"),
+    ],
+)
+def test_every_other_bad_end_is_inconclusive_and_says_why(tmp_path, steps, options, cause):
+    done = sandbox(tmp_path, script(tmp_path, steps), *options)
+    assert done.outcome == (4, "inconclusive")
+    assert cause in done.reasons
+
+
+@pytest.mark.thorough
+def test_endless_output_is_cut_off(tmp_path):
+    done = sandbox(tmp_path, script(tmp_path, "exec yes"), "--timeout", 20)
+    assert done.report["run"]["output"].startswith("y\ny\n")
+    assert "of output were kept" in done.report["caveats"][0]
+
+
+@pytest.mark.thorough
+def test_a_user_that_the_guest_lacks_is_refused(tmp_path):
+    done = sandbox(tmp_path, script(tmp_path, ""), "--user", "alice")
+    assert done.status == 2 and "has no user alice" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("absent", "cannot read the sample"),
+        ("/dev/null", "not a regular file"),
+        ("hollow", "holds no sample"),
+        ("sample.sh --timeout nan", "--timeout"),
+        ("sample.sh --memory 1", "--memory"),
+        ("sample.sh --user a;b", "name nor the number"),
+        ("sample.sh --file sample.sh:relative", "absolute"),
+        ("sample.sh --image absent", "cannot read the image"),
+        ("sample.sh --yara sample.sh", "do not compile"),
+        ("sample.sh --model sample.sh", "sample.sh"),
+        ("sample.sh --report sample.sh/below", "cannot write a report"),
+        ("sample.sh --report .", "dropped is in the way"),
+    ],
+)
+def test_bad_input_exits_2_with_its_cause(tmp_path, monkeypatch, words, message):
+    script(tmp_path, "")
+    (tmp_path / "hollow").mkdir()
+    (tmp_path / "dropped").mkdir()
+    monkeypatch.chdir(tmp_path)
+    done = run("sandbox", tmp_path / "report", *words.split())
+    assert (done.status, done.stdout) == (2, "")
+    assert message in done.stderr

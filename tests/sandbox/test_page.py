@@ -1,0 +1,119 @@
+"""report.html in headless Chromium."""
+
+import os
+import shutil
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from .runs import run
+
+MILLION = 1_000_000
+
+
+@pytest.fixture(scope="module")
+def browser():
+    chromium = shutil.which("chromium")
+    assert chromium, "run `sudo apt-get install chromium`"
+    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
+    with sync_playwright() as playwright:
+        expect.set_options(timeout=60_000)
+        yield playwright.chromium.launch(executable_path=chromium, args=quiet)
+
+
+@pytest.fixture
+def show(browser, tmp_path):
+    """Opens a copy of the page, alone and offline. Any request, error or dialog fails the test."""
+    pages, complaints = [], []
+
+    def open_page(done, **options):
+        address = shutil.copyfile(done.folder / "report.html", tmp_path / "forwarded.html").as_uri()
+        pages.append(page := browser.new_page(offline=True, **options))
+        for event in ("console", "pageerror", "dialog"):
+            page.on(event, complaints.append)
+        page.on("request", lambda it: it.url == address or complaints.append(it.url))
+        page.goto(address)
+        expect(page.locator("#rows tr").first).to_be_attached()
+        return page
+
+    yield open_page
+    for page in pages:
+        page.close()
+    assert complaints == []
+
+
+@pytest.mark.parametrize(
+    ("case", "shown"),
+    [
+        ("scrambler", ["ransomware", "T1486", ".scrambled", "alarm"]),
+        ("dropper", ["suspicious", "T1053.003", "updates.example:80", "unpacked-31337"]),
+        ("tar", ["clean", "/tmp/backup.tar", "No connection was attempted"]),
+    ],
+)
+def test_the_verdict_comes_first_and_the_evidence_follows(request, show, case, shown):
+    done = request.getfixturevalue(case)
+    page = show(done)
+    expect(page.locator(".verdict .word")).to_be_in_viewport()
+    assert page.locator(".verdict .word").text_content() == shown[0]
+    assert page.locator(".verdict li").all_text_contents() == done.report["reasons"]
+    text = page.locator("main").text_content()
+    assert [word for word in [*shown, done.report["subject"]["sha256"]] if word not in text] == []
+    assert page.locator(".top tbody tr").count() == 10
+    assert page.locator("#timeline .bars").first.bounding_box()["width"] > 400
+    assert page.locator("#score .steps").count() == (2 if case == "scrambler" else 0)
+    if folder := os.environ.get("UNDERWATCH_SCREENSHOTS"):
+        page.screenshot(path=f"{folder}/{case}.png", full_page=True)
+
+
+def test_the_page_fits_a_phone_follows_the_dark_theme_and_prints_on_white(show, dropper):
+    page = show(dropper, viewport={"width": 380, "height": 700}, color_scheme="dark")
+    assert page.locator("html").bounding_box()["width"] == 380
+    assert page.evaluate("document.documentElement.scrollWidth") == 380
+    expect(page.locator("body")).to_have_css("background-color", "rgb(16, 19, 24)")
+    page.emulate_media(media="print")
+    expect(page.locator("body")).to_have_css("background-color", "rgb(255, 255, 255)")
+
+
+def test_a_guests_markup_stays_text(show, hostile):
+    page = show(hostile)
+    page.fill("#search", "onerror")
+    expect(page.locator("#rows tr").first).to_contain_text("<img src=x onerror=alert(1)>")
+    assert page.locator("img, [onload], [onerror], h1 *, pre *").count() == 0
+    assert page.locator("script:not([data-rows])").count() == 1
+    assert page.locator("h1").text_content() == "<i>\\x1b[2J'\".sh"
+    assert "</pre><script>alert(4)</script>\\x1b[2J" in page.locator("#output").text_content()
+    assert "/tmp/{{7*7}}" in page.locator("#files").text_content()
+
+
+def test_the_policy_would_stop_a_script_that_got_in(browser, tar, tmp_path):
+    intruder = "<script>document.title = 'owned'</script><footer>"
+    html = (tar.folder / "report.html").read_text().replace("<footer>", intruder)
+    (tmp_path / "page.html").write_text(html)
+    page = browser.new_page(offline=True)
+    page.goto((tmp_path / "page.html").as_uri())
+    assert page.title() == "tar: clean · underwatch"
+    page.close()
+
+
+def test_a_million_calls_can_be_paged_and_searched_with_few_elements(show, tmp_path):
+    with (tmp_path / "log").open("w") as log:
+        for at in range(1, MILLION + 1):
+            result = "0" if at % 1000 else "-1 ENOENT (No such file or directory)"
+            log.write(f'{7 + at % 2} access("/srv/file-{at}.txt", R_OK) = {result}\n')
+    page = show(run("report", tmp_path / "report", tmp_path / "log"))
+    status, last = page.locator("#status"), page.locator("#rows tr").last
+    expect(status).to_have_text("1,000,000 calls, on 40,000 pages")
+    page.fill("#page", "40000")
+    page.press("#page", "Enter")
+    expect(last).to_contain_text("/srv/file-1000000.txt")
+    page.fill("#search", "FILE-987654.txt")
+    expect(status).to_have_text("1 of 1,000,000 calls, on 1 page")
+    assert last.locator("td").first.text_content() == "987654"
+    page.fill("#search", "")
+    page.check("#failed")
+    expect(status).to_have_text("1,000 of 1,000,000 calls, on 40 pages")
+    page.click("#next")
+    expect(last).to_contain_text("/srv/file-50000.txt")
+    page.fill("#pid", "8")
+    expect(status).to_have_text("0 of 1,000,000 calls, on 1 page")
+    assert page.locator("body *").count() < 1000

@@ -1,0 +1,110 @@
+"""What reads a sample's header and a guest's packets takes any bytes."""
+
+from ipaddress import IPv4Address
+from pathlib import Path
+
+from dpkt import dhcp, dns, ethernet, ip, tcp, udp
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from underwatch._report import calls, connections
+from underwatch._sandbox import sample
+from underwatch._sandbox.network.responder import GUEST, Responder
+from underwatch._sandbox.network.streams import PATIENCE
+
+quick = settings(derandomize=True, deadline=None, max_examples=150, database=None)
+FAR = IPv4Address("192.0.2.7")
+
+
+def framed(data):
+    if isinstance(data, udp.UDP):
+        data.ulen = len(data)
+    protocol = ip.IP_PROTO_TCP if isinstance(data, tcp.TCP) else ip.IP_PROTO_UDP
+    return bytes(
+        ethernet.Ethernet(data=ip.IP(src=GUEST.packed, dst=FAR.packed, p=protocol, data=data))
+    )
+
+
+def inner(frame):
+    return ethernet.Ethernet(frame).data.data
+
+
+def damaged(data, changes):
+    data = bytearray(data)
+    for at, byte in changes:
+        data[at % len(data)] = byte
+    return bytes(data)
+
+
+QUERY = bytes(dns.DNS(qd=[dns.DNS.Q(name="a.example")]))
+DISCOVER = bytes(dhcp.DHCP(opts=[(dhcp.DHCP_OPT_MSGTYPE, b"\x01")]))
+FRAMES = [
+    framed(udp.UDP(dport=53, data=QUERY)),
+    framed(udp.UDP(dport=67, data=DISCOVER)),
+    framed(tcp.TCP(dport=80, seq=0)),
+    framed(tcp.TCP(dport=80, seq=1, flags=tcp.TH_ACK, data=b"GET / HTTP/1.1\r\n")),
+]
+CHANGES = st.lists(st.tuples(st.integers(0, 400), st.integers(0, 255)), max_size=6)
+
+
+@quick
+@given(st.lists(st.tuples(st.sampled_from(FRAMES), CHANGES, st.integers(0, 400)), max_size=8))
+def test_the_network_still_answers_after_any_damaged_frames(frames):
+    responder = Responder()
+    for now, (frame, changes, length) in enumerate(frames):
+        responder.answer(damaged(frame, changes)[:length], now)
+    answer = dns.DNS(inner(responder.answer(FRAMES[0], 9)[-1]).data)
+    assert IPv4Address(answer.an[0].ip) == responder.names["a.example"]
+
+
+@quick
+@given(st.integers(2**32 - 50, 2**32 - 1), st.lists(st.binary(min_size=1, max_size=40), max_size=6))
+def test_every_byte_is_acknowledged_once_and_a_silent_client_is_let_go(first, parts):
+    responder, at = Responder(), first + 1
+    responder.answer(framed(tcp.TCP(seq=first)), 1)
+    for part in parts:
+        segment = framed(tcp.TCP(seq=at % 2**32, flags=tcp.TH_ACK, data=part))
+        at += len(part)
+        assert [inner(it).ack for _ in range(2) for it in responder.answer(segment, 1)] == [
+            at % 2**32
+        ] * 2
+    (last,) = responder.answer(b"", 2 + PATIENCE)
+    assert inner(last).flags & tcp.TH_FIN
+    assert list(responder.heard.values()) == [b"".join(parts)]
+
+
+def test_a_whole_system_is_offered_the_guests_address():
+    (offer,) = Responder().answer(FRAMES[1], 0)
+    assert IPv4Address(dhcp.DHCP(inner(offer).data).yiaddr) == GUEST
+
+
+@quick
+@given(
+    st.sampled_from([Path("/bin/true").read_bytes()[:1000], b"#! /usr/bin/env sh\r\n"]),
+    CHANGES,
+    st.integers(0, 1000),
+)
+def test_any_header_gives_a_kind_in_printable_words(tmp_path_factory, head, changes, length):
+    path = tmp_path_factory.getbasetemp() / "header"
+    path.write_bytes(damaged(head, changes)[:length])
+    found = sample.inspect(path)
+    assert found.kind and not set(found.kind + (found.needs or "")) & set("\x1b\n\0")
+
+
+def quoted(data):
+    return '"' + "".join(chr(it) if it in b"abc<>=, /()" else f"\\{it:03o}" for it in data) + '"'
+
+
+@quick
+@given(st.lists(st.binary(max_size=20), min_size=1, max_size=4))
+def test_quoted_arguments_come_back_as_their_bytes(words):
+    text = f'execveat(3</a\\"b>, {", ".join(map(quoted, words))}) = 0'
+    assert calls.strings(text) == words
+
+
+def test_data_that_spells_an_address_is_no_connection():
+    forged = (
+        'sendto(3, "sin_port=htons(1), sin_addr=inet_addr(\\"192.0.2.7\\")", 9, 0, NULL, 0) = 9'
+    )
+    call = {"name": "sendto", "text": forged, "pid": 1, "ret": 9, "time": 0, "count": 1}
+    assert connections.attempts([call], [], [])["connections"] == []

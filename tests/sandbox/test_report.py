@@ -1,0 +1,108 @@
+"""`report` for traces, strace logs and incidents."""
+
+import hashlib
+import json
+import shutil
+
+import pytest
+from recovery import attacks
+
+from underwatch._classifier import SHIPPED_MODEL
+from underwatch._report import Summary
+
+from .runs import HERE, run
+
+RECORDINGS = SHIPPED_MODEL.parent / "corpus" / "recordings"
+
+
+def logged(scratch, *lines):
+    (scratch / "log").write_text("".join(f"7 {line}\n" for line in lines))
+    return run("report", scratch / "report", scratch / "log")
+
+
+def test_a_recorded_attack_has_its_files_and_their_entropy(tmp_path):
+    done = run("report", tmp_path, RECORDINGS / "scrambler.1.trace")
+    assert done.outcome == (1, "ransomware")
+    rises = [(it["entropy_after"] or 0) - (it["entropy_before"] or 8) for it in done.files.values()]
+    assert sum(rise > 2 for rise in rises) > 10
+    assert done.report["calls"]["top"][0]["name"] in ("read", "write")
+
+
+def test_a_recorded_backup_is_clean_and_replaces_an_earlier_report(tmp_path, dropper):
+    shutil.copytree(dropper.folder, tmp_path / "report")
+    (tmp_path / "report" / "mine.txt").touch()
+    done = run("report", tmp_path / "report", RECORDINGS / "tar-create.1.trace")
+    assert done.outcome == (0, "clean")
+    names = {path.name for path in done.folder.iterdir()}
+    assert names == {"report.html", "report.json", "calls.tsv.gz", "mine.txt"}
+
+
+def test_the_trace_that_a_run_saved_gives_the_same_behaviours(tmp_path, dropper):
+    done = run("report", tmp_path, dropper.folder / "run.trace")
+    assert (done.outcome, done.techniques) == ((0, "suspicious"), dropper.techniques)
+
+
+def test_a_trace_that_is_cut_off_is_not_called_clean(tmp_path):
+    (tmp_path / "cut").write_bytes((RECORDINGS / "tar-create.1.trace").read_bytes()[:-9])
+    assert run("report", tmp_path / "report", tmp_path / "cut").outcome == (4, "inconclusive")
+
+
+def test_a_file_that_is_no_trace_is_refused(tmp_path):
+    done = run("report", tmp_path, "/bin/true")
+    assert done.status == 2 and "a program" in done.stderr
+
+
+def test_an_strace_log_shows_persistence_evasion_and_connections(tmp_path):
+    done = logged(
+        tmp_path,
+        'execve("/usr/bin/systemctl", ["systemctl", "--now", "enable", "x"], 0x1 /* 1 var */) = 0',
+        'openat(AT_FDCWD</root>, ".ssh/authorized_keys", O_WRONLY|O_APPEND) = -1 ENOENT (No)',
+        'openat(AT_FDCWD, "/etc/ld.so.preload", O_RDONLY) = -1 ENOENT (No such file)',
+        "ptrace(PTRACE_TRACEME) = -1 EPERM (Operation not permitted)",
+        "socket(AF_INET, SOCK_STREAM, IPPROTO_TCP) = 3",
+        "connect(3, {sa_family=AF_INET, sin_port=htons(25), "
+        'sin_addr=inet_addr("192.0.2.1")}, 16) = 0',
+    )
+    assert done.techniques == {"T1543.002", "T1098.004", "T1622", "T1071"}
+    assert done.report["network"]["connections"][0]["port"] == 25
+
+
+def test_an_incident_of_the_first_vault_format_has_a_report(tmp_path):
+    done = run("report", tmp_path, "--vault", HERE.parent / "recovery" / "version-1")
+    assert done.outcome == (1, "ransomware")
+    assert (done.report["incident"]["guest"], done.report["incident"]["id"]) == (
+        "web",
+        "1798000000-85-1",
+    )
+    assert len(done.files) == done.report["incident"]["originals"] > 0
+    missing = run(
+        "report", tmp_path, "--vault", HERE.parent / "recovery" / "version-1", "--incident", "x"
+    )
+    assert missing.status == 2 and "no incident 'x'" in missing.stderr
+
+
+def test_the_first_report_format_can_still_be_read():
+    summary = Summary.load(HERE / "version-1")
+    assert (summary.name, summary.verdict) == ("bot", "inconclusive")
+
+
+@pytest.mark.timeout(240)
+def test_a_real_incident_has_its_trace_program_memory_and_files(underwatch, shared_guest, tmp_path):
+    guest = shared_guest(files=attacks.with_scrambler())
+    guest.restore_documents()
+    vault = tmp_path / "vault"
+    protect = attacks.protect(underwatch, guest, "--on-alarm", "kill", "--vault", vault)
+    guest.run("scrambler documents", check=False)
+    alarm, damaged = protect.expect("alarm"), guest.damaged()
+    protect.expect("vault")
+    assert protect.stop() == 0
+    guest.restore_documents()
+    done = run("report", tmp_path / "report", "--vault", vault, "--json")
+    assert done.outcome == (1, "ransomware")
+    assert json.loads(done.stdout.splitlines()[0])["id"] == alarm["id"]
+    assert done.files.keys() >= set(damaged)
+    assert all(done.files[path]["entropy_before"] for path in damaged)
+    program = next(iter(attacks.with_scrambler().values())).read_bytes()
+    assert done.report["subject"]["sha256"] == hashlib.sha256(program).hexdigest()
+    assert done.report["memory"] and done.report["detector"]["scores"]
+    assert done.report["processes"][-1]["programs"][0]["argv"] == ["scrambler", "documents"]
