@@ -8,7 +8,7 @@ from underwatch._report import content
 from underwatch._report.evidence import Core, Evidence, Fact, State
 from underwatch._report.wording import count
 from underwatch._text import escaped
-from underwatch._vault import storage
+from underwatch._vault import schema, storage
 from underwatch._vault.incidents import Corrupt, Dossier
 
 
@@ -79,6 +79,8 @@ def _add_exhibits(evidence: Evidence, dossier: Dossier, processes: dict[int, Fac
 
 def _add_originals(evidence: Evidence, dossier: Dossier) -> None:
     for original in dossier.incident.originals:
+        if original.how == schema.EARLIER:
+            continue
         try:
             entropy = content.entropy(next(dossier.read(original), b""))
         except Corrupt:
