@@ -9,7 +9,21 @@ from underwatch._cli import brokered, options
 from underwatch._fleet import overview, streams, tables
 
 
-@click.group(invoke_without_command=True, subcommand_metavar="[COMMAND]")
+class _Commands(click.Group):
+    """The sandbox is imported only for its own subcommand."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return [*super().list_commands(ctx), "sandbox"]
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name != "sandbox":
+            return super().get_command(ctx, cmd_name)
+        from underwatch._cli.worker import batch
+
+        return batch
+
+
+@click.group(cls=_Commands, invoke_without_command=True, subcommand_metavar="[COMMAND]")
 @click.option(
     "--days",
     type=click.FloatRange(0, 3650),

@@ -26,6 +26,7 @@ _COMMANDS = (
     "top",
     "trace",
     "train",
+    "worker",
 )
 
 

@@ -1,0 +1,91 @@
+"""Puts samples on the work queue, and gathers the workers' reports."""
+
+import asyncio
+import dataclasses
+import os
+import secrets
+import tempfile
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from underwatch._errors import InputError
+from underwatch._fleet import files, messages, streams
+from underwatch._fleet.broker import Broker, BrokerError, persistently
+from underwatch._fleet.reader import Reader
+from underwatch._text import defused
+
+Done = Callable[[Path, Path, str | None], None]
+"""Takes a sample, its report's folder, and why there is no report if there is none."""
+
+# So that a batch of any size takes little of the broker's disk, and holds up no other for long.
+_IN_FLIGHT = 256
+
+
+class Batch:
+    def __init__(self, broker: Broker, done: Done, notice: Callable[[str], None]) -> None:
+        self._broker, self._done, self._notice = broker, done, notice
+        self._id = secrets.token_hex(8)
+        self._pending: dict[int, tuple[Path, Path]] = {}
+
+    async def run(self, samples: Sequence[tuple[Path, Path]], model: messages.Job) -> None:
+        """Each sample comes with its report's folder. Cancelling withdraws the jobs that wait."""
+        async with self._broker.session() as jetstream:
+            info = await jetstream.consumer_info(streams.JOBS, streams.WORKERS)
+        if not (info.num_waiting or info.num_ack_pending):
+            self._notice("no worker has been heard yet: start `underwatch worker` somewhere")
+        results = Reader(self._broker, streams.RESULTS, f"{streams.RESULT}.{self._id}", 0)
+        try:
+            for number, (sample, folder) in enumerate(samples):
+                self._pending[number] = sample, folder
+                await self._submit(number, sample, model)
+                await self._gather(results, leaving=_IN_FLIGHT - 1)
+            await self._gather(results, leaving=0)
+        finally:
+            await asyncio.shield(self._withdraw())
+
+    async def _submit(self, number: int, sample: Path, model: messages.Job) -> None:
+        name, subject = f"{self._id}/{number}", f"{streams.JOB}.{self._id}"
+        job = dataclasses.replace(
+            model, batch=self._id, number=number, name=os.fsencode(sample.name)
+        )
+        try:
+            await persistently(lambda: files.put(self._broker, name, sample), self._notice)
+        except (InputError, OSError) as error:
+            self._done(*self._pending.pop(number), defused(str(error)))
+        else:
+            await persistently(
+                lambda: self._broker.publish(subject, bytes(job), name), self._notice
+            )
+
+    async def _gather(self, results: Reader, leaving: int) -> None:
+        while len(self._pending) > leaving:
+            for letter in await persistently(results.more, self._notice):
+                result = messages.decode(messages.Result, letter.body) if letter.body else None
+                if result and result.number in self._pending:
+                    await self._collect(result)
+
+    async def _collect(self, result: messages.Result) -> None:
+        (sample, folder), source = self._pending[result.number], f"{self._id}/{result.number}"
+        problem, spent = None, [source]
+        try:
+            if not result.report.startswith(f"{source}/"):
+                raise InputError(result.problem)
+            spent.append(result.report)
+            with tempfile.NamedTemporaryFile(dir=folder.parent, prefix=".") as draft:
+                archive = Path(draft.name)
+                await persistently(
+                    lambda: files.get(self._broker, result.report, archive), self._notice
+                )
+                await asyncio.to_thread(files.unpack, archive, folder)
+        except InputError as error:
+            problem = defused(f"{error} (on {result.worker})")
+        del self._pending[result.number]
+        self._done(sample, folder, problem)
+        await files.discard(self._broker, *spent)
+
+    async def _withdraw(self) -> None:
+        with suppress(BrokerError):
+            async with self._broker.session() as jetstream:
+                await jetstream.purge_stream(streams.JOBS, subject=f"{streams.JOB}.{self._id}")
+            await files.discard(self._broker, *(f"{self._id}/{it}" for it in self._pending))

@@ -1,0 +1,130 @@
+"""Takes one job at a time from the work queue, and holds it for as long as it lives."""
+
+import asyncio
+import os
+import re
+import secrets
+import socket
+import tempfile
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from nats.aio.msg import Msg
+from nats.js import JetStreamContext
+
+from underwatch._errors import Error, InputError
+from underwatch._fleet import files, messages, streams
+from underwatch._fleet.broker import FORMAT, FORMAT_HEADER, Broker, BrokerError, persistently
+from underwatch._text import defused
+
+Run = Callable[[messages.Job, Path, Path, threading.Event], None]
+"""Takes the job, the sample and the report's folder, and ends soon once the event is set."""
+
+_MOST_ATTEMPTS = 5
+_WAIT = 5
+
+
+class Worker:
+    def __init__(self, broker: Broker, run: Run, notice: Callable[[str], None]) -> None:
+        self._broker, self._run, self._notice = broker, run, notice
+        self._name = f"{socket.gethostname()}:{os.getpid()}"
+        self._queue: JetStreamContext.PullSubscription | None = None
+        self._connection, self._lease = 0, float(streams.LEASE)
+
+    async def serve(self) -> None:
+        """Until it is cancelled. Only a failure of the broker at the start ends it."""
+        async with self._broker.session() as jetstream:
+            await self._join(jetstream)
+        self._notice("waiting for samples")
+        while True:
+            if message := await persistently(self._take, self._notice):
+                await self._handle(message)
+
+    async def _join(self, jetstream: JetStreamContext) -> JetStreamContext.PullSubscription:
+        if not self._queue or self._connection != self._broker.connections:
+            info = await jetstream.consumer_info(streams.JOBS, streams.WORKERS)
+            self._queue = await jetstream.pull_subscribe_bind(streams.WORKERS, streams.JOBS)
+            self._connection = self._broker.connections
+            self._lease = info.config.ack_wait or streams.LEASE
+        return self._queue
+
+    async def _take(self) -> Msg | None:
+        async with self._broker.session() as jetstream:
+            queue = await self._join(jetstream)
+            with suppress(TimeoutError):
+                return (await queue.fetch(1, _WAIT))[0]
+        return None
+
+    async def _handle(self, message: Msg) -> None:
+        job = messages.decode(messages.Job, message.data)
+        if not job or not re.fullmatch("[0-9a-f]{1,64}", job.batch):
+            self._notice("a job is not understood, and is dropped")
+            await self._answer(message, b"+TERM")
+            return
+        holder = asyncio.create_task(self._hold(message))
+        try:
+            if result := await self._attempt(message, job):
+                subject, body = f"{streams.RESULT}.{job.batch}", bytes(result)
+                await persistently(lambda: self._broker.publish(subject, body, None), self._notice)
+        except asyncio.CancelledError:
+            holder.cancel()
+            await asyncio.shield(self._answer(message, b"-NAK"))
+            raise
+        finally:
+            holder.cancel()
+        await self._answer(message, b"+ACK" if result else b"-NAK")
+        if not result:
+            # Lets another worker have it, in case the fault is this machine's.
+            await asyncio.sleep(_WAIT)
+
+    async def _hold(self, message: Msg) -> None:
+        while True:
+            await asyncio.sleep(self._lease / 5)
+            await self._answer(message, b"+WPI")
+
+    async def _answer(self, message: Msg, word: bytes) -> None:
+        """At worst the job runs twice, and the batch takes the first result."""
+        with suppress(BrokerError):
+            await self._broker.acknowledge(message.reply, word)
+
+    async def _attempt(self, message: Msg, job: messages.Job) -> messages.Result | None:
+        """None if the job deserves another try."""
+        attempt = message.metadata.num_delivered
+        try:
+            if (message.headers or {}).get(FORMAT_HEADER) != FORMAT:
+                raise InputError("the job is from a newer underwatch: upgrade the workers")
+            if attempt > _MOST_ATTEMPTS:
+                raise InputError(f"it was taken {_MOST_ATTEMPTS} times, and never finished")
+            return messages.Result(job.number, self._name, report=await self._report(job))
+        except (Error, OSError) as error:
+            self._notice(problem := defused(f"{os.fsdecode(job.name)}: {error}"))
+            if isinstance(error, InputError) or attempt >= _MOST_ATTEMPTS:
+                return messages.Result(job.number, self._name, problem=problem)
+            return None
+
+    async def _report(self, job: messages.Job) -> str:
+        if job.name in (b"", b".", b"..") or re.search(b"[/\0]", job.name) or len(job.name) > 255:
+            raise InputError("the sample's name is no file's name")
+        source = f"{job.batch}/{job.number}"
+        target, stop = f"{source}/{secrets.token_hex(8)}", threading.Event()
+        with tempfile.TemporaryDirectory(prefix="underwatch-") as scratch:
+            sample, folder, archive = (Path(scratch, it) for it in ("in", "report", "report.zip"))
+            sample.mkdir()
+            sample /= os.fsdecode(job.name)
+            await persistently(lambda: files.get(self._broker, source, sample), self._notice)
+
+            def work() -> None:
+                self._run(job, sample, folder, stop)
+                files.pack(folder, archive)
+
+            self._notice(f"running {defused(sample.name)} of batch {job.batch}")
+            running = asyncio.ensure_future(asyncio.to_thread(work))
+            try:
+                await asyncio.shield(running)
+            finally:
+                stop.set()
+                await asyncio.gather(running, return_exceptions=True)
+            await persistently(lambda: files.put(self._broker, target, archive), self._notice)
+        return target
