@@ -7,7 +7,7 @@ CARGO = cargo $(1) --manifest-path vmi-core/Cargo.toml
 RUST_SOURCES := $(shell find vmi-core -name target -prune -o -type f \( -name '*.rs' -o -name '*.proto' -o -name 'Cargo.*' \) -print)
 export PATH := $(HOME)/.cargo/bin:$(PATH):/usr/sbin:/sbin
 
-.PHONY: demo install qemu test test-channel test-fleet test-kvm test-install test-origins test-recovery test-sandbox lint bench lock system-run system-test system-qemu system-images
+.PHONY: demo install qemu test test-channel test-fleet test-kvm test-install test-origins test-recovery test-sandbox test-scale test-soak lint bench lock system-run system-test system-qemu system-images
 
 demo: install
 	$(BIN)/python -m underwatch._demo
@@ -54,6 +54,12 @@ test-sandbox: install system-test system-images
 
 test-recovery: install
 	$(BIN)/pytest -m endurance tests/recovery
+
+test-scale: install system-test
+	$(BIN)/pytest -s -m scale tests/host
+
+test-soak: install system-test
+	$(BIN)/pytest -s -m soak tests/host
 
 lint: install system-test
 	$(BIN)/ruff check

@@ -54,9 +54,20 @@ def _start() -> tuple["subprocess.Popen[bytes]", socket.socket]:
     return usher, ours
 
 
-def _resume(qmp: socket.socket, is_orphaned: bool) -> None:
+def _resume_domain(address: bytes) -> None:
+    """A domain's connection leads to a bridge in the monitor, which is no use now."""
+    sys.path.append(str(Path(__file__).parent.parent))
+    from underwatch import Error, _qmp
+
+    with suppress(Error), _qmp.direct(Path(os.fsdecode(address))) as qmp:
+        qmp("cont")
+
+
+def _resume(address: bytes, qmp: socket.socket, is_orphaned: bool) -> None:
     """A monitor that is only stalled will want its own answers, and passes over ours."""
     with qmp, suppress(OSError):
+        if address.startswith(b"/dev/null/"):
+            return threading.Thread(target=_resume_domain, args=(address,)).start()
         qmp.sendall(b'{"execute": "cont", "id": "usher"}\n')
         if is_orphaned:
             # QEMU drops the commands of a client that has left.
@@ -78,9 +89,9 @@ def _serve(line: socket.socket) -> None:
             for fd in fds:
                 held[message[1:]] = monotonic() + _PATIENCE, socket.socket(fileno=fd)
         for guest in [guest for guest, (deadline, _) in held.items() if deadline <= monotonic()]:
-            _resume(held.pop(guest)[1], is_orphaned=False)
-    for _, qmp in held.values():
-        _resume(qmp, is_orphaned=True)
+            _resume(guest, held.pop(guest)[1], is_orphaned=False)
+    for guest, (_, qmp) in held.items():
+        _resume(guest, qmp, is_orphaned=True)
 
 
 if __name__ == "__main__":

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from underwatch._classifier.corpus.guests import DOCUMENTS, scrambler
 
-SCRAMBLE = f"scrambler {DOCUMENTS}"
+# It dawdles, so that the outcome does not hang on how busy the host is.
+SCRAMBLE = f"scrambler --pause 20 {DOCUMENTS}"
 SCRAMBLER = "/usr/local/bin/scrambler"
 
 

@@ -137,7 +137,7 @@ def test_sockets_that_hang_babble_or_die_do_not_touch_another_guest(
     eventually(lambda: service.status().keys() == {"web"})
 
 
-def test_status_and_top_show_a_paused_guest_and_its_suspect(underwatch, tmp_path, folder, web):
+def test_status_and_top_show_a_guest_that_an_alarm_has_paused(underwatch, tmp_path, folder, web):
     assert "no `protect`" in one_error(underwatch("status"), 3)
     service = serve(underwatch, tmp_path, folder, 'on_alarm = "pause"')
     web.restore_documents()
@@ -158,6 +158,7 @@ def test_status_and_top_show_a_paused_guest_and_its_suspect(underwatch, tmp_path
     os.close(theirs)
     assert b"1 watched" in screen
 
+    assert service.status()["web"]["seen"] > 0
     service.run("kill", alarm["id"])
     assert job.wait().status == 137
     eventually(lambda: not service.status()["web"]["waiting"])

@@ -16,6 +16,7 @@ _COMMANDS = (
     "doctor",
     "fleet",
     "lab",
+    "lift",
     "profile",
     "protect",
     "ps",

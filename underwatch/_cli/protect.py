@@ -1,6 +1,5 @@
 """`underwatch protect`"""
 
-import dataclasses
 import json
 import math
 import re
@@ -133,25 +132,9 @@ def command(
 
 
 def _show(loaded: config.Config, as_json: bool) -> None:
-    """What the file was taken to mean."""
-    lines: list[dict[str, Any]] = []
-    if loaded.uri is not None:
-        lines.append({"type": "libvirt", "uri": loaded.uri or "default", "domains": loaded.domains})
-    if loaded.sockets:
-        lines.append({"type": "qmp", "sockets": loaded.sockets})
-    for layer in loaded.layers:
-        changes = {key: it for key, it in layer.changes.items() if key != "model_version"}
-        lines.append({"type": "settings", "guests": layer.names, **changes})
-        for rule in layer.allow:
-            parts = dataclasses.asdict(rule) | {"sha256": sorted(rule.sha256) or None}
-            lines.append(
-                {"type": "rule", **{key: it for key, it in parts.items() if it is not None}}
-            )
-    for line in lines:
+    for kind, fields in loaded.meaning():
         if as_json:
-            click.echo(json.dumps(line, default=str))
+            click.echo(json.dumps({"type": kind, **fields}, default=str))
         else:
-            kind, shown = line.pop("type"), []
-            for key, value in line.items():
-                shown.append(f"{key} = {json.dumps(value, default=str)}")
-            click.echo(f"{kind}: {', '.join(shown)}")
+            pairs = (f"{key} = {json.dumps(value, default=str)}" for key, value in fields.items())
+            click.echo(f"{kind}: {', '.join(pairs)}")

@@ -49,6 +49,20 @@ class Config:
                 found = dataclasses.replace(found, allow=found.allow + layer.allow, **layer.changes)
         return found
 
+    def meaning(self) -> Iterator[tuple[str, Mapping[str, object]]]:
+        """What the file was taken to say of guests."""
+        yield "host", {"cpu_budget": self.cpu_budget}
+        if self.uri is not None:
+            yield "libvirt", {"uri": self.uri or "default", "domains": self.domains}
+        if self.sockets:
+            yield "qmp", {"sockets": self.sockets}
+        for layer in self.layers:
+            changes = {key: it for key, it in layer.changes.items() if key in _READERS}
+            yield "guests", {"name": layer.names, **changes}
+            for rule in layer.allow:
+                parts = dataclasses.asdict(rule) | {"sha256": sorted(rule.sha256) or None}
+                yield "allow", {key: it for key, it in parts.items() if it is not None}
+
     @property
     def vaults(self) -> set[Path]:
         return {vault for layer in self.layers if (vault := layer.changes.get("vault"))}

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import threading
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -18,6 +19,7 @@ _ADDRESSES = Path("/dev/null/libvirt")
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 # libvirt numbers its own sets from 0 without asking QEMU, and would add its files to one of ours.
 _FIRST_FDSET = 1 << 20
+_RESUMING_SECONDS = 20
 
 
 def default_uri() -> str:
@@ -129,24 +131,32 @@ class Domain:
         """As `raw`, but pauses through libvirt: it gives up a domain's disk leases whenever QEMU
         stops, and takes them again only when it resumes the domain itself.
         """
+        if command == "cont":
+            self._resume()
+            return {"return": {}}
         with self._held() as handle:
             if command == "stop":
                 handle.suspend()
-            elif command == "cont":
-                self._resume(handle)
-            elif command == "add-fd" and "fdset-id" not in arguments:
-                return self.raw(command, {**arguments, "fdset-id": self._free_fdset()}, fds)
-            else:
-                return self.raw(command, arguments, fds)
-        return {"return": {}}
+                return {"return": {}}
+            if command == "add-fd" and "fdset-id" not in arguments:
+                arguments = {**arguments, "fdset-id": self._free_fdset()}
+            return self.raw(command, arguments, fds)
 
-    def _resume(self, handle: libvirt.Handle) -> None:
-        try:
-            handle.resume()
-        except libvirt.Failure:
-            # Unlike QEMU, libvirt takes resuming a running domain for an error.
-            if not self.is_running():
-                raise
+    def _resume(self) -> None:
+        """Keeps trying, since libvirt may restart just after we have paused the domain."""
+        deadline = time.monotonic() + _RESUMING_SECONDS
+        while True:
+            try:
+                with self._held() as handle:
+                    return handle.resume()
+            except libvirt.Failure:
+                # Unlike QEMU, libvirt takes resuming a running domain for an error.
+                with suppress(libvirt.Failure):
+                    if self.is_running():
+                        return
+                if time.monotonic() > deadline:
+                    raise
+            time.sleep(0.25)
 
     def is_running(self) -> bool:
         status: Mapping[str, bool] = self.raw("query-status").get("return", {})

@@ -7,7 +7,7 @@ import threading
 import time
 import traceback
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, suppress
 
 from underwatch import _qmp
 from underwatch._errors import Error, GuestError, NotRunning
@@ -41,6 +41,7 @@ class Post:
         self._lock, self._wake = threading.Lock(), threading.Event()
         self._is_stopping, self._told, self._reason = False, "", ""
         self._before = before
+        self._lifted_until: float = before._lifted_until if before else 0
         self.thread = threading.Thread(target=self._run, name="post", daemon=True)
         self.thread.start()
 
@@ -92,6 +93,8 @@ class Post:
             for event in protection.events():
                 self._tell(self.sighting.name, event)
                 if event["type"] == "ready":
+                    with suppress(Error, OSError):
+                        protection.lift(self._lifted_until - time.monotonic())
                     self._become("watched", "")
         except GuestError as error:
             self._become("lost", str(error))
@@ -142,6 +145,7 @@ class Post:
     def lift(self, seconds: float) -> None:
         if protection := self._protection:
             protection.lift(seconds)
+        self._lifted_until = time.monotonic() + seconds
 
     def status(self) -> Status:
         if protection := self._protection:

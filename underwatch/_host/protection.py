@@ -7,7 +7,7 @@ import queue
 import threading
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from typing import Any
 
 from underwatch import _core, _jobs, _qmp
@@ -15,6 +15,7 @@ from underwatch._api.calls import summarise
 from underwatch._errors import Error, InputError
 from underwatch._host import disks, fitness, relay
 from underwatch._host.allow import Arbiter, Programs
+from underwatch._host.lifting import Lift
 from underwatch._host.place import Place
 from underwatch._host.settings import Settings
 from underwatch._host.status import Meter, Status
@@ -60,6 +61,8 @@ class Protection:
             vault = settings.vault
             keeping = Keeping(vault, self.name, settings.limits) if vault else None
             self._response = inner.enter_context(closing(Response(self._watch, way.qmp, keeping)))
+            self._lift = Lift(self._response, self._qmp, self._news.put)
+            inner.callback(self._lift.close)
             self._relay = None
             if place.qmp:
                 try:
@@ -104,9 +107,12 @@ class Protection:
         self._pace()
         if settings.allow != before.allow:
             self._study()
+        if settings.limits != before.limits:
+            self._response.set_limits(settings.limits)
 
     def lift(self, seconds: float) -> None:
-        raise InputError("restore points are lifted only by stopping `protect`")
+        if self._settings.vault:
+            self._lift.hold(seconds)
 
     def stop(self) -> None:
         self._stopping.set()
@@ -129,6 +135,7 @@ class Protection:
                         yield self._noted(event)
                     else:
                         yield from self._pending()
+                        self._check_pause()
             finally:
                 self.stop()
                 self._closer.join()
@@ -144,6 +151,12 @@ class Protection:
         while not self._news.empty():
             yield self._news.get()
         yield from map(self._noted, self._response.news())
+
+    def _check_pause(self) -> None:
+        """An operator may answer an alarm with `virsh resume`."""
+        with suppress(Error):
+            if self._status.waiting and self._qmp("query-status")["running"]:
+                self._status = dataclasses.replace(self._status, waiting=())
 
     def _noted(self, event: Event) -> Event:
         status, changes = self._status, dict[str, Any]()
@@ -167,9 +180,11 @@ class Protection:
         return event
 
     def status(self) -> Status:
+        points = "lifted" if self._lift.is_up else "on"
         return dataclasses.replace(
             self._status,
             action=self._settings.on_alarm,
-            points="on" if self._settings.vault else "off",
+            points=points if self._settings.vault else "off",
+            vault_bytes=self._response.vault_bytes() if self._settings.vault else None,
             **self._meter.read(),
         )

@@ -1,0 +1,245 @@
+"""`--domain` and the service, on a real libvirtd whose QEMU runs as another user."""
+
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+import virt
+from guests import eventually, one_error
+from hosting import SCRAMBLE, Service, attackable
+
+import underwatch as api
+from underwatch._host import status
+
+
+@pytest.fixture(scope="module")
+def _libvirt():
+    with virt.running(leases=True) as libvirt:
+        yield libvirt
+
+
+@pytest.fixture
+def libvirt(_libvirt, monkeypatch):
+    monkeypatch.setenv("LIBVIRT_DEFAULT_URI", _libvirt.uri)
+    monkeypatch.setenv("UNDERWATCH_RUNTIME", str(_libvirt.folder / "underwatch"))
+    return _libvirt
+
+
+@pytest.fixture(scope="module")
+def _web(_libvirt):
+    with _libvirt.domain("web", **attackable()) as domain:
+        yield domain
+
+
+@pytest.fixture
+def web(libvirt, _web):
+    _web.virsh("resume", check=False)
+    return _web
+
+
+def serve(underwatch, tmp_path, domains="web", **defaults):
+    keys = {"vault": "vault", "on_alarm": "kill", **defaults}
+    lines = "".join(f'{key} = "{value}"\n' for key, value in keys.items())
+    return Service(underwatch, tmp_path, f'[libvirt]\ndomains = "{domains}"\n[defaults]\n{lines}')
+
+
+def state_of(name):
+    return next(
+        (it.state for _, guests in status.monitors() for it in guests if it.name == name), 0
+    )
+
+
+def test_ps_and_the_api_reach_a_domain_by_name_or_uuid(underwatch, web):
+    job = web.start("exec sleep 60")
+    eventually(lambda: web.run(f"cat /proc/{job.pid}/comm").output == "sleep\n")
+    ps = underwatch("ps", "--domain", web.virsh("domuuid"), "--json")
+    assert ps.expect("process", pid=job.pid)["comm"] == "sleep"
+    with api.attach(domain="web") as guest:
+        assert job.pid in [process.pid for process in guest.processes()]
+        with guest.calls(comm="dd") as calls:
+            web.run("dd if=/dev/zero of=/dev/null count=20000")
+            assert next(calls).comm == "dd"
+    job.kill()
+
+
+def test_a_domain_that_cannot_be_reached_is_one_error(underwatch, libvirt, monkeypatch):
+    libvirt.define("off")
+    assert "is shut off" in one_error(underwatch("ps", "--domain", "off"), 3)
+    assert "has no domain 'none'" in one_error(underwatch("trace", "--domain", "none"), 3)
+    monkeypatch.setenv("LIBVIRT_DEFAULT_URI", f"{libvirt.uri}-missing")
+    assert "cannot reach libvirt" in one_error(underwatch("protect", "--domain", "off"), 3)
+
+
+def test_doctor_prints_the_xml_of_the_fast_path(underwatch, libvirt):
+    with libvirt.domain("slow", documents=20, shared_ram=False):
+        doctor = underwatch("doctor", "--domain", "slow", "--json")
+        assert doctor.wait() == 0
+    checks = {check["name"]: check for check in doctor.events()}
+    # Every other domain here has that XML, and shared RAM.
+    assert checks["RAM"]["fix"].endswith(virt.SHARED_RAM)
+    assert checks["confinement"]["state"] == checks["recovery"]["state"] == "ok"
+    assert "underwatch lift slow --" in checks["snapshots"]["fix"]
+
+
+def test_watching_causes_no_lifecycle_event_and_a_pause_keeps_the_leases(underwatch, web, tmp_path):
+    web.restore_documents()
+    leases = web.libvirt.leases()
+    with web.libvirt.events() as events:
+        flags = "--on-alarm", "log", "--vault", tmp_path / "vault", "--json"
+        protect = underwatch("protect", "--domain", "web", *flags)
+        assert protect.expect("ready")["shared_ram"]
+        assert "protects 'web' already" in one_error(underwatch("protect", "--domain", "web"), 3)
+        web.run(SCRAMBLE)
+        protect.expect("alarm")
+        assert protect.stop() == 0
+        assert events.read_text() == ""
+
+        web.restore_documents()
+        protect = underwatch("protect", "--domain", "web", "--on-alarm", "pause", "--json")
+        protect.expect("ready")
+        job = web.start(SCRAMBLE)
+        alarm = protect.expect("alarm")
+        assert web.state == "paused (user)"
+        kill = underwatch("kill", alarm["id"])
+        assert kill.wait() == 0, kill.stderr
+        assert job.wait().status == 137
+        eventually(lambda: "Resumed" in events.read_text())
+    assert web.libvirt.leases() == leases > 1
+
+
+@pytest.mark.stock_qemu
+def test_stock_traps_warn_and_their_death_leaves_the_domain_running_with_its_leases(
+    underwatch, web
+):
+    leases = web.libvirt.leases()
+    job = web.start("while :; do echo > /dev/null; done")
+    trace = underwatch("trace", "--domain", "web", "--mode", "trap", "--pid", job.pid, "--json")
+    assert trace.expect("syscall")["trapped"]
+    assert "disk leases" in trace.stderr
+    assert web.libvirt.leases() < leases
+    trace.stop(signal.SIGKILL)
+    eventually(lambda: web.libvirt.leases() == leases)
+    job.kill()
+    job.wait()
+    eventually(lambda: web.state.startswith("running"))
+
+
+DYING_AMID_A_KILL = """
+import os, signal, time
+from underwatch._cli.main import main
+from underwatch._host.libvirt import Handle
+
+Handle.resume = lambda _: (os.kill(os.getpid(), signal.{}), time.sleep(60))
+main()
+"""
+
+
+@pytest.mark.stock_qemu
+@pytest.mark.parametrize("fate", ["SIGKILL", "SIGSTOP"])
+def test_a_domain_that_a_kill_has_paused_is_resumed_if_we_cannot(web, fate):
+    web.restore_documents()
+    leases = web.libvirt.leases()
+    line = "-c", DYING_AMID_A_KILL.format(fate), "protect", "--domain", "web", "--on-alarm", "kill"
+    with subprocess.Popen([sys.executable, *line, "--json"], stdout=subprocess.PIPE) as protect:
+        try:
+            assert b'"ready"' in protect.stdout.readline()
+            assert web.run(SCRAMBLE, 20, check=False).status == 137
+        finally:
+            protect.kill()
+    assert (web.state, web.libvirt.leases()) == ("running (unpaused)", leases)
+
+
+def test_the_service_follows_a_domain_through_its_life(underwatch, web, tmp_path):
+    service = serve(underwatch, tmp_path)
+    service.expect("guest", guest="web", state="watched")
+    web.reboot()
+    service.expect("coverage", guest="web", state="lost")
+    service.expect("coverage", guest="web", state="restored")
+
+    web.libvirt.stop()
+    eventually(lambda: state_of("(libvirt)") == "lost")
+    assert state_of("web") == "watched"
+    web.libvirt.start()
+    eventually(lambda: not state_of("(libvirt)"))
+
+    service.run("lift", "web", "--", *web.libvirt.line("managedsave", "web"))
+    eventually(lambda: state_of("web") == "stopped")
+    web.virsh("start")
+    web.meet()
+    service.expect("guest", guest="web", state="watched")
+
+    web.run("sync")
+    web.virsh("destroy")
+    service.expect("guest", guest="web", state="stopped")
+    web.power_on()
+    service.expect("guest", guest="web", state="watched")
+
+    web.restore_documents()
+    web.run("sync")
+    assert web.run(SCRAMBLE, check=False).status == 137
+    service.expect("alarm", guest="web", action="kill")
+    assert service.unrecovered(web, "web", tmp_path / "out") == []
+    assert service.command.stop() == 0
+
+
+def test_one_command_lifts_what_restore_points_block(underwatch, libvirt, tmp_path):
+    with libvirt.domain("db", **attackable()) as db:
+        service = serve(underwatch, tmp_path, "db")
+        service.expect("guest", state="watched")
+        for verb, *rest in (
+            ("snapshot-create-as", "inside"),
+            ("snapshot-revert", "inside"),
+            ("blockresize", "vdb", "6G"),
+            (
+                "blockcopy",
+                "vdb",
+                db.folder / "copy",
+                "--shallow",
+                "--wait",
+                "--pivot",
+                "--transient-job",
+            ),
+        ):
+            line = libvirt.line(verb, "db", *rest)
+            if verb != "snapshot-revert":
+                assert subprocess.run(line, capture_output=True).returncode
+            service.run("lift", "db", "--", *line)
+            if verb == "snapshot-revert":
+                db.meet()
+            eventually(lambda: state_of("db") == "watched")
+            eventually(lambda: service.status()["db"]["points"] == "on")
+        assert underwatch("lift", "db", "--", "sh", "-c", "exit 7").wait() == 7
+        service.run("lift", "db", "--minutes", "0.02")
+        assert service.status()["db"]["points"] == "lifted"
+        eventually(lambda: service.status()["db"]["points"] == "on")
+        assert db.run(SCRAMBLE, check=False).status == 137
+        service.expect("alarm")
+        assert service.unrecovered(db, "db", tmp_path / "out") == []
+
+
+def test_windows_is_skipped_with_one_status(underwatch, libvirt, tmp_path):
+    image, source = libvirt.folder / "windows", Path(__file__).with_name("windows.S")
+    flags = "-m32", "-nostdlib", "-static", "-Wl,-N,-Ttext=0x100000,--build-id=none"
+    subprocess.run(["gcc", *flags, "-o", image, source], check=True, capture_output=True)
+    libvirt.define("win-unlabelled", boot=f"<kernel>{image}</kernel>")
+    label = (
+        "<metadata><o:libosinfo xmlns:o='http://libosinfo.org/xmlns/libvirt/domain/1.0'>"
+        "<o:os id='http://microsoft.com/win/2k22'/></o:libosinfo></metadata>"
+    )
+    libvirt.define("win-labelled", extra=label)
+    names = "win-labelled", "win-unlabelled"
+    for name in names:
+        libvirt.virsh("start", name)
+    service = serve(underwatch, tmp_path, "win-*")
+    eventually(lambda: [state_of(name) for name in names] == ["skipped"] * 2)
+    time.sleep(1)
+    for name in names:
+        assert "it runs Windows" in service.status()[name]["reason"]
+        told = [it["state"] for it in service.command.events("guest") if it["guest"] == name]
+        assert told.count("skipped") == 1
+    assert "tainted" not in libvirt.virsh("dominfo", "win-labelled")
+    for name in names:
+        libvirt.virsh("destroy", name)
