@@ -111,6 +111,7 @@ def test_the_fake_gateway_is_not_the_host_and_a_root_sample_has_nothing_to_kill(
             echo -n serio0 > /sys/bus/serio/drivers/atkbd/unbind
             ln -s /etc /tmp/elsewhere; echo 'true' >> /tmp/elsewhere/profile
             touch -d 2001-01-01 /etc/profile; ln -s /tmp/job /etc/cron.daily/link
+            mv documents papers; echo moved > /tmp/a; mv /tmp/a /tmp/b; rm /tmp/b
             echo hidden > /dev/shm/stash; rm "$0"
             for at in /tmp /root /var; do echo 'Test: files encrypted' > $at/README.txt; done
         """
@@ -124,6 +125,9 @@ def test_the_fake_gateway_is_not_the_host_and_a_root_sample_has_nothing_to_kill(
     assert done.saved(done.dropped["/etc/profile"]).endswith(b"\ntrue\n")
     assert done.files["/etc/cron.daily/link"]["target"] == "/tmp/job"
     assert done.saved(done.dropped["/dev/shm/stash"]) == b"hidden\n"
+    assert done.saved(done.dropped["/tmp/b"]) == b"moved\n" and "/tmp/a" not in done.dropped
+    moved = [it for path, it in done.files.items() if path.startswith("/home/user/documents/")]
+    assert len(moved) >= DOCUMENTS and {tuple(it["changes"]) for it in moved} == {("renamed",)}
     assert done.dropped["/root/README.txt"]["saved_as"].startswith("notes/")
 
 
@@ -185,7 +189,7 @@ def test_a_folder_runs_as_a_batch_and_what_cannot_start_is_inconclusive(tmp_path
     said = {
         it["name"]: (it["verdict"], " ".join(it["reasons"]) or it["headline"]) for it in verdicts
     }
-    expected = {"bot": "AArch64", "empty": "is empty", "job.rb": "has no /usr/bin/ruby"}
+    expected = {"arm/bot": "AArch64", "empty": "is empty", "job.rb": "has no /usr/bin/ruby"}
     for name, cause in expected.items():
         assert said[name][0] == "inconclusive" and cause in said[name][1]
     assert said["huge"][0] == "error" and "1 GiB" in said["huge"][1]

@@ -5,13 +5,14 @@ import signal
 import sys
 import threading
 import time
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import click
 
 from underwatch._cli import lab, options, report
-from underwatch._errors import Error
+from underwatch._errors import Error, InputError
 from underwatch._lab import KERNELS, progress
 from underwatch._report import Summary, exit_status, output
 from underwatch._sandbox import Settings, run_sample, samples_in
@@ -109,6 +110,8 @@ def _batch(
     samples: Path, folder: Path, settings: Settings, stop: threading.Event, as_json: bool
 ) -> list[Summary]:
     """A sample that cannot be run costs only its own report."""
+    if folder.resolve() == samples.resolve():
+        raise InputError("the reports would lie among the samples: give --report another folder")
     found, summaries, began = samples_in(samples, but=folder), list[Summary](), time.monotonic()
     output.compiled(settings.rules)
     folder.mkdir(parents=True, exist_ok=True)
@@ -120,7 +123,9 @@ def _batch(
         estimate = f", about {left / 60:.0f} min left" if left >= 60 else ""
         click.echo(f"[{done + 1}/{len(found)}{estimate}] {name}", err=True)
         try:
-            summaries.append(run_sample(program, folder / place, settings, stop))
+            summaries.append(
+                replace(run_sample(program, folder / place, settings, stop), name=name)
+            )
         except (Error, OSError) as error:
             summaries.append(Summary.of_error(name, str(error)))
         report.tell(summaries[-1], as_json)

@@ -3,7 +3,7 @@
 import posixpath
 import re
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from underwatch._report import content, files
@@ -15,6 +15,7 @@ MAX_FILES = 500
 MAX_BYTES = 256 << 20
 _PREVIEW = 2048
 _LONGEST_NOTE = 64 << 10
+_NOT_DROPPED = re.compile(r"/home/[^/]+/[^.]|/var/log/")
 _THREATS = re.compile(rb"\b(encrypted|locked|scrambled|stolen|ransom)", re.IGNORECASE)
 _DEMANDS = re.compile(
     rb"\b(decrypt|recover|restore|bitcoin|btc\b|monero|wallet|pay\b|payment|onion\b)", re.IGNORECASE
@@ -31,21 +32,11 @@ def copy(source: Path, folder: Path, name: str) -> str:
 
 
 def dropped(evidence: Evidence, entries: Sequence[Fact], folder: Path) -> list[Fact]:
-    """One entry for each content. A user's damaged files are victims, and are left out."""
-    victims = files.replacements(entries)
-    candidates = {}
-    for entry in entries:
-        path = files.last_path(entry)
-        is_new = "created" in entry["changes"] and path not in victims
-        is_victim = re.match(r"/home/[^/]+/[^.]|/var/log/", path)
-        if is_new or ("changed" in entry["changes"] and not is_victim):
-            candidates[path] = entry
-    # What lives in RAM alone, or was renamed before it was deleted, has no entry of this name.
-    known = {files.last_path(entry) for entry in entries} | {entry["path"] for entry in entries}
-    candidates |= {path: {} for path in evidence.contents if path not in known}
+    """One entry for each content."""
     found: dict[str, Fact] = {}
-    for path, entry in candidates.items():
-        if (source := evidence.contents.get(path)) and source.stat().st_size:
+    for path, entry in _candidates(evidence, entries):
+        source = evidence.contents.get(path) or evidence.contents.get(entry.get("made_as", ""))
+        if source and source.stat().st_size:
             hashes = content.hashes(source)
             first = found.setdefault(hashes["sha256"], {**hashes, "paths": [], "source": source})
             first["paths"].append(path)
@@ -66,6 +57,19 @@ def dropped(evidence: Evidence, entries: Sequence[Fact], folder: Path) -> list[F
             f"files and {MAX_BYTES >> 20} MiB."
         )
     return described
+
+
+def _candidates(evidence: Evidence, entries: Sequence[Fact]) -> Iterator[tuple[str, Fact]]:
+    """A user's damaged files are victims, and are left out."""
+    victims = files.replacements(entries)
+    for entry in entries:
+        path = files.last_path(entry)
+        is_new = "created" in entry["changes"] and path not in victims
+        if is_new or ("changed" in entry["changes"] and not _NOT_DROPPED.match(path)):
+            yield path, entry
+    # What lives in RAM alone has no entry.
+    known = {entry[key] for entry in entries for key in ("path", "new_path", "made_as")}
+    yield from ((path, {}) for path in evidence.contents if path not in known)
 
 
 def _describe(found: Fact) -> Fact:

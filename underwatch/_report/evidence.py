@@ -52,6 +52,7 @@ class Run:
 class Evidence:
     kind: Literal["sandbox", "trace", "incident"]
     subject: Fact
+    sample: Path | None = None
     trace: Path | None = None
     run: Run | None = None
     differences: dict[str, tuple[State | None, State | None]] = field(default_factory=dict)

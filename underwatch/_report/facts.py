@@ -56,7 +56,8 @@ def gather(evidence: Evidence, digest: Digest, rules: "Rules | None", folder: Pa
         "network": {**network, "capture": _save(evidence.capture, folder, CAPTURE)},
         "origins": seen["origins"],
     }
-    report["yara"] = rules.scan(list(_targets(report, folder)), evidence.caveats) if rules else None
+    targets = list(_targets(report, evidence.sample, folder))
+    report["yara"] = rules.scan(targets, evidence.caveats) if rules else None
     report["calls"] = {
         "count": seen["calls"],
         "top": seen["names"][:10],
@@ -100,7 +101,10 @@ def _detector(evidence: Evidence, seen: Fact) -> Fact:
     }
 
 
-def _targets(report: Fact, folder: Path) -> Iterator[tuple[str, Path]]:
+def _targets(report: Fact, sample: Path | None, folder: Path) -> Iterator[tuple[str, Path]]:
+    # Its code and constants are not among the pages that a core holds.
+    if sample:
+        yield "the sample", sample
     for it in report["dropped"]:
         if it["saved_as"]:
             yield it["paths"][0], folder / it["saved_as"]

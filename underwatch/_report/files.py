@@ -26,6 +26,8 @@ def changes(stories: Sequence[Fact], evidence: Evidence) -> list[Fact]:
         if origin and not old and new and origin == path:
             origin = None
         entries.append(_entry({**story, "origin": origin}, old, new))
+    for folder in [it for it in entries if it["kind"] == "folder" and it["new_path"]]:
+        entries += _carried(f"{folder['path']}/", f"{folder['new_path']}/", before, after)
     for path in sorted(before.keys() | after.keys()):
         old, new = before.get(path), after.get(path)
         story = {"path": path, "origin": path if old else None, "deleted": not new}
@@ -34,6 +36,16 @@ def changes(stories: Sequence[Fact], evidence: Evidence) -> list[Fact]:
             story |= {"deleted": is_gone, "written": not is_gone}
         entries.append(_entry(story, old, new))
     return [entry for entry in entries if entry["changes"]]
+
+
+def _carried(
+    source: str, target: str, before: dict[str, State], after: dict[str, State]
+) -> Iterator[Fact]:
+    """What moved with a folder that was renamed."""
+    for origin in [path for path in before if path.startswith(source)]:
+        if (path := target + origin.removeprefix(source)) in after:
+            story = {"path": path, "origin": origin, "deleted": False}
+            yield _entry(story, before.pop(origin), after.pop(path))
 
 
 def _joined(stories: Sequence[Fact]) -> Iterator[Fact]:
@@ -64,6 +76,7 @@ def _entry(story: Fact, old: State | None, new: State | None) -> Fact:
     return {
         "path": origin or path,
         "new_path": path if origin not in (None, path) else None,
+        "made_as": story.get("made_as"),
         "changes": [word for word, did in zip(CHANGES, happened, strict=True) if did],
         "kind": state.kind if state else "file",
         "target": new.target if new else None,

@@ -28,7 +28,7 @@ def decide(report: Fact, notable: Sequence[Fact], lacks_content: bool) -> Fact:
     if alarms := report["detector"]["alarms"]:
         return _ransomware(report, alarms[0], findings)
     if run and (refusal := _refusal(run, notable)):
-        return _verdict("inconclusive", "The sample could not start.", [refusal])
+        return _verdict("inconclusive", "The sample could not start.", [refusal, *findings])
     if run and run["ending"] in _CUT_SHORT:
         return _verdict(
             "inconclusive", "The run was cut short.", [sentence(run["detail"]), *findings]

@@ -44,7 +44,7 @@ def run_sample(
         detail=inspected.refusal or "",
     )
     subject = {"name": _text(program.name), "type": inspected.kind, **content.hashes(program)}
-    evidence = Evidence(kind="sandbox", subject=subject, run=run)
+    evidence = Evidence(kind="sandbox", subject=subject, sample=program, run=run)
     with scratch.folder() as private:
         if not inspected.refusal:
             guest = system.prepare(settings, private)

@@ -18,6 +18,7 @@ from underwatch._sandbox.machine import Machine
 from underwatch._sandbox.settings import Settings
 
 MAX_PROCESSES = 200
+MAX_THREADS = 2000
 _STRING_LIMIT = 512
 _LOOK_EVERY = 0.1
 
@@ -90,7 +91,7 @@ class Trial:
     def _wait(self, guest: _core.Guest, over: threading.Event, lost: list[str]) -> _Ended:
         settings, deadline = self.settings, time.monotonic() + self.settings.timeout
         most_bytes = sum(disk.used() for disk in self.disks) + (settings.disk_mib << 20)
-        most_processes = _processes(guest) + MAX_PROCESSES
+        others = _threads(guest)
         self.machine.go()
         while True:
             is_over = over.wait(min(_LOOK_EVERY, max(0, deadline - time.monotonic())))
@@ -107,7 +108,10 @@ class Trial:
                 return "exited", "the sample and all that it started had ended"
             if self.stop.is_set():
                 return "interrupted", "the run was interrupted"
-            if _processes(guest) > most_processes:
+            threads = _threads(guest)
+            if sum(threads) > sum(others) + MAX_THREADS:
+                return "processes", f"it had over {MAX_THREADS} threads running at once"
+            if len(threads) > len(others) + MAX_PROCESSES:
                 return "processes", f"it had over {MAX_PROCESSES} processes running at once"
             if sum(disk.used() for disk in self.disks) > most_bytes:
                 return "disk", f"it wrote more than {settings.disk_mib} MiB to disk (--max-disk)"
@@ -117,8 +121,8 @@ class Trial:
                 return "timeout", f"it was still running after {settings.timeout:g} s (--timeout)"
 
 
-def _processes(guest: _core.Guest) -> int:
-    """0 if the list changed while it was read."""
+def _threads(guest: _core.Guest) -> list[int]:
+    """How many each process has. Empty if the list changed while it was read."""
     with suppress(Error):
-        return sum(not process["kernel_thread"] for process in json.loads(guest.processes()))
-    return 0
+        return [it["threads"] for it in json.loads(guest.processes()) if not it["kernel_thread"]]
+    return []

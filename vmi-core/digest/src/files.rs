@@ -30,6 +30,8 @@ impl Entropy {
 struct Story {
     /// Its first name. `None` for a file that the trace saw being made.
     origin: Option<Vec<u8>>,
+    /// The name under which it was made, if it has been renamed since.
+    made_as: Option<Vec<u8>>,
     size_before: Option<u64>,
     size_after: Option<u64>,
     read: Entropy,
@@ -88,6 +90,9 @@ impl Files {
 
     fn rename(&mut self, op: &FileOp) {
         let Some(mut story) = self.present.remove(&op.path) else { return };
+        if story.origin.is_none() {
+            story.made_as.get_or_insert_with(|| op.path.clone());
+        }
         match self.present.remove(&op.new_path) {
             // A new file put in an old one's place is how that one is rewritten.
             Some(Story { origin, size_before, read, .. }) if story.origin.is_none() => {
@@ -112,6 +117,7 @@ impl Files {
             json!({
                 "origin": story.origin.as_ref().map(|path| Escaped(path).to_string()),
                 "path": Escaped(path).to_string(),
+                "made_as": story.made_as.as_ref().map(|path| Escaped(path).to_string()),
                 "deleted": deleted,
                 "written": story.written_to.is_some(),
                 "size_before": story.size_before,
