@@ -78,7 +78,7 @@ pub struct Alarm {
 }
 
 fn seconds<S: Serializer>(time: &u64, to: S) -> Result<S::Ok, S::Error> {
-    to.serialize_f64((time / 1000) as f64 / 1e6)
+    to.serialize_f64(uw_record::seconds(*time))
 }
 
 fn rounded<S: Serializer>(score: &f32, to: S) -> Result<S::Ok, S::Error> {

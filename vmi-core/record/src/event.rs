@@ -68,3 +68,8 @@ pub enum Event {
     Gap(Gap),
     BlindSpot(BlindSpot),
 }
+
+/// An event's time as JSON gives it. A double holds no more than the microseconds of a date.
+pub fn seconds(nanoseconds: u64) -> f64 {
+    (nanoseconds / 1000) as f64 / 1e6
+}

@@ -13,7 +13,7 @@ mod text;
 
 pub use call::{Abi, Call, Invocation, Source};
 pub use content::Content;
-pub use event::{BlindSpot, Event, Exit, Gap, Process, ProcessKey};
+pub use event::{BlindSpot, Event, Exit, Gap, Process, ProcessKey, seconds};
 pub use evidence::{CWD, Evidence, FileKind, Item, Mapping, OpenFile, Phase, ROOT};
 pub use fetch::Fetch;
 pub use file_op::{FileOp, OpKind};

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 use uw_calls::{Name, Style};
-use uw_record::{Abi, Call, Escaped, Exit, FileOp, OpKind, Source};
+use uw_record::{Abi, Call, Escaped, Exit, FileOp, OpKind, Source, seconds};
 
 use super::origin;
 
@@ -48,10 +48,6 @@ impl Line<'_> {
             out.push(b'\n');
         }
     }
-}
-
-fn seconds(nanoseconds: u64) -> f64 {
-    (nanoseconds / 1000) as f64 / 1e6
 }
 
 pub fn call(call: &Call, style: Style, text: &mut String, out: &mut Vec<u8>) {
