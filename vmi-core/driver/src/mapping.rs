@@ -60,6 +60,18 @@ impl Mapping {
         Some(std::array::from_fn(|i| unsafe { from.add(i).read_volatile() }))
     }
 
+    /// The aligned word around each of `fields`, which count from `offset`.
+    #[inline(always)]
+    pub fn read_fields<const N: usize>(&self, offset: u64, fields: [u64; N]) -> Option<[u64; N]> {
+        let from = self.at(offset, extent(fields))?.cast::<u64>();
+        let mut words = fields;
+        for word in from.is_aligned().then_some(&mut words)? {
+            // SAFETY: the word lies within the extent, which is inside the mapping, and is aligned.
+            *word = unsafe { from.add(*word as usize / 8).read_volatile() };
+        }
+        Some(words)
+    }
+
     /// Writes through a mapping of its own, so that a stray pointer of ours can never write.
     pub fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
         self.at(offset, bytes.len()).ok_or(io::ErrorKind::InvalidInput)?;
@@ -90,6 +102,12 @@ impl Mapping {
         }
         found
     }
+}
+
+/// How many bytes hold the words around all of these offsets.
+#[inline(always)]
+pub fn extent<const N: usize>(fields: [u64; N]) -> usize {
+    (fields.into_iter().fold(0, u64::max) as usize | 7).saturating_add(1)
 }
 
 impl Drop for Mapping {

@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
-use crate::mapping::Mapping;
+use crate::mapping::{Mapping, extent};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct PhysAddr(pub u64);
@@ -127,6 +127,15 @@ impl Ram {
         let mut bytes = [[0; 8]; N];
         self.read(address, bytes.as_flattened_mut()).ok()?;
         Some(bytes.map(u64::from_le_bytes))
+    }
+
+    /// The aligned word around each field of an aligned object, if plain loads can reach them all.
+    #[inline(always)]
+    pub fn load_fields<const N: usize>(&self, object: PhysAddr, at: [u64; N]) -> Option<[u64; N]> {
+        match self.locate(object, extent(at))? {
+            (Route::Mapped(mapping), offset) => mapping.read_fields(offset, at),
+            _ => None,
+        }
     }
 
     #[inline]

@@ -37,6 +37,10 @@ fn lookups(criterion: &mut Criterion) {
                 b.iter(|| kernel.ram().read_u64(black_box(PhysAddr(8))))
             })
             .bench_function("identity", |b| b.iter(|| black_box(task).identity()))
+            .bench_function("page walk", |b| {
+                let space = task.user_space().unwrap();
+                b.iter(|| space.translate(black_box(VirtAddr(0x1000))).unwrap())
+            })
             .bench_function("descriptor", |b| b.iter(|| fetch(|f| f.descriptor(3).is_some())))
             .bench_function("4 KiB", |b| b.iter(|| fetch(|f| f.memory(0x1000, 4096).is_some())));
     }

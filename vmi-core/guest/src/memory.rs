@@ -5,9 +5,6 @@ use uw_driver::{PhysAddr, Ram};
 use crate::bytes::u64_at;
 use crate::{AddressSpace, ReadError, VirtAddr};
 
-/// How many words hold all that we read of a dentry, a mount or an inode, in most builds.
-const NEAR: usize = 16;
-
 /// Virtual addresses that map to consecutive physical ones.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Window {
@@ -31,12 +28,11 @@ pub struct Memory {
     pub levels: u8,
     /// The kernel's map of all RAM, where its allocator puts objects.
     pub direct: Window,
-    mapped: bool,
 }
 
 impl Memory {
     pub fn new(ram: Ram, root: PhysAddr, levels: u8) -> Self {
-        Self { mapped: ram.is_mapped(), ram, root, levels, direct: Window::default() }
+        Self { ram, root, levels, direct: Window::default() }
     }
 
     pub fn space(&self) -> AddressSpace<'_> {
@@ -87,18 +83,9 @@ impl Memory {
 
     /// The usual case, kept small enough to inline: an object in the direct map of shared RAM.
     #[inline(always)]
-    fn load<const N: usize>(&self, object: u64, mut words: [u64; N]) -> Option<[u64; N]> {
-        let start = self.direct.locate(object).filter(|_| self.mapped)?.0;
-        // Finding a read's region costs more than its loads, so neighbours are loaded together.
-        let first = words.into_iter().min()? & !7;
-        if N > 2 && start % 8 == 0 && words.iter().all(|word| word - first < NEAR as u64 * 8) {
-            let near: [u64; NEAR] = self.ram.read_words(PhysAddr(start + first)).ok()?;
-            return Some(words.map(|at| near[(at - first) as usize / 8 % NEAR] >> (at % 8 * 8)));
-        }
-        for word in &mut words {
-            let address = start.wrapping_add(*word);
-            *word = self.ram.read_u64(PhysAddr(address & !7)).ok()? >> (address % 8 * 8);
-        }
+    fn load<const N: usize>(&self, object: u64, offsets: [u64; N]) -> Option<[u64; N]> {
+        let mut words = self.ram.load_fields(self.direct.locate(object)?, offsets)?;
+        words.iter_mut().zip(offsets).for_each(|(word, at)| *word >>= at % 8 * 8);
         Some(words)
     }
 

@@ -1,5 +1,7 @@
 //! What is kept of the data that a read or write moved.
 
+use std::sync::LazyLock;
+
 /// Statistics of the first [`Content::SAMPLE`] bytes of a buffer.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Content {
@@ -26,41 +28,92 @@ impl Content {
         if sample.is_empty() {
             return None;
         }
-        let counts = histogram(sample);
+        let sums =
+            if sample.len() <= SHORT { Sums::by_byte(sample) } else { Sums::by_value(sample) };
         let length = sample.len() as f32;
-        let weights = &*N_LOG_N;
-        let weight: f32 = counts.iter().map(|&n| weights[usize::from(n)]).sum();
-        let squares: u32 = counts.iter().map(|&n| u32::from(n).pow(2)).sum();
         let mut head = [0; 8];
         let kept = sample.len().min(8);
         head[..kept].copy_from_slice(&sample[..kept]);
         Some(Self {
             sampled: sample.len() as u16,
-            entropy: ((weights[sample.len()] - weight) / length).max(0.0),
-            chi_square: squares as f32 * 256.0 / length - length,
-            distinct: counts.iter().filter(|&&n| n > 0).count() as u16,
-            printable: counts[0x20..0x7f].iter().chain(&counts[0x09..0x0e]).sum(),
+            entropy: N_LOG_N[sample.len()].saturating_sub(sums.weight) as f32 / ONE / length,
+            chi_square: sums.squares as f32 * 256.0 / length - length,
+            distinct: sums.distinct,
+            printable: sums.printable,
             head,
         })
     }
 }
 
-static N_LOG_N: std::sync::LazyLock<[f32; Content::SAMPLE + 1]> =
-    std::sync::LazyLock::new(|| std::array::from_fn(|n| n as f32 * (n.max(1) as f32).log2()));
+/// Up to this length, visiting every byte twice costs less than visiting all 256 values.
+const SHORT: usize = 96;
+/// Logarithms are in fixed point, so that their sum is the same in any order.
+const ONE: f32 = 65536.0;
 
-/// Counts into four tables, so that a run of one byte does not wait on a single counter.
-fn histogram(sample: &[u8]) -> [u16; 256] {
-    let mut lanes = [[0u16; 256]; 4];
-    let quads = sample.chunks_exact(4);
-    for &byte in quads.remainder() {
-        lanes[0][usize::from(byte)] += 1;
+static N_LOG_N: LazyLock<[u32; Content::SAMPLE + 1]> = LazyLock::new(|| {
+    std::array::from_fn(|n| (n as f64 * (n.max(1) as f64).log2() * f64::from(ONE)).round() as u32)
+});
+
+/// Over how often each byte value occurs.
+#[derive(Debug, Default, PartialEq)]
+struct Sums {
+    /// Of `n log n`.
+    weight: u32,
+    squares: u32,
+    distinct: u16,
+    printable: u16,
+}
+
+impl Sums {
+    fn by_byte(sample: &[u8]) -> Self {
+        let (mut counts, mut sums, weights) = ([0u16; 256], Self::default(), &*N_LOG_N);
+        sample.iter().for_each(|&byte| counts[usize::from(byte)] += 1);
+        for &byte in sample {
+            let n = std::mem::take(&mut counts[usize::from(byte)]);
+            sums.weight += weights[usize::from(n)];
+            sums.squares += u32::from(n).pow(2);
+            sums.distinct += u16::from(n > 0);
+            sums.printable += u16::from(matches!(byte, 0x20..0x7f | 0x09..0x0e));
+        }
+        sums
     }
-    for quad in quads {
-        for (lane, &byte) in lanes.iter_mut().zip(quad) {
-            lane[usize::from(byte)] += 1;
+
+    fn by_value(sample: &[u8]) -> Self {
+        let (counts, weights) = (histogram(sample), &*N_LOG_N);
+        Self {
+            weight: counts.iter().map(|&n| weights[usize::from(n)]).sum(),
+            squares: counts.iter().map(|&n| u32::from(n).pow(2)).sum(),
+            distinct: counts.iter().map(|&n| u16::from(n > 0)).sum(),
+            printable: counts[0x20..0x7f].iter().chain(&counts[0x09..0x0e]).sum(),
         }
     }
-    std::array::from_fn(|byte| lanes.iter().map(|lane| lane[byte]).sum())
+}
+
+/// Counts into four tables, so that a run of one byte does not wait on a single counter. Loading
+/// words and adding to 32 bits is nearly twice as fast as loading bytes and adding to 16.
+fn histogram(sample: &[u8]) -> [u16; 256] {
+    let mut lanes = [[0u32; 256]; 4];
+    let blocks = sample.chunks_exact(32);
+    for &byte in blocks.remainder() {
+        lanes[0][usize::from(byte)] += 1;
+    }
+    for block in blocks {
+        if block[..8] == [0; 8] && block == [0; 32] {
+            lanes[0][0] += 32;
+            continue;
+        }
+        for word in block.chunks_exact(4) {
+            let word = u32::from_le_bytes([word[0], word[1], word[2], word[3]]);
+            for (at, lane) in lanes.iter_mut().enumerate() {
+                lane[usize::from((word >> (8 * at)) as u8)] += 1;
+            }
+        }
+    }
+    let mut counts = [0; 256];
+    for (byte, count) in counts.iter_mut().enumerate() {
+        *count = lanes.iter().map(|lane| lane[byte]).sum::<u32>() as u16;
+    }
+    counts
 }
 
 #[cfg(test)]
@@ -80,6 +133,15 @@ mod tests {
         let content = Content::of(b"aaaaa").unwrap();
         assert_eq!((content.entropy, content.printable), (0.0, 5));
         assert_eq!(&content.head, b"aaaaa\0\0\0");
+    }
+
+    #[test]
+    fn both_ways_of_counting_agree() {
+        let bytes = include_bytes!("content.rs").iter().zip(0u8..=255).map(|(a, b)| a ^ (b & 0x90));
+        let bytes: Vec<u8> = [0; 40].into_iter().chain(bytes).collect();
+        for length in 1..bytes.len() {
+            assert_eq!(Sums::by_byte(&bytes[..length]), Sums::by_value(&bytes[..length]));
+        }
     }
 
     #[test]

@@ -114,16 +114,18 @@ impl Evidence {
             Item::Site(bytes) => (4, [0; 3], None, bytes),
         };
         let length = bytes.len() + file.map_or(0, |_| FILE);
-        self.0.extend([tag, phase as u8]);
-        self.0.extend((length as u32).to_le_bytes());
-        for word in words {
-            self.0.extend(word.to_le_bytes());
-        }
+        let mut head = [0; HEADER + FILE];
+        head[..2].copy_from_slice(&[tag, phase as u8]);
+        head[2..6].copy_from_slice(&(length as u32).to_le_bytes());
+        head[6..HEADER].copy_from_slice(words.map(u64::to_le_bytes).as_flattened());
         if let Some(file) = file {
-            self.0.extend([file.kind as u8, u8::from(file.created)]);
-            self.0.extend(file.flags.to_le_bytes());
-            self.0.extend(file.size.unwrap_or(UNKNOWN).to_le_bytes());
-            self.0.extend(file.position.unwrap_or(UNKNOWN).to_le_bytes());
+            let state = [file.size, file.position].map(|it| it.unwrap_or(UNKNOWN).to_le_bytes());
+            head[HEADER..][..2].copy_from_slice(&[file.kind as u8, u8::from(file.created)]);
+            head[HEADER..][2..6].copy_from_slice(&file.flags.to_le_bytes());
+            head[HEADER..][6..].copy_from_slice(state.as_flattened());
+            self.0.extend_from_slice(&head);
+        } else {
+            self.0.extend_from_slice(&head[..HEADER]);
         }
         self.0.extend_from_slice(bytes);
     }
