@@ -5,7 +5,7 @@ use std::cell::Cell;
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use uw_calls::{Filter, Style, fetch, is_complete, render};
+use uw_calls::{Filter, Style, fetch, is_complete, pare, render};
 use uw_record::{Abi, Call, Evidence, Fetch, FileKind, Invocation, Item, OpenFile, Phase};
 
 thread_local!(static ALLOCATIONS: Cell<usize> = const { Cell::new(0) });
@@ -131,6 +131,26 @@ proptest! {
     }
 
     #[test]
+    fn paring_changes_no_line(
+        args in proptest::array::uniform6(word()),
+        ret in proptest::option::weighted(0.9, word()),
+        words in proptest::collection::vec(word(), 100..200),
+    ) {
+        let memory: Vec<u8> = words.iter().flat_map(|word| word.to_le_bytes()).collect();
+        let (style, ret) = (Style::default(), ret.map(|ret| ret as i64));
+        for number in 0..480 {
+            let invocation = Invocation { number, args, ret, ..Default::default() };
+            let mut call = Call { invocation, ..Default::default() };
+            for phase in [Phase::Entry, Phase::Exit] {
+                call.evidence.push(phase, Item::Memory { address: 0, bytes: &memory });
+            }
+            let before = line(&call, style);
+            pare(&mut call, style);
+            prop_assert_eq!(line(&call, style), before);
+        }
+    }
+
+    #[test]
     fn any_expression_gives_a_filter_or_one_line_of_text(
         text in r"(trace=)?!?([?%/]?(open|read|file|all|[a-z(\[*@]{0,4}|\PC|\x1b|\n|[0-9]{1,12}),?){0,4}",
     ) {
@@ -165,6 +185,15 @@ fn what_was_not_seen_is_marked_and_makes_the_call_incomplete() {
         assert_eq!(line(&call, style).split_whitespace().collect::<Vec<_>>().join(" "), shown);
         assert_eq!(is_complete(&call, style), complete, "{shown}");
     }
+}
+
+#[test]
+fn paring_leaves_of_a_sample_only_what_the_line_shows() {
+    let invocation = call_of("write", [3, 1, 4096, 0, 0, 0], Some(4096));
+    let mut call = Call { invocation, ..Default::default() };
+    call.evidence.push(Phase::Entry, Item::Memory { address: 1, bytes: &[b'a'; 4096] });
+    pare(&mut call, Style::default());
+    assert_eq!(call.evidence.memory(Phase::Entry, 1), Some(&[b'a'; 32][..]));
 }
 
 #[test]

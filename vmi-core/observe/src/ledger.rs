@@ -167,13 +167,14 @@ impl<'k> Ledger<'k> {
         self.publish(key, call);
     }
 
-    fn publish(&mut self, key: ThreadKey, call: Call) {
+    fn publish(&mut self, key: ThreadKey, mut call: Call) {
         if !self.roster.members.get(&call.process).is_some_and(|member| member.is_selected()) {
             return;
         }
         self.origins.note(&self.roster, &call);
         if self.plan.file_operations {
             self.mapper.map(&call, &mut self.operations);
+            self.plan.style.into_iter().for_each(|style| uw_calls::pare(&mut call, style));
         }
         if self.plan.calls.matches(&call.invocation) {
             self.counts.seen += 1;
