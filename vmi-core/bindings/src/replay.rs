@@ -39,7 +39,7 @@ impl Replay {
     #[new]
     fn open(py: Python<'_>, path: PathBuf, model: &Model) -> PyResult<Self> {
         let state = State {
-            reader: py.detach(|| Reader::open(&path)).map_err(input)?,
+            reader: py.detach(|| Reader::open(&path)).map_err(input)?.without_evidence(),
             detector: Detector::new(model.0.clone()),
             supply: Supply::default(),
             counted: Totals::default(),

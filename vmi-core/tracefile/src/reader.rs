@@ -42,6 +42,14 @@ impl Reader {
         }
     }
 
+    /// A trace's calls then come without what their arguments pointed to, and twice as fast.
+    pub fn without_evidence(mut self) -> Self {
+        if let Format::Trace(trace) = &mut self.format {
+            trace.skip_evidence();
+        }
+        self
+    }
+
     pub fn header(&self) -> &Header {
         &self.header
     }
@@ -66,6 +74,7 @@ impl Reader {
 impl Iterator for Reader {
     type Item = Result<Event, ReadError>;
 
+    #[inline]
     fn next(&mut self) -> Option<Self::Item> {
         if self.ended {
             return None;

@@ -122,6 +122,18 @@ fn every_kind_of_event_comes_back_as_it_was_written() {
     assert!(matches!(read(&written(&version_1())), (events, None) if events == version_1()));
 }
 
+#[test]
+fn without_evidence_nothing_else_is_left_out() {
+    let mut events = [version_1(), origins(), version_1()].concat();
+    let reader = Reader::new(Cursor::new(written(&events)), Path::new("t")).unwrap();
+    for event in &mut events {
+        if let Event::Call(call) = event {
+            call.evidence.clear();
+        }
+    }
+    assert_eq!(reader.without_evidence().map(Result::unwrap).collect::<Vec<_>>(), events);
+}
+
 /// What tests/origins.trace holds: every class and every flaw. Never change it.
 fn origins() -> Vec<Event> {
     use Flaw::*;

@@ -165,6 +165,7 @@ pub(super) struct Unpacker {
 
 impl Unpacker {
     /// `None` when the columns do not hold what `shape` calls for.
+    #[inline]
     pub fn unpack(
         &mut self,
         shape: u32,
@@ -211,6 +212,7 @@ impl Unpacker {
         self.paths.len().checked_sub(back.max(1))
     }
 
+    #[inline]
     fn content(&mut self, columns: &mut Columns) -> Option<Content> {
         let back = columns.contents.next()? as usize;
         if back == 0 {

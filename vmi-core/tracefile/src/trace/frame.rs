@@ -37,23 +37,31 @@ pub(super) fn write(out: &mut impl Write, message: &[u8]) -> io::Result<()> {
     out.write_all(&frame)
 }
 
-pub(super) fn read(input: &mut impl Read) -> Result<Vec<u8>, Fault> {
-    let length = read_u32(input)?;
-    // Without the complement, a damaged length would pass for a file that was cut off.
-    if read_u32(input)? != !length {
-        return Err(Fault::Corrupt("a frame's length is damaged"));
-    }
-    let too_large = Fault::Corrupt("a frame is over the limit of 4 MiB");
-    if length as usize > MAX_FRAME {
-        return Err(too_large);
-    }
-    let mut packed = vec![0; length as usize];
-    input.read_exact(&mut packed)?;
-    match zstd::zstd_safe::get_frame_content_size(&packed) {
-        Ok(Some(size)) if size > MAX_FRAME as u64 => Err(too_large),
-        Ok(Some(size)) => zstd::bulk::decompress(&packed, size as usize)
-            .map_err(|_| Fault::Corrupt("a frame does not match its checksum")),
-        _ => Err(Fault::Corrupt("a frame's header is damaged")),
+/// Keeps its decompressor, since making one takes longer than a small frame does.
+#[derive(Default)]
+pub(super) struct Frames(zstd::bulk::Decompressor<'static>);
+
+impl Frames {
+    pub fn read(&mut self, input: &mut impl Read) -> Result<Vec<u8>, Fault> {
+        let length = read_u32(input)?;
+        // Without the complement, a damaged length would pass for a file that was cut off.
+        if read_u32(input)? != !length {
+            return Err(Fault::Corrupt("a frame's length is damaged"));
+        }
+        let too_large = Fault::Corrupt("a frame is over the limit of 4 MiB");
+        if length as usize > MAX_FRAME {
+            return Err(too_large);
+        }
+        let mut packed = vec![0; length as usize];
+        input.read_exact(&mut packed)?;
+        match zstd::zstd_safe::get_frame_content_size(&packed) {
+            Ok(Some(size)) if size > MAX_FRAME as u64 => Err(too_large),
+            Ok(Some(size)) => self
+                .0
+                .decompress(&packed, size as usize)
+                .map_err(|_| Fault::Corrupt("a frame does not match its checksum")),
+            _ => Err(Fault::Corrupt("a frame's header is damaged")),
+        }
     }
 }
 

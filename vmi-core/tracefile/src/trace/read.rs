@@ -5,10 +5,11 @@ use std::mem::take;
 use std::vec::IntoIter;
 
 use prost::Message;
+use prost::bytes::Bytes;
 use uw_record::{Event, ProcessKey};
 
 use super::columns::{Columns, Unpacker};
-use super::frame::{self, Fault};
+use super::frame::{self, Fault, Frames};
 use super::{MAGIC, MAX_RECORD, MAX_TABLES, VERSION, proto, records};
 use crate::reader::Input;
 use crate::{Header, Problem, Totals};
@@ -17,12 +18,15 @@ const MALFORMED: Fault = Fault::Corrupt("an event is malformed");
 
 pub(crate) struct Trace {
     input: Input,
+    frames: Frames,
     shapes: IntoIter<u32>,
     times: IntoIter<i64>,
     processes: IntoIter<i64>,
-    records: IntoIter<Vec<u8>>,
+    records: IntoIter<Bytes>,
     columns: Columns,
     unpacker: Unpacker,
+    /// Where calls are decoded, if their evidence is not wanted.
+    bare_call: Option<proto::Call>,
     time: u64,
     process: u64,
     events: u64,
@@ -39,7 +43,8 @@ impl Trace {
         if found > VERSION {
             return Err(Problem::TooNew { found, known: VERSION });
         }
-        let message = frame::read(&mut input).map_err(|fault| problem(fault, 0))?;
+        let mut frames = Frames::default();
+        let message = frames.read(&mut input).map_err(|fault| problem(fault, 0))?;
         let (VERSION, Ok(header)) = (found, proto::Header::decode(&message[..])) else {
             return Err(Problem::Corrupt { events: 0, cause: "its header is malformed" });
         };
@@ -48,12 +53,14 @@ impl Trace {
             [kernel, driver, mode].map(|text| text.replace(char::is_control, " "));
         let trace = Self {
             input,
+            frames,
             shapes: IntoIter::default(),
             times: IntoIter::default(),
             processes: IntoIter::default(),
             records: IntoIter::default(),
             columns: Columns::default(),
             unpacker: Unpacker::default(),
+            bare_call: None,
             time: 0,
             process: 0,
             events: 0,
@@ -61,6 +68,10 @@ impl Trace {
             totals: None,
         };
         Ok((Header { kernel, vcpus, driver, mode, started }, trace))
+    }
+
+    pub fn skip_evidence(&mut self) {
+        self.bare_call = Some(proto::Call::default());
     }
 
     pub fn totals(&self) -> Option<Totals> {
@@ -73,12 +84,14 @@ impl Trace {
         Vec::from_iter((self.unknown > 0).then_some(note))
     }
 
+    #[inline]
     pub fn next_event(&mut self) -> Result<Option<Event>, Problem> {
         let event = self.advance().map_err(|fault| problem(fault, self.events))?;
         self.events += 1;
         Ok(event)
     }
 
+    #[inline]
     fn advance(&mut self) -> Result<Option<Event>, Fault> {
         loop {
             let Some(shape) = self.shapes.next() else {
@@ -103,19 +116,29 @@ impl Trace {
                 return Ok(Some(Event::FileOp(op.ok_or(MALFORMED)?)));
             }
             let record = self.records.next().filter(|record| record.len() <= MAX_RECORD);
-            let record = record.and_then(|record| proto::Record::decode(&record[..]).ok());
-            match record.ok_or(MALFORMED)?.event {
+            let record = record.ok_or(MALFORMED)?;
+            let size = record.len();
+            if let Some(call) = &mut self.bare_call {
+                if records::decode_bare_call(&record, call).is_some() {
+                    let call = records::load_call(call, size, self.time, process);
+                    return Ok(Some(Event::Call(call.ok_or(MALFORMED)?)));
+                }
+            }
+            match proto::Record::decode(record).map_err(|_| MALFORMED)?.event {
                 Some(stored) => {
-                    return records::load(stored, self.time, process).map(Some).ok_or(MALFORMED);
+                    return records::load(stored, size, self.time, process)
+                        .map(Some)
+                        .ok_or(MALFORMED);
                 }
                 None => self.unknown += 1,
             }
         }
     }
 
+    #[inline(never)]
     fn next_block(&mut self) -> Result<(), Fault> {
-        let message = frame::read(&mut self.input)?;
-        let mut block = proto::Block::decode(&message[..]).map_err(|_| MALFORMED)?;
+        let message = self.frames.read(&mut self.input)?;
+        let mut block = proto::Block::decode(Bytes::from(message)).map_err(|_| MALFORMED)?;
         if block.reset {
             self.unpacker = Unpacker::default();
         }

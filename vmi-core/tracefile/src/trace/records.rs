@@ -1,5 +1,7 @@
 //! Events other than file operations, to and from their protobuf messages.
 
+use prost::Message;
+use prost::encoding::{WireType, decode_key, decode_varint, skip_field};
 use uw_record::{
     Abi, BlindSpot, Call, Comm, Event, Evidence, Exit, FileKind, Flaw, Gap, Invocation, Item,
     Mapping, OpenFile, Origin, OriginClass, Phase, Process, ProcessKey,
@@ -46,8 +48,8 @@ pub(super) fn store(event: &Event) -> (u64, ProcessKey, Option<Stored>) {
     (time, process, Some(stored))
 }
 
-/// `None` when the message holds a value that no writer makes.
-pub(super) fn load(stored: Stored, time: u64, process: ProcessKey) -> Option<Event> {
+/// `None` when the message holds a value that no writer makes. `size` is its encoded length.
+pub(super) fn load(stored: Stored, size: usize, time: u64, process: ProcessKey) -> Option<Event> {
     Some(match stored {
         Stored::Process(proto::Process { parent, pid, ppid, uid, comm, session_leader }) => {
             let (key, parent, comm) = (process, parent.map(ProcessKey), Comm::new(&comm));
@@ -56,7 +58,7 @@ pub(super) fn load(stored: Stored, time: u64, process: ProcessKey) -> Option<Eve
         Stored::Exit(proto::Exit { pid, status }) => {
             Event::Exit(Exit { time, process, pid, status })
         }
-        Stored::Call(call) => Event::Call(load_call(&call, time, process)?),
+        Stored::Call(call) => Event::Call(load_call(&call, size, time, process)?),
         Stored::Gap(proto::Gap { reads, writes, dirtied, skipped }) => {
             Event::Gap(Gap { time, process, reads, writes, dirtied, skipped })
         }
@@ -87,8 +89,26 @@ fn store_call(call: &Call) -> proto::Call {
     }
 }
 
-fn load_call(call: &proto::Call, time: u64, process: ProcessKey) -> Option<Call> {
-    let mut evidence = Evidence::default();
+/// Fills `call`, whose allocations are used again, if `record` is a call. Its evidence is left out.
+pub(super) fn decode_bare_call(mut record: &[u8], call: &mut proto::Call) -> Option<()> {
+    const CALL: u32 = 3;
+    const EVIDENCE: u32 = 11;
+    let rest = &mut record;
+    let is_call = decode_key(rest).ok()? == (CALL, WireType::LengthDelimited)
+        && decode_varint(rest).ok()? == rest.len() as u64;
+    is_call.then(|| call.clear())?;
+    while !rest.is_empty() {
+        match decode_key(rest).ok()? {
+            (EVIDENCE, kind) => skip_field(kind, EVIDENCE, rest, Default::default()).ok()?,
+            (field, kind) => call.merge_field(field, kind, rest, Default::default()).ok()?,
+        }
+    }
+    Some(())
+}
+
+pub(super) fn load_call(call: &proto::Call, size: usize, time: u64, process: ProcessKey) -> Option<Call> {
+    let room = call.evidence.len() * Evidence::ITEM_OVERHEAD + size;
+    let mut evidence = Evidence::with_capacity(if call.evidence.is_empty() { 0 } else { room });
     for item in &call.evidence {
         if let Some(what) = &item.what {
             evidence.push(if item.at_exit { Phase::Exit } else { Phase::Entry }, load_item(what)?);
@@ -137,7 +157,7 @@ fn load_origin(origin: &proto::Origin) -> Option<Origin> {
 fn store_item((phase, item): (Phase, Item<'_>)) -> Option<proto::Item> {
     let what = match item {
         Item::Memory { address, bytes } => {
-            What::Memory(proto::Memory { address, data: bytes.to_vec() })
+            What::Memory(proto::Memory { address, data: bytes.to_vec().into() })
         }
         Item::Descriptor { fd, file } => {
             What::Descriptor(proto::Descriptor { fd, file: Some(store_file(file)) })
@@ -167,7 +187,7 @@ fn load_item(what: &What) -> Option<Item<'_>> {
 fn store_file(file: OpenFile<'_>) -> proto::OpenFile {
     let OpenFile { kind, created, flags, size, position, path } = file;
     let kind = code(&FILE_KINDS, kind) as i32;
-    proto::OpenFile { kind, created, flags, size, position, path: path.to_vec() }
+    proto::OpenFile { kind, created, flags, size, position, path: path.to_vec().into() }
 }
 
 fn load_file(file: &proto::OpenFile) -> Option<OpenFile<'_>> {

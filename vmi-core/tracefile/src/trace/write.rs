@@ -50,7 +50,7 @@ impl<W: Write> Writer<W> {
             within(record.len(), MAX_RECORD, "an event")?;
             self.bytes += record.len();
             self.block.shapes.push(0);
-            self.block.records.push(record);
+            self.block.records.push(record.into());
         }
         self.block.times.push(time.wrapping_sub(self.time) as i64);
         self.block.processes.push(process.0.wrapping_sub(self.process) as i64);
