@@ -3,6 +3,7 @@
 //! A [`Detector`] takes events and gives [`Verdict`]s. It knows no guest, so live runs, replay and
 //! [`training`] share every feature.
 
+mod budget;
 mod detector;
 mod features;
 mod forest;

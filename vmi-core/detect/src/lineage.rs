@@ -39,10 +39,18 @@ pub(crate) struct Member {
     last_active: u64,
 }
 
+impl Member {
+    pub fn subject(&mut self, scope: Scope) -> &mut Option<Box<Subject>> {
+        if scope == Scope::Process { &mut self.own } else { &mut self.family }
+    }
+}
+
 #[derive(Default)]
 pub(crate) struct Lineage {
     members: FxHashMap<ProcessKey, Member>,
     clock: u64,
+    /// Rises whenever a member comes or goes, or its kin or its blame may have changed.
+    pub revision: u64,
 }
 
 impl Lineage {
@@ -62,18 +70,39 @@ impl Lineage {
         self.members.get_mut(&key)
     }
 
+    /// The place of a subject, which is empty until it has done something.
+    pub fn subject(&mut self, key: ProcessKey, scope: Scope) -> Option<&mut Option<Box<Subject>>> {
+        self.get_mut(key).map(|member| member.subject(scope))
+    }
+
+    pub fn subjects(&self) -> impl Iterator<Item = (ProcessKey, Scope, &Subject)> {
+        self.members.iter().flat_map(|(&key, member)| {
+            [(Scope::Process, &member.own), (Scope::Family, &member.family)]
+                .into_iter()
+                .filter_map(move |(scope, subject)| Some((key, scope, subject.as_deref()?)))
+        })
+    }
+
+    pub fn subjects_mut(&mut self) -> impl Iterator<Item = &mut Box<Subject>> {
+        self.members.values_mut().flat_map(|member| member.own.iter_mut().chain(&mut member.family))
+    }
+
     /// The member for a process that has just done something, known before or not.
     pub fn active(&mut self, key: ProcessKey) -> &mut Member {
         if self.members.len() >= MAX_PROCESSES {
             self.thin_out();
         }
         self.clock += 1;
-        let member = self.members.entry(key).or_default();
+        let member = self.members.entry(key).or_insert_with(|| {
+            self.revision += 1;
+            Member::default()
+        });
         (member.identity.process, member.last_active) = (key, self.clock);
         member
     }
 
     pub fn introduce(&mut self, process: &Process) {
+        self.revision += 1;
         let member = self.active(process.key);
         member.identity = Identity { process: process.key, pid: process.pid, comm: process.comm };
         (member.session_leader, member.uid) = (process.session_leader, process.uid);
@@ -104,6 +133,7 @@ impl Lineage {
 
     /// A process that has ended stays for as long as its family goes on.
     pub fn end(&mut self, mut key: ProcessKey) {
+        self.revision += 1;
         let Some(member) = self.get_mut(key) else { return };
         (member.ended, member.own) = (true, None);
         while self.get(key).is_some_and(|member| member.ended && member.children == 0) {
@@ -116,6 +146,7 @@ impl Lineage {
     }
 
     fn thin_out(&mut self) {
+        self.revision += 1;
         let idleness = |(key, member): (&ProcessKey, &Member)| {
             (member.children > 0 && !member.ended, member.last_active, *key)
         };

@@ -68,6 +68,11 @@ pub(crate) struct Mix {
 impl Mix {
     pub const MAX_CALLS: u32 = 1 << 16;
 
+    /// About how many bytes it has allocated.
+    pub fn weight(&self) -> usize {
+        self.entries.capacity() * size_of::<Entry>()
+    }
+
     pub fn push(&mut self, op: &FileOp, levels: Levels, windows: &wire::Windows) {
         let level = levels.of(op.kind);
         let entry = Entry {

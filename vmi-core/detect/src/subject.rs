@@ -1,5 +1,6 @@
 //! A process, or a family, and all the evidence about it.
 
+use crate::budget::Charge;
 use crate::features::{MIX, UNKNOWN};
 use crate::level::Level;
 use crate::misses::Misses;
@@ -26,6 +27,7 @@ pub(crate) struct Subject {
     pub standing: Standing,
     pub misses: Misses,
     pub ledger: Ledger,
+    pub charge: Charge,
     mix: Mix,
     /// Monitored operations since the last window.
     since_window: u32,
@@ -37,9 +39,15 @@ impl Subject {
             standing: Standing::at(lens.start),
             misses: Misses::default(),
             ledger: Ledger::default(),
+            charge: Charge::default(),
             mix: Mix::default(),
             since_window: 0,
         }
+    }
+
+    /// About how many bytes it takes, its table of files aside.
+    pub fn weight(&self) -> usize {
+        size_of::<Self>() + self.ledger.losses.weight() + self.mix.weight()
     }
 
     pub fn levels(&self, lens: &Lens) -> Levels {

@@ -3,6 +3,7 @@
 use uw_record::{Event, FileOp, Gap, OpKind, ProcessKey};
 
 use crate::Scope;
+use crate::budget::Budget;
 use crate::lineage::{Identity, Lineage};
 use crate::story::{Sign, Step};
 use crate::subject::{Lens, Subject};
@@ -35,11 +36,15 @@ pub(crate) struct Tracker {
     lens: Lens,
     /// The subjects of the present event, narrowest first, each with the branch it came through.
     line: Vec<(ProcessKey, Scope, ProcessKey)>,
+    /// The process and the lineage's revision for which `line` holds, and whether it is judged.
+    traced: Option<(ProcessKey, u64, bool)>,
+    budget: Budget,
 }
 
 impl Tracker {
     pub fn new(lens: Lens) -> Self {
-        Self { lineage: Lineage::default(), sign: None, lens, line: Vec::new() }
+        let (lineage, line, budget) = Default::default();
+        Self { lineage, sign: None, lens, line, traced: None, budget }
     }
 
     pub fn observe(&mut self, event: &Event, judge: &mut impl Judge) {
@@ -58,11 +63,25 @@ impl Tracker {
             }
             Event::Gap(_) | Event::BlindSpot(_) => {}
         }
+        self.budget.settle(&mut self.lineage);
     }
 
     /// Says whether the process is still to be judged. Once it or one of its families has been
     /// blamed it is not, and the line holds only the families above the culprit.
     fn trace_line(&mut self, key: ProcessKey) -> bool {
+        match self.traced {
+            Some((last, revision, open)) if (last, revision) == (key, self.lineage.revision) => {
+                open
+            }
+            _ => {
+                let open = self.retrace_line(key);
+                self.traced = Some((key, self.lineage.revision, open));
+                open
+            }
+        }
+    }
+
+    fn retrace_line(&mut self, key: ProcessKey) -> bool {
         self.line.clear();
         let (mut branch, mut open, mut newcomer) = (key, true, false);
         let depth = if self.lens.families { usize::MAX } else { 1 };
@@ -90,7 +109,7 @@ impl Tracker {
         &mut self,
         key: ProcessKey,
         scope: Scope,
-    ) -> Option<(Identity, &mut Subject, &Lens)> {
+    ) -> Option<(Identity, &mut Subject, &Lens, &mut Budget)> {
         let member = self.lineage.get_mut(key)?;
         let new = || Box::new(Subject::new(&self.lens));
         let subject = match scope {
@@ -104,16 +123,15 @@ impl Tracker {
                 family
             }),
         };
-        Some((member.identity, subject, &self.lens))
+        Some((member.identity, subject, &self.lens, &mut self.budget))
     }
 
     fn pass(&mut self, judge: &mut impl Judge) {
         for &(key, scope, _) in &self.line {
             let Some(member) = self.lineage.get_mut(key) else { continue };
-            let subject =
-                if scope == Scope::Process { &mut member.own } else { &mut member.family };
-            if let Some(subject) = subject {
-                judge.call(member.identity, scope, subject);
+            let who = member.identity;
+            if let Some(subject) = member.subject(scope) {
+                judge.call(who, scope, subject);
             }
         }
     }
@@ -131,8 +149,9 @@ impl Tracker {
         let mut sign = None;
         for at in 0..self.line.len() {
             let (key, scope, branch) = self.line[at];
-            let Some((who, subject, lens)) = self.subject(key, scope) else { continue };
+            let Some((who, subject, lens, budget)) = self.subject(key, scope) else { continue };
             let (lost, windows) = subject.observe(&step, lens);
+            budget.charge(subject);
             let (written, destroyed) = subject.ledger.take_signs();
             sign = sign.max(destroyed).max(written.filter(|_| scope == Scope::Process));
             known = subject.ledger.losses.credit(lost, branch, known);
@@ -158,13 +177,14 @@ impl Tracker {
         };
         let culprit = (accused + 1..session).rfind(shares_guilt).unwrap_or(accused);
         let (key, scope, _) = self.line[culprit];
-        if let Some((who, subject, _)) = self.subject(key, scope) {
+        if let Some((who, subject, ..)) = self.subject(key, scope) {
             judge.alarm(who, scope, subject, score);
         }
         self.lineage.active(key).blamed = Some(scope);
+        self.lineage.revision += 1;
         // A script that starts a second culprit is to blame for both. A login shell is not.
         for at in session.max(culprit + 1)..self.line.len() {
-            if let Some((_, subject, _)) = self.subject(self.line[at].0, Scope::Family) {
+            if let Some((_, subject, ..)) = self.subject(self.line[at].0, Scope::Family) {
                 subject.ledger.losses.acquit();
             }
         }
@@ -179,7 +199,8 @@ impl Tracker {
         let parent = self.line.iter().map(|(key, ..)| *key).find(|key| *key != gap.process);
         let parent = parent.filter(|_| !shared).map(|key| (key, Scope::Family, GAP_PER_CHILD));
         for (key, scope, most) in [(gap.process, Scope::Process, calls)].into_iter().chain(parent) {
-            if let Some((who, subject, _)) = self.subject(key, scope) {
+            if let Some((who, subject, _, budget)) = self.subject(key, scope) {
+                budget.charge(subject);
                 subject.misses.miss(calls.min(most));
                 judge.gap(who, scope, subject);
             }

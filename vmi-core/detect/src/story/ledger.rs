@@ -36,6 +36,15 @@ pub struct Ledger {
 }
 
 impl Ledger {
+    pub fn weight_of_files(&self) -> usize {
+        self.files.weight()
+    }
+
+    /// The losses stay, and every file is from now on one that was never seen before.
+    pub fn forget_files(&mut self) {
+        self.files = Table::default();
+    }
+
     pub fn observe(&mut self, step: &Step) {
         match step.op.kind {
             _ if step.op.path.is_empty() => {}
@@ -61,7 +70,7 @@ impl Ledger {
         let afresh = op.offset == Some(0);
         // What took an original's place is as precious: it may be compressed first, then encrypted.
         if file.origin == Origin::Deleted || afresh && file.origin != Origin::Own {
-            file = File { head: file.head, loss: file.loss, heir: file.heir, ..File::default() };
+            *file = File { head: file.head, loss: file.loss, heir: file.heir, ..File::default() };
         }
         file.reading.get_or_insert(Reading::since(self.written)).add(step);
         file.size = op.file_size.unwrap_or(file.size.max(op.size));
@@ -72,10 +81,10 @@ impl Ledger {
     fn create(&mut self, step: &Step) {
         let file = match self.files.take(step.key) {
             // Its deletion was missed, or a log cannot tell creating from emptying.
-            Some(old) if old.origin == Origin::Original => self.empty(step, old),
-            old => self.begin(step, old),
+            Some(old) if old.origin == Origin::Original => self.empty(step, &old),
+            old => self.begin(step, old.as_deref()),
         };
-        self.files.put(step.key, file);
+        self.files.put(step.key, file.into());
     }
 
     fn truncate(&mut self, step: &Step) {
@@ -83,10 +92,10 @@ impl Ledger {
             return;
         }
         let file = match self.files.take(step.key).unwrap_or_default() {
-            old if old.origin == Origin::Original => self.empty(step, old),
+            old if old.origin == Origin::Original => self.empty(step, &old),
             old => File { origin: old.origin, loss: old.loss, ..File::default() },
         };
-        self.files.put(step.key, file);
+        self.files.put(step.key, file.into());
     }
 
     fn write(&mut self, step: &Step) {
@@ -94,19 +103,19 @@ impl Ledger {
         let offset = op.offset.unwrap_or(0);
         let mut file = match self.files.take(step.key) {
             Some(old) if old.origin == Origin::Original && op.file_size == Some(0) => {
-                self.empty(step, old)
+                self.empty(step, &old).into()
             }
             Some(old) if old.origin != Origin::Deleted => old,
             None if op.file_size.unwrap_or(offset) > 0 => {
                 self.name_heir(step);
-                File::default()
+                Box::default()
             }
-            old => self.begin(step, old),
+            old => self.begin(step, old.as_deref()).into(),
         };
         let overwrites = op.offset.is_some() && offset < op.file_size.unwrap_or(file.size);
         let echo = self.recent.echo(step, overwrites);
         if let Some(key) = echo.torn {
-            let source = if key == step.key { Some(&mut file) } else { self.files.get(key) };
+            let source = if key == step.key { Some(&mut *file) } else { self.files.get(key) };
             source.into_iter().flat_map(|it| &mut it.reading).for_each(|it| it.torn = true);
         }
         // An output is often created before its original is first read.
@@ -117,7 +126,7 @@ impl Ledger {
         if overwrites && file.origin == Origin::Original {
             let loss = Some(self.lose_in_place(step, &file, echo.over.is_some()));
             let (origin, head) = (Origin::Overwritten, file.head);
-            file = File { origin, head, loss, size: file.size, ..File::default() };
+            *file = File { origin, head, loss, size: file.size, ..File::default() };
             file.stretches = stretch;
         } else if overwrites && file.origin == Origin::Overwritten && file.stretches & stretch == 0
         {
@@ -142,7 +151,7 @@ impl Ledger {
     }
 
     fn delete(&mut self, step: &Step) {
-        let file = self.files.take(step.key).or_else(|| self.files.recall(step.key));
+        let file = self.files.take(step.key).map(|it| *it).or_else(|| self.files.recall(step.key));
         let file = file.unwrap_or_default();
         if file.origin == Origin::Original {
             let number = match self.heir(&file) {
@@ -157,7 +166,7 @@ impl Ledger {
             };
             if file.reading.is_some() {
                 let gone = File { origin: Origin::Deleted, loss: Some(number), ..File::default() };
-                self.files.put(step.key, gone);
+                self.files.put(step.key, gone.into());
             }
         }
         self.mark = self.written;
@@ -166,8 +175,8 @@ impl Ledger {
     fn rename(&mut self, step: &Step) {
         let target = names::key(&step.op.new_path);
         let moved = self.files.take(step.key);
-        let mut file = moved.unwrap_or_default();
-        match self.files.take(target) {
+        let (is_known, mut file) = (moved.is_some(), moved.unwrap_or_default());
+        match self.files.take(target).map(|it| *it) {
             Some(old) if old.origin == Origin::Original => {
                 file.loss = Some(self.replace(&step.op.new_path, &old, file.output()));
                 file.origin = Origin::Successor;
@@ -176,14 +185,14 @@ impl Ledger {
                 self.losses.settle(loss, file.output());
                 (file.origin, file.loss) = (Origin::Successor, Some(loss));
             }
-            _ if moved.is_none() => return,
+            _ if !is_known => return,
             _ => {}
         }
         self.files.put(target, file);
     }
 
     /// A new file, which may be what a deleted one turns into.
-    fn begin(&mut self, step: &Step, old: Option<File>) -> File {
+    fn begin(&mut self, step: &Step, old: Option<&File>) -> File {
         let same_name = old.filter(|old| old.origin == Origin::Deleted).and_then(|old| old.loss);
         match same_name.or(self.name_heir(step)).or(self.orphan.take()) {
             None => File::own(),
@@ -203,8 +212,8 @@ impl Ledger {
         Some((key, self.files.get(key)?.output()))
     }
 
-    fn empty(&mut self, step: &Step, old: File) -> File {
-        let loss = Some(self.lose_in_place(step, &old, old.reading.is_some()));
+    fn empty(&mut self, step: &Step, old: &File) -> File {
+        let loss = Some(self.lose_in_place(step, old, old.reading.is_some()));
         File { origin: Origin::Successor, emptied: true, loss, ..File::default() }
     }
 

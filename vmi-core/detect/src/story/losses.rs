@@ -112,6 +112,8 @@ pub struct Counts {
 #[derive(Clone, Default)]
 pub struct Losses {
     kept: VecDeque<(Loss, Vec<u8>)>,
+    /// What their paths have allocated.
+    name_bytes: usize,
     /// How many there have ever been; also the number of the next.
     total: u64,
     /// Of those no longer kept: how many were read and locked, faded,
@@ -129,10 +131,17 @@ impl Losses {
         self.iter().next_back()
     }
 
+    /// About how many bytes it has allocated.
+    pub fn weight(&self) -> usize {
+        self.kept.capacity() * size_of::<(Loss, Vec<u8>)>() + self.name_bytes
+    }
+
     pub(super) fn push(&mut self, mut loss: Loss, path: &[u8]) -> u64 {
         let mut name = if self.kept.len() == KEPT { self.retire() } else { Vec::new() };
+        self.name_bytes = self.name_bytes.saturating_sub(name.capacity());
         name.clear();
         name.extend_from_slice(path);
+        self.name_bytes += name.capacity();
         loss.folder = (names::key(names::folder(path)) % 128) as u8;
         self.kept.push_back((loss, name));
         self.total += 1;

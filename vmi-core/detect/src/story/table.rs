@@ -8,11 +8,12 @@ use super::file::{File, Origin, Tally};
 const GENERATION: usize = 1792;
 const FORGOTTEN_BITS: usize = 1 << 21;
 
-/// Holds at least the last [`GENERATION`] files in full.
+/// Holds at least the last [`GENERATION`] files in full. They are boxed since every operation takes
+/// one out and puts it back.
 #[derive(Clone, Default)]
 pub struct Table {
-    young: FxHashMap<u64, File>,
-    old: FxHashMap<u64, File>,
+    young: FxHashMap<u64, Box<File>>,
+    old: FxHashMap<u64, Box<File>>,
     forgotten: Option<Forgotten>,
 }
 
@@ -32,12 +33,19 @@ impl Forgotten {
 }
 
 impl Table {
+    /// About how many bytes it has allocated.
+    pub fn weight(&self) -> usize {
+        let slots = (self.young.capacity() + self.old.capacity()) * size_of::<(u64, usize, u8)>();
+        let forgotten = self.forgotten.as_ref().map_or(0, |_| FORGOTTEN_BITS / 8);
+        slots + (self.young.len() + self.old.len()) * size_of::<File>() + forgotten
+    }
+
     pub fn get(&mut self, key: u64) -> Option<&mut File> {
-        self.young.get_mut(&key).or_else(|| self.old.get_mut(&key))
+        self.young.get_mut(&key).or_else(|| self.old.get_mut(&key)).map(Box::as_mut)
     }
 
     /// Takes a file out, to be changed and put back, or to be gone.
-    pub fn take(&mut self, key: u64) -> Option<File> {
+    pub fn take(&mut self, key: u64) -> Option<Box<File>> {
         self.young.remove(&key).or_else(|| self.old.remove(&key))
     }
 
@@ -48,7 +56,7 @@ impl Table {
         (forgotten.bits[word] & bit != 0).then(|| File::read_at(forgotten.mark))
     }
 
-    pub fn put(&mut self, key: u64, file: File) {
+    pub fn put(&mut self, key: u64, file: Box<File>) {
         if self.young.len() >= GENERATION {
             self.age();
         }
