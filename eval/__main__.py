@@ -3,7 +3,19 @@
 import subprocess
 import sys
 
-_EXPERIMENTS = ("tracing", "channel", "slowdown", "recovery", "points", "stopping", "origin")
+_EXPERIMENTS = (
+    "tracing",
+    "channel",
+    "slowdown",
+    "cpu",
+    "waking",
+    "memory",
+    "replay",
+    "recovery",
+    "points",
+    "stopping",
+    "origin",
+)
 
 
 def _passes(name: str) -> bool:

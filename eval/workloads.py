@@ -41,8 +41,11 @@ class Workload:
         self._bash(guest, self.prepare)
         self.seconds(guest)
 
-    def _bash(self, guest: Guest, line: str) -> None:
-        guest.run(f"set -e; cd work/{self.name}; {line}", _PATIENCE)
+    def line(self, commands: str) -> str:
+        return f"set -e; cd /home/user/work/{self.name}; {commands}"
+
+    def _bash(self, guest: Guest, commands: str) -> None:
+        guest.run(self.line(commands), _PATIENCE)
 
 
 _SOME_TEXTS = (
