@@ -65,8 +65,9 @@ def test_sixty_threads_are_counted_exactly(underwatch, guest):
 
 
 def test_vcpus_are_told_apart_where_their_apic_ids_have_gaps(underwatch, shared_guest):
-    """Two sockets of three cores have the ids 0, 1, 2, 4, 5 and 6."""
-    topology = ["-smp", "4,maxcpus=6,sockets=2,cores=3"]
+    """Sockets of three cores have the ids 0, 1, 2, 4 and so on."""
+    # QEMU delivers no logical interrupt past a gap. With over eight possible CPUs Linux sends none.
+    topology = ["-smp", "4,maxcpus=9,sockets=3,cores=3"]
     guest = shared_guest(**with_calls(vcpus=4, extra=topology))
     calls, _ = traced(underwatch, guest, "taskset -c 3 calls getppid 100", *TRAP)
     assert len(named(calls, "getppid")) == 100

@@ -66,6 +66,7 @@ class Nest:
 
     def __init__(self, host, programs, qemu):
         self.host = host
+        self.driver = "qemu-channel" if qemu else "qemu"
         files = " ".join(f"--file /mnt/bin/{path.name}:/usr/local/bin/" for path in programs)
         options = f"--qmp {QMP} {files}" + (f" --qemu /mnt/bin/{qemu.name}" if qemu else "")
         self._shell = host.start(f"{_UNDERWATCH} lab {options} -- bash", stdin=None)

@@ -1,7 +1,6 @@
 """underwatch on a guest that runs under KVM, on Debian's stock QEMU."""
 
 from collections import Counter
-from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -21,24 +20,10 @@ def kvm():
         yield running
 
 
-@pytest.fixture
-def underwatch(kvm):
-    with ExitStack() as cleanup:
-        cleanup.callback(kvm.operator, "cont")
-
-        def start(*arguments):
-            command = kvm.underwatch(*arguments)
-            cleanup.callback(command.close)
-            return command
-
-        yield start
-
-
 def trace_writers(kvm, underwatch, mode, threads, calls, gap=0):
     """The pwrite calls that were seen, the summary, and what was said on standard error."""
     pid = int(kvm.run(f"coproc writers {threads} {calls} {gap}; read -u $COPROC pid; echo $pid"))
     trace = underwatch("trace", "--pid", pid, "-f", "--mode", mode)
-    trace.expect("ready")
     kvm.run(f"echo >&${{COPROC[1]}}; wait {pid}")
     said = trace.wait().errors
     writes = [call for call in trace.events("syscall") if call["name"] == "pwrite64"]
@@ -91,7 +76,6 @@ def test_threads_beyond_the_debug_registers_are_polled_and_it_says_so(kvm, under
 
 def test_protect_pauses_the_scrambler_without_a_trap(kvm, underwatch):
     protect = underwatch("protect", "--on-alarm", "pause")
-    protect.expect("ready")
     kvm.run("tar cf /tmp/backup.tar documents")
     assert protect.events("alarm") == []
 

@@ -5,7 +5,6 @@ import signal
 import subprocess
 import sys
 from collections import defaultdict
-from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -29,20 +28,6 @@ def kvm():
     with nest(programs, qemu) as running:
         assert running.operator("query-kvm")["enabled"]
         yield running
-
-
-@pytest.fixture
-def underwatch(kvm):
-    with ExitStack() as cleanup:
-        cleanup.callback(kvm.operator, "cont")
-
-        def start(*arguments):
-            command = kvm.underwatch(*arguments)
-            cleanup.callback(command.close)
-            assert command.expect("ready")["driver"] == "qemu-channel"
-            return command
-
-        yield start
 
 
 def trapped(kvm, underwatch, line):
