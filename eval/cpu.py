@@ -15,7 +15,7 @@ _IDLE, _BUSY = 0.02, 0.15
 # Longer than the poller's allowance for looking at new processes lasts.
 _SETTLING = 10
 _LOADS = {
-    "one database that commits without a pause": "yes 'insert into t values (hex(randomblob(200)));'"
+    "one database that keeps committing": "yes 'insert into t values (hex(randomblob(200)));'"
     " | sqlite3 -cmd 'create table t (note)' busy.db",
     "the five workloads, again and again": "while :; do "
     + "".join(f"{it.line(f'{it.run}; {it.tidy}')}; " for it in WORKLOADS)

@@ -106,7 +106,12 @@ pub(super) fn decode_bare_call(mut record: &[u8], call: &mut proto::Call) -> Opt
     Some(())
 }
 
-pub(super) fn load_call(call: &proto::Call, size: usize, time: u64, process: ProcessKey) -> Option<Call> {
+pub(super) fn load_call(
+    call: &proto::Call,
+    size: usize,
+    time: u64,
+    process: ProcessKey,
+) -> Option<Call> {
     let room = call.evidence.len() * Evidence::ITEM_OVERHEAD + size;
     let mut evidence = Evidence::with_capacity(if call.evidence.is_empty() { 0 } else { room });
     for item in &call.evidence {
