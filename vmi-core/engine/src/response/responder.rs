@@ -79,7 +79,7 @@ impl<'a> Responder<'a> {
         if events.is_empty() {
             return;
         }
-        if self.roused.get().elapsed() > BETWEEN_ROUSINGS && events.iter().any(is_change) {
+        if self.roused.get().elapsed() > BETWEEN_ROUSINGS && events.iter().any(may_change_files) {
             self.roused.set(Instant::now());
             self.desk.rouse();
         }
@@ -301,10 +301,12 @@ impl<'a> Responder<'a> {
     }
 }
 
-fn is_change(event: &Event) -> bool {
+/// A short program can be over before the poller has woken.
+fn may_change_files(event: &Event) -> bool {
     match event {
         Event::FileOp(op) => !matches!(op.kind, OpKind::Read | OpKind::Listing),
         Event::Gap(gap) => gap.dirtied > 0,
+        Event::Exit(_) => true,
         _ => false,
     }
 }
