@@ -40,28 +40,27 @@ def _documents(guest: Guest, folder: str = DOCUMENTS) -> dict[str, str]:
     return {line[66:]: line[:64] for line in os.fsdecode(listing).split("\0") if line}
 
 
-def attack(underwatch: Underwatch, guest: Guest, run: Run, vault: Path) -> int:
-    monitor = protect(underwatch, guest, "--on-alarm", "kill", "--vault", vault)
+@pytest.mark.parametrize("workload", _ATTACKS, ids=lambda workload: workload.name)
+def test_each_attack_is_killed_and_undone_back_to_the_last_edit(
+    workload: Workload, armoury: Guest, underwatch: Underwatch, tmp_path: Path
+) -> None:
+    run = Run(armoury, workload, DOCUMENT_COUNT)
+    vault = tmp_path / "vault"
+    monitor = protect(underwatch, armoury, "--on-alarm", "kill", "--vault", vault)
+    armoury.run(f"find {DOCUMENTS} -type f -print0 | xargs -0 truncate -s +7; sync")
+    before = _documents(armoury)
+    time.sleep(1)
     run.start()
     status = run.job.wait(300).status
     monitor.expect("alarm", 5, action="kill")
     assert monitor.stop() == 0
-    return status
-
-
-@pytest.mark.parametrize("workload", _ATTACKS, ids=lambda workload: workload.name)
-def test_each_attack_is_killed_and_undone(
-    workload: Workload, armoury: Guest, underwatch: Underwatch, tmp_path: Path
-) -> None:
-    run = Run(armoury, workload, DOCUMENT_COUNT)
-    before = _documents(armoury)
-    status = attack(underwatch, armoury, run, tmp_path / "vault")
     after = _documents(armoury)
-    named = recover(underwatch, tmp_path / "vault", "--to", tmp_path / "out").events("lost")
+    report = recover(underwatch, vault, "--to", tmp_path / "out")
     back = digests(tmp_path / "out")
     damaged = [path for path in before if after.get(path) != before[path]]
-    print(f"{workload.name}: status {status}, {len(damaged)} damaged, {len(back)} recovered")
-    assert not [path for path in damaged if back.get(path) != before[path]] and not named
+    print(f"{len(damaged)} damaged, {len(back)} back, {len(report.events('file'))} in doubt")
+    assert not [path for path in damaged if back.get(path) != before[path]]
+    assert not report.events("lost")
     assert damaged and status != 0
 
 

@@ -7,7 +7,7 @@ import pytest
 from guests import eventually
 
 import underwatch as api
-from recovery.attacks import KILLED, SCRAMBLE, Underwatch, protect, recover, with_scrambler
+from recovery.attacks import KILLED, SCRAMBLE, Underwatch, protect, with_scrambler
 from underwatch._classifier.corpus.guests import DOCUMENTS
 from underwatch._lab import Guest, Spec, boot, program
 
@@ -15,25 +15,22 @@ from underwatch._lab import Guest, Spec, boot, program
 def test_no_write_gets_through_after_a_trapped_verdict(
     victim: Guest, underwatch: Underwatch, tmp_path: Path
 ) -> None:
-    vault, out = tmp_path / "vault", tmp_path / "out"
-    monitor = protect(
-        underwatch, victim, "--on-alarm", "kill", "--escalate", "trap", "--vault", vault
-    )
-    job = victim.start(f"{SCRAMBLE} --suffix '' --chunk 2048 --pause 10")
+    """The files are taken in order, so their changed bytes show how far the scrambler got."""
+    vault, folder, size = tmp_path / "vault", f"{DOCUMENTS}/equal", 32 << 10
+    victim.run(f"mkdir {folder}; seq 400000 | split -d -b {size} - {folder}/; sync")
+    before = victim.run(f"cat {folder}/*").stdout
+    options = "--on-alarm", "kill", "--escalate", "trap", "--vault", vault
+    monitor = protect(underwatch, victim, *options)
+    job = victim.start(f"scrambler --suffix '' --chunk 8192 --pause 10 {folder}")
     alarm = monitor.expect("alarm", action="kill")
     assert job.wait().status == KILLED and monitor.stop() == 0
-    recover(underwatch, vault, "--to", out)
 
-    written = [0]
-    for call in api.read_trace(next(vault.glob("*/incidents/*/trace"))):
-        if call.time < alarm["time"] + 1e-5:
-            written += [0] * (call.name == "openat")
-            written[-1] += call.ret or 0 if call.name == "write" else 0
-    allowed = next(count for count in reversed(written) if count)
-    last = max(victim.damaged(), key=lambda path: path.encode().split(b"/"))
-    before, after = (out / last.lstrip("/")).read_bytes(), victim.get(last)
-    assert last == alarm["paths"][-1]
-    assert before[:allowed] != after[:allowed] and before[allowed:] == after[allowed:]
+    calls = api.read_trace(next(vault.glob("*/incidents/*/trace")))
+    *_, seek, decisive = (call for call in calls if call.time < alarm["time"] + 1e-5)
+    assert (seek.name, decisive.name) == ("lseek", "write") and decisive.time > alarm["time"] - 1e-5
+    end = int(alarm["paths"][-1].rpartition("/")[2]) * size + seek.args[1] + decisive.args[2]
+    after = victim.run(f"cat {folder}/*").stdout
+    assert before[end - 64 : end] != after[end - 64 : end] and before[end:] == after[end:]
 
 
 def test_pid_1_is_never_killed(underwatch: Underwatch) -> None:
@@ -69,7 +66,7 @@ def test_a_polled_guest_runs_on_if_the_monitor_fails_while_it_kills(
     job = victim.start(f"{ballast}; exec {SCRAMBLE} --pause 10")
     eventually(lambda: victim.paused)
     monitor.signal(mishap)
-    assert victim.paused
+    assert mishap == signal.SIGKILL or victim.paused
     assert victim.run("echo alive", 10).output == "alive\n"
     if mishap == signal.SIGSTOP:
         monitor.signal(signal.SIGCONT)

@@ -94,14 +94,16 @@ def test_a_shell_s_earlier_edits_survive_the_attack_that_it_starts_later(
 ) -> None:
     vault, out = tmp_path / "vault", tmp_path / "out"
     first, *_, last = sorted(victim.documents, key=lambda path: path.encode().split(b"/"))
-    monitor = protect(underwatch, victim, "--on-alarm", "kill", "--vault", vault)
+    options = "--on-alarm", "kill", "--vault", vault
+    monitor = protect(underwatch, victim, *options)
     unedited = victim.documents[last]
+    edit = "dd if=/dev/zero bs=1 count=5000 oflag=append conv=notrunc status=none"
     job = victim.start(
-        f"for _ in {{1..10}}; do echo an edit; sleep 0.05; done | tee -a '{first}' '{last}'; "
+        f"{edit} of='{first}'; {edit} of='{last}'; "
         f"sync; sha256sum < '{first}'; sleep 6; exec {SCRAMBLE} --fsync --pause 10"
     )
     monitor.expect("alarm", action="kill", pid=job.pid)
-    digest = job.wait().output.split("an edit\n")[-1][:64]
+    digest = job.wait().output[:64]
     assert monitor.stop() == 0
     assert "left out 1 file" in recover(underwatch, vault, "--to", out).stderr
     assert digests(out)[first] == digest and last not in digests(out)

@@ -66,7 +66,7 @@ class Disk:
 
 _FILES = (
     *("direct", "flushed", "caught", "intact", "stamped", "disputed", "shared", "early"),
-    *("straddled", "overtaken", "unsaved", "moved"),
+    *("straddled", "overtaken", "unsaved", "moved", "recent"),
 )
 
 
@@ -75,12 +75,13 @@ def _attack(disk: Disk) -> None:
     disk.overwrite("direct", scrambled(original("direct")))
     for name in ("flushed", "caught"):
         disk.overwrite(name, scrambled(edited(name)))
-    for name in ("intact", "disputed", "shared"):
+    for name in ("intact", "recent", "disputed", "shared"):
         disk.overwrite(name, edited(name))
     for name in ("flushed", "caught", "intact", "stamped"):
         disk.stamp(name, BEGAN - 2500 * MILLISECOND)
     for name in ("disputed", "shared"):
         disk.stamp(name, BEGAN + 500 * MILLISECOND)
+    disk.stamp("recent", BEGAN + 100 * MILLISECOND)
     disk.flush()
 
 
@@ -92,7 +93,7 @@ def _case(identity: uuid.UUID, began: int) -> tuple[Case, dict[bytes, Cached]]:
         if name not in ("shared", "early")
     }
     seen["caught"].written = Sample(0, scrambled(edited("caught"))[:8])
-    seen["intact"].intact_at = seen["stamped"].intact_at = now
+    seen["intact"].intact_at = seen["recent"].intact_at = seen["stamped"].intact_at = now
     seen["overtaken"].written_at = now - 1
     seen["moved"].how, seen["moved"].moved_to = "renamed", b"/moved.new"
     late_tick, later = BEGAN - 30 * MILLISECOND, BEGAN + SECOND
@@ -108,6 +109,7 @@ def _case(identity: uuid.UUID, began: int) -> tuple[Case, dict[bytes, Cached]]:
         b"/moved.new": cached(edited("moved"), 0, later),
     }
     case = Case(began, BEGAN, BEGAN + 9 * SECOND, now, touches=list(seen.values()), has_gaps=True)
+    case.guest_noticed = BEGAN + 200 * MILLISECOND
     case.mounts = [Mount(b"", b"ext4", identity.bytes)]
     case.cached = [Name(b"/shared", 98, later), Name(b"/early", 97, late_tick)]
     case.others = [Name(b"/shared", 1, later), Name(b"/caught", 1, BEGAN - 2 * SECOND)]
@@ -168,8 +170,9 @@ def test_a_copy_with_the_family_s_bytes_is_passed_over(outcomes: Outcomes) -> No
     assert outcomes["caught"] == (original("caught"), OUTDATED)
 
 
-def test_a_point_from_before_the_file_was_read_is_sure(outcomes: Outcomes) -> None:
-    assert outcomes["intact"] == (edited("intact"), "")
+@pytest.mark.parametrize("name", ["intact", "recent"])
+def test_a_point_from_before_the_file_was_read_is_sure(name: str, outcomes: Outcomes) -> None:
+    assert outcomes[name] == (edited(name), "")
 
 
 @pytest.mark.parametrize("name", ["stamped", "disputed"])

@@ -4,7 +4,7 @@ import queue
 import signal
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
@@ -67,7 +67,11 @@ def one_guest(place: Place, settings: Settings, name: str | None, as_json: bool)
         # If this fails, so has the socket for decisions, and that has been told.
         with suppress(Error, OSError):
             cleanup.enter_context(status.serving(lambda: [started.status()], lift))
-        worker.submit(narrate).result()
+        narration = worker.submit(narrate)
+        # A signal that the kernel hands to another thread does not wake this one.
+        while not wait([narration], 1).done:
+            pass
+        narration.result()
 
 
 def all_guests(path: Path, as_json: bool) -> None:

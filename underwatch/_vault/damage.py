@@ -23,6 +23,8 @@ class Victim:
     """What has its name now, if that is known."""
     doubt: str = ""
     """Why it may be no victim at all."""
+    is_guess: bool = False
+    """It is wanted only if there is a sure copy, and is otherwise no loss."""
 
 
 def _folder(path: bytes) -> bytes:
@@ -67,13 +69,20 @@ class Damage:
             if not name.guest_time or (is_old and self._is_theirs(name.path, name.guest_time)):
                 continue
             if not name.is_folder and name.path not in touches and _folder(name.path) in visited:
-                yield Victim(Touch(name.path, UNSEEN), case.guest_began, 0, name.inode, _SHARED)
+                touch = Touch(name.path, UNSEEN)
+                yield Victim(touch, case.guest_began, 0, name.inode, _SHARED, is_guess=True)
 
     def _victim(self, touch: Touch) -> Victim:
         edited = self._others.get(touch.path, Name()).guest_time
         edited = 0 if touch.guest_time and edited > touch.guest_time else edited
-        clean_before = self._case.guest_began and max(self._case.guest_began, edited + 1)
-        return Victim(touch, clean_before, edited, self._cached.get(touch.path, Name()).inode)
+        case, name = self._case, self._cached.get(touch.path, Name())
+        clean_before = case.guest_began and max(case.guest_began, edited + 1)
+        if not touch.guest_time and 0 < name.guest_time < case.guest_noticed:
+            return Victim(touch, clean_before, edited, name.inode, _SHARED)
+        # It has changed since the family was noticed, so a change before that was an edit.
+        if touch.guest_time or (name.path and name.has_changed()):
+            clean_before = clean_before and max(clean_before, case.guest_noticed)
+        return Victim(touch, clean_before, edited, name.inode)
 
     def _beneath(self, path: bytes) -> Iterator[bytes]:
         """The files of a folder that was moved or removed."""

@@ -5,7 +5,7 @@ import shutil
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -37,6 +37,8 @@ class _Open:
     exhibits: list[tuple[str, bytes]] = field(default_factory=list)
     due: int = 0
     told: tuple[int, int] | None = None
+    writes: list[int] | None = None
+    """Of each disk, when the originals were last copied after the family's end."""
 
 
 class Guardian:
@@ -167,7 +169,6 @@ class Guardian:
 
     def _labour(self) -> None:
         while not (self._stopping.is_set() or self._gone.is_set()):
-            self._wake.clear()
             with self._work:
                 for entry in list(self._open.values()):
                     if entry.due <= time.time_ns():
@@ -177,6 +178,7 @@ class Guardian:
                     needs = [it.case.began for it in cases if not it.salvaged]
                     self._chain.tidy(self._qmp, min(needs, default=None))
             self._wake.wait(1 if self._open else _IDLE_SECONDS)
+            self._wake.clear()
 
     def _salvage(self, entry: _Open) -> None:
         dossier, incident, started = entry.dossier, entry.dossier.incident, time.time_ns()
@@ -200,7 +202,9 @@ class Guardian:
         final = not followed or 0 < ended < started - WRITEBACK
         with self._surviving(f"copy the originals of incident {incident.id}"):
             live = None if self._gone.is_set() else self._qmp
+            entry.writes, writes = None, self._writes()
             salvage(dossier, self._chain, live, memory, progress)
+            entry.writes = writes if ended and incident.salvaged else None
             counts = len(incident.originals), len(incident.losses)
             if counts != entry.told:
                 entry.told = counts
@@ -229,7 +233,13 @@ class Guardian:
         """Brings every open incident up to date."""
         with self._work:
             for entry in list(self._open.values()):
-                self._salvage(entry)
+                if entry.exhibits or not entry.writes or entry.writes != self._writes():
+                    self._salvage(entry)
+
+    def _writes(self) -> list[int]:
+        with suppress(GuestError):
+            return [drive.writes for drive in filters.drives(self._qmp)]
+        return []
 
     def export(self, point: str, target: Path) -> str:
         with self._work:

@@ -141,6 +141,7 @@ def case_from_engine(facts: Mapping[str, Any]) -> schema.Case:
         folders=list(map(raw, facts["folders"])),
         cached=[schema.Name(raw(path), *rest) for path, *rest in facts["cached"]],
         others=[schema.Name(raw(path), *rest) for path, *rest in facts["others"]],
+        guest_noticed=facts["guest_noticed"],
         has_gaps=facts["has_gaps"],
         visited=list(map(raw, facts["visited"])),
         earlier=[schema.Change(raw(path), time) for path, time in facts["earlier"]],

@@ -52,8 +52,11 @@ class _Salvage:
         for done, victim in enumerate(victims):
             progress(done, len(victims))
             try:
-                if copy := versions.stored(victim, self._trees, self._case):
-                    victim.touch.existed = not victim.doubt
+                copy = versions.stored(victim, self._trees, self._case)
+                if victim.is_guess and (not copy or copy.doubt == versions.LATE):
+                    continue
+                if copy:
+                    victim.touch.existed = not victim.is_guess
                     self._keep(victim, copy)
                 elif not self._is_folder(victim.touch.path):
                     diskless.append((victim, next(iter(self._points.failures), _NO_COPY)))

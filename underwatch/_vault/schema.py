@@ -140,6 +140,8 @@ class Case(BaseMessage):
     """The folders that the family listed, or in which it read or changed a file."""
     earlier: Annotated[list[Change], Field(13)] = field(default_factory=list)
     """By programs that a guilty shell ran before the attack, and that took no part in it."""
+    guest_noticed: Annotated[int, Field(14)] = 0
+    """The family very probably changed nothing before this."""
 
     def resume_blind(self) -> None:
         """Nobody saw what a living family did next, so the disk alone can tell."""

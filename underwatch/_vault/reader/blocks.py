@@ -1,5 +1,6 @@
 """Runs of bytes on a disk, in the shape of the files that libyal's readers take."""
 
+import functools
 import os
 import socket
 import struct
@@ -7,6 +8,7 @@ from collections.abc import Callable
 
 _REQUEST, _REPLY = 0x25609513, 0x67446698
 _LARGEST_REQUEST = 4 << 20
+_CLUSTER, _CACHED_CLUSTERS = 64 << 10, 256
 
 
 class Blocks:
@@ -57,4 +59,20 @@ def over_nbd(wire: socket.socket, export: str) -> Blocks:
     receive(18)
     # The fixed handshake with no padding, then the option that names an export.
     wire.sendall(struct.pack(">I8sII", 3, b"IHAVEOPT", 1, len(export)) + export.encode())
-    return Blocks(fetch, struct.unpack(">Q2x", receive(10))[0])
+    return _cached(Blocks(fetch, struct.unpack(">Q2x", receive(10))[0]))
+
+
+def _cached(disk: Blocks) -> Blocks:
+    """The libraries read each inode by itself, and a request passes through two other processes."""
+
+    @functools.lru_cache(_CACHED_CLUSTERS)
+    def cluster(number: int) -> bytes:
+        return disk.at(number * _CLUSTER, _CLUSTER)
+
+    def fetch(offset: int, length: int) -> bytes:
+        number, start = divmod(offset, _CLUSTER)
+        if start + length > _CLUSTER:
+            return disk.at(offset, length)
+        return cluster(number)[start : start + length]
+
+    return Blocks(fetch, disk.size)

@@ -19,8 +19,10 @@ _LONGEST_ANSWER = 256 << 20
 _CHUNK = 4 << 20
 _MAX_RESTARTS = 5
 _CACHED_ENTRIES = 200_000
+# A bare package stands in for ours, whose engine the reader must not have and would wait for.
 _MAIN = (
-    "import sys; sys.path[:0] = sys.argv[2:]; "
+    "import sys, types; sys.modules['underwatch'] = package = types.ModuleType('underwatch'); "
+    "package.__path__ = sys.argv[2:]; sys.path.insert(0, sys.argv[2].rpartition('/')[0]); "
     "from underwatch._vault.reader.server import main; main()"
 )
 
@@ -78,7 +80,7 @@ class Reader:
                 exports.append((name, wire.fileno(), export))
             plan = json.dumps([theirs.fileno(), exports])
             child = subprocess.Popen(
-                [sys.executable, "-I", "-c", _MAIN, plan, str(Path(__file__).parents[3])],
+                [sys.executable, "-I", "-c", _MAIN, plan, str(Path(__file__).parents[2])],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,

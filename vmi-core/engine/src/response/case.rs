@@ -8,7 +8,7 @@ use uw_guest::{Kernel, Task};
 use uw_record::{Event, FileOp, OpKind, ProcessKey, Source};
 use uw_tracefile::{Header, Totals, Writer};
 
-use super::history::{History, UNSEEN};
+use super::history::{History, UNCOUNTED, UNSEEN};
 use super::journal::Moment;
 use super::touches::touches;
 use crate::inside::{Clock, Files, Mount, Names, Survey, core_dump};
@@ -224,6 +224,7 @@ impl Facts {
             "has_gaps": history.has_gaps,
             "earlier": Value::from_iter(earlier.filter(|pair| pair[0] != "")),
             "guest_began": began,
+            "guest_noticed": history.noticed.map_or(0, |it| it.guest.saturating_sub(UNCOUNTED)),
             "guest_until": until,
             "ended": self.ended.map_or(0, |ended| ended.host),
             "processes": self.processes(history),

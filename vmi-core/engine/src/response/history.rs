@@ -10,6 +10,8 @@ use super::journal::{Mark, Moment, Record};
 
 /// How long a family may have been at work before polling saw anything of it.
 pub const UNSEEN: u64 = 5_000_000_000;
+/// How long that usually is at most, since the guest's counters are watched.
+pub const UNCOUNTED: u64 = 300_000_000;
 
 #[derive(Default)]
 pub struct History {
@@ -18,6 +20,8 @@ pub struct History {
     pub marks: Vec<Arc<Mark>>,
     /// Moved back to the start of any stall of ours that may have hidden earlier ones.
     pub first_change: Option<Moment>,
+    /// The same, but only for a stall that it followed at once.
+    pub noticed: Option<Moment>,
     /// Whether the guest counted changes that polling did not see.
     pub has_gaps: bool,
     /// What the programs of a shell changed before the attack, and which are no part of it.
@@ -32,7 +36,7 @@ impl History {
         records: impl Iterator<Item = &'a Record> + Clone,
         root: ProcessKey,
         alarm: u64,
-        stalls: impl DoubleEndedIterator<Item = &'a Range<u64>>,
+        stalls: impl DoubleEndedIterator<Item = &'a Range<u64>> + Clone,
     ) -> Self {
         let leader = records.clone().find(|record| record.facts.key == root);
         let family: Vec<_> = records.clone().filter(|record| record.is_of(root)).collect();
@@ -55,12 +59,14 @@ impl History {
             history.others.extend(record.changes().cloned());
             history.earlier.extend(record.changes().filter(|_| guilty).cloned());
         }
-        history.first_change = history.first_change.map(|first| {
-            stalls.rev().fold(first, |first, stall| {
-                let hides = stall.start < first.host && first.host < stall.end + UNSEEN;
+        let before_stalls = |first: Moment, margin| {
+            stalls.clone().rev().fold(first, |first, stall| {
+                let hides = stall.start < first.host && first.host < stall.end + margin;
                 if hides { first.back_to(stall.start) } else { first }
             })
-        });
+        };
+        history.noticed = history.first_change.map(|first| before_stalls(first, UNCOUNTED));
+        history.first_change = history.first_change.map(|first| before_stalls(first, UNSEEN));
         history
     }
 
