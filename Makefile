@@ -73,6 +73,7 @@ bench: install qemu
 	UNDERWATCH_QEMU=$(CURDIR)/$(QEMU) $(BIN)/python -m underwatch._eval
 	$(BIN)/pytest -s -m measured
 	cd tests && ../$(BIN)/python -m outputs.bench
+	cd tests && ../$(BIN)/python -m sandbox.bench
 
 lock: install
 	$(BIN)/pip install --quiet --upgrade --upgrade-strategy eager --editable '.[dev]'

@@ -2,6 +2,7 @@
 # starts a sample, and tells the host how the image boots and what it mounts where.
 trap 'cd /; umount /mnt 2>/dev/null; sync; echo finished' EXIT
 disk=/dev/vdc
+mkdir -p /mnt
 lvm vgchange --activate y --noudevsync --monitor n >/dev/null 2>&1
 
 # Fedora and Ubuntu keep a Btrfs root in a subvolume.

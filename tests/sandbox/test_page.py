@@ -6,19 +6,14 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from .runs import run
-
-MILLION = 1_000_000
+from .runs import chromium, million_calls, run
 
 
 @pytest.fixture(scope="module")
 def browser():
-    chromium = shutil.which("chromium")
-    assert chromium, "run `sudo apt-get install chromium`"
-    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
     with sync_playwright() as playwright:
         expect.set_options(timeout=60_000)
-        yield playwright.chromium.launch(executable_path=chromium, args=quiet)
+        yield chromium(playwright)
 
 
 @pytest.fixture
@@ -96,11 +91,7 @@ def test_the_policy_would_stop_a_script_that_got_in(browser, tar, tmp_path):
 
 
 def test_a_million_calls_can_be_paged_and_searched_with_few_elements(show, tmp_path):
-    with (tmp_path / "log").open("w") as log:
-        for at in range(1, MILLION + 1):
-            result = "0" if at % 1000 else "-1 ENOENT (No such file or directory)"
-            log.write(f'{7 + at % 2} access("/srv/file-{at}.txt", R_OK) = {result}\n')
-    page = show(run("report", tmp_path / "report", tmp_path / "log"))
+    page = show(run("report", tmp_path / "report", million_calls(tmp_path)))
     status, last = page.locator("#status"), page.locator("#rows tr").last
     expect(status).to_have_text("1,000,000 calls, on 40,000 pages")
     page.fill("#page", "40000")

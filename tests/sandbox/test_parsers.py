@@ -102,6 +102,14 @@ def test_quoted_arguments_come_back_as_their_bytes(words):
     assert calls.strings(text) == words
 
 
+@quick
+@given(st.text('ab"\\x07N(<>), =', max_size=30))
+def test_any_line_of_a_log_can_be_read_as_a_call(rest):
+    call = {"name": "openat", "text": f"openat({rest}", "ret": -1}
+    assert sum(map(len, calls.strings(call["text"]))) <= len(rest)
+    assert (opened := calls.opening(call)) is None or opened.path.isprintable()
+
+
 def test_data_that_spells_an_address_is_no_connection():
     forged = (
         'sendto(3, "sin_port=htons(1), sin_addr=inet_addr(\\"192.0.2.7\\")", 9, 0, NULL, 0) = 9'

@@ -1,6 +1,5 @@
 """Reading a trace, and the calls in it, which the engine writes as strace does."""
 
-import codecs
 import gzip
 import json
 import posixpath
@@ -20,6 +19,8 @@ _NOTABLE = (
     "memfd_create"
 )
 _BODY = r'(?:[^"\\]|\\.)*+'
+_ESCAPE = re.compile(rb"\\(?:([0-7]{1,3})|x([0-9a-f]{2})|(.))")
+_CONTROLS = {b"t": b"\t", b"n": b"\n", b"v": b"\v", b"f": b"\f", b"r": b"\r"}
 _OPEN = re.compile(rf'\w+\((?:[\w-]+(?:<([^>]*)>(?:\(deleted\))?)?, )?"({_BODY})"(.*)')
 _OPENED = re.compile(r" = \d+<(/[^>]*)>")
 _RESULT = re.compile(r' = -1 (E\w+)[^"]*$')
@@ -59,7 +60,12 @@ def _row(line: str) -> Fact:
 
 
 def _unquoted(body: str) -> bytes:
-    return codecs.decode(body, "unicode_escape").encode("latin-1")
+    def byte(escape: re.Match[bytes]) -> bytes:
+        if escape[3]:
+            return _CONTROLS.get(escape[3], escape[3])
+        return bytes([int(escape[1], 8) & 0xFF if escape[1] else int(escape[2], 16)])
+
+    return _ESCAPE.sub(byte, body.encode())
 
 
 def strings(text: str) -> list[bytes]:

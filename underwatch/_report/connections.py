@@ -13,11 +13,11 @@ _ACTIONS = {"connect": "connect", "bind": "bind"} | dict.fromkeys(
 )
 # A quote inside a guest's string is escaped, so no string can pass for one of these.
 _ADDRESS = re.compile(
-    r"_port=htons\((\d+)\), "
+    r"_port=htons\((\d{1,5})\), "
     r"(?:sin_addr=inet_addr\(|sin6_flowinfo=htonl\(\d+\), inet_pton\(AF_INET6, )"
     r'"([0-9a-f.:]+)"'
 )
-_SOCKET = re.compile(r"\w+\((\d+)")
+_SOCKET = re.compile(r"\w+\((\d{1,9})")
 _PROTOCOL = re.compile(r"socket\(AF_INET6?, SOCK_([A-Z]+)")
 _PROTOCOLS = {"STREAM": "tcp", "DGRAM": "udp"}
 

@@ -58,7 +58,11 @@ impl Digest {
             let (State { reader, digest, damage }, mut rows) = (&mut *self.state(), String::new());
             while rows.len() < CHUNK {
                 match reader.as_mut().and_then(Reader::next) {
-                    Some(Ok(event)) => digest.observe(&event, &mut rows),
+                    Some(Ok(event)) => digest.observe(
+                        &event,
+                        reader.as_ref().and_then(Reader::logged_text),
+                        &mut rows,
+                    ),
                     Some(Err(error)) => *damage = Some(error.to_string()),
                     None => break,
                 }

@@ -5,7 +5,7 @@ use std::fmt::Write;
 use serde_json::{Value, json};
 use uw_calls::{Filter, Style};
 use uw_detect::{Detector, Model, Supply, Verdict};
-use uw_record::{Call, Escaped, Event, FileOp, OpKind, ProcessKey};
+use uw_record::{Call, Escaped, Event, FileOp, ProcessKey};
 
 use crate::activity::Activity;
 use crate::category::{self, Categories};
@@ -14,6 +14,7 @@ use crate::notable::{Notable, Noted};
 use crate::origins::Origins;
 use crate::processes::Processes;
 use crate::scores::Scores;
+use crate::text;
 
 const LISTED: Style = Style { string_limit: 64, paths: true };
 const NOTED: Style = Style { string_limit: 512, paths: true };
@@ -73,7 +74,8 @@ impl Digest {
     }
 
     /// Appends at most one row to `list`: time, PID, category, origin and text, between tabs.
-    pub fn observe(&mut self, event: &Event, list: &mut String) {
+    /// `logged` is an strace log's own text of the call.
+    pub fn observe(&mut self, event: &Event, logged: Option<&str>, list: &mut String) {
         match event {
             Event::Process(process) => {
                 let time = self.clock(process.time);
@@ -83,7 +85,7 @@ impl Digest {
                 let time = self.clock(exit.time);
                 self.processes.end(exit, seconds(time));
             }
-            Event::Call(call) => self.call(call, list),
+            Event::Call(call) => self.call(call, logged, list),
             Event::FileOp(op) => self.operation(op, list),
             Event::BlindSpot(spot) if self.blind_spots.len() < MAX_BLIND_SPOTS => {
                 let reason = Escaped(spot.reason.as_bytes()).to_string();
@@ -132,9 +134,9 @@ impl Digest {
         seconds(time)
     }
 
-    fn call(&mut self, call: &Call, list: &mut String) {
+    fn call(&mut self, call: &Call, logged: Option<&str>, list: &mut String) {
         self.last_call = Some((call.process, call.time));
-        render(call, LISTED, &mut self.text);
+        text::of_call(call, logged, LISTED, &mut self.text);
         let is_starters = self.awaits_exec;
         self.awaits_exec &= !self.text.starts_with("execve");
         if self.awaits_exec {
@@ -150,7 +152,7 @@ impl Digest {
         }
         // Reads and writes are too many to keep, except those of sockets.
         if self.wanted.matches(&invocation) || category == category::NETWORK {
-            render(call, NOTED, &mut self.text);
+            text::of_call(call, logged, NOTED, &mut self.text);
             self.notable.add(Noted {
                 time,
                 process: self.processes.id(process),
@@ -171,7 +173,7 @@ impl Digest {
         let pid = self.processes.get(process).map_or(0, |life| life.pid);
         if self.last_call != Some((process, time)) {
             self.bare_operations += 1;
-            describe(op, &mut self.text);
+            text::of_operation(op, &mut self.text);
             let category = category::FILE;
             self.row(Row { time, process, pid, category, failed: false, origin: "" }, list);
         }
@@ -213,31 +215,4 @@ struct Row<'a> {
 
 fn seconds(nanoseconds: u64) -> f64 {
     (nanoseconds / 1000) as f64 / 1e6
-}
-
-/// Without the spaces by which strace aligns a result.
-fn render(call: &Call, style: Style, text: &mut String) {
-    // The column is counted from the start of the line, so a line that is already long gets none.
-    const INDENT: &str = "                                        ";
-    text.clear();
-    text.push_str(INDENT);
-    uw_calls::render(call, style, text);
-    text.drain(..INDENT.len());
-}
-
-fn describe(op: &FileOp, text: &mut String) {
-    let path = Escaped(&op.path);
-    text.clear();
-    let _ = match op.kind {
-        OpKind::Read => write!(text, "read {path}: {} bytes", op.size),
-        OpKind::Write if op.truncates => write!(text, "truncate {path}"),
-        OpKind::Write => write!(text, "write {path}: {} bytes", op.size),
-        OpKind::Create => write!(text, "create {path}"),
-        OpKind::Delete => write!(text, "delete {path}"),
-        OpKind::Rename => write!(text, "rename {path} -> {}", Escaped(&op.new_path)),
-        OpKind::Listing => write!(text, "list {path}"),
-    };
-    if let Some(content) = op.content {
-        let _ = write!(text, ", entropy {:.2}", content.entropy);
-    }
 }

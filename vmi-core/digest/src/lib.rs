@@ -10,5 +10,6 @@ mod notable;
 mod origins;
 mod processes;
 mod scores;
+mod text;
 
 pub use digest::Digest;

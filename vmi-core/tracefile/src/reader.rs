@@ -62,6 +62,14 @@ impl Reader {
         }
     }
 
+    /// A log's own words for the call that was just read. The event has only what files need.
+    pub fn logged_text(&self) -> Option<&str> {
+        match &self.format {
+            Format::Trace(_) => None,
+            Format::Log(log) => Some(&log.text),
+        }
+    }
+
     /// What the file lacks, in plain words. Complete once every event has been read.
     pub fn notes(&self) -> Vec<String> {
         match &self.format {

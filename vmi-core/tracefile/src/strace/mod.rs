@@ -34,6 +34,8 @@ pub(crate) struct Log {
     ready: VecDeque<Event>,
     time: u64,
     ended: bool,
+    /// The last call, in strace's own words.
+    pub text: String,
 }
 
 impl Log {
@@ -47,6 +49,7 @@ impl Log {
             ready: VecDeque::new(),
             time: 0,
             ended: false,
+            text: String::new(),
         };
         log.fill()?;
         if log.ready.is_empty() {
@@ -94,6 +97,7 @@ impl Log {
         match &entry.what {
             What::Call(text) => {
                 if let Some(parsed) = Parsed::of(text) {
+                    self.text.clone_from(text);
                     return self.call(entry, &parsed, out);
                 }
             }
