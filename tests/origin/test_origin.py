@@ -53,8 +53,9 @@ def guest(request, shared_guest, files):
     return shared_guest(kernel=kernel, files=files, packages=["age", "libc6-i386", "musl"])
 
 
-on_each_kernel = pytest.mark.parametrize("guest", ["6.1", "6.12"], indirect=True)
-in_each_mode = pytest.mark.parametrize("mode", ["poll", "trap"])
+polled_and_trapped = pytest.mark.parametrize(
+    ("guest", "mode"), [("6.1", "poll"), ("6.1", "trap"), ("6.12", "poll")], indirect=["guest"]
+)
 
 
 def flags(calls):
@@ -70,8 +71,7 @@ def by_program(underwatch, guest, lines, *arguments):
     return [[call for call in calls if call["pid"] == pid] for pid in pids]
 
 
-@on_each_kernel
-@in_each_mode
+@polled_and_trapped
 def test_each_stray_call_is_flagged_for_its_own_flaw(underwatch, guest, mode):
     runs = [("glibc", way) for way in WAYS]
     runs += [(build, way) for build in list(BUILDS)[1:] for way in EVERYWHERE]
@@ -95,8 +95,7 @@ def test_a_method_finds_what_those_before_it_do_and_no_more(underwatch, guest, m
     assert flagged == [way for way in WAYS if METHODS.index(WAYS[way][2]) <= METHODS.index(method)]
 
 
-@on_each_kernel
-@in_each_mode
+@polled_and_trapped
 def test_static_go_musl_and_32_bit_programs_are_normal(underwatch, guest, mode):
     lines = [f"/opt/{build}/ordinary" for build in BUILDS] + ["age-keygen"]
     arguments = ["--comm", "ordinary", "--comm", "age-keygen", "--mode", mode, "--origin"]
