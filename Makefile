@@ -47,6 +47,7 @@ test-install: install
 	$(BIN)/pytest tests/install
 
 test-origins: install system-test
+	$(call CARGO,test) --locked --quiet -p uw-origin -- --ignored --nocapture
 	$(BIN)/pytest -s -m origins tests/origin
 
 test-sandbox: install system-test system-images

@@ -1,7 +1,8 @@
 //! A stretch of code as instructions. An instruction's address is its place in the stretch.
 
 use iced_x86::{
-    Decoder, DecoderOptions, Instruction, InstructionInfoFactory, OpAccess, OpKind, Register,
+    Decoder, DecoderOptions, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind,
+    Register,
 };
 
 /// Decoding that starts inside an instruction, or inside data, has long found its step by then.
@@ -61,6 +62,15 @@ pub fn register(instruction: &Instruction, operand: u32) -> Option<Register> {
     let is_one =
         operand < instruction.op_count() && instruction.op_kind(operand) == OpKind::Register;
     (is_one && (register.is_gpr32() || register.is_gpr64())).then(|| register.full_register())
+}
+
+pub fn is_nop(instruction: &Instruction) -> bool {
+    // Assemblers pad 32-bit code with `lea esi, [esi]` and its like.
+    let moves_nothing = instruction.mnemonic() == Mnemonic::Lea
+        && instruction.memory_base() == instruction.op0_register()
+        && instruction.memory_index() == Register::None
+        && instruction.memory_displacement64() == 0;
+    moves_nothing || instruction.mnemonic() == Mnemonic::Nop
 }
 
 pub fn writes(instruction: &Instruction, whole: Register) -> bool {

@@ -5,6 +5,8 @@
 
 mod listing;
 mod numbers;
+#[cfg(test)]
+mod oracle;
 mod return_slot;
 #[cfg(test)]
 mod tests;

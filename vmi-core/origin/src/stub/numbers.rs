@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashSet};
 
 use iced_x86::{FlowControl, Instruction, Mnemonic, Register};
 
-use super::listing::{Listing, register, writes};
+use super::listing::{Listing, is_nop, register, writes};
 
 const MAX_STEPS: usize = 2048;
 
@@ -64,15 +64,6 @@ fn predecessors(
         return None;
     }
     Some(found)
-}
-
-fn is_nop(instruction: &Instruction) -> bool {
-    // Assemblers pad 32-bit code with `lea esi, [esi]` and its like.
-    let moves_nothing = instruction.mnemonic() == Mnemonic::Lea
-        && instruction.memory_base() == instruction.op0_register()
-        && instruction.memory_index() == Register::None
-        && instruction.memory_displacement64() == 0;
-    moves_nothing || instruction.mnemonic() == Mnemonic::Nop
 }
 
 fn falls_through(instruction: &Instruction) -> bool {

@@ -6,7 +6,7 @@ use std::collections::{HashSet, VecDeque};
 
 use iced_x86::{FlowControl, Instruction, Mnemonic, Register};
 
-use super::listing::{Listing, register, writes};
+use super::listing::{Listing, is_nop, register, writes};
 
 const MAX_STEPS: usize = 512;
 /// The stack is aligned to this at each call of a function.
@@ -17,7 +17,7 @@ struct Walk {
     at: usize,
     /// How far the stack pointer has risen.
     risen: i64,
-    /// The same at the last call of a function.
+    /// The same at the first call of a function.
     at_call: Option<i64>,
 }
 
@@ -41,7 +41,10 @@ pub fn after(listing: &Listing, call: usize) -> Option<usize> {
                 slots.push(walk.risen);
             }
             FlowControl::Call | FlowControl::IndirectCall if calls_function(instruction) => {
-                open.push_back(Walk { at_call: Some(walk.risen), ..next });
+                let at_call = walk.at_call.unwrap_or(walk.risen);
+                if (walk.risen - at_call) % ALIGNMENT == 0 && !may_not_return(listing, walk) {
+                    open.push_back(Walk { at_call: Some(at_call), ..next });
+                }
             }
             FlowControl::ConditionalBranch => open.extend(target.into_iter().chain([next])),
             FlowControl::UnconditionalBranch => open.extend(target),
@@ -59,6 +62,14 @@ pub fn after(listing: &Listing, call: usize) -> Option<usize> {
 /// Not a system call, which may be `exit`. 32-bit code makes those with `call gs:[0x10]`.
 fn calls_function(instruction: &Instruction) -> bool {
     instruction.mnemonic() == Mnemonic::Call && instruction.segment_prefix() != Register::GS
+}
+
+/// Behind a call of `abort` and its like comes padding, or a block that is reached from elsewhere,
+/// and nothing takes the call's arguments off the stack.
+fn may_not_return(listing: &Listing, call: Walk) -> bool {
+    let leads_behind = |it| listing.target(it) == Some(call.at + 1);
+    listing.instructions.get(call.at + 1).is_none_or(is_nop)
+        || (call.risen < 0 && listing.instructions.iter().any(leads_behind))
 }
 
 /// `None` if the instruction ends the path, or moves the stack pointer by an unknown amount.

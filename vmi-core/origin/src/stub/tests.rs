@@ -58,6 +58,14 @@ fn the_return_address_lies_above_what_the_function_has_yet_to_pop() {
 #[test]
 fn the_function_behind_a_call_that_never_returns_lends_no_slot() {
     assert_eq!(read("0f05 | ffd3 53 5b c3", true).return_slot, None);
+    assert_eq!(read("0f05 | ffd3 53 ffd3 5b c3", true).return_slot, None);
+}
+
+#[test]
+fn the_block_behind_a_call_that_never_returns_lends_no_slot() {
+    // sub esp, 16; call; then padding, or the target of a jump; add esp, 28; ret
+    assert_eq!(read("cd80 | 83ec10 ffd3 8d7600 83c41c c3", false).return_slot, None);
+    assert_eq!(read("7407 cd80 | 83ec10 ffd3 83c41c c3", false).return_slot, None);
 }
 
 #[test]
