@@ -153,7 +153,12 @@ impl Tracker {
             let (lost, windows) = subject.observe(&step, lens);
             budget.charge(subject);
             let (written, destroyed) = subject.ledger.take_signs();
-            sign = sign.max(destroyed).max(written.filter(|_| scope == Scope::Process));
+            sign = sign.max(match scope {
+                Scope::Process => destroyed.max(written),
+                // The next file takes as long as starting its processes does.
+                Scope::Family if sign.is_none() => destroyed.map(|it| it.max(Sign::Ciphertext)),
+                Scope::Family => destroyed,
+            });
             known = subject.ledger.losses.credit(lost, branch, known);
             if windows == 0 || accused.is_some() || scope == Scope::Family && subject.defers(lens) {
                 judge.call(who, scope, subject);

@@ -35,6 +35,11 @@ pub trait Control {
 
     /// Whether the guest was reset since the last time. Call it often: it drains events.
     fn was_reset(&mut self) -> Result<bool, Error>;
+
+    /// The host's threads that run the vCPUs, where there are any.
+    fn vcpu_threads(&mut self) -> Vec<u32> {
+        Vec::new()
+    }
 }
 
 /// `warden` is a command that runs [`stand_by`](crate::stand_by).

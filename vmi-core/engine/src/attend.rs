@@ -6,7 +6,7 @@ use uw_detect::{Sign, StageChange};
 use uw_observe::{Doubt, Observer};
 use uw_record::ProcessKey;
 
-const AFTER_RANDOM_WRITE: Duration = Duration::from_millis(150);
+const AFTER_RANDOM_WRITE: Duration = Duration::from_millis(120);
 const AFTER_CIPHERTEXT: Duration = Duration::from_secs(1);
 /// The more files an attack has locked, the longer it may pause.
 const FOR_EACH_LOCKED: Duration = Duration::from_secs(4);

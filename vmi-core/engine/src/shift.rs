@@ -55,7 +55,7 @@ impl Shift<'_> {
         let mut observer =
             Observer::new(&guest.kernel, self.job.plan(), self.job.selection(), traps);
         if matches!(self.job, Job::Protect { .. }) {
-            observer.economise(self.gauges.dial.clone());
+            observer.economise(self.gauges.dial.clone(), driver.vcpu_threads());
         }
         match mode {
             Mode::Trap => observer.demand(Demand::Selected, true),

@@ -10,7 +10,7 @@ use uw_record::{Event, Process, ProcessKey};
 use crate::ledger::{Counts, Ledger};
 use crate::origins::Origins;
 use crate::plan::Plan;
-use crate::poll::{Dial, Poller, ask_for_way, receive};
+use crate::poll::{Adaptive, Dial, Poller, ask_for_way, receive};
 use crate::roster::{Demand, Roster, Selection};
 use crate::thrift::{Doubt, Thrift};
 use crate::trap::Trapper;
@@ -60,15 +60,15 @@ impl<'k> Observer<'k> {
     }
 
     /// Makes polling adaptive, and puts traps on a budget. Call it before either has begun.
-    pub fn economise(&mut self, dial: Arc<Dial>) {
-        self.thrift = Some(Thrift::new(dial));
+    pub fn economise(&mut self, dial: Arc<Dial>, vcpu_threads: Vec<u32>) {
+        self.thrift = Some(Thrift::new(Adaptive { dial, vcpu_threads }));
     }
 
     /// Polls every thread that is not trapped, from now on.
     pub fn poll(&mut self) {
-        let dial = self.thrift.as_ref().map(|thrift| thrift.dial.clone());
+        let adaptive = self.thrift.as_ref().map(|thrift| &thrift.adaptive);
         self.poller
-            .get_or_insert_with(|| Poller::start(self.kernel.clone(), self.plan.clone(), dial));
+            .get_or_insert_with(|| Poller::start(self.kernel.clone(), self.plan.clone(), adaptive));
     }
 
     /// Keeps an adaptive poller awake, or lets it sleep again.

@@ -1,13 +1,12 @@
 //! What an observer that economises keeps track of: why it stays awake, and what traps may cost.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 use uw_record::{Process, ProcessKey};
 
 use crate::allowance::clock;
-use crate::poll::{Dial, Holds};
+use crate::poll::{Adaptive, Holds};
 use crate::roster::{Demand, Roster};
 use crate::trap::Budget;
 
@@ -23,7 +22,7 @@ pub enum Doubt {
 }
 
 pub struct Thrift {
-    pub dial: Arc<Dial>,
+    pub adaptive: Adaptive,
     pub budget: Budget,
     pub holds: Holds,
     suspicions: FxHashMap<ProcessKey, u64>,
@@ -32,9 +31,9 @@ pub struct Thrift {
 }
 
 impl Thrift {
-    pub fn new(dial: Arc<Dial>) -> Self {
+    pub fn new(adaptive: Adaptive) -> Self {
         let (budget, holds, suspicions, spared) = Default::default();
-        Self { dial, budget, holds, suspicions, spared }
+        Self { adaptive, budget, holds, suspicions, spared }
     }
 
     pub fn doubt(&mut self, doubt: Doubt, roster: &Roster<'_>) {

@@ -189,7 +189,9 @@ impl File {
     pub fn seal(&self) -> Seal {
         let [random, doubtful, readable, copied, _] = self.written.0;
         match self.head {
-            Head::Random | Head::Container => Seal::Head,
+            _ if self.origin == Origin::Overwritten => Seal::None,
+            Head::Container if self.written.total() <= CONTAINER_HEADER => Seal::Pending,
+            Head::Random => Seal::Head,
             _ if random | doubtful > 0 && readable | copied == 0 => Seal::Body,
             _ => Seal::None,
         }

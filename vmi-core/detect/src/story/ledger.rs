@@ -10,6 +10,7 @@ use super::file::{File, Origin, Reading, Tally};
 use super::losses::{Loss, Losses, Outcome, Output};
 use super::sign::{Sign, Signs};
 use super::table::Table;
+use super::texture::Texture;
 use super::{Step, names};
 
 /// Each stretch of a large file that is overwritten is a loss, as a small file is.
@@ -65,7 +66,9 @@ impl Ledger {
 
     fn read(&mut self, step: &Step) {
         let op = step.op;
-        self.signs.read(op.size);
+        if step.torn || step.data.is_none_or(|data| data.texture != Texture::Random) {
+            self.signs.read_plain(op.size);
+        }
         let mut file = self.files.take(step.key).unwrap_or_default();
         let afresh = op.offset == Some(0);
         // What took an original's place is as precious: it may be compressed first, then encrypted.

@@ -3,18 +3,22 @@
 
 use super::losses::Losses;
 
-/// Random bytes that exceed what was read by this factor, and by this much, come from no file.
+/// Random bytes that exceed the plain ones that were read by this factor, and by this much, come
+/// from no file.
 const UNFOUNDED: (u64, u64) = (4, 256 << 10);
 const WORTH_READING: u64 = 64 << 10;
 /// The forests have had their say on a process with this many suspect losses.
 const ENOUGH_DOUBTS: u8 = 16;
+/// A locked file among this many times as many others may be a false pairing of what polling saw.
+const DILUTED: u32 = 4;
 
 /// From the weakest to the strongest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Sign {
-    /// A file is being filled with what may be ciphertext.
+    /// What may be ciphertext fills a new file, or has replaced an original.
     RandomWrite,
-    /// It does begin as ciphertext, and has sources; or such a file has replaced an original.
+    /// There is more to it: the file begins as ciphertext and has sources, or several processes
+    /// had a hand in the original's end.
     Ciphertext,
     /// A culprit that nobody has allowed goes on changing files.
     Culprit,
@@ -22,17 +26,19 @@ pub enum Sign {
     Locked(u32),
 }
 
-/// How much of a file that is being written is known to need a key.
+/// How much of a new file is known to need a key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Seal {
     None,
     Body,
     Head,
+    /// Its next write will tell.
+    Pending,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Signs {
-    read: u64,
+    plain: u64,
     random: u64,
     written: Option<Sign>,
     /// The count of losses when the newest was last told of, and whether as locked.
@@ -41,15 +47,16 @@ pub struct Signs {
 }
 
 impl Signs {
-    pub fn read(&mut self, bytes: u64) {
-        self.read = self.read.saturating_add(bytes);
+    pub fn read_plain(&mut self, bytes: u64) {
+        self.plain = self.plain.saturating_add(bytes);
     }
 
     pub fn write(&mut self, bytes: u64, seal: Seal) {
-        let founded = self.random <= self.read.saturating_mul(UNFOUNDED.0).max(UNFOUNDED.1);
+        let founded = self.random <= self.plain.saturating_mul(UNFOUNDED.0).max(UNFOUNDED.1);
         self.written = match seal {
             Seal::None => return,
-            Seal::Head if founded && self.read >= WORTH_READING => Some(Sign::Ciphertext),
+            Seal::Pending => Some(Sign::Ciphertext),
+            Seal::Head if founded && self.plain >= WORTH_READING => Some(Sign::Ciphertext),
             _ => founded.then_some(Sign::RandomWrite),
         };
         self.random = self.random.saturating_add(bytes);
@@ -57,14 +64,17 @@ impl Signs {
 
     /// What the last operation showed: by what it wrote, and by what it destroyed.
     pub fn take(&mut self, losses: &Losses) -> (Option<Sign>, Option<Sign>) {
-        let newest = losses.newest().filter(|loss| loss.suspect());
+        let newest =
+            losses.newest().filter(|it| it.read_and_locked() || it.suspect() && it.new_file);
         let news = newest.map(|loss| (losses.total(), loss.read_and_locked()));
         let lost = news.filter(|news| *news > self.told).and_then(|news| {
             self.told = news;
             self.doubts = self.doubts.saturating_add(1);
+            let counts = losses.counts();
             match news.1 {
-                true => Some(Sign::Locked(losses.counts().read_and_locked)),
-                false => (self.doubts <= ENOUGH_DOUBTS).then_some(Sign::Ciphertext),
+                true if counts.read_and_locked * DILUTED < counts.losses => Some(Sign::Ciphertext),
+                true => Some(Sign::Locked(counts.read_and_locked)),
+                false => (self.doubts <= ENOUGH_DOUBTS).then_some(Sign::RandomWrite),
             }
         });
         (self.written.take(), lost)

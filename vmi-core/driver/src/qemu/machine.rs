@@ -110,6 +110,12 @@ impl Control for Qemu {
     fn was_reset(&mut self) -> Result<bool, Error> {
         self.qmp.was_reset()
     }
+
+    fn vcpu_threads(&mut self) -> Vec<u32> {
+        let vcpus = self.qmp.execute("query-cpus-fast", json!({})).unwrap_or_default();
+        let ids = vcpus.as_array().into_iter().flatten().filter_map(|it| it["thread-id"].as_u64());
+        ids.filter_map(|id| id.try_into().ok()).collect()
+    }
 }
 
 impl Trapping for Qemu {

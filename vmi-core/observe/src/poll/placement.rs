@@ -35,7 +35,10 @@ fn keep_off(taken: u64, mut cores: CpuSet) {
 /// Moves the calling thread off a poller's core, and leaves it free to run anywhere. Even at a
 /// hundredth of the poller's weight, a busy thread there costs a hundredth of the calls.
 pub fn step_aside() {
-    let taken = TAKEN.load(Relaxed);
+    step_off(TAKEN.load(Relaxed));
+}
+
+fn step_off(taken: u64) {
     if let Some(Ok(allowed)) = (taken & own_core() != 0).then(|| sched_getaffinity(None)) {
         keep_off(taken, allowed);
         keep_off(0, allowed);
@@ -65,6 +68,10 @@ impl Whereabouts {
             TAKEN.fetch_and(!std::mem::replace(&mut self.0, core), Relaxed);
             TAKEN.fetch_or(core, Relaxed);
         }
+    }
+
+    pub fn move_on() {
+        step_off(own_core());
     }
 
     pub fn make_way_if_asked(now: u64) {

@@ -12,7 +12,7 @@ use super::post::{Link, Post};
 use super::presence::Presence;
 use super::ring::{self, Receiver};
 use super::slot::Outlet;
-use super::{Dial, Holds};
+use super::{Adaptive, Holds};
 use crate::plan::{Gatherer, Plan};
 
 pub struct Poller {
@@ -24,16 +24,18 @@ pub struct Poller {
 }
 
 impl Poller {
-    /// Returns once every vCPU has been looked at. With a dial, polling is adaptive.
-    pub fn start(kernel: Arc<Kernel>, plan: Plan, dial: Option<Arc<Dial>>) -> Self {
-        let (sender, receiver) = ring::ring(dial.is_some());
+    /// Returns once every vCPU has been looked at.
+    pub fn start(kernel: Arc<Kernel>, plan: Plan, adaptive: Option<&Adaptive>) -> Self {
+        let (sender, receiver) = ring::ring(adaptive.is_some());
         let presence = Presence::new(if kernel.ram().is_mapped() { 20_000 } else { 1_000_000 });
-        let outlet = Outlet { gatherer: Gatherer::new(plan), sender, presence, dropped: 0 };
+        let outlet =
+            Outlet { gatherer: Gatherer::new(plan), sender, presence, dropped: 0, last_call: 0 };
         let (stop, naps, suspicion_until, hint_until) = Default::default();
         let reader = std::thread::current();
         let link = Arc::new(Link { reader, stop, naps, suspicion_until, hint_until });
         let ((starting, started), (ends, ending)) = (mpsc::channel(), mpsc::channel());
-        let ticket = pool::join(Post::new(kernel, outlet, link.clone(), dial, (starting, ends)));
+        let ticket =
+            pool::join(Post::new(kernel, outlet, link.clone(), adaptive, (starting, ends)));
         let _ = started.recv();
         Self { receiver, distance: Distance::new(), link, ending, _ticket: ticket }
     }
@@ -43,7 +45,7 @@ impl Poller {
         self.link.naps.load(Acquire)
     }
 
-    /// The thread that started it is unparked when this changes.
+    /// The thread that started it is unparked when this changes, or at the end of a slice.
     pub fn is_asleep(&self) -> bool {
         self.naps() % 2 == 1
     }

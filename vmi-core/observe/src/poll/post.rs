@@ -10,12 +10,16 @@ use uw_guest::Kernel;
 
 use super::Dial;
 use super::attention::{Attention, Holds};
+use super::neighbours::Neighbours;
 use super::sentry::Sentry;
 use super::slot::{Outlet, Slot};
 use crate::allowance::clock;
 
 /// How many counters a glance reads: while asleep, while polling, and where a read is a system call.
 const QUOTAS: [usize; 3] = [2048, 64, 4];
+
+/// A guest that has made no call for this many nanoseconds may be waiting for the poller's core.
+const SILENCE: u64 = 300_000;
 
 /// What a post and the reader of its ring tell each other.
 #[derive(Debug)]
@@ -28,11 +32,24 @@ pub struct Link {
     pub hint_until: AtomicU64,
 }
 
+/// What a post needs to poll adaptively.
+pub struct Adaptive {
+    pub dial: Arc<Dial>,
+    pub vcpu_threads: Vec<u32>,
+}
+
 /// What lets a post sleep.
 struct Vigil {
     dial: Arc<Dial>,
     sentry: Sentry,
     attention: Attention,
+    neighbours: Neighbours,
+}
+
+impl Vigil {
+    fn is_slicing(&self) -> bool {
+        self.attention.is_slicing() && !self.dial.constant.load(Relaxed)
+    }
 }
 
 pub struct Post {
@@ -42,6 +59,8 @@ pub struct Post {
     link: Arc<Link>,
     vigil: Option<Vigil>,
     pub awake: bool,
+    /// The reader has not been told of the last nap's start or end.
+    owes_call: bool,
     /// Dropped once every vCPU has been looked at.
     starting: Option<Sender<()>>,
     /// Told how many calls were dropped, at the end.
@@ -49,21 +68,32 @@ pub struct Post {
 }
 
 impl Post {
-    /// With no dial, or a kernel that counts nothing, it always wants to poll.
+    /// Unless it is adaptive, or in a kernel that counts nothing, it always wants to poll.
     pub fn new(
         kernel: Arc<Kernel>,
         outlet: Outlet,
         link: Arc<Link>,
-        dial: Option<Arc<Dial>>,
+        adaptive: Option<&Adaptive>,
         (starting, ending): (Sender<()>, Sender<u64>),
     ) -> Self {
         let slots = kernel.cpus().iter().map(|cpu| Slot::new(&kernel, cpu.current_task)).collect();
-        let vigil = dial.map(|dial| Vigil {
-            dial,
+        let vigil = adaptive.map(|adaptive| Vigil {
+            dial: adaptive.dial.clone(),
+            neighbours: Neighbours::of(&adaptive.vcpu_threads),
             sentry: Sentry::new(&kernel),
             attention: Attention::new(clock()),
         });
-        Self { kernel, slots, outlet, link, vigil, awake: true, starting: Some(starting), ending }
+        Self {
+            kernel,
+            slots,
+            outlet,
+            link,
+            vigil,
+            awake: true,
+            owes_call: false,
+            starting: Some(starting),
+            ending,
+        }
     }
 
     pub fn dial(&self) -> Option<&Dial> {
@@ -106,7 +136,12 @@ impl Post {
             }
         }
         if std::mem::replace(&mut self.awake, awake) != awake {
-            self.link.naps.fetch_add(1, Release);
+            self.outlet.sender.naps = self.link.naps.fetch_add(1, Release).wrapping_add(1);
+            self.owes_call = true;
+        }
+        // A reader that sleeps through a slice takes no second core from the guest meanwhile.
+        let can_wait = awake && self.vigil.as_ref().is_some_and(Vigil::is_slicing);
+        if !can_wait && std::mem::take(&mut self.owes_call) {
             self.link.reader.unpark();
         }
         if self.starting.is_some() && awake {
@@ -115,9 +150,15 @@ impl Post {
         self.starting = None;
     }
 
+    /// Whether one of its vCPUs is queued behind the calling thread.
+    pub fn is_in_the_way(&mut self) -> bool {
+        let silent = self.awake && crate::now().abs_diff(self.outlet.last_call) > SILENCE;
+        silent && self.vigil.as_mut().is_some_and(|vigil| vigil.neighbours.one_waits_here())
+    }
+
     fn wants_polling(&mut self, now: u64) -> bool {
         let kernel = &*self.kernel;
-        let Some(Vigil { dial, sentry, attention }) =
+        let Some(Vigil { dial, sentry, attention, .. }) =
             self.vigil.as_mut().filter(|_| kernel.counts_io())
         else {
             return true;

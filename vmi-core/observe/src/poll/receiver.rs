@@ -11,12 +11,13 @@ use crate::roster::{Pending, ThreadKey};
 /// Takes the samples that are waiting now, and no more, so that a busy guest cannot keep us here.
 pub fn receive(poller: &mut Poller, ledger: &mut Ledger<'_>) {
     poller.distance.keep();
-    ledger.naps = poller.naps();
     for _ in 0..poller.receiver.waiting() {
         if let Some((sample, evidence)) = poller.receiver.pop() {
+            ledger.naps = sample.naps;
             take(&sample, evidence, ledger);
         }
     }
+    ledger.naps = poller.naps();
 }
 
 fn take(sample: &Sample, evidence: &[u8], ledger: &mut Ledger<'_>) {

@@ -42,6 +42,8 @@ pub struct Sample {
     pub frame: Frame,
     pub counters: Option<IoCounters>,
     pub dropped: Dropped,
+    /// How often the poller had fallen asleep or woken. The ring fills it in.
+    pub naps: u32,
 }
 
 /// The calls of a thread that were seen since its last sample, and did not fit in the ring.
@@ -57,6 +59,7 @@ pub struct Sender {
     evidence: Producer<u8>,
     /// Kept free of calls that have nothing to do with files.
     for_files: usize,
+    pub naps: u32,
 }
 
 pub struct Receiver {
@@ -70,7 +73,7 @@ pub fn ring(for_detector: bool) -> (Sender, Receiver) {
     let (size, for_files) = if for_detector { (1, SAMPLES / 2) } else { (4, RESERVE) };
     let (samples, evidence) = (touched(size * SAMPLES), touched(size * EVIDENCE_BYTES));
     (
-        Sender { samples: samples.0, evidence: evidence.0, for_files },
+        Sender { samples: samples.0, evidence: evidence.0, for_files, naps: 0 },
         Receiver { samples: samples.1, evidence: evidence.1, bytes: Vec::new() },
     )
 }
@@ -103,7 +106,7 @@ impl Sender {
         };
         self.samples.write_chunk_uninit(spare + 1).is_ok()
             && self.evidence.push_entire_slice(evidence).is_ok()
-            && self.samples.push((sample, evidence.len())).is_ok()
+            && self.samples.push((Sample { naps: self.naps, ..sample }, evidence.len())).is_ok()
     }
 }
 

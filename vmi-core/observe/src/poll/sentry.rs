@@ -26,7 +26,6 @@ struct Tally {
     start_time: u64,
     comm: Comm,
     pid: u32,
-    parent: u32,
     of_ended: bool,
     told: u64,
 }
@@ -136,19 +135,9 @@ impl Sentry {
         self.threads.remove(&task.address());
         let wanted = (!kernel_thread || pid != tid) && !self.is_overrun();
         let Some(at) = task.io_address().ok().filter(|_| wanted) else { return true };
-        let parent = task.parent().and_then(|parent| parent.identity()).map_or(0, |it| it.pid);
         let (counters, task_at) = (IoCounters::default(), task.address());
-        let tally = Tally {
-            at,
-            counters,
-            task: task_at,
-            start_time,
-            comm,
-            pid,
-            parent,
-            of_ended: false,
-            told: 0,
-        };
+        let tally =
+            Tally { at, counters, task: task_at, start_time, comm, pid, of_ended: false, told: 0 };
         self.threads.insert(task_at, self.tallies.len());
         self.tallies.push(tally);
         if let Some(at) = task.ended_io_address().ok().filter(|_| pid == tid) {
@@ -173,8 +162,8 @@ impl Sentry {
         let frame = task.registers().ok().and_then(|(_, at)| Frame::read(kernel.ram(), at));
         let frame = frame.filter(|_| now - self.timer.1 < STILL);
         let removes = frame.is_some_and(|it| uw_fileops::removes(it.abi(), it.number()));
-        let Tally { pid, parent, .. } = self.tallies[at];
-        self.stirs.push(Stir { pid, parent, change: removes.then_some(Change::Removed) });
+        let pid = self.tallies[at].pid;
+        self.stirs.push(Stir { pid, change: removes.then_some(Change::Removed), is_over: false });
         self.compare(kernel, at, now);
     }
 
@@ -193,7 +182,7 @@ impl Sentry {
             IoCounters { writes, .. } if writes != before.writes => Some(Change::Wrote),
             _ => None,
         };
-        self.stirs.push(Stir { pid: tally.pid, parent: tally.parent, change });
+        self.stirs.push(Stir { pid: tally.pid, change, is_over: tally.of_ended });
         if change.is_some() && !tally.of_ended && (tally.told == 0 || now > tally.told + NEWS_EVERY)
         {
             tally.told = now;

@@ -9,7 +9,7 @@ pub const WHOLE_CORE: u64 = 1000;
 /// An account holds what its limit would bring in over this time.
 const SAVINGS: u64 = 2 * SECOND;
 /// Less is not worth waking for.
-const SHORTEST_TURN: u64 = 8 * MS;
+const SHORTEST_TURN: u64 = 6 * MS;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Account {

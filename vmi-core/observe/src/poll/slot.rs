@@ -17,6 +17,7 @@ pub struct Outlet {
     pub presence: Presence,
     /// Calls that were dropped, and that no sample could tell of.
     pub dropped: u64,
+    pub last_call: u64,
 }
 
 impl Outlet {
@@ -25,7 +26,7 @@ impl Outlet {
         if let Some(who) = Sighting::of(task).filter(|_| self.sender.is_half_empty()) {
             let (frame, dropped) = Default::default();
             let (kind, time, counters) = (Kind::Counted, crate::now(), Some(counters));
-            self.sender.push(Sample { kind, time, who, frame, counters, dropped }, &[]);
+            self.sender.push(Sample { kind, time, who, frame, counters, dropped, naps: 0 }, &[]);
         }
     }
 }
@@ -131,6 +132,7 @@ impl Slot {
         let (mut call, result) = (self.lookout.edges.call, self.lookout.edges.frame);
         let mut counters = running.read_counters(kernel);
         let time = outlet.presence.tick();
+        outlet.last_call = time;
         let absences = std::mem::replace(&mut running.absences, outlet.presence.absences);
         let doubtful = absences != running.absences;
         match Frame::read(ram, at) {
@@ -189,7 +191,7 @@ impl Running {
     }
 
     fn sample(&self, kind: Kind, time: u64, frame: Frame, counters: Option<IoCounters>) -> Sample {
-        Sample { kind, time, who: self.who, frame, counters, dropped: self.dropped }
+        Sample { kind, time, who: self.who, frame, counters, dropped: self.dropped, naps: 0 }
     }
 
     fn send(

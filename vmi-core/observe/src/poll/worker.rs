@@ -45,6 +45,9 @@ pub fn run(orders: &impl Orders) {
         settle(&mut seats, now - std::mem::replace(&mut last, now), orders.budget());
         glance(&mut seats, now);
         let awake = seats.iter().filter(|seat| seat.post.awake).count();
+        if seats.iter_mut().any(|seat| seat.post.is_in_the_way()) {
+            Whereabouts::move_on();
+        }
         place.announce(awake > 0);
         match seats.iter_mut().find(|seat| seat.post.awake) {
             None => std::thread::sleep(NAP),

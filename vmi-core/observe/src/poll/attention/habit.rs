@@ -3,16 +3,20 @@
 use super::Change;
 use crate::allowance::{MS, SECOND};
 
-/// A look ends when its process has done nothing for this long, unless it is known to pause.
-const PATIENCE: u64 = 30 * MS;
+/// A look ends when its process has changed nothing for this long, unless it is known to pause.
+const PATIENCE: u64 = 20 * MS;
 /// No look waits for a process whose pauses are longer.
 const LONGEST_PAUSE: u64 = 4 * SECOND;
-/// A change that follows such a pause begins a burst, and tells as much as this many others.
-pub const BURST: (u64, u32) = (20 * MS, 20);
+/// A change that follows such a pause begins a burst.
+pub const BURST: u64 = 15 * MS;
+/// How many glances must find changes while it is polled. A burst counts for a third of them.
+const ENOUGH: u32 = 16;
+/// Fewer bursts than this are a series of commands, and not yet a rhythm to wait for.
+const RHYTHM: u32 = 3;
 /// Slices see too little of a process with longer pauses, so it is looked at now and then.
 const SPARSE: u64 = 100 * MS;
 /// After this many bursts, and then after twice as many each time, up to the second figure.
-const SPARSE_BURSTS: (u32, u32) = (32, 128);
+const SPARSE_BURSTS: (u32, u32) = (8, 128);
 
 #[derive(Clone, Copy, Debug)]
 pub struct Habit {
@@ -21,6 +25,9 @@ pub struct Habit {
     pause: Option<u64>,
     /// The glances that found a change.
     pub changes: u32,
+    bursts: u32,
+    /// Whether it began among many others.
+    pub crowded: bool,
     /// What is left of a first acquaintance: changes to see, time to spend and looks to take.
     to_see: u32,
     to_spend: u64,
@@ -31,15 +38,17 @@ pub struct Habit {
 }
 
 impl Habit {
-    pub fn new(change: Change) -> Self {
+    pub fn new(change: Change, crowded: bool) -> Self {
         let (to_see, to_spend, to_take) = match change {
-            Change::Dirtied | Change::Removed => (100, 3 * SECOND, 6),
-            Change::Wrote => (20, 100 * MS, 2),
+            Change::Dirtied | Change::Removed => (ENOUGH, 3 * SECOND, 6),
+            Change::Wrote => (ENOUGH / 2, 20 * MS, 2),
         };
         Self {
             last: 0,
             pause: None,
             changes: 0,
+            bursts: 0,
+            crowded,
             to_see,
             to_spend,
             to_take,
@@ -52,19 +61,28 @@ impl Habit {
         self.to_see == 0 || self.to_spend == 0 || self.to_take == 0
     }
 
+    pub fn has_rhythm(&self) -> bool {
+        self.bursts >= RHYTHM
+    }
+
+    /// Whether it has only begun a file, as an archiver does long before it has anything to store.
+    pub fn has_only_begun(&self) -> bool {
+        self.bursts == 1 && self.changes <= 2 && !self.is_known()
+    }
+
     /// Notes a change, which was `seen` if the guest was being polled.
     pub fn note(&mut self, now: u64, change: Change, seen: bool) {
         self.pause = (self.changes > 0).then(|| now.saturating_sub(self.last));
         (self.last, self.changes) = (now, self.changes.saturating_add(1));
         let pause = self.pause.unwrap_or(0);
-        if seen {
-            self.to_see = self.to_see.saturating_sub(if pause > BURST.0 { BURST.1 } else { 1 });
-        }
+        self.bursts = self.bursts.saturating_add(u32::from(self.pause.is_none_or(|it| it > BURST)));
+        let worth = if pause > BURST { ENOUGH.div_ceil(3) } else { 1 };
+        self.to_see = self.to_see.saturating_sub(if seen { worth } else { 0 });
         if self.is_known() && change != Change::Wrote && (SPARSE..=LONGEST_PAUSE).contains(&pause) {
             self.sparse_bursts += 1;
         }
         if self.sparse_bursts == SPARSE_BURSTS.1.min(SPARSE_BURSTS.0 << self.repeats.min(8)) {
-            (self.to_see, self.to_spend, self.to_take) = (BURST.1, 2 * pause, 1);
+            (self.to_see, self.to_spend, self.to_take) = (ENOUGH.div_ceil(3), 2 * pause, 1);
             (self.sparse_bursts, self.repeats) = (0, self.repeats.saturating_add(1));
         }
     }
@@ -72,7 +90,7 @@ impl Habit {
     /// How long a look should wait for the next change.
     pub fn patience(&self, change: Change) -> u64 {
         let pause = self.pause.filter(|pause| *pause <= LONGEST_PAUSE && change != Change::Wrote);
-        PATIENCE.max(pause.unwrap_or(0) * 5 / 2)
+        PATIENCE.max(pause.filter(|_| self.has_rhythm()).unwrap_or(0) * 5 / 2)
     }
 
     pub fn spend(&mut self, time: u64) {

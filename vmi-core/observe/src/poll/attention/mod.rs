@@ -14,20 +14,21 @@ use crate::allowance::{Allowance, MS, SECOND};
 use habit::{BURST, Habit};
 
 /// What each allowance earns, in thousandths of a core.
-const LOOKS_SHARE: u64 = 20;
-const SLICES_SHARE: u64 = 70;
-const CHATTER_SHARE: u64 = 7;
+const STRANGERS_SHARE: u64 = 10;
+const CROWD_SHARE: u64 = 5;
+const SLICES_SHARE: u64 = 50;
+const CHATTER_SHARE: u64 = 5;
 const HINTS_SHARE: u64 = 10;
-const SLICE: u64 = 8 * MS;
+const SLICE: u64 = 6 * MS;
 /// A guest is busy while two bursts of changes, or two parts of a long one, are this recent.
 const BUSY: u64 = 250 * MS;
-const SHORTEST_LOOK: u64 = 30 * MS;
+const SHORTEST_LOOK: u64 = 20 * MS;
 /// A look goes on for this long after its process has become known, to see the file out.
 const TAIL: u64 = 5 * MS;
-/// The child of a known parent that is busy is taken for one more of its kind, until it has made
-/// this many changes itself.
+/// A process that begins to change files after this many others have, within this time, is taken
+/// for one more of a crowd, until it has made [`OWN_RIGHT`] changes itself.
+const CROWD: (usize, u64) = (3, 2 * SECOND);
 const OWN_RIGHT: u32 = 16;
-const BUSY_PARENT: u64 = 2 * SECOND;
 const MOST_LOOKS: usize = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -44,9 +45,10 @@ pub enum Change {
 #[derive(Clone, Copy, Debug)]
 pub struct Stir {
     pub pid: u32,
-    pub parent: u32,
     /// `None` if it only ran or read.
     pub change: Option<Change>,
+    /// It was a child or a thread that has ended, so there is nothing to see unless more follow.
+    pub is_over: bool,
 }
 
 /// Until when the detector wants the guest polled.
@@ -61,8 +63,16 @@ struct Look {
     of: (u32, Change),
     patience: u64,
     until: u64,
-    /// It may use only the upper half of the allowance.
-    lesser: bool,
+    rank: Rank,
+}
+
+/// Which allowance pays for a look.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Rank {
+    Stranger,
+    /// Only the upper half of that for strangers.
+    Repeat,
+    Crowd,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -84,7 +94,7 @@ impl Slices {
     const NEW: Self = Self { allowance: Allowance::of(2 * SLICE), changes: [None; 2] };
 
     fn note(&mut self, now: u64) {
-        if self.changes[1].is_none_or(|last| now - last >= BURST.0) {
+        if self.changes[1].is_none_or(|last| now - last >= BURST) {
             self.changes = [self.changes[1], Some(now)];
         }
     }
@@ -104,7 +114,10 @@ impl Slices {
 pub struct Attention {
     habits: FxHashMap<(u32, Change), Habit>,
     looks: Vec<Look>,
-    for_looks: Allowance,
+    /// When the last processes began to change files, oldest first.
+    arrivals: [Option<u64>; CROWD.0],
+    for_strangers: Allowance,
+    for_crowd: Allowance,
     for_hints: Allowance,
     slices: Slices,
     chatter: Slices,
@@ -118,7 +131,9 @@ impl Attention {
         Self {
             habits: FxHashMap::default(),
             looks: Vec::with_capacity(MOST_LOOKS),
-            for_looks: Allowance::of(4 * SECOND),
+            arrivals: [None; CROWD.0],
+            for_strangers: Allowance::of(4 * SECOND),
+            for_crowd: Allowance::of(100 * MS),
             for_hints: Allowance::of(20 * SECOND),
             slices: Slices::NEW,
             chatter: Slices::NEW,
@@ -153,6 +168,11 @@ impl Attention {
         self.reason.is_some()
     }
 
+    /// Whether it polls for a slice alone, whose calls can wait until it is over.
+    pub fn is_slicing(&self) -> bool {
+        self.reason == Some(Reason::Slice)
+    }
+
     /// Whoever gets these numbers next is a stranger.
     pub fn forget(&mut self, mut ended: impl FnMut(u32) -> bool) {
         self.habits.retain(|(pid, _), _| !ended(*pid));
@@ -166,7 +186,8 @@ impl Attention {
     }
 
     fn settle(&mut self, elapsed: u64, polled: bool) {
-        self.for_looks.earn(elapsed, LOOKS_SHARE);
+        self.for_strangers.earn(elapsed, STRANGERS_SHARE);
+        self.for_crowd.earn(elapsed, CROWD_SHARE);
         self.for_hints.earn(elapsed, HINTS_SHARE);
         self.slices.allowance.earn(elapsed, SLICES_SHARE);
         self.chatter.allowance.earn(elapsed, CHATTER_SHARE);
@@ -175,7 +196,10 @@ impl Attention {
         }
         match self.reason {
             Some(Reason::Hint) => self.for_hints.spend(elapsed),
-            Some(Reason::Look) => self.for_looks.spend(elapsed),
+            Some(Reason::Look) if self.looks.iter().all(|look| look.rank == Rank::Crowd) => {
+                self.for_crowd.spend(elapsed);
+            }
+            Some(Reason::Look) => self.for_strangers.spend(elapsed),
             Some(Reason::Suspicion | Reason::Slice) | None => {}
         }
         for look in &self.looks {
@@ -185,47 +209,61 @@ impl Attention {
 
     fn note(&mut self, now: u64, polled: bool, stir: &Stir) {
         for look in self.looks.iter_mut().filter(|look| look.of.0 == stir.pid) {
-            if self.habits.get(&look.of).is_some_and(|habit| !habit.is_known()) {
+            if self.habits.get(&look.of).is_some_and(Habit::has_only_begun) {
                 look.until = now + look.patience;
             }
         }
         let Some(change) = stir.change else { return };
         if change == Change::Wrote { &mut self.chatter } else { &mut self.slices }.note(now);
-        let parent = self.habits.get(&(stir.parent, change));
-        let usual = parent.is_some_and(|it| it.is_known() && now - it.last < BUSY_PARENT);
         let of = (stir.pid, change);
-        let habit = self.habits.entry(of).or_insert_with(|| Habit::new(change));
+        let habit = self.habits.entry(of).or_insert_with(|| {
+            let crowded = self.arrivals[0].is_some_and(|time| now - time < CROWD.1);
+            if change != Change::Wrote && !stir.is_over {
+                self.arrivals[0] = Some(now);
+                self.arrivals.rotate_left(1);
+            }
+            Habit::new(change, crowded)
+        });
         habit.note(now, change, polled);
-        if habit.is_known() {
-            return;
-        }
+        let rank = match change {
+            _ if habit.is_known() || stir.is_over && !habit.has_rhythm() => return,
+            _ if habit.repeats > 0 => Rank::Repeat,
+            Change::Wrote => Rank::Crowd,
+            _ if habit.crowded && habit.changes < OWN_RIGHT && !habit.has_rhythm() => Rank::Crowd,
+            _ => Rank::Stranger,
+        };
         let patience = habit.patience(change);
-        let lesser =
-            habit.repeats > 0 || change == Change::Wrote || (usual && habit.changes < OWN_RIGHT);
-        let look = Look { of, patience, until: now + patience, lesser };
+        let look = Look { of, patience, until: now + patience, rank };
         if let Some(known) = self.looks.iter_mut().find(|look| look.of == of) {
             // The rest of a burst says nothing about the pause before the next.
             let patience = patience.max(known.patience);
             *known = Look { patience, until: now + patience, ..look };
-        } else if self.looks.len() < MOST_LOOKS && affords(self.for_looks, lesser, SHORTEST_LOOK) {
+        } else if self.looks.len() < MOST_LOOKS && self.affords(SHORTEST_LOOK)(rank) {
             self.looks.push(look);
         }
     }
 
     fn end_looks(&mut self, now: u64) {
+        let affords = self.affords(MS);
         self.looks.retain_mut(|look| {
             let habit = self.habits.get_mut(&look.of);
             if habit.as_ref().is_some_and(|habit| habit.is_known()) {
                 look.until = look.until.min(now + TAIL);
             }
-            let goes_on = now < look.until && affords(self.for_looks, look.lesser, MS);
+            let goes_on = now < look.until && affords(look.rank);
             habit.into_iter().filter(|_| !goes_on).for_each(Habit::end_look);
             goes_on
         });
     }
-}
 
-fn affords(mut allowance: Allowance, lesser: bool, time: u64) -> bool {
-    allowance.spend(time);
-    if lesser { allowance.is_half_full() } else { allowance.left() > 0 }
+    /// Tells which ranks can pay for this much more.
+    fn affords(&self, time: u64) -> impl Fn(Rank) -> bool + use<> {
+        let (mut for_strangers, for_crowd) = (self.for_strangers, self.for_crowd);
+        for_strangers.spend(time);
+        move |rank| match rank {
+            Rank::Stranger => for_strangers.left() > 0,
+            Rank::Repeat => for_strangers.is_half_full(),
+            Rank::Crowd => for_crowd.left() > time,
+        }
+    }
 }

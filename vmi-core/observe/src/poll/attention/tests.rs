@@ -12,8 +12,8 @@ fn polled(seconds: u64, holds: Holds, mut does: impl FnMut(u64) -> Vec<Stir>) ->
     polled
 }
 
-fn stir(pid: u32, parent: u32, change: Change) -> Stir {
-    Stir { pid, parent, change: Some(change) }
+fn stir(pid: u32, change: Change) -> Stir {
+    Stir { pid, change: Some(change), is_over: false }
 }
 
 fn share(polled: &[bool]) -> f64 {
@@ -26,38 +26,39 @@ fn longest_sleep(polled: &[bool]) -> usize {
 
 #[test]
 fn a_guest_that_only_runs_and_reads_is_never_polled() {
-    let polled = polled(5, Holds::default(), |_| vec![Stir { pid: 7, parent: 1, change: None }]);
+    let polled =
+        polled(5, Holds::default(), |_| vec![Stir { pid: 7, change: None, is_over: false }]);
     assert_eq!(share(&polled), 0.0);
 }
 
 #[test]
 fn a_busy_process_is_polled_from_its_first_change_and_then_in_slices() {
-    let polled = polled(30, Holds::default(), |_| vec![stir(7, 1, Change::Dirtied)]);
-    assert_eq!(share(&polled[1..100]), 1.0);
-    assert!((0.06..0.08).contains(&share(&polled[1000..])));
-    assert!(longest_sleep(&polled) < 170);
+    let polled = polled(30, Holds::default(), |_| vec![stir(7, Change::Dirtied)]);
+    assert_eq!(share(&polled[1..20]), 1.0);
+    assert!((0.04..0.06).contains(&share(&polled[1000..])));
+    assert!(longest_sleep(&polled) < 190);
 }
 
 #[test]
-fn a_server_that_only_writes_to_sockets_costs_a_hundredth() {
-    let polled = polled(60, Holds::default(), |_| vec![stir(7, 1, Change::Wrote)]);
-    assert!((0.004..0.011).contains(&share(&polled)));
+fn a_server_that_only_writes_to_sockets_costs_under_a_hundredth() {
+    let polled = polled(60, Holds::default(), |_| vec![stir(7, Change::Wrote)]);
+    assert!((0.003..0.007).contains(&share(&polled)));
 }
 
 #[test]
-fn a_process_that_pauses_is_waited_for_from_its_third_burst_and_later_now_and_then() {
-    let logs = |ms| Vec::from_iter((ms % 500 == 0).then_some(stir(7, 1, Change::Dirtied)));
+fn a_process_that_pauses_is_waited_for_from_its_fourth_burst_and_later_now_and_then() {
+    let logs = |ms| Vec::from_iter((ms % 500 == 0).then_some(stir(7, Change::Dirtied)));
     let polled = polled(300, Holds::default(), logs);
     let seen: Vec<_> = polled.iter().copied().step_by(500).collect();
-    assert_eq!(seen[..6], [false, false, true, true, true, true]);
+    assert_eq!(seen[..7], [false, false, false, true, true, true, false]);
     assert!(seen[10..].chunks_exact(131).all(|bursts| bursts.contains(&true)));
-    assert!(share(&polled[10_000..]) < 0.013);
+    assert!(share(&polled[70_000..]) < 0.013);
 }
 
 #[test]
 fn no_rhythm_keeps_a_known_process_unseen_for_long() {
     for period in [7, 30, 99, 114, 130, 200, 249, 260] {
-        let does = |ms| Vec::from_iter((ms % period == 0).then_some(stir(7, 1, Change::Dirtied)));
+        let does = |ms| Vec::from_iter((ms % period == 0).then_some(stir(7, Change::Dirtied)));
         let seen = polled(60, Holds::default(), does).into_iter().step_by(period as usize);
         assert!(longest_sleep(&Vec::from_iter(seen)) <= 130, "{period}");
     }
@@ -66,30 +67,28 @@ fn no_rhythm_keeps_a_known_process_unseen_for_long() {
 #[test]
 fn daemons_that_sync_every_second_leave_a_whole_look_for_a_stranger() {
     let does = |ms: u64| match ms {
-        900_000.. => vec![stir(7, 1, Change::Dirtied)],
-        _ => Vec::from_iter((ms % 100 < 2).then_some(stir(
-            10 + ms as u32 / 100 % 10,
-            1,
-            Change::Dirtied,
-        ))),
+        900_000.. => vec![stir(7, Change::Dirtied)],
+        _ => Vec::from_iter(
+            (ms % 100 < 2).then_some(stir(10 + ms as u32 / 100 % 10, Change::Dirtied)),
+        ),
     };
-    assert_eq!(share(&polled(901, Holds::default(), does)[900_001..900_100]), 1.0);
+    assert_eq!(share(&polled(901, Holds::default(), does)[900_001..900_020]), 1.0);
 }
 
 #[test]
 fn a_stream_of_children_leaves_a_whole_look_for_a_stranger() {
     let does = |ms: u64| {
-        let child = stir(1000 + ms as u32 / 5, 9, Change::Dirtied);
-        let stranger = (ms >= 60_000).then_some(stir(7, 9, Change::Dirtied));
-        [child, stir(9, 1, Change::Dirtied)].into_iter().chain(stranger).collect()
+        let child = stir(1000 + ms as u32 / 5, Change::Dirtied);
+        let stranger = (ms >= 60_000).then_some(stir(7, Change::Dirtied));
+        [child, stir(9, Change::Dirtied)].into_iter().chain(stranger).collect()
     };
-    assert_eq!(share(&polled(61, Holds::default(), does)[60_020..60_090]), 1.0);
+    assert_eq!(share(&polled(61, Holds::default(), does)[60_017..60_030]), 1.0);
 }
 
 #[test]
 fn a_known_writer_that_starts_to_delete_gets_a_new_look() {
-    let does = |ms| vec![stir(7, 1, if ms < 5000 { Change::Dirtied } else { Change::Removed })];
-    assert_eq!(share(&polled(6, Holds::default(), does)[5001..5100]), 1.0);
+    let does = |ms| vec![stir(7, if ms < 5000 { Change::Dirtied } else { Change::Removed })];
+    assert_eq!(share(&polled(6, Holds::default(), does)[5001..5020]), 1.0);
 }
 
 #[test]
@@ -113,12 +112,12 @@ proptest! {
             let made = noise.iter().zip(1u32..).filter(|((period, ..), _)| ms % period == 0);
             let made = made.map(|(&(_, lifetime, kind), source)| {
                 let change = [Change::Dirtied, Change::Removed, Change::Wrote][kind];
-                stir((source << 20) + (ms / lifetime) as u32, source, change)
+                stir((source << 20) + (ms / lifetime) as u32, change)
             });
-            made.chain([stir(7, 1, Change::Dirtied)]).collect()
+            made.chain([stir(7, Change::Dirtied)]).collect()
         };
         let polled = polled(20, Holds::default(), does);
-        prop_assert!(share(&polled) <= 4.0 / 20.0 + 0.105);
-        prop_assert!(longest_sleep(&polled) < 170);
+        prop_assert!(share(&polled) <= 4.0 / 20.0 + 0.08);
+        prop_assert!(longest_sleep(&polled) < 190);
     }
 }
