@@ -1,6 +1,6 @@
 # Runs in a lab guest whose third disk is an overlay of the analyst's image. Adds the unit that
 # starts a sample, and tells the host how the image boots and what it mounts where.
-trap 'cd /; umount /mnt 2>/dev/null; sync; echo finished' EXIT
+trap 'set +e; umount /mnt 2>/dev/null; sync; echo finished' EXIT
 disk=/dev/vdc
 mkdir -p /mnt
 lvm vgchange --activate y --noudevsync --monitor n >/dev/null 2>&1

@@ -36,6 +36,7 @@ int main(void) {
     drop("/tmp/.stage", "#!/bin/sh\necho second stage of a test fixture\n", 0755);
     if (system("/tmp/.stage") != 0) perror("/tmp/.stage");
     unlink("/tmp/.stage");
+    mkdir("/etc/cron.d", 0755);
     drop("/etc/cron.d/updates", "*/5 * * * * root /bin/echo underwatch test fixture\n", 0644);
 
     struct addrinfo wanted = {.ai_family = AF_INET, .ai_socktype = SOCK_STREAM}, *found;

@@ -56,6 +56,8 @@ def _in_files(report: Fact) -> Iterator[_Sign]:
     for entry in report["files"]["changes"]:
         path, changes = files.last_path(entry), entry["changes"]
         text = f"{' and '.join(changes)} {path}"
+        if run.get("image") and entry["seen_in"] == ["disk"]:
+            text += ", perhaps by the image's own services"
         if changes != ["deleted"] and entry["kind"] != "folder":
             yield from _matching("writes", path, entry, text)
         # A whole system's own services write their logs meanwhile.

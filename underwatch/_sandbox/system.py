@@ -1,5 +1,6 @@
 """The system that a sample runs in: the lab's, or the analyst's image with a unit added."""
 
+import logging
 import re
 import time
 from collections.abc import Sequence
@@ -27,6 +28,7 @@ _INSTALLED = (
 )
 _UEFI = ("/usr/share/ovmf/OVMF.fd", "/usr/share/qemu/OVMF.fd")
 _NAME_SERVICE = "hosts: files dns"
+_log = logging.getLogger("underwatch._lab")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,6 +68,7 @@ def prepare(settings: Settings, folder: Path) -> System:
             settings.kernel, packages, ["virtio_net"] * (settings.network == "fake"), folder
         )
     disk = layers.over_image("image", settings.image, folder)
+    _log.info("Adding a unit to an overlay of the image, and booting that")
     (folder / "installer").mkdir()
     said = _install(disk, folder / "installer")
     if not re.search(r"^installed$", said, re.MULTILINE):
