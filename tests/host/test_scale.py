@@ -64,7 +64,7 @@ def test_ten_guests_idle_cheaply_and_one_is_saved_while_others_fall(
         assert disturbed == {guest.name for guest in (*rebooted, *destroyed)}
         assert len(service.command.events("alarm")) == 1
         assert share + libvirt <= 0.10
-        assert idle.own_mb <= 300
+        assert idle.own_mb + idle.guests_mb <= 300
 
 
 @pytest.mark.soak
@@ -76,7 +76,7 @@ def test_memory_and_descriptors_stay_flat(underwatch, tmp_path, monkeypatch):
     with host_of(3, underwatch, tmp_path, monkeypatch, settings) as (service, guests):
 
         def attack(guest):
-            assert guest.run(SCRAMBLE, 300, check=False).status == 137
+            assert guest.run(SCRAMBLE.replace("20", "200"), 300, check=False).status == 137
             service.expect("alarm", guest=guest.name)
             guest.restore_documents()
 
@@ -111,7 +111,13 @@ def test_memory_and_descriptors_stay_flat(underwatch, tmp_path, monkeypatch):
             print(f"{time.monotonic() - began:5.0f} s {samples[-1]}", flush=True)
     # The first third has done everything twice, and filled every cache.
     third = len(samples) // 3
-    for field, slack in (("own_mb", 10), ("descriptors", 2), ("threads", 2), ("processes", 0)):
+    for field, slack in (
+        ("own_mb", 10),
+        ("guests_mb", 10),
+        ("descriptors", 2),
+        ("threads", 2),
+        ("processes", 0),
+    ):
         early, late = (
             statistics.median(getattr(sample, field) for sample in part)
             for part in (samples[third : 2 * third], samples[-third:])

@@ -11,7 +11,7 @@ from contextlib import closing, suppress
 
 from underwatch import _qmp
 from underwatch._errors import Error, GuestError, NotRunning
-from underwatch._host import fitness, relay
+from underwatch._host import fitness, memory, relay
 from underwatch._host.domain import Domain
 from underwatch._host.finding import Sighting
 from underwatch._host.protection import Event, Protection
@@ -20,6 +20,7 @@ from underwatch._host.status import Status
 from underwatch._vault.storage import safe_name
 
 _SOONEST, _LATEST = 0.25, 60
+_LASTING = 10
 _WHILE_MOVING = 0.5
 
 
@@ -56,7 +57,10 @@ class Post:
             started, pause = time.monotonic(), None
             try:
                 self._protect()
-                began, pause = time.monotonic(), 0.0
+                memory.give_back()
+                # A watch that keeps failing at once is tried less and less often.
+                began = began if time.monotonic() - started < _LASTING else time.monotonic()
+                started = time.monotonic()
             except fitness.Unwatchable as error:
                 self._become("skipped", str(error))
                 pause = _LATEST
@@ -96,6 +100,7 @@ class Post:
                     with suppress(Error, OSError):
                         protection.lift(self._lifted_until - time.monotonic())
                     self._become("watched", "")
+                    memory.give_back()
         except GuestError as error:
             self._become("lost", str(error))
         finally:

@@ -22,6 +22,7 @@ from underwatch._host.status import Meter, Status
 from underwatch._response import Keeping, Response
 
 Event = Mapping[str, Any]
+_SHEDDING_SECONDS = 60
 _PROGRAMS = Programs()
 # Each study runs a file-system reader, and guests start by the dozen.
 _STUDYING = threading.Semaphore(2)
@@ -35,8 +36,11 @@ class Protection:
         self._news: queue.SimpleQueue[Event] = queue.SimpleQueue()
         self._stopping = threading.Event()
         self._orders = _core.Orders(settings.on_alarm)
-        self._give_orders()
+        self._shed_at = 0.0
         with ExitStack() as outer, ExitStack() as inner:
+            self._give_orders()
+            # The engine holds the rules, which hold us.
+            outer.callback(self._orders.set, "log", [], None)
             traps = self._say if settings.escalate == "trap" else None
             way = outer.enter_context(place.reach(traps=traps, owner=True))
             if not way.qmp:
@@ -102,6 +106,8 @@ class Protection:
 
     def retune(self, settings: Settings) -> None:
         """For changes that need no attaching."""
+        if self._stopping.is_set():
+            return
         before, self._settings = self._settings, settings
         self._give_orders()
         self._pace()
@@ -136,11 +142,10 @@ class Protection:
                     else:
                         yield from self._pending()
                         self._check_pause()
+                        self._shed()
             finally:
                 self.stop()
                 self._closer.join()
-                # The engine holds the rules, which hold us.
-                self._orders.set("log", [], None)
             yield from self._pending()
             summary, error = summarise(self._feed)
         yield {"type": "summary", **dataclasses.asdict(summary)}
@@ -157,6 +162,13 @@ class Protection:
         with suppress(Error):
             if self._status.waiting and self._qmp("query-status")["running"]:
                 self._status = dataclasses.replace(self._status, waiting=())
+
+    def _shed(self) -> None:
+        """Not under suspicion, when the faults that follow could cost calls that matter."""
+        if time.monotonic() >= self._shed_at:
+            self._shed_at = time.monotonic() + _SHEDDING_SECONDS
+            if not json.loads(self._watch.counters())["stages"] and (guest := self._watch.guest()):
+                guest.shed()
 
     def _noted(self, event: Event) -> Event:
         status, changes = self._status, dict[str, Any]()

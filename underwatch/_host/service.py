@@ -9,7 +9,7 @@ from pathlib import Path
 
 from underwatch import _core, _sinks
 from underwatch._errors import Error
-from underwatch._host import config, finding, status
+from underwatch._host import config, finding, memory, status
 from underwatch._host.post import Post
 from underwatch._host.protection import Event
 from underwatch._host.status import Status
@@ -41,6 +41,7 @@ class Service:
         self._requests.put("stop")
 
     def run(self) -> None:
+        memory.be_frugal()
         with closing(self._outputs), status.serving(self._survey, self._lift):
             try:
                 self._adopt(self._config)

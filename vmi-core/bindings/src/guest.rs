@@ -54,6 +54,10 @@ impl Guest {
         self.0.is_current()
     }
 
+    fn shed(&self, py: Python<'_>) {
+        py.detach(|| self.0.shed());
+    }
+
     fn facts(&self) -> PyResult<String> {
         serde_json::to_string(&self.0.facts()).map_err(errors::input)
     }

@@ -86,6 +86,12 @@ impl Mapping {
         Ok(())
     }
 
+    /// Drops our page tables, which otherwise grow with every page that was ever read.
+    pub fn shed(&self) {
+        // SAFETY: the range is our shared mapping, so its content stays and is faulted in again.
+        unsafe { libc::madvise(self.base.cast_mut().cast(), self.length, libc::MADV_DONTNEED) };
+    }
+
     /// The parts of `within` that are not holes. Reading a hole of shared memory would allocate it.
     pub fn populated(&self, within: Range<u64>) -> Vec<Range<u64>> {
         // SAFETY: `lseek` takes no pointer, and nothing here uses the file's position.

@@ -79,6 +79,15 @@ impl Ram {
         self.regions.iter().map(|region| region.length).sum()
     }
 
+    /// Stops counting the pages read so far as ours. The next read of each costs a fault.
+    pub fn shed(&self) {
+        for region in &self.regions {
+            if let Route::Mapped(mapping) = &region.backing.0 {
+                mapping.shed();
+            }
+        }
+    }
+
     /// Whether reads are plain loads, rather than system calls.
     pub fn is_mapped(&self) -> bool {
         self.regions.iter().all(|region| match &region.backing.0 {

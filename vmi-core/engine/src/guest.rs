@@ -125,6 +125,10 @@ impl Guest {
         self.hypervisor.is_none() || self.kernel.is_intact()
     }
 
+    pub fn shed(&self) {
+        self.kernel.ram().shed();
+    }
+
     pub fn facts(&self) -> Facts<'_> {
         let is_qemu = |it: &&Hypervisor| it.driver.starts_with("qemu");
         Facts {
