@@ -13,6 +13,7 @@ from guests import eventually, one_error
 
 from outputs.fleets import member, seen, through
 from outputs.hosts import AWKWARD, alarm, decision, vault
+from outputs.servers import free_port
 from underwatch._fleet import messages
 from underwatch._sinks import GuestStatus
 
@@ -78,6 +79,31 @@ def test_no_alarm_is_lost_or_shown_twice_when_the_broker_is_killed(host, broker,
     assert follower.stop() == 0
     assert sorted((it["host"], it["id"]) for it in follower.events("alarm")) == sorted(raised)
     assert sorted((it["host"], it["id"]) for it in seen(broker, "incident")) == sorted(raised)
+
+
+@pytest.mark.fleet
+def test_a_cluster_carries_on_as_each_of_its_servers_is_killed(host, nats, underwatch):
+    ports = [free_port() for _ in range(3)]
+    routes = [f"nats://127.0.0.1:{port}" for port in ports]
+    cluster = [
+        nats(f'server_name: s{it}\ncluster {{name: c, listen: "127.0.0.1:{it}", routes: {routes}}}')
+        for it in ports
+    ]
+    place = "--nats", ",".join(server.url for server in cluster)
+    eventually(lambda: underwatch("fleet", "init", "--replicas", 3, *place).wait() == 0, 60)
+    follower = underwatch("fleet", *place, "--follow", "--json")
+    follower.expect_text("following")
+    alpha = host(f"nats.servers = {[server.url for server in cluster]}")
+    for turn, server in enumerate(cluster, 1):
+        for number in range(100):
+            alpha.tell("web", alarm(100 * turn + number))
+        server.kill()
+        eventually(lambda turn=turn: len(follower.events("alarm")) >= 100 * turn, 90)
+        server.start()
+    assert follower.stop() == 0
+    assert [it["id"] for it in follower.events("alarm")] == [
+        alarm(n)["id"] for n in range(100, 400)
+    ]
 
 
 def test_a_repeat_that_the_broker_has_forgotten_is_still_shown_once(broker, underwatch):

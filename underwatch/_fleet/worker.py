@@ -5,7 +5,6 @@ import os
 import re
 import secrets
 import socket
-import tempfile
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -17,6 +16,7 @@ from nats.js import JetStreamContext
 from underwatch._errors import Error, InputError
 from underwatch._fleet import files, messages, streams
 from underwatch._fleet.broker import FORMAT, FORMAT_HEADER, Broker, BrokerError, persistently
+from underwatch._lab import scratch
 from underwatch._text import defused
 
 Run = Callable[[messages.Job, Path, Path, threading.Event], None]
@@ -98,8 +98,12 @@ class Worker:
             if attempt > _MOST_ATTEMPTS:
                 raise InputError(f"it was taken {_MOST_ATTEMPTS} times, and never finished")
             return messages.Result(job.number, self._name, report=await self._report(job))
-        except (Error, OSError) as error:
-            self._notice(problem := defused(f"{os.fsdecode(job.name)}: {error}"))
+        except Exception as error:
+            # A sample that trips a bug must not end every worker in turn.
+            said = (
+                str(error) if isinstance(error, Error | OSError) else f"internal error: {error!r}"
+            )
+            self._notice(problem := defused(f"{os.fsdecode(job.name)}: {said}"))
             if isinstance(error, InputError) or attempt >= _MOST_ATTEMPTS:
                 return messages.Result(job.number, self._name, problem=problem)
             return None
@@ -109,8 +113,8 @@ class Worker:
             raise InputError("the sample's name is no file's name")
         source = f"{job.batch}/{job.number}"
         target, stop = f"{source}/{secrets.token_hex(8)}", threading.Event()
-        with tempfile.TemporaryDirectory(prefix="underwatch-") as scratch:
-            sample, folder, archive = (Path(scratch, it) for it in ("in", "report", "report.zip"))
+        with scratch.folder() as private:
+            sample, folder, archive = (private / it for it in ("in", "report", "report.zip"))
             sample.mkdir()
             sample /= os.fsdecode(job.name)
             await persistently(lambda: files.get(self._broker, source, sample), self._notice)

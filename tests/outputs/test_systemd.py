@@ -1,0 +1,119 @@
+"""The unit under a real systemd, on a KVM host that is itself a lab guest."""
+
+import importlib.metadata
+import json
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+from guests import eventually
+from kvm import nest
+
+from outputs.test_packaging import ROOT, UNIT
+from underwatch._classifier.corpus.guests import DOCUMENTS, scrambler
+from underwatch._lab import Spec, boot, cache, disk
+
+pytestmark = pytest.mark.fleet
+_LIBRARIES = ("libfsext-python", "libfsxfs-python", "libvsgpt-python", "prometheus-client")
+_LOG = "/var/log/underwatch/events.jsonl"
+_CONFIG = """
+qmp.sockets = "/srv/guests/*.qmp"
+defaults = {on_alarm = "kill", vault = "/var/lib/underwatch/vault"}
+outputs = {jsonl = {}, syslog = {}, metrics = {}}
+"""
+# The lab's own init is PID 1, so systemd gets a PID namespace, as in a container.
+_BOOT = """
+cd /lib/systemd/system && rm -r sysinit.target.wants sockets.target.wants
+printf '[Unit]\\nWants=basic.target systemd-journald.service systemd-journald-dev-log.socket' \
+    > bare.target
+mkdir -p /var/tmp /run && mount -t cgroup2 none /sys/fs/cgroup && systemd-machine-id-setup
+container=other exec unshare --pid --fork --mount-proc /lib/systemd/systemd --unit=bare.target
+"""
+
+
+@pytest.fixture
+def machine(cleanup):
+    folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory(dir=cache.folder("nests"))))
+    nest.stage(tree := folder / "tree", [scrambler()])
+    for name in _LIBRARIES:
+        for file in importlib.metadata.files(name):
+            (target := tree / "python" / file).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy2(file.locate(), target)
+    (facts := tree / "python/underwatch-0.dist-info").mkdir()
+    (facts / "METADATA").write_text("Name: underwatch\nVersion: 0\n")
+    disk.make(tree, folder / "tools.img", owner=1000)
+    build = [sys.executable, ROOT / "qemu-patches/build.py", "svm"]
+    spec = Spec(
+        qemu=subprocess.check_output(build, text=True).strip(),
+        cpu="max",
+        vcpus=2,
+        memory_mib=2048,
+        documents=0,
+        modules=["kvm_amd"],
+        packages=["python3", "qemu-system-x86", "qemu-utils", "systemd"],
+        files={"/etc/systemd/system/underwatch.service": UNIT},
+        extra=["-drive", f"if=virtio,format=raw,file={folder}/tools.img"],
+    )
+    host = cleanup.enter_context(boot(spec))
+    host.put("/etc/underwatch/config.toml", _CONFIG)
+    host.put("/usr/lib/python3/dist-packages/underwatch.pth", "/mnt/python\n")
+    host.put("/usr/local/bin/underwatch", '#!/bin/sh\nexec python3 -m underwatch "$@"\n', 0o755)
+    host.run("mkdir -p /mnt && mount -o noinit_itable /dev/vdc /mnt && chmod 666 /dev/kvm")
+    host.run("install -d -o 1000 -m 700 /srv/guests")
+    host.start(_BOOT)
+    return host
+
+
+def test_systemd_starts_reloads_and_revives_a_service_that_undoes_an_attack(machine):
+    inside = "nsenter --pid --mount --target $(pgrep -ox systemd)"
+
+    def run(line, check=True):
+        return machine.run(f"{inside} {line}", nest.TIMEOUT, check)
+
+    def events(kind):
+        lines = machine.run(f"cat {_LOG}", check=False).output
+        return [it for it in map(json.loads, lines.split("\n")[:-1]) if it["type"] == kind]
+
+    def await_(kind, count=1):
+        found = f"""grep -sc '"type":"{kind}"' {_LOG}"""
+        machine.run(f"until [ 0$({found}) -ge {count} ]; do sleep 2; done", nest.TIMEOUT)
+        return events(kind)[-1]
+
+    eventually(lambda: not run("systemctl is-active bare.target", False).status, 120)
+    guest = machine.start(
+        f"{inside} setpriv --reuid 1000 --regid 1000 --clear-groups "
+        "env TMPDIR=/srv/guests UNDERWATCH_CACHE=/mnt/cache underwatch lab "
+        f"--qmp /srv/guests/web.qmp --file /mnt/bin/{scrambler().name}:/usr/local/bin/ -- bash",
+        stdin=None,
+    )
+    guest.send(b"echo booted\n")
+    guest.expect("booted", nest.TIMEOUT)
+    try:
+        run("systemctl start underwatch")
+        assert await_("ready")["shared_ram"]
+        guest.send(f"scrambler {DOCUMENTS}; echo status $?.\n".encode())
+        guest.expect("status 137.", nest.TIMEOUT)
+        kept = await_("vault")
+        assert kept["kept"] > 0 == kept["lost"]
+        assert events("alarm")[0]["uid"] in run("journalctl -t underwatch -p crit -o cat").output
+        assert "-20 poller" in run("ps -eL -o nice=,comm=").output
+
+        machine.put("/etc/underwatch/config.toml", "[outputs.sislog]")
+        assert run("systemctl reload underwatch", False).status
+        machine.put("/etc/underwatch/config.toml", _CONFIG)
+        run("systemctl reload underwatch")
+        assert await_("reload")["ok"]
+
+        run("systemctl kill --kill-whom=main --signal=KILL underwatch")
+        await_("ready", 2)
+        shown = run("systemctl show underwatch").output
+        assert "NRestarts=1\n" in shown and "WatchdogTimestampMonotonic=0\n" not in shown
+        run("systemctl stop underwatch")
+        assert "Result=success\n" in run("systemctl show -p Result underwatch").output
+        guest.send(b"echo alive\n")
+        guest.expect("alive", nest.TIMEOUT)
+    finally:
+        print(run("journalctl -o cat -u underwatch", False).output)
