@@ -65,6 +65,10 @@ def test_later_tables_overrule_earlier_ones_and_rules_add_up(tmp_path):
     assert not (tmp_path / "vault").exists()
 
 
+def test_an_accent_matches_however_it_is_stored(tmp_path):
+    assert load(tmp_path, GOOD.replace("web-2", "cafe\u0301")).of("caf\xe9").on_alarm == "pause"
+
+
 def test_a_file_saved_on_windows_means_the_same(tmp_path):
     assert load(tmp_path, "\ufeff" + GOOD.replace("\n", "\r\n").rstrip()) == load(tmp_path, GOOD)
 
@@ -75,6 +79,7 @@ def test_a_file_saved_on_windows_means_the_same(tmp_path):
         ('"pause"', '"stop"', "line 23, key guest.on_alarm: must be one of log, pause, kill"),
         ('"pause"', "pause", "line 23, key on_alarm: invalid value: put text in straight quotes"),
         ('"pause"', "\u201cpause\u201d", "line 23, key on_alarm: invalid value"),
+        ("= 150", "=\xa0150", "line 2, key cpu_budget: it has a no-break space"),
         ("keep_space", "keep-space", "line 19, key guest.keep-space: is not a setting: did you"),
         ('"20G"', '"20"', "line 19, key guest.keep_space: give a size of at least 16M"),
         ("= 150", "= nan", "line 2, key cpu_budget: must be a number"),

@@ -143,7 +143,7 @@ def test_status_and_top_show_a_guest_that_an_alarm_has_paused(underwatch, tmp_pa
     web.restore_documents()
     job = web.start(SCRAMBLE)
     alarm = service.expect("alarm")
-    assert f"decide on {alarm['id']}" in service.run("status").stdout
+    assert f"paused by {alarm['id']}" in service.run("status").stdout
     assert alarm["id"] in service.run("top").stdout
 
     ours, theirs = pty.openpty()

@@ -136,7 +136,8 @@ class Libvirt:
         return copy
 
     def define(self, name, *, memory=64, backing="", boot="", devices="", extra=""):
-        emulator = shutil.which(os.environ.get("UNDERWATCH_QEMU") or "qemu-system-x86_64")
+        chosen = os.environ.get("UNDERWATCH_QEMU")
+        emulator = self.share(Path(chosen)) if chosen else shutil.which("qemu-system-x86_64")
         fields = {"backing": backing, "boot": boot, "devices": devices, "extra": extra}
         xml = _DOMAIN.format(name=escape(name), memory=memory, emulator=emulator, **fields)
         (self.folder / "domain.xml").write_text(xml)

@@ -38,5 +38,5 @@ def points(guest: Status) -> str:
 
 def note(guest: Status) -> str:
     if guest.waiting:
-        return f"paused: decide on {', '.join(guest.waiting)} with `kill`, `resume` or `allow`"
+        return f"paused by {', '.join(guest.waiting)}: decide with `kill`, `resume` or `allow`"
     return defused(guest.reason or (f"Linux {guest.kernel}" if guest.kernel else ""))

@@ -3,6 +3,7 @@
 import dataclasses
 import glob
 import re
+import unicodedata
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -69,6 +70,7 @@ class Config:
 
 
 def matches(name: str, patterns: Sequence[str]) -> bool:
+    name, *patterns = (unicodedata.normalize("NFC", text) for text in (name, *patterns))
     return any(name == pattern or fnmatchcase(name, pattern) for pattern in patterns)
 
 

@@ -53,7 +53,9 @@ class Document:
         first = max(start for start in starts if start < line)
         key = _KEY.match(self._lines[first])
         problem = _POSITION.sub("", message)[:200]
-        if problem == "Invalid value":
+        if "\xa0" in self._lines[line - 1]:
+            problem = "it has a no-break space: type the line's spaces again"
+        elif problem == "Invalid value":
             problem = 'invalid value: put text in straight quotes, as in "kill" or "50G"'
         elif problem == "Cannot overwrite a value":
             problem = "it is set twice: remove one"
