@@ -85,6 +85,10 @@ impl Guest {
         Ok(PyBytes::new(py, py.detach(|| self.0.export(format)).map_err(errors::input)?.as_bytes()))
     }
 
+    fn reread_registers(&self, tid: u32, times: u32) -> PyResult<u32> {
+        self.0.reread_registers(tid, times).map_err(errors::engine)
+    }
+
     fn symbol(&self, name: &str) -> Option<u64> {
         self.0.symbol(name)
     }

@@ -29,6 +29,16 @@ pub enum RunState {
 pub trait Control {
     fn run_state(&mut self) -> Result<RunState, Error>;
 
+    /// Has `warden` end a [`halt`](Self::halt) that the monitor does not live to end.
+    fn guard_halts(&mut self, _warden: &[OsString]) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// A pause that is meant to last a moment. [`pause`](Self::pause) makes it last.
+    fn halt(&mut self) -> Result<(), Error> {
+        self.pause()
+    }
+
     fn pause(&mut self) -> Result<(), Error>;
 
     fn resume(&mut self) -> Result<(), Error>;

@@ -83,6 +83,11 @@ pub trait Traps {
         Duration::from_micros(10)
     }
 
+    /// How long threads that are not watched have been held up since the last call.
+    fn take_stray_delay(&mut self) -> Duration {
+        Duration::ZERO
+    }
+
     /// Needs a halted guest. False if the hypervisor has no watchpoint left.
     fn watch(&mut self, watch: Watch) -> Result<bool, Error>;
 

@@ -40,16 +40,19 @@ pub fn equip(
         _ if breakpoints => open_breakpoints(job, driver, kernel, warden, &mut notices).map(Some),
         _ => driver.open_traps(warden, &[]).map(Some),
     };
-    match traps {
-        Ok(traps) => Ok(Equipment { name, mode, traps, notices }),
+    let (mode, traps) = match traps {
         Err(cause @ (StubInUse(_) | NoStub(_) | ChannelInUse | NoChannel(_) | NoTraps(_)))
             if optional =>
         {
             notices.push(format!("suspicious processes will be polled, because {cause}"));
-            Ok(Equipment { name, mode: Mode::Poll, traps: None, notices })
+            (Mode::Poll, None)
         }
-        Err(cause) => Err(cause.into()),
+        traps => (mode, traps?),
+    };
+    if traps.is_none() && matches!(job, Job::Protect { .. }) {
+        driver.guard_halts(warden)?;
     }
+    Ok(Equipment { name, mode, traps, notices })
 }
 
 /// The mode, and whether polling will do in its place.

@@ -165,6 +165,17 @@ impl Guest {
         self.kernel.export(format)
     }
 
+    /// For benchmarks: reads a thread's `pt_regs` this often, and counts the times that it changed.
+    pub fn reread_registers(&self, tid: u32, times: u32) -> Result<u32, Error> {
+        let (ram, (_, at)) = (self.kernel.ram(), self.thread(tid)?.registers()?);
+        let (mut last, mut changes) = ([0; 21], 0);
+        for _ in 0..times {
+            let words = ram.read_words(at).map_err(uw_guest::ReadError::from)?;
+            changes += u32::from(std::mem::replace(&mut last, words) != words);
+        }
+        Ok(changes)
+    }
+
     pub fn symbol(&self, name: &str) -> Option<u64> {
         self.kernel.symbol(name).map(|address| address.0)
     }

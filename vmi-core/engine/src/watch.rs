@@ -14,6 +14,9 @@ use crate::shift::{Ending, Shift};
 use crate::{Counts, Desk, Dial, Error, Guest, Job, Ready, Report, Target};
 
 const RETRY: Duration = Duration::from_millis(200);
+/// A search for a kernel can take long, and a guest may stay in its firmware for good.
+const RESTS_PER_SEARCH: u32 = 10;
+const LONGEST_REST: Duration = Duration::from_secs(5);
 
 /// When a guest reboots, Xen has no domain of its name until the toolstack has built the next.
 const REBUILD: Duration = Duration::from_secs(10);
@@ -121,6 +124,7 @@ impl Runner {
         let mut total = Counts::default();
         let (mut last_complaint, mut last_seen) = (String::new(), Instant::now());
         while !self.shared.stop.load(Ordering::Relaxed) {
+            let began = Instant::now();
             let shift = self.shift();
             let is_absent = matches!(shift, Err(Error::Driver(uw_driver::Error::NoDomain(_))));
             if !is_absent {
@@ -154,7 +158,8 @@ impl Runner {
                     if matches!(error, Error::Driver(_)) {
                         self.shared.desk.turn_away();
                     }
-                    std::thread::sleep(RETRY);
+                    let rest = began.elapsed() * RESTS_PER_SEARCH;
+                    std::thread::park_timeout(rest.clamp(RETRY, LONGEST_REST));
                 }
             }
         }

@@ -113,6 +113,14 @@ impl<'k> Observer<'k> {
         spent.into_iter().for_each(|demand| self.grant(demand, false));
     }
 
+    /// Every thread hits a breakpoint, and each suspect is a reason for it to be there.
+    fn charge_strays(&mut self) {
+        let (Some(trapper), Some(thrift)) = (&mut self.trapper, &mut self.thrift) else { return };
+        let delay = trapper.traps.take_stray_delay().as_nanos() as u64;
+        let spent = thrift.budget.charge(delay, |_| delay > 0);
+        spent.into_iter().for_each(|demand| self.grant(demand, false));
+    }
+
     fn restore_traps(&mut self) {
         let restored = self.thrift.as_mut().map(|thrift| thrift.recover(&self.ledger.roster));
         restored.into_iter().flatten().for_each(|demand| self.grant(demand, true));
@@ -139,6 +147,7 @@ impl<'k> Observer<'k> {
         if self.was_hit {
             self.charge_hit();
         }
+        self.charge_strays();
         if Instant::now() > self.next_sweep {
             self.receive();
             let began = Instant::now();
@@ -210,7 +219,7 @@ impl<'k> Observer<'k> {
             }
             None if driver.run_state()? == RunState::Running => {
                 self.owes_resume = true;
-                driver.pause()
+                driver.halt()
             }
             None => Ok(()),
         }
@@ -226,7 +235,9 @@ impl<'k> Observer<'k> {
     /// Pauses the guest until someone else resumes it.
     pub fn pause(&mut self, driver: &mut dyn Driver) -> Result<(), Error> {
         self.halt(driver)?;
-        self.owes_resume = false;
+        if std::mem::take(&mut self.owes_resume) {
+            driver.pause()?;
+        }
         self.trapper.as_mut().map_or(Ok(()), |trapper| trapper.traps.pause(driver))
     }
 

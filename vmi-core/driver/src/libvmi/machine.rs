@@ -6,8 +6,8 @@ use std::sync::Arc;
 use super::api::SUCCESS;
 use super::events::{Listener, VERSION};
 use super::instance::{Instance, Mode};
-use crate::xen::Domain;
 use crate::xen::breakpoints::Breakpoints;
+use crate::xen::{Controls, Domain};
 use crate::{
     Backing, Control, Description, Driver, Error, Memory, PhysAddr, Ram, Region, RunState, Site,
     Trapping, Traps, VcpuState,
@@ -20,7 +20,7 @@ pub struct Libvmi {
     target: String,
     instance: Arc<Instance>,
     /// LibVMI does not tell whether a guest runs, and puts no byte back, so on Xen we ask Xen.
-    domain: Option<Domain>,
+    xen: Option<Controls>,
     paused: bool,
 }
 
@@ -30,7 +30,11 @@ impl Libvmi {
         let instance = Arc::new(Instance::open(target, 0)?);
         let id = || instance.call(instance.api.vmi_get_vmid).to_string();
         let domain = (instance.mode == Mode::Xen).then(|| Domain::find(&id())).transpose()?;
-        Ok(Self { target: target.into(), instance, domain, paused: false })
+        Ok(Self { target: target.into(), instance, xen: domain.map(Controls::new), paused: false })
+    }
+
+    fn domain(&self) -> Option<Domain> {
+        self.xen.as_ref().map(|xen| xen.domain)
     }
 
     fn size(&self) -> u64 {
@@ -51,7 +55,7 @@ impl Libvmi {
     fn trappable(&self) -> Result<Domain, Error> {
         // SAFETY: it takes nothing.
         let version = unsafe { (self.instance.api.vmi_events_version)() };
-        Err(Error::NoTraps(match (self.domain, self.instance.mode) {
+        Err(Error::NoTraps(match (self.domain(), self.instance.mode) {
             (Some(domain), _) if version == VERSION => return Ok(domain),
             (Some(_), _) => format!("this LibVMI has version {version} of events, not {VERSION}"),
             (None, Mode::File) => "a file has no events".into(),
@@ -62,7 +66,7 @@ impl Libvmi {
 
 impl Memory for Libvmi {
     fn ram(&mut self) -> Result<Ram, Error> {
-        let frames = match self.domain {
+        let frames = match self.domain() {
             Some(domain) => domain.frames()?,
             None => std::iter::once(0..self.size() / PAGE).collect(),
         };
@@ -94,19 +98,27 @@ impl Memory for Libvmi {
 impl Control for Libvmi {
     fn run_state(&mut self) -> Result<RunState, Error> {
         let known = if self.paused { RunState::Paused } else { RunState::Running };
-        self.domain.map_or(Ok(known), |mut domain| domain.run_state())
+        self.xen.as_mut().map_or(Ok(known), Controls::run_state)
+    }
+
+    fn guard_halts(&mut self, warden: &[OsString]) -> Result<(), Error> {
+        self.xen.as_mut().map_or(Ok(()), |xen| xen.guard_halts(warden))
+    }
+
+    fn halt(&mut self) -> Result<(), Error> {
+        self.xen.as_mut().map(Controls::halt).unwrap_or_else(|| self.set_paused(true))
     }
 
     fn pause(&mut self) -> Result<(), Error> {
-        self.domain.map_or_else(|| self.set_paused(true), |mut domain| domain.pause())
+        self.xen.as_mut().map(Controls::pause).unwrap_or_else(|| self.set_paused(true))
     }
 
     fn resume(&mut self) -> Result<(), Error> {
-        self.domain.map_or_else(|| self.set_paused(false), |mut domain| domain.resume())
+        self.xen.as_mut().map(Controls::resume).unwrap_or_else(|| self.set_paused(false))
     }
 
     fn was_reset(&mut self) -> Result<bool, Error> {
-        self.domain.map_or(Ok(false), |mut domain| domain.was_reset())
+        self.xen.as_mut().map_or(Ok(false), Controls::was_reset)
     }
 }
 
@@ -125,20 +137,20 @@ impl Trapping for Libvmi {
 impl Driver for Libvmi {
     fn describe(&mut self) -> Result<Description, Error> {
         let mode = self.instance.mode;
-        let version = match (self.domain, mode) {
+        let version = match (self.domain(), mode) {
             (Some(domain), _) => format!("LibVMI on Xen {}", domain.version()),
             (None, Mode::File) => "LibVMI on a file".into(),
             (None, Mode::Kvm) => "LibVMI on KVMi".into(),
             (None, _) => format!("LibVMI on {mode:?}"),
         };
-        let untried = match self.domain {
+        let untried = match self.domain() {
             Some(domain) => domain.untried(),
             None => (mode != Mode::File).then(|| version.clone()),
         };
         Ok(Description {
             name: "libvmi",
             version,
-            breakpoints: self.domain.is_some(),
+            breakpoints: self.domain().is_some(),
             only_reads: mode == Mode::File,
             untried,
             ..Default::default()

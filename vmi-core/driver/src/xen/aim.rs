@@ -21,6 +21,8 @@ pub struct Aim {
     awaited: HashSet<u64>,
     /// How many more exits may be hit in vain.
     patience: u32,
+    /// The hits of no interest, until someone takes the count.
+    pub strays: u32,
     pub crossings: HashMap<u64, Crossing>,
 }
 
@@ -77,6 +79,7 @@ impl Aim {
             }
             _ => {
                 self.patience = self.patience.saturating_sub((meaning == Meaning::Exit).into());
+                self.strays = self.strays.saturating_add(1);
                 return false;
             }
         };

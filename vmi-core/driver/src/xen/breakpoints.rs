@@ -12,6 +12,9 @@ use super::warden::{Order, Warden};
 use crate::warden::CHECK;
 use crate::{Crossing, Driver, Error, Hit, Ram, Registers, Site, TaskWord, Traps, Watch};
 
+/// A guess at what a hit costs on real hardware, with one vCPU held and with the guest halted.
+const DELAYS: [Duration; 2] = [Duration::from_micros(30), Duration::from_micros(150)];
+
 /// A vCPU at an `int3`.
 #[derive(Clone, Copy, Debug)]
 pub struct Stop {
@@ -67,7 +70,7 @@ impl Breakpoints {
         listen: impl FnOnce() -> Result<Box<dyn Events>, Error>,
     ) -> Result<Self, Error> {
         domain.check_traps()?;
-        let mut warden = Warden::start(warden, domain)?;
+        let mut warden = Warden::start(warden, domain, true)?;
         let (events, aim) = (listen()?, Aim::new(sites));
         // LibVMI has switched the reports on, and none is wanted yet.
         warden.order(Order::Plant(Vec::new()))?;
@@ -126,6 +129,14 @@ impl Traps for Breakpoints {
 
     fn is_halted(&self) -> bool {
         self.halted
+    }
+
+    fn delay(&self) -> Duration {
+        DELAYS[usize::from(!self.events.holds_one_vcpu())]
+    }
+
+    fn take_stray_delay(&mut self) -> Duration {
+        DELAYS[0] * std::mem::take(&mut self.aim.strays)
     }
 
     fn watch(&mut self, watch: Watch) -> Result<bool, Error> {

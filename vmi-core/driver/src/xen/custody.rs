@@ -7,11 +7,11 @@ use std::io::{self, Read};
 use std::os::unix::fs::{DirBuilderExt, FileExt};
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{FlockOperation, flock};
+use rustix::fs::{FlockOperation, MemfdFlags, flock, memfd_create};
 use serde::{Deserialize, Serialize};
 
 use super::{Domain, Error as Xen};
-use crate::{Control, Error, PhysAddr, RunState};
+use crate::{Error, PhysAddr, RunState};
 
 const FOLDER: &str = "/run/underwatch-xen";
 const INT3: u8 = 0xcc;
@@ -19,9 +19,10 @@ const INT3: u8 = 0xcc;
 /// A physical address, and the byte that belongs there.
 pub type Spot = (u64, u8);
 
-/// While the file holds one, the domain's event ring is ours too.
 #[derive(Debug, Default, Deserialize, Serialize)]
 struct Record {
+    /// Whether the domain's event ring is ours.
+    ring: bool,
     halted: bool,
     planted: Vec<Spot>,
 }
@@ -55,6 +56,13 @@ impl Custody {
         Ok(file.metadata().map_err(unrecorded)?.len() > 0)
     }
 
+    /// For a monitor that only polls, and so keeps no other from trapping.
+    pub fn of_halts(domain: Domain) -> Result<Self, Error> {
+        let file =
+            memfd_create("record", MemfdFlags::CLOEXEC).map_err(|it| unrecorded(it.into()))?;
+        Ok(Self { domain, file: file.into(), record: Record::default(), was_paused: false })
+    }
+
     /// Undoes whatever was left behind.
     pub fn take(domain: Domain) -> Result<Self, Error> {
         DirBuilder::new().recursive(true).mode(0o700).create(FOLDER).map_err(unrecorded)?;
@@ -79,7 +87,10 @@ impl Custody {
                 Err(Error::NoTraps("another program has the domain's event ring".into()))
             }
             Err(error) => Err(Error::NoTraps(error.to_string())),
-            Ok(()) => self.note(),
+            Ok(()) => {
+                self.record.ring = true;
+                self.note()
+            }
         }
     }
 
@@ -140,13 +151,13 @@ impl Custody {
         let undone = self.while_paused(|domain| {
             // While one is left, closing the ring would let it crash the guest.
             self.record.planted.iter().try_for_each(|&spot| restore(domain, spot))?;
-            domain.close_ring()
+            if self.record.ring { domain.close_ring() } else { Ok(()) }
         });
         self.release(false)?;
         if undone.is_err() && self.domain.info().is_ok() {
             return undone;
         }
-        self.record.planted.clear();
+        self.record = Record::default();
         self.file.set_len(0).map_err(unrecorded)
     }
 }

@@ -5,7 +5,7 @@ use std::io;
 
 use super::Error;
 use super::api::{Handle, Host, Info, check};
-use crate::{Control, RunState, VcpuState};
+use crate::{RunState, VcpuState};
 
 const DEAD: u32 = 1 << 0;
 /// HVM or PVH.
@@ -90,10 +90,8 @@ impl Domain {
     pub(super) fn let_go(&self) -> Result<(), Error> {
         self.call(self.host.api.xc_domain_unpause, "resume the domain")
     }
-}
 
-impl Control for Domain {
-    fn run_state(&mut self) -> Result<RunState, crate::Error> {
+    pub(super) fn run_state(&self) -> Result<RunState, crate::Error> {
         Ok(match self.info()?.flags & (SHUT_DOWN | PAUSED) {
             0 => RunState::Running,
             PAUSED => RunState::Paused,
@@ -101,16 +99,8 @@ impl Control for Domain {
         })
     }
 
-    /// Adds no pause to another's, so that one `xl unpause` ends it.
-    fn pause(&mut self) -> Result<(), crate::Error> {
-        if self.run_state()? == RunState::Running { Ok(self.hold()?) } else { Ok(()) }
-    }
-
-    fn resume(&mut self) -> Result<(), crate::Error> {
-        if self.run_state()? == RunState::Paused { Ok(self.let_go()?) } else { Ok(()) }
-    }
-
-    fn was_reset(&mut self) -> Result<bool, crate::Error> {
+    /// Fails if the domain has shut down for another reason.
+    pub(super) fn is_rebooting(&self) -> Result<bool, crate::Error> {
         match self.info()?.flags {
             flags if flags & SHUT_DOWN == 0 => Ok(false),
             flags if (flags >> REASON_SHIFT) as u8 == REBOOT => Ok(true),

@@ -2,10 +2,10 @@
 
 use std::ffi::OsString;
 
-use super::Domain;
 use super::breakpoints::Breakpoints;
 use super::custody::Custody;
 use super::ring::{Listener, SLOTS, VERSION};
+use super::{Controls, Domain};
 use crate::{Control, Description, Driver, Error, Memory, Ram, Site, Trapping, Traps, VcpuState};
 
 const TESTED_VERSION: &str = "4.17";
@@ -13,13 +13,14 @@ const TESTED_VERSION: &str = "4.17";
 #[derive(Debug)]
 pub struct Xen {
     domain: Domain,
+    controls: Controls,
     ram: Ram,
 }
 
 impl Xen {
     pub fn connect(name: &str) -> Result<Self, Error> {
         let domain = Domain::find(name)?;
-        Ok(Self { domain, ram: domain.map()? })
+        Ok(Self { domain, controls: Controls::new(domain), ram: domain.map()? })
     }
 }
 
@@ -63,19 +64,27 @@ impl Memory for Xen {
 
 impl Control for Xen {
     fn run_state(&mut self) -> Result<crate::RunState, Error> {
-        self.domain.run_state()
+        self.controls.run_state()
+    }
+
+    fn guard_halts(&mut self, warden: &[OsString]) -> Result<(), Error> {
+        self.controls.guard_halts(warden)
+    }
+
+    fn halt(&mut self) -> Result<(), Error> {
+        self.controls.halt()
     }
 
     fn pause(&mut self) -> Result<(), Error> {
-        self.domain.pause()
+        self.controls.pause()
     }
 
     fn resume(&mut self) -> Result<(), Error> {
-        self.domain.resume()
+        self.controls.resume()
     }
 
     fn was_reset(&mut self) -> Result<bool, Error> {
-        self.domain.was_reset()
+        self.controls.was_reset()
     }
 }
 

@@ -3,6 +3,7 @@
 mod aim;
 mod api;
 pub(crate) mod breakpoints;
+mod control;
 mod custody;
 mod domain;
 mod error;
@@ -11,6 +12,7 @@ mod memory;
 mod ring;
 mod warden;
 
+pub(crate) use control::Controls;
 pub(crate) use domain::Domain;
 pub use error::Error;
 pub use machine::Xen;

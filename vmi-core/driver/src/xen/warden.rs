@@ -19,7 +19,10 @@ use crate::warden::{CHECK, CHECKS, Duty, spawn};
 
 #[derive(Debug, Deserialize, Serialize)]
 pub enum Order {
-    Guard(u32),
+    Guard {
+        id: u32,
+        traps: bool,
+    },
     Plant(Vec<Spot>),
     Halt,
     Release {
@@ -40,17 +43,19 @@ enum Reply {
 #[derive(Debug)]
 pub struct Warden {
     domain: Domain,
+    traps: bool,
     process: Child,
     line: BufReader<UnixStream>,
     pulsed: Instant,
 }
 
 impl Warden {
-    pub fn start(command: &[OsString], domain: Domain) -> Result<Self, Error> {
+    /// Without `traps` it guards only halts.
+    pub fn start(command: &[OsString], domain: Domain, traps: bool) -> Result<Self, Error> {
         let (process, line) = spawn(command, Duty::Xen)?;
         let line = BufReader::new(line);
-        let mut warden = Self { domain, process, line, pulsed: Instant::now() };
-        match warden.order(Order::Guard(domain.id)) {
+        let mut warden = Self { domain, traps, process, line, pulsed: Instant::now() };
+        match warden.order(Order::Guard { id: domain.id, traps }) {
             Err(Error::Stalled | Error::Unguarded) => {
                 Err(Error::Warden(io::Error::other("it ended before it was ready")))
             }
@@ -89,7 +94,7 @@ impl Warden {
 
 impl Drop for Warden {
     fn drop(&mut self) {
-        if matches!(self.why_gone(), Error::Unguarded) {
+        if matches!(self.why_gone(), Error::Unguarded) && self.traps {
             let _ = Custody::take(self.domain);
         }
     }
@@ -131,9 +136,11 @@ fn reply(line: &BufReader<UnixStream>, outcome: Result<(), &Error>) {
 pub fn stand_by(line: UnixStream) -> Result<(), Error> {
     line.set_read_timeout(Some(CHECK))?;
     let mut line = BufReader::new(line);
-    let Some(Order::Guard(id)) = next_order(&mut line, false) else { return Ok(()) };
-    let taken = Domain::with_id(id).map_err(Error::from).and_then(Custody::take);
-    let begun = taken.and_then(|mut custody| custody.begin().map(|()| custody));
+    let Some(Order::Guard { id, traps }) = next_order(&mut line, false) else { return Ok(()) };
+    let begun = Domain::with_id(id).map_err(Error::from).and_then(|domain| match traps {
+        true => Custody::take(domain).and_then(|mut custody| custody.begin().map(|()| custody)),
+        false => Custody::of_halts(domain),
+    });
     reply(&line, begun.as_ref().map(drop));
     let (mut custody, mut at_risk) = (begun?, false);
     while let Some(order) = next_order(&mut line, at_risk) {
@@ -142,7 +149,7 @@ pub fn stand_by(line: UnixStream) -> Result<(), Error> {
             Order::Halt => custody.halt(),
             Order::Release { stay_paused } => custody.release(stay_paused),
             // A hit from before the last trap went has had its answer only by now.
-            Order::Pulse | Order::Guard(_) => {
+            Order::Pulse | Order::Guard { .. } => {
                 at_risk = custody.is_at_risk();
                 continue;
             }
