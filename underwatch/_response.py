@@ -25,15 +25,16 @@ class Keeping:
 
 
 class Response:
-    def __init__(self, watch: _core.Watch, socket: Path, keeping: Keeping | None) -> None:
+    def __init__(self, watch: _core.Watch, socket: Path | None, keeping: Keeping | None) -> None:
         self._desk = watch.desk()
         self._qmp = qmp.through(self._desk)
         self._news: queue.SimpleQueue[Mapping[str, Any]] = queue.SimpleQueue()
         self._actions: dict[str, str] = {}
         self._guardian: Guardian | None = None
         with ExitStack() as cleanup:
-            cleanup.enter_context(_usher.standing_by(self._desk, socket))
-            if keeping:
+            if socket:
+                cleanup.enter_context(_usher.standing_by(self._desk, socket))
+            if keeping and socket:
                 name = keeping.name or self._qmp("query-name").get("name") or socket.stem
                 folder = keeping.vault / storage.safe_name(name)
                 cleanup.enter_context(storage.claim(folder))

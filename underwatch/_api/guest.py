@@ -110,12 +110,18 @@ def attach(
     *,
     qmp: _Path | None = None,
     domain: str | None = None,
+    xen: str | None = None,
+    libvmi: str | None = None,
     dump: _Path | None = None,
     profile: _Path | None = None,
 ) -> Guest:
-    """Finds the kernel of a guest, given its QMP socket, its libvirt domain or a dump.
+    """Finds a guest's kernel, given its QMP socket, its name in libvirt, Xen or LibVMI, or a dump.
 
     `profile` is a Volatility 3 ISF file, for a kernel that has no BTF.
     """
     socket, dump_file, profile_file = (Path(it) if it else None for it in (qmp, dump, profile))
-    return Guest(Place(qmp=socket, domain=domain, dump=dump_file, profile=profile_file))
+    return Guest(
+        Place(
+            qmp=socket, domain=domain, xen=xen, libvmi=libvmi, dump=dump_file, profile=profile_file
+        )
+    )

@@ -10,6 +10,7 @@ import click
 
 from underwatch import _checks
 from underwatch._cli import options
+from underwatch._driver_checks import of_driver
 from underwatch._errors import Error, GuestError
 from underwatch._host import checks, fitness, proxmox
 from underwatch._host.place import Place
@@ -51,6 +52,8 @@ def _of_guest(place: Place) -> Iterator[_checks.Check]:
             yield from checks.of_domain(way.domain, facts)
         else:
             yield from _checks.of_guest(facts)
+        if facts["other"]:
+            yield from of_driver(facts)
         if way.qmp:
             yield from of_disks(way.qmp)
             yield checks.of_block_jobs(way.domain.name if way.domain else "GUEST")

@@ -18,11 +18,17 @@ as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON o
 
 def place(*, dumps: bool, required: bool = True) -> Callable[[_Command], _Command]:
     """Adds the ways to name a guest, and passes the name on as `place`."""
-    ways = "--qmp SOCKET or --domain NAME" + " or --dump FILE" * dumps
+    ways = "--qmp SOCKET or --domain NAME or --xen NAME" + " or --dump FILE" * dumps
 
     def decorate(command: _Command) -> _Command:
         @click.option("--qmp", type=PATH, metavar="SOCKET", help="The guest's QMP socket.")
         @click.option("--domain", metavar="NAME", help="The guest's name or UUID in libvirt.")
+        @click.option("--xen", metavar="NAME", help="The guest's name or id in Xen.")
+        @click.option(
+            "--libvmi",
+            metavar="NAME",
+            help="What LibVMI reaches: a domain, a RAM file, or NAME,kvmi=SOCKET.",
+        )
         @click.option(
             "--dump", type=PATH, metavar="FILE", hidden=not dumps, help="Raw RAM or an ELF dump."
         )
@@ -34,7 +40,7 @@ def place(*, dumps: bool, required: bool = True) -> Callable[[_Command], _Comman
         )
         @functools.wraps(command)
         def named(profile: Path | None, **rest: Any) -> None:
-            names = {way: rest.pop(way) for way in ("qmp", "domain", "dump")}
+            names = {way: rest.pop(way) for way in ("qmp", "domain", "xen", "libvmi", "dump")}
             if any(name is not None for name in names.values()):
                 command(place=Place(**names, profile=profile), **rest)
             elif required or profile:

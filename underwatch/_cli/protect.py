@@ -115,6 +115,8 @@ def command(
         guarding.all_guests(config_file, as_json)
     elif check:
         raise click.UsageError("--check needs --config")
+    elif place and place.foreign and "vault" in given:
+        raise click.UsageError("only a guest of QEMU can have restore points: leave out --vault")
     elif place:
         if budget := given.pop("cpu_budget", None):
             _core.set_cpu_budget(budget)

@@ -1,6 +1,7 @@
 """A guest as a user names it, and the way from that name to the engine."""
 
 import fcntl
+import hashlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
@@ -31,16 +32,28 @@ class Way:
 class Place:
     qmp: Path | None = None
     domain: str | None = None
+    xen: str | None = None
+    libvmi: str | None = None
     dump: Path | None = None
     profile: Path | None = None
     uri: str = field(default_factory=default_uri)
 
     def __post_init__(self) -> None:
-        if sum(it is not None for it in (self.qmp, self.domain, self.dump)) != 1:
-            raise InputError("name one guest: by its QMP socket, its libvirt domain or a dump")
+        names = (self.qmp, self.domain, self.xen, self.libvmi, self.dump)
+        if sum(it is not None for it in names) != 1:
+            raise InputError("name one guest: by its QMP socket, its domain or a dump")
+        if self.foreign is not None and not (self.foreign and self.foreign.isprintable()):
+            raise InputError(f"{self.foreign!r} cannot name a guest: give printable text")
+
+    @property
+    def foreign(self) -> str | None:
+        """The name of a guest that has no QMP."""
+        return self.libvmi if self.xen is None else self.xen
 
     def _target(self, qmp: Path | None) -> _core.Target:
-        return _core.Target(qmp=qmp, dump=self.dump, profile=self.profile)
+        return _core.Target(
+            qmp=qmp, xen=self.xen, libvmi=self.libvmi, dump=self.dump, profile=self.profile
+        )
 
     @contextmanager
     def reach(
@@ -54,7 +67,7 @@ class Place:
             if self.domain is not None:
                 domain = cleanup.enter_context(closing(Domain(self.uri, self.domain)))
                 if owner:
-                    cleanup.enter_context(_claim(domain))
+                    cleanup.enter_context(_claim(domain.uuid, domain.name))
                 types = _qmp.over(domain.raw)("qom-list-types", {"implements": "x-vmi-channel"})
                 if traps and not types:
                     traps(_STOCK_TRAPS)
@@ -72,6 +85,9 @@ class Place:
                     raise GuestError("`protect` holds this guest and its traps: use --mode poll")
                 yield Way(self._target(lent or self.qmp), lent or self.qmp)
             else:
+                if owner and self.foreign:
+                    key = hashlib.sha256(self.foreign.encode()).hexdigest()[:32]
+                    cleanup.enter_context(_claim(key, self.foreign))
                 yield Way(self._target(None))
 
 
@@ -80,14 +96,14 @@ def _taken(guest: str) -> str:
 
 
 @contextmanager
-def _claim(domain: Domain) -> Iterator[None]:
-    """A QMP socket takes one client, but libvirt would let two of us act on each alarm."""
-    path = _control.folder() / f"{domain.uuid}.lock"
+def _claim(key: str, name: str) -> Iterator[None]:
+    """A QMP socket takes one client, but libvirt or Xen would let two of us act on each alarm."""
+    path = _control.folder() / f"{key}.lock"
     with path.open("w") as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            raise GuestError(_taken(repr(domain.name))) from None
+            raise GuestError(_taken(repr(name))) from None
         try:
             yield
         finally:

@@ -43,7 +43,7 @@ class Protection:
             outer.callback(self._orders.set, "log", [], None)
             traps = self._say if settings.escalate == "trap" else None
             way = outer.enter_context(place.reach(traps=traps, owner=True))
-            if not way.qmp:
+            if place.dump:
                 raise InputError("a dump makes no calls; give a running guest with --qmp")
             if way.domain:
                 fitness.check_definition(way.domain.xml())
@@ -60,7 +60,9 @@ class Protection:
             self._pace()
             self._meter = Meter(self._watch)
             self._qmp = _qmp.through(self._watch.desk())
-            self.name = name or self._qmp("query-name").get("name") or way.qmp.stem
+            if way.qmp and not name:
+                name = self._qmp("query-name").get("name") or way.qmp.stem
+            self.name = name or str(place.foreign)
             self._status = Status(name=self.name, state="watched", since=time.time())
             vault = settings.vault
             keeping = Keeping(vault, self.name, settings.limits) if vault else None
