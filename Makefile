@@ -7,7 +7,7 @@ CARGO = cargo $(1) --manifest-path vmi-core/Cargo.toml
 RUST_SOURCES := $(shell find vmi-core -name target -prune -o -type f \( -name '*.rs' -o -name '*.proto' -o -name 'Cargo.*' \) -print)
 export PATH := $(HOME)/.cargo/bin:$(PATH):/usr/sbin:/sbin
 
-.PHONY: demo install qemu test test-channel test-fleet test-kvm test-install test-origins test-recovery test-sandbox test-scale test-soak lint bench lock system-run system-test system-qemu system-images
+.PHONY: demo install qemu test test-channel test-fleet test-kvm test-libvmi test-xen test-install test-origins test-recovery test-sandbox test-scale test-soak lint bench lock system-run system-test system-qemu system-images
 
 demo: install
 	$(BIN)/python -m underwatch._demo
@@ -33,7 +33,7 @@ qemu: install system-qemu
 test-channel: qemu system-test
 	UNDERWATCH_QEMU=$(CURDIR)/$(QEMU) $(BIN)/pytest -m 'not stock_qemu and not endurance' \
 		tests/channel tests/recovery/test_kill.py tests/recovery/test_response.py \
-		tests/test_trace.py tests/test_field_*.py
+		tests/drivers/test_qemu.py tests/test_trace.py tests/test_field_*.py
 
 test-fleet: install system-test system-qemu
 	$(BIN)/python qemu-patches/build.py svm
@@ -42,6 +42,16 @@ test-fleet: install system-test system-qemu
 test-kvm: install system-test system-qemu
 	$(BIN)/python qemu-patches/build.py svm
 	$(BIN)/pytest tests/kvm
+
+test-xen: install system-test system-qemu
+	$(BIN)/python qemu-patches/build.py svm
+	$(BIN)/pytest tests/xen
+
+# LIBVMI is the path of a libvmi.so.0 that was built with its file and Xen drivers.
+test-libvmi: install system-test system-qemu
+	@test -f "$(LIBVMI)" || { echo "name the library: make $@ LIBVMI=/usr/local/lib/libvmi.so.0"; false; }
+	$(BIN)/python qemu-patches/build.py svm
+	LD_LIBRARY_PATH=$(dir $(LIBVMI)) $(BIN)/pytest -m libvmi tests/drivers tests/xen
 
 test-install: install
 	$(BIN)/pytest tests/install

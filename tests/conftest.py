@@ -16,8 +16,8 @@ from underwatch._lab import Guest, Spec, boot
 
 os.environ["UNDERWATCH_ACCEL"] = "tcg"
 
-# It needs a QEMU of its own, so it runs only when named.
-collect_ignore = ["kvm"]
+# These need a QEMU of their own, so they run only when named.
+collect_ignore = ["kvm", "xen"]
 
 Event = dict[str, Any]
 

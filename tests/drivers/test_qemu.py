@@ -1,0 +1,25 @@
+"""The conformance suite on QEMU: Debian's, or the one that UNDERWATCH_QEMU names."""
+
+import pytest
+
+from drivers import conformance
+from drivers.lab import lab
+from drivers.rig import Rig
+
+
+@pytest.fixture(scope="module")
+def machine():
+    with lab() as running:
+        yield running
+
+
+@pytest.fixture
+def rig(machine, underwatch):
+    channel = machine.guest.operator("qom-list-types", {"implements": "x-vmi-channel"})
+    target = ["--qmp", machine.guest.qmp]
+    with Rig("qemu-channel" if channel else "qemu", machine, underwatch, target) as ready:
+        yield ready
+
+
+class TestQemu(conformance.Reads, conformance.Traps, conformance.Stops):
+    pass

@@ -1,0 +1,83 @@
+"""A guest of the nested Xen: the lab's kernel, with BusyBox and the documents in RAM."""
+
+import shutil
+import stat
+from pathlib import Path
+
+from drivers.rig import DOCUMENTS, TIMEOUT, Shell, programs
+
+from underwatch._lab import documents, kernel, program, qemu
+from underwatch._lab.apt import Archive
+
+_INIT = b"""#!/bin/busybox sh
+/bin/busybox --install -s /bin
+mkdir -p /proc /dev /tmp /home/user
+mount -t proc proc /proc
+mount -t devtmpfs devtmpfs /dev
+cd /home/user
+stty raw -echo
+echo booted
+sh /dev/console
+"""
+
+
+def stage_domu(folder):
+    (busybox,) = Archive("bookworm").unpack(["busybox-static"], dependencies=False)
+    files = {
+        "init": _INIT,
+        "documents.tar": documents.generate(DOCUMENTS, 1).archive.read_bytes(),
+        **{
+            f"bin/{path.name}": path.read_bytes()
+            for path in (
+                busybox / "files/bin/busybox",
+                *programs(),
+                program(Path(__file__).with_name("oddities.c")),
+            )
+        },
+    }
+    members = [(name, stat.S_IFREG, data) for name, data in files.items()]
+    folder.mkdir()
+    (folder / "initramfs").write_bytes(kernel._cpio([("bin", stat.S_IFDIR, b""), *members]))
+    shutil.copy(kernel.image("6.1"), folder / "vmlinuz")
+
+
+class DomU:
+    """Started with `xl create`, and driven through its console."""
+
+    def __init__(self, dom0, name, **settings):
+        self.dom0, self.name = dom0, name
+        settings = {
+            "name": name,
+            "type": "pvh",
+            "memory": 320,
+            "vcpus": 2,
+            "kernel": "/mnt/domu/vmlinuz",
+            "ramdisk": "/mnt/domu/initramfs",
+            "cmdline": f"{qemu.COMMAND_LINE.replace('ttyS0', 'hvc0')} loglevel=4",
+            **settings,
+        }
+        dom0.host.put(f"/tmp/{name}.cfg", "".join(f"{k} = {v!r}\n" for k, v in settings.items()))
+        log = "/var/log/xen/create.log"
+        dom0.run(f"xl create -q /tmp/{name}.cfg > {log} 2>&1 || {{ cat {log}; false; }}")
+        self.connect()
+
+    def connect(self):
+        """Waits for a boot to end."""
+        tty = f"$(xenstore-read /local/domain/$(xl domid {self.name})/console/tty)"
+        self.console = self.dom0.start(f"exec socat - {tty},rawer", stdin=None)
+        self.console.expect("booted", TIMEOUT)
+        self.shell = Shell(self.console)
+
+    @property
+    def paused(self):
+        return "p" in self.dom0.run(f"xl list {self.name}").splitlines()[1].split()[4]
+
+    def pause(self):
+        self.dom0.run(f"xl pause {self.name}")
+
+    def resume(self):
+        if self.paused:
+            self.dom0.run(f"xl unpause {self.name}")
+
+    def restore_documents(self):
+        self.shell.run(f"rm -rf {documents.FOLDER}; tar xf /documents.tar -C /")

@@ -1,0 +1,128 @@
+"""underwatch in the dom0 of Debian's Xen, on a domU that `xl` has started.
+
+The tests through LibVMI need LIBVMI to name a libvmi.so that was built with its Xen driver.
+"""
+
+import os
+import signal
+
+import pytest
+from dom0 import dom0
+from domu import DomU
+from drivers import conformance
+from drivers.conformance import pwrites, trace_writers
+from drivers.rig import TIMEOUT, Rig
+
+pytestmark = pytest.mark.timeout(1800)
+
+_WARDEN = "$(pgrep -f 'underwatch[.]_warden')"
+
+
+@pytest.fixture(scope="module")
+def host():
+    with dom0(os.environ.get("LIBVMI")) as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def machine(host):
+    return DomU(host, "web")
+
+
+@pytest.fixture
+def rig(request, host, machine):
+    driver = getattr(request.cls, "driver", "xen")
+    with Rig(driver, machine, host.underwatch, [f"--{driver}", machine.name]) as ready:
+        yield ready
+
+
+def checks(rig):
+    doctor = rig.underwatch("doctor")
+    assert doctor.wait(TIMEOUT) == 0, doctor.stderr
+    return {check["name"]: check["state"] for check in doctor.events("check")}
+
+
+class TestXen(conformance.Reads, conformance.Traps, conformance.Stops):
+    pass
+
+
+@pytest.mark.libvmi
+class TestLibvmi(conformance.Reads, conformance.Traps, conformance.Stops):
+    driver = "libvmi"
+
+
+def test_doctor_says_that_xen_lacks_only_restore_points(rig):
+    found = checks(rig)
+    assert [found[name] for name in ("driver", "RAM", "traps", "pause and kill")] == ["ok"] * 4
+    assert found["restore points"] == "limited"
+
+
+def test_the_baseline_sees_every_entry_and_no_result(rig):
+    trace = trace_writers(rig, 1, 30, "--mode", "trap", "--baseline")
+    calls = [(call["args"][3], call["ret"]) for call in pwrites(trace)]
+    assert calls == [(offset, None) for offset in range(30)]
+
+
+def test_an_i386_call_is_trapped_and_the_guest_gets_its_own_int3(rig):
+    trace = rig.watch("trace", "--comm", "oddities", "--mode", "trap")
+    assert rig.shell.run("oddities 2> /dev/null; echo $?").split()[-1] == str(128 + signal.SIGTRAP)
+    assert trace.stop(TIMEOUT) == 0
+    last = trace.events("syscall")[-1]
+    assert (last["name"], last["ret"]) == ("getpid", last["pid"])
+
+
+def test_a_kill_needs_no_trap(rig):
+    protect, alarm = conformance.scramble(rig, "--on-alarm", "kill", "--escalate", "poll")
+    assert alarm["action"] == "kill"
+    assert rig.shell.run(f"wait {alarm['pid']} 2> /dev/null; echo $?").strip() == "137"
+    assert protect.stop(TIMEOUT) == 0 and protect.events("summary")[0]["trapped"] == 0
+
+
+def test_a_warden_that_is_killed_is_replaced(rig, host):
+    trace = rig.watch("trace", "--mode", "trap")
+    host.run(f"kill -KILL {_WARDEN}")
+    trace.expect("coverage", TIMEOUT, state="restored")
+    rig.shell.run("sync")
+    trace.expect("syscall", TIMEOUT, name="sync", ret=0)
+
+
+def test_traps_that_outlive_the_warden_too_are_reported_and_lifted(rig, host):
+    trace = rig.watch("trace", "--mode", "trap")
+    host.run(f"kill -STOP {_WARDEN}")
+    trace.signal(signal.SIGKILL)
+    trace.wait(TIMEOUT)
+    host.run(f"kill -KILL {_WARDEN}")
+    # This leaves a vCPU waiting on a ring that no one can reach.
+    rig.shell.send("true")
+    assert checks(rig)["traps"] == "failed"
+    assert rig.watch("trace", "--pid", 1).stop(TIMEOUT) == 0
+    assert rig.shell.run("taskset 1 echo one; taskset 2 echo two") == "one\ntwo\n"
+
+
+def test_a_second_monitor_is_refused_the_traps(rig):
+    rig.watch("trace", "--comm", "nothing", "--mode", "trap")
+    second = rig.underwatch("trace", "--mode", "trap")
+    assert second.wait(TIMEOUT) == 3
+    assert "another underwatch" in second.stderr
+
+
+@pytest.mark.parametrize(("name", "cause"), [("nobody", "`xl list`"), ("Domain-0", "PV domain")])
+def test_a_domain_that_cannot_be_watched_is_one_error(host, name, cause):
+    ps = host.underwatch("ps", "--xen", name)
+    assert ps.wait(TIMEOUT) == 3
+    assert cause in ps.stderr and ps.stderr.count("\n") == 1
+
+
+def test_coverage_comes_back_after_a_reboot_and_ends_with_the_domain(host, machine):
+    """It comes last, since the guest is gone after it."""
+    trace = host.underwatch("trace", "--xen", "web", "--mode", "trap", "--comm", "sync", "--json")
+    trace.expect("ready", TIMEOUT)
+    machine.shell.send("reboot -f")
+    trace.expect("coverage", TIMEOUT, state="lost")
+    trace.expect("coverage", TIMEOUT, state="restored")
+    machine.connect()
+    machine.shell.run("/bin/sync")
+    trace.expect("syscall", TIMEOUT, name="sync", ret=0)
+    host.run("xl destroy web")
+    assert trace.wait(TIMEOUT) == 3
+    assert len(host.run("xl list").splitlines()) == 2, "a mapping has kept a domain from ending"
