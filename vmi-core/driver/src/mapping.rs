@@ -92,28 +92,9 @@ impl Mapping {
         unsafe { libc::madvise(self.base.cast_mut().cast(), self.length, libc::MADV_DONTNEED) };
     }
 
-    /// The parts of `within` that are not holes. Reading a hole of shared memory would allocate it.
     pub fn populated(&self, within: Range<u64>) -> Vec<Range<u64>> {
-        // SAFETY: `lseek` takes no pointer, and nothing here uses the file's position.
-        let seek =
-            |from: u64, what| unsafe { libc::lseek(self.file.as_raw_fd(), from as i64, what) };
-        let mut found = Vec::new();
-        let mut at = within.start;
-        while at < within.end {
-            let Ok(start) = u64::try_from(seek(at, libc::SEEK_DATA)) else { break };
-            at = u64::try_from(seek(start, libc::SEEK_HOLE)).unwrap_or(within.end).max(start + 1);
-            if start < within.end {
-                found.push(start..at.min(within.end));
-            }
-        }
-        found
+        populated(&self.file, within)
     }
-}
-
-/// How many bytes hold the words around all of these offsets.
-#[inline(always)]
-pub fn extent<const N: usize>(fields: [u64; N]) -> usize {
-    (fields.into_iter().fold(0, u64::max) as usize | 7).saturating_add(1)
 }
 
 impl Drop for Mapping {
@@ -141,4 +122,26 @@ pub unsafe fn copy_volatile(from: *const u8, buffer: &mut [u8]) {
             to.add(i).write_unaligned(from.add(i).read_volatile());
         }
     }
+}
+
+/// The parts of `within` that are not holes. Reading a hole of shared memory would allocate it.
+pub fn populated(file: &File, within: Range<u64>) -> Vec<Range<u64>> {
+    // SAFETY: `lseek` takes no pointer, and nothing here uses the file's position.
+    let seek = |from: u64, what| unsafe { libc::lseek(file.as_raw_fd(), from as i64, what) };
+    let mut found = Vec::new();
+    let mut at = within.start;
+    while at < within.end {
+        let Ok(start) = u64::try_from(seek(at, libc::SEEK_DATA)) else { break };
+        at = u64::try_from(seek(start, libc::SEEK_HOLE)).unwrap_or(within.end).max(start + 1);
+        if start < within.end {
+            found.push(start..at.min(within.end));
+        }
+    }
+    found
+}
+
+/// How many bytes hold the words around all of these offsets.
+#[inline(always)]
+pub fn extent<const N: usize>(fields: [u64; N]) -> usize {
+    (fields.into_iter().fold(0, u64::max) as usize | 7).saturating_add(1)
 }

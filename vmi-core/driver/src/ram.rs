@@ -36,6 +36,10 @@ pub(crate) trait Pages: std::fmt::Debug + Send + Sync {
     fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()>;
 
     fn is_mapped(&self) -> bool;
+
+    fn populated(&self, within: Range<u64>) -> Vec<Range<u64>> {
+        vec![within]
+    }
 }
 
 impl Backing {
@@ -173,7 +177,8 @@ impl Ram {
             let physical = |offset: u64| region.start.0.saturating_add(offset - region.offset);
             let parts = match &region.backing.0 {
                 Route::Mapped(mapping) => mapping.populated(within),
-                Route::Process(_) | Route::Lent(_) => vec![within],
+                Route::Process(_) => vec![within],
+                Route::Lent(pages) => pages.populated(within),
             };
             ranges.extend(parts.into_iter().map(|part| physical(part.start)..physical(part.end)));
         }

@@ -3,12 +3,14 @@
 use std::ffi::CString;
 use std::fs::File;
 use std::io;
+use std::ops::Range;
 use std::ptr::{null, null_mut};
 use std::sync::{Mutex, PoisonError};
 
 use super::Error;
 use super::api::{Api, InitData, SUCCESS, Vmi};
 use crate::VcpuState;
+use crate::mapping::populated;
 use crate::ram::Pages;
 
 const BY_NAME: u64 = 1;
@@ -30,6 +32,8 @@ pub enum Mode {
 pub struct Instance {
     pub api: &'static Api,
     pub mode: Mode,
+    /// Only to learn where its holes are, which spares a scan most of its reads.
+    file: Option<File>,
     /// LibVMI takes no locks of its own.
     vmi: Mutex<Vmi>,
 }
@@ -44,8 +48,9 @@ impl Instance {
     pub fn open(target: &str, flags: u64) -> Result<Self, crate::Error> {
         let (api, refused) = (Api::get()?, || Error::Refused(target.into()));
         let (name, socket) = target.split_once(",kvmi=").unwrap_or((target, ""));
+        let file = if socket.is_empty() { as_file(name)? } else { None };
         let mut mode = match socket {
-            "" => is_file(name)?.then_some(Mode::File),
+            "" => file.as_ref().map(|_| Mode::File),
             _ => Some(Mode::Kvm),
         };
         let [name, socket] = [name, socket].map(CString::new);
@@ -66,7 +71,7 @@ impl Instance {
         match unsafe {
             (api.vmi_init)(&mut vmi, mode as i32, name.as_ptr(), flags, data, null_mut())
         } {
-            SUCCESS => Ok(Self { api, mode, vmi: Mutex::new(vmi) }),
+            SUCCESS => Ok(Self { api, mode, file, vmi: Mutex::new(vmi) }),
             _ => Err(refused().into()),
         }
     }
@@ -93,14 +98,14 @@ impl Instance {
 }
 
 /// No domain has a slash in its name. LibVMI would wait for ever on a pipe.
-fn is_file(name: &str) -> Result<bool, Error> {
+fn as_file(name: &str) -> Result<Option<File>, Error> {
     let opened = std::fs::metadata(name).and_then(|it| match it.is_file() && it.len() > 0 {
         true => File::open(name),
         false => Err(io::Error::other("it is empty, or not a regular file")),
     });
     match opened {
         Err(cause) if name.contains('/') => Err(Error::NoFile(name.into(), cause)),
-        opened => Ok(opened.is_ok()),
+        opened => Ok(opened.ok()),
     }
 }
 
@@ -129,6 +134,12 @@ impl Pages for Instance {
 
     fn is_mapped(&self) -> bool {
         false
+    }
+
+    fn populated(&self, within: Range<u64>) -> Vec<Range<u64>> {
+        self.file
+            .as_ref()
+            .map_or_else(|| vec![within.clone()], |file| populated(file, within.clone()))
     }
 }
 
