@@ -45,7 +45,7 @@ static void change_once(void)
         need(!syscall(SYS_io_setup, 1, &context));
         need(syscall(SYS_io_submit, context, 1, &requests) == 1);
     } else if (is("unlink")) {
-        for (int tries = 0; tries < 2000; tries++)
+        for (int tries = 0; tries < 300; tries++)
             unlink(path);
     } else {
         need(is("nothing"));

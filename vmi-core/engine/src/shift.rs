@@ -23,6 +23,10 @@ const DRAIN: Duration = Duration::from_millis(1);
 const SHORT_OF_TRAPS: &str = "the hypervisor has no more watchpoints (KVM has four debug \
     registers), so the threads that found none are polled, and their calls can be missed";
 
+const STARVING: Duration = Duration::from_millis(100);
+const STARVED: &str = "the host is busy and polling keeps losing its core, so an attack can go \
+    unseen: run underwatch as root, or with CAP_SYS_NICE";
+
 #[derive(Debug)]
 pub enum Ending {
     Done,
@@ -94,7 +98,7 @@ impl Shift<'_> {
     ) -> Result<Ending, uw_driver::Error> {
         let mut events = Vec::new();
         let (mut checked, mut clocks, mut was_short) = (Instant::now(), [0; 2], false);
-        let mut surveyed = checked;
+        let (mut surveyed, mut was_starved) = (checked, false);
         while !self.stop.load(Ordering::Relaxed) {
             hands.observer.step(hands.driver, &mut events)?;
             policy.react(&events, hands)?;
@@ -114,6 +118,10 @@ impl Shift<'_> {
             if surveyed.elapsed() > SURVEY {
                 surveyed = checked;
                 self.gauges.set_stages(policy.suspects());
+                if !was_starved && self.gauges.dial.time_starved() > STARVING {
+                    was_starved = true;
+                    self.queue.report(Report::notice(STARVED));
+                }
             }
             if hands.driver.was_reset()? {
                 return Ok(Ending::Reset);

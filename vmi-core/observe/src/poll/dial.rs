@@ -12,6 +12,8 @@ pub struct Dial {
     /// Nanoseconds of a poller, and of the thread that reads its ring.
     pub(super) polled: AtomicU64,
     pub(super) worked: AtomicU64,
+    /// Nanoseconds in which a poller without its priority wanted to poll, and had no core.
+    pub(super) starved: AtomicU64,
 }
 
 impl Dial {
@@ -28,6 +30,10 @@ impl Dial {
     /// Says how much CPU time the reading thread has had in all, which counts against the budgets.
     pub fn set_worked(&self, time: Duration) {
         self.worked.store(time.as_nanos() as u64, Relaxed);
+    }
+
+    pub fn time_starved(&self) -> Duration {
+        Duration::from_nanos(self.starved.load(Relaxed))
     }
 
     pub fn cpu_time(&self) -> Duration {

@@ -51,21 +51,24 @@ pub fn ask_for_way() {
 }
 
 /// A poller's side: it goes where the host's scheduler puts it, and says where that is.
-pub struct Whereabouts(u64);
+pub struct Whereabouts {
+    core: u64,
+    pub has_priority: bool,
+}
 
 impl Whereabouts {
     pub fn settle_in() -> Self {
         let _ = rustix::thread::set_name(c"poller");
-        let _ = setpriority_process(Some(gettid()), POLLER_NICE);
+        let has_priority = setpriority_process(Some(gettid()), POLLER_NICE).is_ok();
         // Whoever started it may have been keeping off another poller's core.
         let _ = sched_getaffinity(Some(rustix::process::getpid())).map(|all| keep_off(0, all));
-        Self(0)
+        Self { core: 0, has_priority }
     }
 
     pub fn announce(&mut self, polling: bool) {
         let core = if polling { own_core() } else { 0 };
-        if core != self.0 {
-            TAKEN.fetch_and(!std::mem::replace(&mut self.0, core), Relaxed);
+        if core != self.core {
+            TAKEN.fetch_and(!std::mem::replace(&mut self.core, core), Relaxed);
             TAKEN.fetch_or(core, Relaxed);
         }
     }

@@ -5,6 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use super::attention::AWAY;
 use super::placement::Whereabouts;
 use super::post::Post;
 use super::shares::{self, Account};
@@ -42,7 +43,12 @@ pub fn run(orders: &impl Orders) {
             return;
         }
         let now = clock();
-        settle(&mut seats, now - std::mem::replace(&mut last, now), orders.budget());
+        let elapsed = now - std::mem::replace(&mut last, now);
+        if elapsed >= AWAY && !place.has_priority {
+            let dials = seats.iter().filter(|seat| seat.post.awake).filter_map(|it| it.post.dial());
+            dials.for_each(|dial| _ = dial.starved.fetch_add(elapsed, Relaxed));
+        }
+        settle(&mut seats, elapsed, orders.budget());
         glance(&mut seats, now);
         let awake = seats.iter().filter(|seat| seat.post.awake).count();
         if seats.iter_mut().any(|seat| seat.post.is_in_the_way()) {

@@ -29,6 +29,8 @@ const TAIL: u64 = 5 * MS;
 /// for one more of a crowd, until it has made [`OWN_RIGHT`] changes itself.
 const CROWD: (usize, u64) = (3, 2 * SECOND);
 const OWN_RIGHT: u32 = 16;
+/// A poller that took this long from one glance to the next had lost its core.
+pub const AWAY: u64 = 3 * MS;
 const MOST_LOOKS: usize = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -146,6 +148,7 @@ impl Attention {
     /// Whether to poll until the next glance. `polled` is whether that was done since the last.
     pub fn wants(&mut self, now: u64, polled: bool, stirs: &[Stir], holds: Holds) -> bool {
         let elapsed = now.saturating_sub(std::mem::replace(&mut self.last, now));
+        let polled = polled && elapsed < AWAY;
         self.settle(elapsed, polled);
         stirs.iter().for_each(|stir| self.note(now, polled, stir));
         self.end_looks(now);
