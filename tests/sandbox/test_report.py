@@ -86,7 +86,7 @@ def test_the_first_report_format_can_still_be_read():
     assert (summary.name, summary.verdict) == ("bot", "inconclusive")
 
 
-@pytest.mark.timeout(240)
+@pytest.mark.thorough
 def test_a_real_incident_has_its_trace_program_memory_and_files(underwatch, shared_guest, tmp_path):
     guest = shared_guest(files=attacks.with_scrambler())
     guest.restore_documents()
@@ -106,3 +106,15 @@ def test_a_real_incident_has_its_trace_program_memory_and_files(underwatch, shar
     assert done.report["subject"]["sha256"] == hashlib.sha256(program).hexdigest()
     assert done.report["memory"] and done.report["detector"]["scores"]
     assert done.report["processes"][-1]["programs"][0]["argv"] == ["scrambler", "documents"]
+
+
+def test_a_blind_spot_is_not_called_clean(tmp_path):
+    done = logged(tmp_path, "io_uring_setup(8, {flags=IORING_SETUP_SQPOLL, sq_entries=8}) = 3")
+    assert done.outcome == (4, "inconclusive")
+    assert "could not be followed" in done.stdout
+
+
+def test_a_report_is_not_replaced_by_one_made_from_its_own_trace(tmp_path, dropper):
+    folder = shutil.copytree(dropper.folder, tmp_path / "report")
+    assert run("report", folder, folder / "run.trace").status == 2
+    assert (folder / "network.pcap").exists()

@@ -1,6 +1,7 @@
 """`underwatch report`"""
 
 import json
+import signal
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -94,6 +95,9 @@ def command(
     """
     if bool(file) == bool(vault) or (file and (guest or incident)):
         raise click.UsageError("give either FILE, or --vault DIR with --guest or --incident")
+    # click would make an interrupt exit 1, which stands for an alarm.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda number, _: sys.exit(128 + number))
     compiled = output.compiled(rules)
     if file:
         evidence = sources.of_trace(Path("/dev/stdin") if file == Path("-") else file)

@@ -5,12 +5,14 @@ import signal
 import sys
 import threading
 import time
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import click
 
+from underwatch import _core
 from underwatch._cli import lab, options, report
 from underwatch._errors import Error, InputError
 from underwatch._lab import KERNELS, progress
@@ -19,6 +21,7 @@ from underwatch._sandbox import Settings, run_sample, samples_in
 from underwatch._text import escaped
 
 _DEFAULT = Settings()
+_ALIKE = 3
 
 
 @click.command(context_settings={"show_default": True})
@@ -87,10 +90,13 @@ def command(program: Path, folder: Path | None, as_json: bool, **fields: Any) ->
         if stop.is_set():
             sys.exit(130)
         stop.set()
-        click.echo("underwatch: ending the run; interrupt again to go without a report", err=True)
+        with suppress(OSError):
+            click.echo("underwatch: ending the run; interrupt again to skip the report", err=True)
 
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, interrupt)
+        # nohup has it ignored.
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, interrupt)
     if program.is_dir():
         summaries = _batch(program, folder, settings, stop, as_json)
     else:
@@ -114,20 +120,29 @@ def _batch(
         raise InputError("the reports would lie among the samples: give --report another folder")
     found, summaries, began = samples_in(samples, but=folder), list[Summary](), time.monotonic()
     output.compiled(settings.rules)
-    folder.mkdir(parents=True, exist_ok=True)
-    for done, (program, place) in enumerate(found):
-        if stop.is_set():
-            break
-        name = _name(program.relative_to(samples))
-        left = (time.monotonic() - began) / max(done, 1) * (len(found) - done)
-        estimate = f", about {left / 60:.0f} min left" if left >= 60 else ""
-        click.echo(f"[{done + 1}/{len(found)}{estimate}] {name}", err=True)
-        try:
-            summaries.append(
-                replace(run_sample(program, folder / place, settings, stop), name=name)
-            )
-        except (Error, OSError) as error:
-            summaries.append(Summary.of_error(name, str(error)))
-        report.tell(summaries[-1], as_json)
-    report.index(folder, summaries, as_json)
+    _core.Model(settings.model)
+    output.prepare_index(folder)
+    failures: list[str] = []
+    try:
+        for done, (program, place) in enumerate(found):
+            if stop.is_set():
+                break
+            name = _name(program.relative_to(samples))
+            left = (time.monotonic() - began) / max(done, 1) * (len(found) - done)
+            estimate = f", about {left / 60:.0f} min left" if left >= 60 else ""
+            click.echo(f"[{done + 1}/{len(found)}{estimate}] {name}", err=True)
+            try:
+                summary = replace(run_sample(program, folder / place, settings, stop), name=name)
+            except (Error, OSError) as error:
+                summary = Summary.of_error(name, str(error))
+                failures.append(str(error))
+                # What fails alike for several samples is the fault of none of them.
+                if failures.count(str(error)) == _ALIKE:
+                    raise
+            summaries.append(summary)
+            report.tell(summary, as_json)
+    finally:
+        report.index(folder, summaries, as_json)
+        if unrun := len(found) - len(summaries):
+            click.echo(f"underwatch: {unrun} of {len(found)} samples were not run", err=True)
     return summaries

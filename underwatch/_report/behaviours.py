@@ -3,6 +3,7 @@
 import posixpath
 import re
 import tomllib
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -19,6 +20,8 @@ _LONGEST = 400
 _MANY_FILES = 20
 _STATUS = re.compile(r"/proc/(self|thread-self|\d+)(?:/task/\d+)?/status$")
 
+_JOINED = re.compile(r"dup[23]\(\d+<socket:\[\d+\]>, ([01])\b")
+
 _Sign = tuple[str, Fact, str]
 """A rule, something with a time and a PID, and what happened."""
 
@@ -31,17 +34,21 @@ def find(report: Fact, notable: Sequence[Fact]) -> list[Fact]:
         for name, where, text in source:
             sign = {"time": where.get("time"), "pid": where.get("pid"), "text": text[:_LONGEST]}
             signs[name].setdefault(text, sign)
-    found = [_behaviour(name, list(seen.values())) for name, seen in signs.items() if seen]
+    found = [
+        _behaviour(name, list(seen.values()), bool(report["run"]))
+        for name, seen in signs.items()
+        if seen
+    ]
     return sorted(found, key=lambda behaviour: not behaviour["suspicious"])
 
 
-def _behaviour(name: str, signs: Sequence[Fact]) -> Fact:
+def _behaviour(name: str, signs: Sequence[Fact], is_sample: bool) -> Fact:
     rule = _RULES[name]
     return {
         "name": name,
         "title": rule["title"],
         **dict(zip(("attack", "technique", "tactic"), rule["attack"], strict=True)),
-        "suspicious": rule.get("suspicious", False),
+        "suspicious": rule.get("suspicious") is True or ("suspicious" in rule and is_sample),
         "count": len(signs),
         "evidence": signs[:_SHOWN],
     }
@@ -74,7 +81,12 @@ def _has_shrunk(entry: Fact) -> bool:
 def _in_calls(report: Fact, notable: Sequence[Fact]) -> Iterator[_Sign]:
     changed = {files.last_path(entry) for entry in report["files"]["changes"]}
     parents = {process["pid"]: process["ppid"] for process in report["processes"]}
+    joined = defaultdict[int, set[str]](set)
     for call in notable:
+        if stream := _JOINED.match(call["text"]):
+            joined[call["pid"]].add(stream[1])
+            if len(joined[call["pid"]]) == 2 and report["network"]["connections"]:
+                yield "remote-shell", call, call["text"]
         opened = calls.opening(call)
         if not opened:
             yield from _matching("call", call["text"], call, call["text"])

@@ -67,3 +67,7 @@ class Evidence:
     lookups: list[Fact] = field(default_factory=list)
     incident: Fact | None = None
     caveats: list[str] = field(default_factory=list)
+    doubts: list[str] = field(default_factory=list)
+    """Caveats grave enough that the verdict cannot be clean."""
+    newcomers: list[Fact] = field(default_factory=list)
+    """The processes that began during a run and were still there at its end."""

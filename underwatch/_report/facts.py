@@ -2,7 +2,7 @@
 
 import importlib.metadata
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -28,6 +28,7 @@ VERSION = 1
 CALL_LIST = "calls.tsv.gz"
 CAPTURE = "network.pcap"
 TRACE = "run.trace"
+_ENOUGH_TO_JUDGE = 8
 
 
 def gather(evidence: Evidence, digest: Digest, rules: "Rules | None", folder: Path) -> Fact:
@@ -67,14 +68,14 @@ def gather(evidence: Evidence, digest: Digest, rules: "Rules | None", folder: Pa
         "first": digest.first,
     }
     report["behaviours"] = behaviours.find(report, seen["notable"])
-    lacks = {why for _, why in seen["shortfalls"] if why.startswith("most") and not run}
+    doubts = [*evidence.doubts, *_doubts(report, seen, evidence.newcomers)]
     return {
         "format": FORMAT,
         "version": VERSION,
         "underwatch": importlib.metadata.version("underwatch"),
         "written": round(time.time(), 3),
-        **verdict.decide(report, seen["notable"], bool(lacks)),
-        "caveats": [*evidence.caveats, *_caveats(report, seen), *map(sentence, sorted(lacks))],
+        **verdict.decide(report, seen["notable"], doubts),
+        "caveats": [*doubts, *evidence.caveats, *_caveats(report, seen)],
         **report,
     }
 
@@ -112,23 +113,39 @@ def _targets(report: Fact, sample: Path | None, folder: Path) -> Iterator[tuple[
         yield f"the memory of {it['name']} (pid {it['pid']})", folder / it["saved_as"]
 
 
-def _caveats(report: Fact, seen: Fact) -> Iterator[str]:
-    trace, listed = seen["trace"], report["calls"]["listed"]
+def _doubts(report: Fact, seen: Fact, newcomers: Sequence[Fact]) -> Iterator[str]:
+    trace = seen["trace"]
     if trace["damage"]:
         yield sentence(trace["damage"])
+    if trace["dropped"]:
+        yield f"{count(trace['dropped'], 'call')} came faster than they could be recorded."
+    for spot in seen["blind_spots"]:
+        yield f"Some file I/O of pid {spot['pid']} could not be followed: {spot['reason']}."
+    if seen["left_out"]:
+        yield f"{count(seen['left_out'], 'event')} came after the report's tables were full."
+    traced = {process["pid"] for process in report["processes"]}
+    if untraced := [
+        f"{it['comm']} (pid {it['pid']})" for it in newcomers if it["pid"] not in traced
+    ]:
+        yield f"Started outside the sample's family, and not traced: {', '.join(untraced[:5])}."
+    # Polling always misses some calls, and the detector is trained for that. Traps do not.
+    if report["run"] and trace["missed"] >= _ENOUGH_TO_JUDGE:
+        yield "It read or wrote by a route that traps do not see."
+    lost = sum(files.is_lost(it) or "changed" in it["changes"] for it in report["files"]["changes"])
+    if lost >= _ENOUGH_TO_JUDGE:
+        for why in sorted({why for _, why in seen["shortfalls"] if why.startswith("most")}):
+            yield f"{lost} files were changed or deleted, but the trace is too thin: {why}."
+
+
+def _caveats(report: Fact, seen: Fact) -> Iterator[str]:
+    trace, listed = seen["trace"], report["calls"]["listed"]
     yield from map(sentence, trace["notes"])
     if trace["missed"]:
         yield f"The guest counted {trace['missed']:,} reads and writes that the trace lacks."
-    if trace["dropped"]:
-        yield f"{count(trace['dropped'], 'call')} were seen but could not be recorded."
-    for spot in seen["blind_spots"]:
-        yield f"Some file I/O of pid {spot['pid']} could not be followed: {spot['reason']}."
     if seen["bare_operations"]:
         yield (
             f"For {count(seen['bare_operations'], 'row')} of the call list only the file "
             "operation was recorded, so programs run and connections made may be missing."
         )
-    if seen["left_out"]:
-        yield f"{count(seen['left_out'], 'event')} came after the report's tables were full."
     if listed < seen["calls"]:
         yield f"The call list has only the first {listed:,} calls. The counts cover them all."

@@ -17,21 +17,32 @@ from underwatch._report.summary import Summary
 if TYPE_CHECKING:
     from underwatch._report.rules import Rules
 
+_INDEX = "underwatch-index"
 _OURS = (*artefacts.FOLDERS, facts.CALL_LIST, facts.CAPTURE, facts.TRACE, "report.html")
 
 
-def prepare(folder: Path) -> None:
-    """An earlier report is replaced, but nothing else that has one of a report's names."""
+def prepare(folder: Path, source: Path | None = None) -> None:
+    """An earlier report is replaced, unless the new one is made from a part of it."""
+    _claim(folder, "report.json", facts.FORMAT, _OURS)
+    if source and any(source.resolve().is_relative_to(folder.resolve() / it) for it in _OURS):
+        raise InputError(f"the report in {folder} would be lost: give --report another folder")
+
+
+def prepare_index(folder: Path) -> None:
+    _claim(folder, "index.json", _INDEX, ["index.html"])
+
+
+def _claim(folder: Path, marked: str, mark: str, others: Sequence[str]) -> None:
+    """Refuses to replace files that only have the names of ours."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()
-        last = folder / "report.json"
-        is_ours = last.is_file() and facts.FORMAT.encode() in content.head(last, 64)
+        is_ours = (folder / marked).is_file() and mark.encode() in content.head(folder / marked, 64)
     except OSError as error:
         raise InputError(
             f"cannot write a report in {folder} ({error.strerror}): give --report another folder"
         ) from error
-    taken = [name for name in (*_OURS, "report.json") if os.path.lexists(folder / name)]
+    taken = [name for name in (*others, marked) if os.path.lexists(folder / name)]
     if taken and not is_ours:
         raise InputError(f"{folder / taken[0]} is in the way: give --report another folder")
 
@@ -50,7 +61,7 @@ def write(
 ) -> Summary:
     """What was in the folder stays until the new report is whole."""
     digest = calls.digest(evidence.trace, model, from_exec=evidence.kind == "sandbox")
-    prepare(folder)
+    prepare(folder, evidence.trace)
     with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder) as name:
         fresh = Path(name)
         report = facts.gather(evidence, digest, rules, fresh)
@@ -59,9 +70,6 @@ def write(
         (fresh / "report.html").write_text(page.report(report, digest.chunks), encoding="utf-8")
         (fresh / "report.json").replace(folder / "report.json")
         for old in (folder / it for it in _OURS):
-            # It may be the very trace that this report was made from.
-            if evidence.trace and old.resolve() == evidence.trace.resolve():
-                continue
             if old.is_dir() and not old.is_symlink():
                 shutil.rmtree(old)
             else:
@@ -73,11 +81,12 @@ def write(
 
 def write_index(folder: Path, summaries: Sequence[Summary]) -> Path:
     """The reports' own folders must lie below `folder`."""
+    prepare_index(folder)
     rows = [
         {**it.event(), "report": it.folder and str(it.folder.relative_to(folder) / "report.html")}
         for it in summaries
     ]
-    index = {"format": "underwatch-index", "version": facts.VERSION, "reports": rows}
+    index = {"format": _INDEX, "version": facts.VERSION, "reports": rows}
     (folder / "index.json").write_text(json.dumps(index, indent=1) + "\n", encoding="utf-8")
     (folder / "index.html").write_text(page.index(rows), encoding="utf-8")
     return folder / "index.html"

@@ -22,6 +22,7 @@ class Summary:
     sha256: str | None = None
     folder: Path | None = None
     alarms: Sequence[Fact] = ()
+    caveats: Sequence[str] = ()
 
     @classmethod
     def of(cls, report: Fact, folder: Path) -> "Summary":
@@ -32,7 +33,9 @@ class Summary:
             for alarm in report["detector"]["alarms"]
         ]
         facts = report["reasons"], subject.get("sha256"), folder, alarms
-        return cls(subject["name"], report["verdict"], report["headline"], *facts)
+        return cls(
+            subject["name"], report["verdict"], report["headline"], *facts, report["caveats"]
+        )
 
     @classmethod
     def of_error(cls, name: str, message: str) -> "Summary":
@@ -54,12 +57,14 @@ class Summary:
             "type": "verdict",
             **{key: getattr(self, key) for key in ("name", "verdict", "headline", "sha256")},
             "reasons": list(self.reasons),
+            "caveats": list(self.caveats),
             "report": str(self.folder / "report.html") if self.folder else None,
         }
 
     def describe(self) -> str:
         lines = [f"{self.name}: {self.verdict.upper()}. {self.headline}"]
         lines += (f"  - {reason}" for reason in self.reasons)
+        lines += (f"  note: {it}" for it in self.caveats if it not in self.reasons)
         if self.folder:
             lines.append(f"  report: {escaped(bytes(self.folder / 'report.html'))}")
         return "\n".join(lines)

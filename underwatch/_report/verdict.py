@@ -5,7 +5,6 @@ import os
 import re
 from collections.abc import Sequence
 
-from underwatch._report import files
 from underwatch._report.evidence import Fact
 from underwatch._report.wording import count, seconds, sentence
 
@@ -20,10 +19,13 @@ _COMPLAINT = re.compile(
 _SHELL_COMPLAINT = re.compile(
     r"^.*(not found|No such file|Permission denied|cannot execute).*$", re.MULTILINE
 )
-_ENOUGH_TO_JUDGE = 8
+_MISSING = re.compile(
+    r"^.*(: (command )?not found$|error while loading shared libraries.*)", re.MULTILINE
+)
+_ADD_IT = "If it lacks a library or a program, add that with --package or --file, or use --image."
 
 
-def decide(report: Fact, notable: Sequence[Fact], lacks_content: bool) -> Fact:
+def decide(report: Fact, notable: Sequence[Fact], doubts: list[str]) -> Fact:
     run, findings = report["run"], _findings(report)
     if alarms := report["detector"]["alarms"]:
         return _ransomware(report, alarms[0], findings)
@@ -37,8 +39,10 @@ def decide(report: Fact, notable: Sequence[Fact], lacks_content: bool) -> Fact:
         return _verdict("suspicious", _headline(report), [*findings, *_asides(report)])
     if run and (failure := _failure(report)):
         return _verdict("inconclusive", "The sample failed before it showed what it does.", failure)
-    if doubt := _doubt(report, lacks_content):
-        return _verdict("inconclusive", "The trace holds too little for a verdict.", [doubt])
+    if not report["calls"]["count"]:
+        doubts = [*doubts, "The trace holds no calls and no file operations."]
+    if doubts:
+        return _verdict("inconclusive", "Too little was seen for a verdict.", doubts)
     if run and run["ending"] == "timeout":
         headline = f"Nothing suspicious in {run['timeout']:g} s, but it was still running."
     else:
@@ -104,37 +108,22 @@ def _refusal(run: Fact, notable: Sequence[Fact]) -> str | None:
 
 def _failure(report: Fact) -> list[str]:
     """The output is the sample's to forge, which can only make its verdict less sure."""
-    first, output = next(iter(report["processes"]), None), report["run"]["output"]
-    if not first:
-        return []
-    if first["signal"] in _FAULTS:
-        advice = " If it ran out of memory, raise --memory." * (first["signal"] == "SIGKILL")
-        return [
-            f"It was killed by {first['signal']} after {count(first['calls'], 'call')}.{advice}"
-        ]
-    said = _COMPLAINT.search(output) if first["exit_code"] else None
-    if first["exit_code"] in (126, 127):
-        said = said or _SHELL_COMPLAINT.search(output)
-    elif not said:
-        return []
-    return [
-        f"It exited with status {first['exit_code']}" + (f": {said[0][:300]}" if said else "."),
-        "If it lacks a library or a program, add that with --package or --file, or use --image.",
-    ]
-
-
-def _doubt(report: Fact, lacks_content: bool) -> str | None:
-    trace, entries = report["trace"], report["files"]["changes"]
-    if trace["damage"]:
-        return sentence(trace["damage"])
-    if not report["calls"]["count"]:
-        return "It holds no calls and no file operations."
-    if report["run"] and trace["dropped"]:
-        return f"{count(trace['dropped'], 'call')} came faster than they could be recorded."
-    lost = sum(files.is_lost(it) or "changed" in it["changes"] for it in entries)
-    if lacks_content and lost >= _ENOUGH_TO_JUDGE:
-        return f"{lost} files were changed or deleted, and too little of their data was recorded."
-    return None
+    output = report["run"]["output"]
+    for number, it in enumerate(report["processes"]):
+        who = f"Its child {it['name']} (pid {it['pid']})" if number else "It"
+        # A parent may kill its child, but only the kernel is there to kill the first process.
+        if it["signal"] in _FAULTS and not (number and it["signal"] == "SIGKILL"):
+            advice = " If it ran out of memory, raise --memory." * (it["signal"] == "SIGKILL")
+            return [
+                f"{who} was killed by {it['signal']} after {count(it['calls'], 'call')}.{advice}"
+            ]
+        said = _COMPLAINT.search(output) if it["exit_code"] else None
+        if said or it["exit_code"] in (126, 127):
+            said = said or _SHELL_COMPLAINT.search(output)
+            why = f": {said[0][:300]}" if said else "."
+            return [f"{who} exited with status {it['exit_code']}{why}", _ADD_IT]
+    said = _MISSING.search(output)
+    return [f"It printed: {said[0][:300]}", _ADD_IT] if said else []
 
 
 def _all_clear(report: Fact) -> list[str]:

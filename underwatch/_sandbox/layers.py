@@ -9,7 +9,12 @@ from pathlib import Path
 from underwatch._errors import InputError
 from underwatch._lab import tools
 from underwatch._report import content
+from underwatch._report.evidence import Fact
 from underwatch._vault.images import Image
+
+_MAX_LAYERS = 32
+_OTHER_FORMATS = (b"KDMV", b"# Disk Descriptor", b"vhdxfile", b"conectix", b"<<< ")
+_CONVERT = "make one file of it with `qemu-img convert -O qcow2`"
 
 _Layer = tuple[Path, str]
 """A file and its format."""
@@ -51,26 +56,49 @@ def over_raw(name: str, image: Path, folder: Path) -> Disk:
 
 
 def over_image(name: str, image: Path, folder: Path) -> Disk:
-    """For qcow2, with its backing files, and for raw."""
+    below, size = chain(image)
+    return _covered(name, below, size, folder)
+
+
+def chain(image: Path) -> tuple[tuple[_Layer, ...], int]:
+    """The layers of a qcow2 or raw image, and its size.
+
+    A header can name any file or server as its backing, which the sample could then read. So each
+    is read by itself, and only files in or below the image's own folder are followed.
+    """
+    layers, sizes, path, kind = list[_Layer](), [], image.resolve(), None
+    while len(layers) < _MAX_LAYERS:
+        told = _describe(path, kind)
+        layers.append((path, told["format"]))
+        sizes.append(told["virtual-size"])
+        if not (backing := told.get("backing-filename")):
+            return tuple(layers), sizes[0]
+        path, kind = (path.parent / backing).resolve(), told.get("backing-filename-format")
+        if not (path.is_relative_to(image.resolve().parent) and path.is_file()):
+            raise InputError(
+                f"{image} rests on {backing!r}, which is not a file in its folder: "
+                f"move it there, or if you trust it, {_CONVERT}"
+            )
+    raise InputError(f"{image} has over {_MAX_LAYERS} layers: {_CONVERT}")
+
+
+def _describe(path: Path, kind: str | None) -> Fact:
     try:
-        content.head(image)
-        told = tools.run("qemu-img", "info", "--backing-chain", "--output=json", image.absolute())
+        head = content.head(path)
+        kind = kind or ("qcow2" if head.startswith(b"QFI\xfb") else "raw")
+        # Bit 2 of the incompatible features puts a version 3 image's data in another file.
+        is_split = kind == "qcow2" and head[7:8] == b"\3" and int.from_bytes(head[72:80]) & 4
+        if kind in ("qcow2", "raw") and not (is_split or head.startswith(_OTHER_FORMATS)):
+            told = json.loads(tools.run("qemu-img", "info", "-f", kind, "--output=json", path))
+            if not told.get("encrypted"):
+                return dict(told)
     except OSError as error:
-        raise InputError(f"cannot read the image {image}: {error.strerror}") from error
+        raise InputError(f"cannot read the image {str(path)!r}: {error.strerror}") from error
     except tools.ToolError as error:
         raise InputError(
-            f"cannot use the image {image} (is a VM running on it?): {error}"
+            f"cannot use the image (is a VM running on it?): {str(error)!r}"
         ) from error
-    chain = json.loads(told)
-    for layer in chain:
-        is_split = "data-file" in layer.get("format-specific", {}).get("data", {})
-        if layer["format"] not in ("qcow2", "raw") or layer.get("encrypted") or is_split:
-            raise InputError(
-                f"{layer['filename']} is not a plain qcow2 or raw image: "
-                "make one with `qemu-img convert -O qcow2`"
-            )
-    below = tuple((Path(layer["filename"]), layer["format"]) for layer in chain)
-    return _covered(name, below, chain[0]["virtual-size"], folder)
+    raise InputError(f"{str(path)!r} is not a plain qcow2 or raw image: {_CONVERT}")
 
 
 def _covered(name: str, below: tuple[_Layer, ...], size: int, folder: Path) -> Disk:

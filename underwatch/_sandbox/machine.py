@@ -22,6 +22,13 @@ _SECCOMP = "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=d
 # Samples are built for real processors. Emulation is slow at what is taken away.
 _EMULATED_CPU = "max,la57=off,erms=off,fsrm=off"
 _BOOT_TIMEOUT = 300
+_STANDSTILLS = {
+    "shutdown": "the guest was shut down or rebooted",
+    "suspended": "the guest was suspended",
+    "guest-panicked": "the guest's kernel panicked",
+    "internal-error": "QEMU could not run the guest any further",
+    "io-error": "the guest's disk could not be written: make room in TMPDIR",
+}
 _KVM = Path("/dev/kvm")
 
 
@@ -71,18 +78,18 @@ class Machine:
             self._qemu.check()
             raise
 
-    def has_stopped_itself(self) -> bool:
-        """A reboot counts too: QEMU turns it into a shutdown, and stays."""
-        return self.operator("query-status")["status"] in ("shutdown", "internal-error")
+    def standstill(self) -> str | None:
+        """Why the guest runs no more. QEMU turns a reboot into a shutdown, and stays."""
+        return _STANDSTILLS.get(self.operator("query-status")["status"])
 
-    def await_starter(self, stop: threading.Event | None = None) -> int | None:
-        """The PID that will be the sample's, or None if `stop` is set first."""
+    def await_starter(self, stop: threading.Event) -> int:
+        """The PID that will be the sample's."""
         deadline = time.monotonic() + _BOOT_TIMEOUT
         while (line := self.terminal.take_line(rb"(?:ready|failed) .*", 0.25)) is None:
-            if stop and stop.is_set():
-                return None
+            if stop.is_set():
+                raise GuestError("interrupted")
             said = self.console.data()
-            has_ended = b"Kernel panic" in said or self.has_stopped_itself()
+            has_ended = b"Kernel panic" in said or self.standstill()
             if has_ended or time.monotonic() > deadline:
                 how = (
                     "stopped while it booted" if has_ended else f"did not boot in {_BOOT_TIMEOUT} s"

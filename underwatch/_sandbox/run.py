@@ -29,7 +29,7 @@ def run_sample(
     """Writes the report into `folder`. Setting `stop` ends the run early, still with a report."""
     inspected, rules = sample.inspect(program), output.compiled(settings.rules)
     _core.Model(settings.model)
-    output.prepare(folder)
+    output.prepare(folder, program)
     # The documents' folder is the one name that the home folder already has.
     path = f"{scene.HOME}/{program.name}" + ".sample" * (program.name == "documents")
     command = [*inspected.launcher, path, *settings.arguments]
@@ -45,13 +45,20 @@ def run_sample(
     )
     subject = {"name": _text(program.name), "type": inspected.kind, **content.hashes(program)}
     evidence = Evidence(kind="sandbox", subject=subject, sample=program, run=run)
+    stop = stop or threading.Event()
     with scratch.folder() as private:
-        if not inspected.refusal:
-            guest = system.prepare(settings, private)
-            with scene.written(private / "scene", settings.user, command) as steps:
-                guest.furnish(steps)
-                _set_scene(steps, inspected, path, settings, evidence)
-            _observe(guest, settings, private, evidence, stop or threading.Event())
+        try:
+            if not inspected.refusal:
+                guest = system.prepare(settings, private, stop)
+                with scene.written(private / "scene", settings.user, command) as steps:
+                    guest.furnish(steps)
+                    _set_scene(steps, inspected, path, settings, evidence)
+                _observe(guest, settings, private, evidence, stop)
+        except Error:
+            # A terminal's interrupt also ends the tools that build the guest.
+            if not stop.is_set():
+                raise
+            run.ending, run.detail = "interrupted", "the run was interrupted before it began"
         return _report.write(evidence, folder, settings.model, rules)
 
 
@@ -100,13 +107,10 @@ def _observe(
         )
         machine = Machine(hardware, private, cleanup)
         pid = machine.await_starter(stop)
-        if pid is None:
-            run.ending, run.detail = "interrupted", "the run was interrupted before it began"
-            return
         machine.operator("stop")
         disks = [(disk.as_it_is(), disk) for disk in guest.disks]
         machine.operator("cont")
-        trial = Trial(machine, guest.disks, settings, trace, exhibits, evidence.caveats, stop)
+        trial = Trial(machine, guest.disks, settings, trace, exhibits, evidence, stop)
         run.ending, run.detail = trial.run(pid)
         # A stop makes QEMU write the overlays' tables out.
         with suppress(Error):

@@ -133,7 +133,7 @@ def samples_in(folder: Path, but: Path | None = None) -> list[tuple[Path, str]]:
     """
 
     def refuse(error: OSError) -> None:
-        raise InputError(f"cannot read the folder {error.filename}: {error.strerror}")
+        raise InputError(f"cannot read the folder {_shown(Path(error.filename))}: {error.strerror}")
 
     found, taken = list[tuple[Path, str]](), {"index.html", "index.json"}
     for parent, folders, names in os.walk(folder, onerror=refuse):

@@ -53,7 +53,9 @@ class Scene:
         end = self._disk.tell() + size
         shutil.copyfileobj(data, self._disk)
         if self._disk.tell() != end:
-            raise InputError(f"the file for {name} changed its size while it was copied: try again")
+            raise InputError(
+                f"the file for {name!r} changed its size while it was copied: try again"
+            )
 
     def write(self, name: str, data: bytes, mode: int = 0o644) -> None:
         self._file(name, io.BytesIO(data), len(data), mode)
@@ -67,7 +69,9 @@ class Scene:
                     self._file(name, data, facts.st_size, mode or facts.st_mode & 0o777 | 0o444)
                 return
             if not stat.S_ISDIR(facts.st_mode):
-                raise InputError(f"cannot put {source} in the guest: it is no file or folder")
+                raise InputError(
+                    f"cannot put {str(source)!r} in the guest: it is no file or folder"
+                )
             self.step(_Kind.FOLDER, name, 0o755)
             for child in sorted(source.iterdir()):
                 if child.is_symlink():
@@ -77,7 +81,9 @@ class Scene:
                 else:
                     self.copy(f"{name}/{child.name}", child)
         except OSError as error:
-            raise InputError(f"cannot put {source} in the guest: {error.strerror}") from error
+            raise InputError(
+                f"cannot put {str(source)!r} in the guest: {error.strerror}"
+            ) from error
 
     def unpack(self, archive: Path) -> None:
         with tarfile.open(archive) as members:

@@ -19,6 +19,8 @@ from underwatch._vault.reader.client import Entry, Reader, Unreadable
 MAX_DIFFERENCES = 20_000
 MAX_FILE_BYTES = 64 << 20
 _MAX_READ_BYTES = 512 << 20
+_SMALL = 16 << 10
+"""Such a file is read even when larger ones have used up the room."""
 _MAX_PATH = 4096
 # Most of a system's files lie below these, and listing them all would take longer than most runs.
 _VAST = re.compile(
@@ -148,8 +150,9 @@ class _Survey:
                 return State("link", mode, size, fingerprint=target, target=escaped(target))
             if not stat.S_ISREG(entry.mode):
                 return State("folder" if _is_folder(entry) else "other", mode, 0, fingerprint=b"")
-            is_whole = size <= min(MAX_FILE_BYTES, self._room[reader])
-            data = b"".join(reader.chunks(entry)) if is_whole else reader.read(entry, 0, 4096)
+            is_whole = size <= max(_SMALL, min(MAX_FILE_BYTES, self._room[reader]))
+            head = content.ENTROPY_BYTES if self._room[reader] > 0 else 4096
+            data = b"".join(reader.chunks(entry)) if is_whole else reader.read(entry, 0, head)
         except Unreadable:
             return State("file" if stat.S_ISREG(entry.mode) else "link", mode, size)
         self._room[reader] -= len(data)
@@ -157,9 +160,13 @@ class _Survey:
             kept = self._folder / f"content-{len(self._evidence.differences)}"
             kept.write_bytes(data)
             self._evidence.contents[escaped(keep_as)] = kept
-        elif keep_as:
+        elif keep_as and not self._has_whole_copy(escaped(keep_as), size):
             # What was copied while it grew is only its beginning.
             self._evidence.contents.pop(escaped(keep_as), None)
             self._too_large.append(escaped(keep_as))
         fingerprint = hashlib.sha256(data).digest() if is_whole else None
         return State("file", mode, size, content.entropy(data), fingerprint)
+
+    def _has_whole_copy(self, path: str, size: int) -> bool:
+        copy = self._evidence.contents.get(path)
+        return bool(copy and copy.stat().st_size == size)

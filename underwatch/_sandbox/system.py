@@ -2,6 +2,7 @@
 
 import logging
 import re
+import threading
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -61,7 +62,7 @@ def _lab(version: str, packages: Sequence[str], modules: Sequence[str], folder: 
     )
 
 
-def prepare(settings: Settings, folder: Path) -> System:
+def prepare(settings: Settings, folder: Path, stop: threading.Event) -> System:
     if not settings.image:
         packages = [*recipe.SANDBOX["packages"], *settings.packages]
         return _lab(
@@ -70,7 +71,7 @@ def prepare(settings: Settings, folder: Path) -> System:
     disk = layers.over_image("image", settings.image, folder)
     _log.info("Adding a unit to an overlay of the image, and booting that")
     (folder / "installer").mkdir()
-    said = _install(disk, folder / "installer")
+    said = _install(disk, folder / "installer", stop)
     if not re.search(r"^installed$", said, re.MULTILINE):
         raise InputError(f"cannot start a sample in {settings.image}: {said.strip()[-500:]}")
     mounted = re.findall(r"^mount ([0-9a-f-]+) (/\S*)$", said, re.MULTILINE)
@@ -86,7 +87,7 @@ def _uefi() -> Path:
     raise InputError("this image boots only with UEFI: run `sudo apt-get install ovmf`")
 
 
-def _install(image: Disk, folder: Path) -> str:
+def _install(image: Disk, folder: Path, stop: threading.Event) -> str:
     """A lab guest mounts the overlay and writes the unit, so the host mounts nothing."""
     lab = _lab("6.1", ["lvm2"], _INSTALLER_MODULES, folder)
     with scene.written(folder / "scene", "root", ["/bin/sh", "/install.sh"]) as steps:
@@ -96,13 +97,14 @@ def _install(image: Disk, folder: Path) -> str:
     with ExitStack() as cleanup:
         hardware = Hardware(disks=disks, memory_mib=512, largest_file_mib=4096, kernel=lab.kernel)
         machine = Machine(hardware, folder, cleanup)
-        machine.await_starter()
+        machine.await_starter(stop)
         machine.go()
         deadline = time.monotonic() + _INSTALLER_TIMEOUT
         while not (said := machine.terminal.data()).endswith(b"finished\n"):
             has_panicked = b"Kernel panic" in machine.console.data()
-            if has_panicked or machine.has_stopped_itself() or time.monotonic() > deadline:
+            if has_panicked or machine.standstill() or time.monotonic() > deadline:
                 raise GuestError("the image's file systems could not be mounted: check them")
-            time.sleep(0.1)
+            if stop.wait(0.1):
+                raise GuestError("interrupted")
         machine.operator("stop")
     return content.lines(said.removesuffix(b"finished\n"))

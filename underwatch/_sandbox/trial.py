@@ -11,7 +11,7 @@ from pathlib import Path
 
 from underwatch import _core, _jobs
 from underwatch._errors import Error
-from underwatch._report.evidence import Ending
+from underwatch._report.evidence import Ending, Evidence, Fact
 from underwatch._sandbox import kernel
 from underwatch._sandbox.layers import Disk
 from underwatch._sandbox.machine import Machine
@@ -32,7 +32,7 @@ class Trial:
     settings: Settings
     trace: Path
     exhibits: Path
-    caveats: list[str]
+    evidence: Evidence
     stop: threading.Event
 
     def run(self, pid: int) -> _Ended:
@@ -60,10 +60,10 @@ class Trial:
             finally:
                 watch.stop()
         reading.result()
-        if error := feed.finish()[1]:
-            ended = ended if ended[0] != "exited" else ("lost", f"the trace was lost: {error}")
+        if (error := feed.finish()[1]) and ended[0] in ("exited", "timeout"):
+            ended = "lost", f"the trace was lost: {error}"
         if ended[0] == "crashed" or not kernel.flush(self.machine, guest):
-            self.caveats.append(
+            self.evidence.doubts.append(
                 "The guest did not write its last changes to disk, so what is said of files "
                 "rests on the trace, and the content of some may be missing."
             )
@@ -84,34 +84,39 @@ class Trial:
                 if event.get("state") == "lost":
                     lost.append(event["reason"])
                 elif event.get("type") == "notice":
-                    self.caveats.append(f"While tracing: {event['message']}.")
+                    self.evidence.doubts.append(f"While tracing: {event['message']}.")
         finally:
             over.set()
 
     def _wait(self, guest: _core.Guest, over: threading.Event, lost: list[str]) -> _Ended:
         settings, deadline = self.settings, time.monotonic() + self.settings.timeout
         most_bytes = sum(disk.used() for disk in self.disks) + (settings.disk_mib << 20)
-        others = _threads(guest)
+        others = _processes(guest)
         self.machine.go()
         while True:
             is_over = over.wait(min(_LOOK_EVERY, max(0, deadline - time.monotonic())))
             try:
                 if kernel.has_panicked(guest):
                     return "crashed", "the guest's kernel panicked"
-                if self.machine.has_stopped_itself():
-                    return "crashed", "the guest was shut down or rebooted"
+                if why := self.machine.standstill():
+                    return "crashed", why
             except Error as error:
                 return "crashed", str(error)
             if lost:
                 return "lost", f"the trace was lost: {lost[0]}"
+            now = _processes(guest)
             if is_over:
+                # A whole system starts processes of its own accord.
+                old = {it["pid"] for it in others}
+                self.evidence.newcomers = (
+                    [] if settings.image else [it for it in now if it["pid"] not in old]
+                )
                 return "exited", "the sample and all that it started had ended"
             if self.stop.is_set():
                 return "interrupted", "the run was interrupted"
-            threads = _threads(guest)
-            if sum(threads) > sum(others) + MAX_THREADS:
+            if _threads(now) > _threads(others) + MAX_THREADS:
                 return "processes", f"it had over {MAX_THREADS} threads running at once"
-            if len(threads) > len(others) + MAX_PROCESSES:
+            if len(now) > len(others) + MAX_PROCESSES:
                 return "processes", f"it had over {MAX_PROCESSES} processes running at once"
             if sum(disk.used() for disk in self.disks) > most_bytes:
                 return "disk", f"it wrote more than {settings.disk_mib} MiB to disk (--max-disk)"
@@ -121,8 +126,12 @@ class Trial:
                 return "timeout", f"it was still running after {settings.timeout:g} s (--timeout)"
 
 
-def _threads(guest: _core.Guest) -> list[int]:
-    """How many each process has. Empty if the list changed while it was read."""
+def _processes(guest: _core.Guest) -> list[Fact]:
+    """Empty if the list changed while it was read."""
     with suppress(Error):
-        return [it["threads"] for it in json.loads(guest.processes()) if not it["kernel_thread"]]
+        return [it for it in json.loads(guest.processes()) if not it["kernel_thread"]]
     return []
+
+
+def _threads(processes: Sequence[Fact]) -> int:
+    return sum(it["threads"] for it in processes)
