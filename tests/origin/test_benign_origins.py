@@ -1,4 +1,4 @@
-"""Every benign workload of the corpus, polled with all three methods."""
+"""Every benign workload of the corpus, under all three methods."""
 
 import time
 from collections import Counter
@@ -27,10 +27,11 @@ def guest(request):
         yield booted
 
 
+@pytest.mark.parametrize("mode", ["trap", "poll"])
 @pytest.mark.parametrize(("guest", "workload"), BENIGN, indirect=["guest"])
-def test_no_call_of_a_benign_workload_is_flagged(guest, workload):
+def test_no_call_of_a_benign_workload_is_flagged(guest, workload, mode):
     run = Run(guest, workload, DOCUMENTS)
-    with monitoring("trace", "--qmp", guest.qmp, "--origin", "-s", 0) as trace:
+    with monitoring("trace", "--qmp", guest.qmp, "--mode", mode, "--origin", "-s", 0) as trace:
         run.start()
         run.job.wait(TIMEOUT, check=True)
         time.sleep(SETTLE)

@@ -22,11 +22,14 @@ BUILDS = {
 WAYS = {
     "anonymous": ("anonymous", "anonymous", "address"),
     "memfd": ("anonymous", "anonymous", "address"),
+    "shm": ("anonymous", "anonymous", "address"),
     "writable": ("anonymous", "writable", "address"),
     "patched": ("mismatch", "patched", "number"),
+    "vdso": ("mismatch", "patched", "number"),
     "jump": ("mismatch", "number", "number"),
     "operand": ("mismatch", "no_stub", "number"),
     "caller": ("anonymous", "anonymous_caller", "caller"),
+    "injected": ("anonymous", "anonymous_caller", "caller"),
     "forged": ("mismatch", "no_call", "caller"),
 }
 METHODS = ["address", "number", "caller"]

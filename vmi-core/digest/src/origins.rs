@@ -34,11 +34,15 @@ impl Origins {
         let Some(flaw) = origin.flaw.map(|flaw| flaw.name()) else { return };
         let (pid, offset, class) = (call.pid, origin.offset, origin.class.name());
         let name = Name(call.invocation.abi, call.invocation.number).to_string();
-        let same = |it: &&mut Flagged| (it.offset, it.flaw, &it.name) == (offset, flaw, &name);
+        let object = Escaped(&origin.object).to_string();
+        let same = |it: &&mut Flagged| {
+            (it.pid, it.offset, it.flaw, &it.name, &it.object)
+                == (pid, offset, flaw, &name, &object)
+        };
         if let Some(known) = self.flagged.iter_mut().find(same) {
             known.count += 1;
         } else if self.flagged.len() < MAX_FLAGGED {
-            let (reason, object) = (uw_origin::reason(call), Escaped(&origin.object).to_string());
+            let reason = uw_origin::reason(call);
             let count = 1;
             self.flagged.push(Flagged {
                 time,

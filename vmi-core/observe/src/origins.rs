@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use uw_origin::{Copier, Findings, Inspector, Method};
 use uw_record::{Call, Item, Origin, Phase, ProcessKey, Source};
 
@@ -15,14 +15,16 @@ use crate::roster::{Demand, Pending, Roster, ThreadKey, is_live};
 pub struct Origins<'k> {
     /// Made at the first call that is checked.
     tools: Option<(Copier, Inspector<'k>)>,
-    suspects: FxHashMap<Demand, Findings>,
+    suspects: FxHashSet<Demand>,
+    /// For each process, those of itself and its descendants. They outlast a return to stage 0.
+    findings: FxHashMap<ProcessKey, Findings>,
 }
 
 impl<'k> Origins<'k> {
     /// Checks the calls of a process or a family from now on, or no longer.
     pub fn suspect(&mut self, whom: Demand, suspected: bool) {
         if suspected {
-            self.suspects.entry(whom).or_default();
+            self.suspects.insert(whom);
         } else {
             self.suspects.remove(&whom);
         }
@@ -30,10 +32,9 @@ impl<'k> Origins<'k> {
 
     /// Ends the checks of a process and its family, and words what they have flagged.
     pub fn close_case(&mut self, process: ProcessKey) -> Vec<String> {
-        let found = [Demand::Family(process), Demand::Process(process)].map(|whom| {
-            self.suspects.remove(&whom).unwrap_or_default().reasons().collect::<Vec<_>>()
-        });
-        found.into_iter().find(|reasons| !reasons.is_empty()).unwrap_or_default()
+        self.suspects.remove(&Demand::Family(process));
+        self.suspects.remove(&Demand::Process(process));
+        self.findings.remove(&process).unwrap_or_default().reasons().collect()
     }
 
     /// Judges a call that has just begun, from the poller's copy or else from one made now.
@@ -62,7 +63,7 @@ impl<'k> Origins<'k> {
         let (task, frame, entry) = (kernel.task(key), &pending.frame, pending.frame.entry());
         let wanted = match plan.origin {
             Some(_) => roster.members.get(&thread.process)?.is_selected(),
-            None => roster.covering(thread.process).any(|whom| self.suspects.contains_key(&whom)),
+            None => roster.covering(thread.process).any(|whom| self.suspects.contains(&whom)),
         };
         if !wanted || !plan.calls.matches(&entry.invocation) {
             return None;
@@ -87,17 +88,20 @@ impl<'k> Origins<'k> {
         inspector.inspect(task, &entry.invocation, copied)
     }
 
-    /// Holds a flagged call against every suspect that its process is, or belongs to.
+    /// Holds a flagged call against its process, and each family that it belongs to.
     #[inline]
     pub(crate) fn note(&mut self, roster: &Roster<'k>, call: &Call) {
         if call.origin.as_ref().is_some_and(|origin| origin.flaw.is_some()) {
             for whom in roster.covering(call.process) {
-                self.suspects.entry(whom).and_modify(|findings| findings.add(call));
+                if let Demand::Family(root) = whom {
+                    self.findings.entry(root).or_default().add(call);
+                }
             }
         }
     }
 
     pub(crate) fn forget_the_dead(&mut self, roster: &Roster<'k>) {
-        self.suspects.retain(|whom, _| is_live(&roster.members, whom));
+        self.suspects.retain(|whom| is_live(&roster.members, whom));
+        self.findings.retain(|&root, _| is_live(&roster.members, &Demand::Family(root)));
     }
 }

@@ -2,12 +2,13 @@
 
 use iced_x86::Mnemonic;
 use rustc_hash::FxHashSet;
-use uw_guest::{Backing, Scratch, Task, VirtAddr};
+use uw_guest::{Area, Backing, Scratch, Task, VirtAddr};
 use uw_record::Flaw;
 
 use crate::copier::code_before;
 use crate::site::Site;
 use crate::stub::decoder;
+use crate::table::Table;
 
 const MAX_CALLERS: usize = 1 << 14;
 const LONGEST_CALL: usize = 8;
@@ -29,40 +30,65 @@ pub struct Callers {
     scratch: Scratch,
 }
 
+enum Verdict {
+    Plausible,
+    Flawed(Flaw),
+}
+
 impl Callers {
-    pub fn flaw(&mut self, task: Task<'_>, site: &Site<'_>, caller: u64) -> Option<Flaw> {
+    pub fn flaw(
+        &mut self,
+        task: Task<'_>,
+        table: &Table<'_>,
+        site: &Site<'_>,
+        caller: u64,
+    ) -> Option<Flaw> {
         let key = (site.area.space, caller);
         if self.plausible.contains(&key) {
             return None;
         }
-        let flaw = self.judge(task, site, caller)?;
+        // A word that points to no code is not a return address at all.
+        let area = task.area(caller, &mut self.scratch).ok();
+        let area = area.filter(|area| area.executable && area.space == site.area.space)?;
+        let verdict = judge(task, table, &area, caller, site.wide)?;
         // What was read is of another program if the thread has ended or executed one since.
         if task.space_id() != Ok(site.area.space) {
             return None;
+        } else if let Verdict::Flawed(flaw) = verdict {
+            return Some(flaw);
         }
         if self.plausible.len() >= MAX_CALLERS {
             self.plausible.clear();
         }
-        self.plausible.extend(flaw.is_none().then_some(key));
-        flaw
+        self.plausible.extend((!area.has_copies).then_some(key));
+        None
     }
+}
 
-    /// `None` if it cannot be told. A word that points to no code is not a return address at all.
-    fn judge(&mut self, task: Task<'_>, site: &Site<'_>, caller: u64) -> Option<Option<Flaw>> {
-        let area = task.area(caller, &mut self.scratch).ok();
-        let area = area.filter(|area| area.executable && area.space == site.area.space)?;
-        if area.writable || area.backing == Backing::Anonymous {
-            return Some(Some(Flaw::AnonymousCaller));
-        }
-        let (space, mut before, mut after) = (task.user_space().ok()?, [0; LONGEST_CALL], [0; 16]);
-        let before = code_before(space, caller, &mut before);
-        if area.backing == Backing::Kernel || ends_in_call(before, site.wide) {
-            return Some(None);
-        }
-        space.read(VirtAddr(caller), &mut after).ok().filter(|()| before.len() == LONGEST_CALL)?;
-        let is_trampoline = TRAMPOLINES.iter().any(|code| after.starts_with(code));
-        Some((!is_trampoline).then_some(Flaw::NoCall))
+/// `None` if it cannot be told.
+fn judge(
+    task: Task<'_>,
+    table: &Table<'_>,
+    area: &Area<'_>,
+    caller: u64,
+    wide: bool,
+) -> Option<Verdict> {
+    let (space, mut before, mut after) = (task.user_space().ok()?, [0; LONGEST_CALL], [0; 16]);
+    let before = code_before(space, caller, &mut before);
+    let is_injected = match area.backing {
+        _ if area.writable => true,
+        Backing::Anonymous => true,
+        Backing::Kernel => area.has_copies,
+        Backing::File(file) => area.has_copies && !table.has(file, area.offset, before)?,
+    };
+    if is_injected {
+        return Some(Verdict::Flawed(Flaw::AnonymousCaller));
+    } else if area.backing == Backing::Kernel || ends_in_call(before, wide) {
+        return Some(Verdict::Plausible);
     }
+    space.read(VirtAddr(caller), &mut after).ok().filter(|()| before.len() == LONGEST_CALL)?;
+    let is_trampoline = TRAMPOLINES.iter().any(|code| after.starts_with(code));
+    Some(if is_trampoline { Verdict::Plausible } else { Verdict::Flawed(Flaw::NoCall) })
 }
 
 fn ends_in_call(code: &[u8], wide: bool) -> bool {

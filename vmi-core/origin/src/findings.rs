@@ -20,7 +20,9 @@ pub fn reason(call: &Call) -> Option<String> {
         Flaw::Patched => format!("from {stub}, patched in memory"),
         Flaw::NoStub => "from bytes that are no call instruction in their file".into(),
         Flaw::AnonymousCaller => {
-            format!("from a stub that returns to anonymous or writable memory at {caller:#x}")
+            format!(
+                "from a stub that returns to anonymous, writable or patched code at {caller:#x}"
+            )
         }
         Flaw::NoCall => format!("from a stub that returns to {caller:#x}, behind no call"),
     })

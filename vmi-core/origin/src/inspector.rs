@@ -12,8 +12,6 @@ use crate::table::{Known, Table};
 
 const SYSTEM_FOLDERS: [&[u8]; 6] =
     [b"/usr/lib/", b"/usr/lib32/", b"/usr/lib64/", b"/lib/", b"/lib32/", b"/lib64/"];
-/// A chroot, a snap or a Nix store has these somewhere else.
-const SYSTEM_NAMES: [&[u8]; 3] = [b"libc.so", b"ld-linux", b"ld-musl"];
 
 pub struct Inspector<'k> {
     method: Method,
@@ -35,26 +33,31 @@ impl<'k> Inspector<'k> {
     ) -> Option<Arc<Origin>> {
         let site = Site::decode(copied)?;
         let flagged = |flaw: Flaw| Origin { class: flaw.class(), flaw: Some(flaw), ..place(&site) };
-        let mut known = match site.area.backing {
+        let Area { backing, writable, has_copies, .. } = site.area;
+        let compares = self.method >= Method::Number;
+        let known = match backing {
             Backing::Anonymous => return Some(flagged(Flaw::Anonymous).into()),
-            Backing::File(file) if self.method >= Method::Number => self.table.stub(file, &site),
+            Backing::Kernel if compares && has_copies => {
+                return Some(flagged(Flaw::Patched).into());
+            }
+            Backing::File(file) if compares => self.table.stub(file, &site),
             _ => None,
         };
         if let Some((flaw, expected)) = known.as_ref().and_then(|it| misuse(it, &site, call)) {
             return Some(Origin { expected, ..flagged(flaw) }.into());
-        } else if site.area.writable {
+        } else if writable {
             return Some(flagged(Flaw::Writable).into());
         }
-        let slot = known.as_ref().filter(|_| self.method >= Method::Caller && returns(call));
-        let caller = slot.and_then(|known| site.stacked(known.stub.return_slot?));
-        if let Some(flaw) = caller.and_then(|caller| self.callers.flaw(task, &site, caller)) {
-            return Some(Origin { caller, ..flagged(flaw) }.into());
-        }
-        let Some(normal) = known.as_mut().map(|known| &mut known.normal) else {
-            return Some(place(&site).into());
+        let Some(Known { stub, normal, .. }) = known else {
+            // Code that has been written to, and cannot be compared, is not known to be normal.
+            return (!(compares && has_copies)).then(|| place(&site).into());
         };
         normal.take_if(|it| it.object != site.area.path || it.class != class(&site.area));
-        Some(normal.get_or_insert_with(|| place(&site).into()).clone())
+        let normal = normal.get_or_insert_with(|| place(&site).into()).clone();
+        let slot = stub.return_slot.filter(|_| self.method >= Method::Caller && returns(call));
+        let caller = slot.and_then(|slot| site.stacked(slot));
+        let flaw = caller.and_then(|caller| self.callers.flaw(task, &self.table, &site, caller));
+        Some(flaw.map_or(normal, |flaw| Origin { caller, ..flagged(flaw) }.into()))
     }
 }
 
@@ -94,11 +97,7 @@ fn place(site: &Site<'_>) -> Origin {
 }
 
 fn class(area: &Area<'_>) -> OriginClass {
-    let is_system = || {
-        let name = area.path.rsplit(|&byte| byte == b'/').next().unwrap_or_default();
-        SYSTEM_FOLDERS.iter().any(|folder| area.path.starts_with(folder))
-            || SYSTEM_NAMES.iter().any(|start| name.starts_with(start))
-    };
+    let is_system = || SYSTEM_FOLDERS.iter().any(|folder| area.path.starts_with(folder));
     if area.backing == Backing::Kernel || (!area.main && is_system()) {
         OriginClass::Libc
     } else {

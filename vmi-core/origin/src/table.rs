@@ -29,11 +29,15 @@ pub struct Known {
 }
 
 impl Known {
-    /// Debuggers and uprobes plant breakpoints, which are no patch.
     pub fn matches(&self, code: &[u8]) -> bool {
-        let same = |(live, file): (&u8, &u8)| live == file || *live == BREAKPOINT;
-        self.code == code || code.iter().rev().zip(self.code.iter().rev()).all(same)
+        end_alike(code, &self.code)
     }
+}
+
+/// Debuggers and uprobes plant breakpoints, which are no patch.
+fn end_alike(live: &[u8], file: &[u8]) -> bool {
+    let same = |(live, file): (&u8, &u8)| live == file || *live == BREAKPOINT;
+    live == file || live.iter().rev().zip(file.iter().rev()).all(same)
 }
 
 pub struct Table<'k> {
@@ -46,6 +50,12 @@ pub struct Table<'k> {
 impl<'k> Table<'k> {
     pub fn new(kernel: &'k Kernel) -> Self {
         Self { kernel, cache: PageCache::find(kernel), stubs: HashMap::new() }
+    }
+
+    /// Whether the file has `code` before offset `end`. `None` if that page is not in the cache.
+    pub fn has(&self, file: FileId, end: u64, code: &[u8]) -> Option<bool> {
+        let (bytes, _) = read(self.kernel, self.cache?, file, end, code.len() as u64, 0)?;
+        Some(end_alike(code, &bytes))
     }
 
     /// `None` if the page is not in the cache, or the file has changed since the call.
@@ -66,9 +76,11 @@ impl<'k> Table<'k> {
             Entry::Vacant(place) => place.insert(fresh()?),
             Entry::Occupied(entry) => entry.into_mut(),
         };
-        // A file that is written in place keeps its identity.
+        // A file that is written in place keeps its identity. One whose page has left the cache,
+        // as a process that has its own copy can arrange, is as we knew it.
+        let is_unchanged = || around(CODE as u64, 0).is_none_or(|(code, _)| code == known.code);
         let is_current = (known.file, known.wide) == (file, site.wide)
-            && (known.matches(site.code) || around(CODE as u64, 0)?.0 == known.code);
+            && (known.matches(site.code) || is_unchanged());
         if !is_current {
             *known = fresh()?;
         }

@@ -37,7 +37,7 @@ pub enum Flaw {
     Patched,
     /// The file has no instruction that makes a call there.
     NoStub,
-    /// The stub is to return to anonymous or writable memory.
+    /// The stub is to return to anonymous or writable memory, or to code that was written over.
     AnonymousCaller,
     /// The stub is to return to code that did not call it.
     NoCall,

@@ -97,8 +97,9 @@ impl Task<'_> {
             let open = kernel.mapped_file(file, &mut scratch.path)?;
             area.path = open.path;
             area.offset = area.offset.wrapping_add(first_page.wrapping_mul(PAGE));
+            let is_stored = open.kind == FileKind::Regular && !open.path.starts_with(b"/dev/shm/");
             // A program that was started from a memfd is still the main executable.
-            if open.kind == FileKind::Regular || (area.main && open.size.is_some()) {
+            if is_stored || (area.main && open.size.is_some()) {
                 area.backing = Backing::File(kernel.file_id(memory.field(file, code.pages)?)?);
             }
         } else if operations != 0 {
