@@ -56,18 +56,18 @@ impl Replay {
             let State { reader, detector, supply, counted } = &mut *self.state();
             let mut verdicts = Vec::new();
             for _ in 0..BATCH {
-                let Some(event) = reader.next().transpose().map_err(input)? else {
+                let Some(event) = reader.lend().map_err(input)? else {
                     return Ok(None);
                 };
-                match &event {
+                match event {
                     Event::Call(_) => counted.seen += 1,
                     Event::Gap(gap) => {
                         let missed = gap.reads.saturating_add(gap.writes);
                         counted.missed = counted.missed.saturating_add(missed);
                     }
-                    _ => supply.observe(&event),
+                    _ => supply.observe(event),
                 }
-                detector.observe(&event, &mut verdicts);
+                detector.observe(event, &mut verdicts);
                 // At once, so that an error further on in the file loses none of them.
                 if !verdicts.is_empty() {
                     break;

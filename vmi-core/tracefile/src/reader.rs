@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{Cursor, Read};
 use std::path::{Path, PathBuf};
 
-use uw_record::Event;
+use uw_record::{Event, FileOp};
 
 use crate::strace::Log;
 use crate::trace::{MAGIC, Trace};
@@ -17,7 +17,18 @@ pub struct Reader {
     path: PathBuf,
     header: Header,
     format: Format,
+    slots: Slots,
     ended: bool,
+}
+
+/// Where the last event lies. File operations have a place of their own, to keep its allocations.
+pub(crate) struct Slots {
+    pub operation: Event,
+    pub other: Event,
+}
+
+fn blank() -> Event {
+    Event::FileOp(FileOp::default())
 }
 
 enum Format {
@@ -36,8 +47,11 @@ impl Reader {
 
     /// Reads from any source. Errors call it `name`.
     pub fn new(input: impl Read + Send + 'static, name: &Path) -> Result<Self, ReadError> {
+        let slots = Slots { operation: blank(), other: blank() };
         match recognise(Box::new(input)) {
-            Ok((header, format)) => Ok(Self { path: name.into(), header, format, ended: false }),
+            Ok((header, format)) => {
+                Ok(Self { path: name.into(), header, format, slots, ended: false })
+            }
             Err(problem) => Err(ReadError { path: name.into(), problem }),
         }
     }
@@ -52,6 +66,26 @@ impl Reader {
 
     pub fn header(&self) -> &Header {
         &self.header
+    }
+
+    /// The next event, which the one after it replaces. That is cheaper than iterating.
+    #[inline]
+    pub fn lend(&mut self) -> Result<Option<&Event>, ReadError> {
+        Ok(self.advance()?.map(|event| &*event))
+    }
+
+    #[inline]
+    fn advance(&mut self) -> Result<Option<&mut Event>, ReadError> {
+        let next = match &mut self.format {
+            _ if self.ended => Ok(None),
+            Format::Trace(trace) => trace.next_event(&mut self.slots),
+            Format::Log(log) => log.next_event().map(|event| {
+                self.slots.other = event?;
+                Some(&mut self.slots.other)
+            }),
+        };
+        self.ended = !matches!(next, Ok(Some(_)));
+        next.map_err(|problem| ReadError { path: self.path.clone(), problem })
     }
 
     /// Known once every event has been read.
@@ -82,17 +116,8 @@ impl Reader {
 impl Iterator for Reader {
     type Item = Result<Event, ReadError>;
 
-    #[inline]
     fn next(&mut self) -> Option<Self::Item> {
-        if self.ended {
-            return None;
-        }
-        let next = match &mut self.format {
-            Format::Trace(trace) => trace.next_event(),
-            Format::Log(log) => log.next_event(),
-        };
-        self.ended = !matches!(next, Ok(Some(_)));
-        next.map_err(|problem| ReadError { path: self.path.clone(), problem }).transpose()
+        Some(self.advance().transpose()?.map(|event| std::mem::replace(event, blank())))
     }
 }
 

@@ -123,7 +123,7 @@ fn every_kind_of_event_comes_back_as_it_was_written() {
 }
 
 #[test]
-fn without_evidence_nothing_else_is_left_out() {
+fn events_that_are_lent_without_evidence_lack_nothing_else() {
     let mut events = [version_1(), origins(), version_1()].concat();
     let reader = Reader::new(Cursor::new(written(&events)), Path::new("t")).unwrap();
     for event in &mut events {
@@ -131,7 +131,9 @@ fn without_evidence_nothing_else_is_left_out() {
             call.evidence.clear();
         }
     }
-    assert_eq!(reader.without_evidence().map(Result::unwrap).collect::<Vec<_>>(), events);
+    let mut reader = reader.without_evidence();
+    let lent = std::iter::from_fn(|| reader.lend().unwrap().cloned());
+    assert_eq!(lent.collect::<Vec<_>>(), events);
 }
 
 /// What tests/origins.trace holds: every class and every flaw. Never change it.

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::vec::IntoIter;
 
-use uw_record::{Content, FileOp, OpKind, ProcessKey, Source};
+use uw_record::{Content, FileOp, OpKind, Source};
 
 use super::proto::Block;
 use super::{ENTRY_WEIGHT, MAX_PATH};
@@ -164,27 +164,18 @@ pub(super) struct Unpacker {
 }
 
 impl Unpacker {
-    /// `None` when the columns do not hold what `shape` calls for.
+    /// Fills all of `op` but its time and process, and uses its allocations again. `None` when the
+    /// columns do not hold what `shape` calls for.
     #[inline]
-    pub fn unpack(
-        &mut self,
-        shape: u32,
-        time: u64,
-        process: ProcessKey,
-        columns: &mut Columns,
-    ) -> Option<FileOp> {
+    pub fn unpack(&mut self, shape: u32, columns: &mut Columns, op: &mut FileOp) -> Option<()> {
         let index = self.path(columns)?;
         let (path, expected) = &self.paths[index];
-        let mut op = FileOp {
-            time,
-            process,
-            source: *SOURCES.get((shape >> 3 & 3) as usize)?,
-            kind: *KINDS.get((shape & 7).checked_sub(1)? as usize)?,
-            path: path.clone(),
-            size: columns.sizes.next()?,
-            truncates: shape & TRUNCATES != 0,
-            ..FileOp::default()
-        };
+        op.source = *SOURCES.get((shape >> 3 & 3) as usize)?;
+        op.kind = *KINDS.get((shape & 7).checked_sub(1)? as usize)?;
+        op.path.clone_from(path);
+        op.new_path.clear();
+        (op.size, op.truncates) = (columns.sizes.next()?, shape & TRUNCATES != 0);
+        (op.offset, op.file_size, op.content) = (None, None, None);
         if shape & HAS_OFFSET != 0 {
             op.offset = Some(expected.offset(op.kind).wrapping_add_signed(columns.offsets.next()?));
         }
@@ -193,13 +184,13 @@ impl Unpacker {
         }
         if shape & HAS_NEW_PATH != 0 {
             let new = self.path(columns)?;
-            op.new_path = self.paths[new].0.clone();
+            op.new_path.clone_from(&self.paths[new].0);
         }
         if shape & HAS_CONTENT != 0 {
             op.content = Some(self.content(columns)?);
         }
-        self.paths[index].1.follow(&op);
-        Some(op)
+        self.paths[index].1.follow(op);
+        Some(())
     }
 
     fn path(&mut self, columns: &mut Columns) -> Option<usize> {

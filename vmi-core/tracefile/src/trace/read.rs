@@ -11,7 +11,7 @@ use uw_record::{Event, ProcessKey};
 use super::columns::{Columns, Unpacker};
 use super::frame::{self, Fault, Frames};
 use super::{MAGIC, MAX_RECORD, MAX_TABLES, VERSION, proto, records};
-use crate::reader::Input;
+use crate::reader::{Input, Slots};
 use crate::{Header, Problem, Totals};
 
 const MALFORMED: Fault = Fault::Corrupt("an event is malformed");
@@ -85,14 +85,14 @@ impl Trace {
     }
 
     #[inline]
-    pub fn next_event(&mut self) -> Result<Option<Event>, Problem> {
-        let event = self.advance().map_err(|fault| problem(fault, self.events))?;
+    pub fn next_event<'e>(&mut self, to: &'e mut Slots) -> Result<Option<&'e mut Event>, Problem> {
+        let event = self.advance(to).map_err(|fault| problem(fault, self.events))?;
         self.events += 1;
         Ok(event)
     }
 
     #[inline]
-    fn advance(&mut self) -> Result<Option<Event>, Fault> {
+    fn advance<'e>(&mut self, to: &'e mut Slots) -> Result<Option<&'e mut Event>, Fault> {
         loop {
             let Some(shape) = self.shapes.next() else {
                 if self.totals.is_none() {
@@ -109,11 +109,13 @@ impl Trace {
                 self.process.wrapping_add_signed(self.processes.next().ok_or(MALFORMED)?);
             let process = ProcessKey(self.process);
             if shape != 0 {
-                let op = self.unpacker.unpack(shape, self.time, process, &mut self.columns);
+                let Event::FileOp(op) = &mut to.operation else { return Err(MALFORMED) };
+                (op.time, op.process) = (self.time, process);
+                let unpacked = self.unpacker.unpack(shape, &mut self.columns, op);
                 if self.unpacker.weight > MAX_TABLES {
                     return Err(Fault::Corrupt("its tables are over the limit of 32 MiB"));
                 }
-                return Ok(Some(Event::FileOp(op.ok_or(MALFORMED)?)));
+                return unpacked.map(|()| Some(&mut to.operation)).ok_or(MALFORMED);
             }
             let record = self.records.next().filter(|record| record.len() <= MAX_RECORD);
             let record = record.ok_or(MALFORMED)?;
@@ -121,14 +123,14 @@ impl Trace {
             if let Some(call) = &mut self.bare_call {
                 if records::decode_bare_call(&record, call).is_some() {
                     let call = records::load_call(call, size, self.time, process);
-                    return Ok(Some(Event::Call(call.ok_or(MALFORMED)?)));
+                    to.other = Event::Call(call.ok_or(MALFORMED)?);
+                    return Ok(Some(&mut to.other));
                 }
             }
             match proto::Record::decode(record).map_err(|_| MALFORMED)?.event {
                 Some(stored) => {
-                    return records::load(stored, size, self.time, process)
-                        .map(Some)
-                        .ok_or(MALFORMED);
+                    to.other = records::load(stored, size, self.time, process).ok_or(MALFORMED)?;
+                    return Ok(Some(&mut to.other));
                 }
                 None => self.unknown += 1,
             }
