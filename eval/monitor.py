@@ -1,6 +1,8 @@
 """underwatch as the subject of an experiment: the command, and what it costs the host."""
 
 import json
+import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -58,10 +60,13 @@ def _family(pid: int) -> Iterator[int]:
 def monitoring(*arguments: object, guests: int = 1) -> Iterator[Monitor]:
     """Runs `underwatch ARGUMENTS --json` for the block, which begins once `guests` are ready."""
     command = [sys.executable, "-m", "underwatch", *map(str, arguments), "--json"]
-    with tempfile.NamedTemporaryFile(delete=False) as output:
-        process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=output)
-    monitor = Monitor(process.pid, Path(output.name))
-    weakref.finalize(monitor, Path(output.name).unlink)
+    folder = Path(tempfile.mkdtemp())
+    # Or it would take the control socket of the host's own service.
+    env = os.environ | {"UNDERWATCH_RUNTIME": str(folder)}
+    with (folder / "output").open("wb") as output:
+        process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=output, env=env)
+    monitor = Monitor(process.pid, folder / "output")
+    weakref.finalize(monitor, shutil.rmtree, folder)
     try:
         deadline = time.monotonic() + _PATIENCE
         while len(monitor.events("ready")) < guests:
