@@ -12,8 +12,8 @@ from underwatch._eval.workloads import WORKLOADS, guest_with
 from underwatch._lab import Guest
 
 _IDLE, _BUSY = 0.02, 0.15
-# Longer than the poller's allowance for looking at new processes lasts.
-_SETTLING = 10
+# Longer than the poller's allowances for new processes last.
+_SETTLING = 25
 _LOADS = {
     "one database that keeps committing": "yes 'insert into t values (hex(randomblob(200)));'"
     " | sqlite3 -cmd 'create table t (note)' busy.db",

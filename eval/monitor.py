@@ -37,6 +37,15 @@ class Monitor:
         """There once the block has ended."""
         return self.events("summary")[-1]
 
+    @contextmanager
+    def suspended(self) -> Iterator[None]:
+        """It costs nothing for the block, and keeps what it has learned. No trap may be set."""
+        os.kill(self._pid, signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            os.kill(self._pid, signal.SIGCONT)
+
     def cpu_seconds(self) -> float:
         """Of all its threads and child processes."""
         # What clock_getcpuclockid returns, which Python lacks.
