@@ -41,6 +41,21 @@ groups:
           summary: The guest {{ $labels.guest }} on {{ $labels.instance }} cannot be watched
           description: "`underwatch status` says why."
 
+      - alert: UnderwatchNoRestorePoints
+        expr: underwatch_restore_points_lifted == 1
+        for: 2h
+        labels: {severity: warning}
+        annotations:
+          summary: The guest {{ $labels.guest }} on {{ $labels.instance }} has no restore points
+          description: They were lifted, as for a backup, and have not come back.
+
+      - alert: UnderwatchReloadFailed
+        expr: underwatch_last_reload_ok == 0
+        labels: {severity: warning}
+        annotations:
+          summary: underwatch on {{ $labels.instance }} still runs with its old settings
+          description: The service's log has the cause.
+
       - alert: UnderwatchDown
         expr: up{job="underwatch"} == 0
         for: 2m

@@ -1,5 +1,6 @@
 """Secrets and certificates, which come from files so that no command line or log holds them."""
 
+import ipaddress
 import os
 import stat
 from dataclasses import dataclass
@@ -65,3 +66,11 @@ class Tls:
                 "give a matching pair of PEM files"
             ) from None
         return context
+
+
+def is_loopback(host: str) -> bool:
+    """The one place that a secret may be sent to without TLS."""
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"

@@ -137,3 +137,20 @@ tests:
           - {value: 1, labels: '{alertname="UnderwatchGuestPaused", guest="web"}'}
       - expr: *firing
         eval_time: 2m
+  - name: restore points that stay lifted, and a reload that failed
+    interval: 1m
+    input_series:
+      - series: up{job="underwatch"}
+        values: 1x130
+      - series: underwatch_restore_points_lifted{guest="web"}
+        values: 1x130
+      - series: underwatch_last_reload_ok
+        values: 1x100 0x30
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 90m
+      - expr: *firing
+        eval_time: 125m
+        exp_samples:
+          - {value: 1, labels: '{alertname="UnderwatchNoRestorePoints", guest="web"}'}
+          - {value: 1, labels: '{alertname="UnderwatchReloadFailed"}'}

@@ -24,7 +24,10 @@ def test_fleet_shows_hosts_guests_incidents_and_who_is_silent(host, broker, unde
     heartbeat = messages.Heartbeat(time.time() + 9e5, guests=[messages.Guest("db", "watched")])
     through(broker, lambda it: it.publish("underwatch.heartbeat.mute", bytes(heartbeat), None))
     alpha, beta = host(member(broker), "alpha.example.org"), host(member(broker), "beta")
-    alpha.guests.append(GuestStatus(AWKWARD, "lost", "QEMU exited"))
+    alpha.guests = [
+        GuestStatus("web", "watched", waiting=("17-1",)),
+        GuestStatus(AWKWARD, "lost", "QEMU exited"),
+    ]
     for event in (alarm(comm=AWKWARD, action="pause"), vault(kept=13, lost=1), decision(1, "kill")):
         alpha.tell("web", event)
     beta.tell("web", alarm())
@@ -47,6 +50,7 @@ def test_fleet_shows_hosts_guests_incidents_and_who_is_silent(host, broker, unde
     text = underwatch("fleet", env={**os.environ, "UNDERWATCH_NATS": broker.url})
     assert text.wait() == 0
     assert "3 hosts, 1 silent, 1 stopped; 1 of 4 guests watched; 2 incidents" in text.stdout
+    assert "paused by 17-1" in text.stdout
     assert "paused, 13 kept, 1 lost, a person chose to kill" in text.stdout
     assert text.stdout.replace("\n", "").isprintable() and len(text.stdout.splitlines()) == 16
 

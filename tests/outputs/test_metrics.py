@@ -8,6 +8,7 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
+from guests import eventually
 from prometheus_client.parser import text_string_to_metric_families
 
 from outputs import servers
@@ -48,10 +49,11 @@ def test_promtool_accepts_the_page_and_it_has_all_that_the_rules_use(host):
     alpha = host(f'metrics.port = {port}\njsonl.path = "secret/events"')
     alpha.guests = [
         GuestStatus("web", "watched", seen=7, missed=2, stages=(30, 1), vault_bytes=4096),
-        GuestStatus(AWKWARD, "lost", kernel=AWKWARD),
+        GuestStatus(AWKWARD, "lost", kernel=AWKWARD, points="lifted"),
     ]
     alpha.tell("destroyed", alarm())
     alpha.tell("destroyed", vault(lost=2))
+    alpha.tell(None, {"type": "reload", "ok": False, "message": "line 1"})
     alpha.expect_notice("fails")
     promtool("check", "metrics", given=(page := scrape(port)))
     values = samples(page)
@@ -63,6 +65,7 @@ def test_promtool_accepts_the_page_and_it_has_all_that_the_rules_use(host):
         ("alarms_total", "web"): 0,
         ("alarms_total", "destroyed"): 1,
         ("output_up", "jsonl"): 0,
+        ("last_reload_ok",): 0,
     }
     assert values.items() >= expected.items()
     assert values["last_loss_timestamp_seconds", "destroyed"] > 0
@@ -87,3 +90,12 @@ def test_a_reload_onto_a_taken_port_changes_nothing(host):
         assert ("guest_state", "web", "watched") in samples(scrape(port))
     alpha.configure(f'metrics.port = {port}\njsonl.path = "events"')
     assert ("output_up", "jsonl") in samples(scrape(port))
+
+
+def test_a_port_that_is_taken_at_the_start_is_waited_for(host):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        alpha = host(f"metrics.port = {port}")
+    assert "trying again" in alpha.notices[0]
+    eventually(lambda: f"0100007F:{port:04X} 00000000:0000 0A" in Path("/proc/net/tcp").read_text())
+    assert ("guest_state", "web", "watched") in samples(scrape(port))

@@ -3,6 +3,7 @@
 import json
 import os
 import socket
+import threading
 
 import jsonschema
 import pytest
@@ -189,9 +190,26 @@ def test_an_event_that_is_rejected_holds_up_no_other_and_is_tried_again(
     alpha.tell("big", alarm(1))
     alpha.tell("web", alarm(2))
     eventually(lambda: receiver.taken)
+    eventually(lambda: alpha.output("webhook").delivered)
+    assert not alpha.output("webhook").working
     receiver.answer = lambda event: 200
-    eventually(lambda: not alpha.output("webhook").waiting)
+    alpha.expect_notice("works again")
+    assert (len(alpha.notices), alpha.output("webhook").waiting) == (2, 0)
     assert [event["guest"] for event in receiver.taken] == ["web", "big"]
+
+
+def test_a_reload_does_not_repeat_a_post_that_is_under_way(host, receiver):
+    released = threading.Event()
+    receiver.answer = lambda event: released.wait() and 200
+    alpha = host(webhook(receiver))
+    alpha.tell("web", alarm(1))
+    eventually(lambda: receiver.posts)
+    alpha.configure(webhook(receiver, 'events = ["alarm"]'))
+    alpha.tell("web", alarm(2))
+    eventually(lambda: alpha.output("webhook").waiting == 2)
+    released.set()
+    alpha.close()
+    assert [event["id"] for event in receiver.taken] == [alarm(1)["id"], alarm(2)["id"]]
 
 
 def test_a_receiver_that_hangs_holds_up_neither_the_teller_nor_other_outputs(host):

@@ -50,6 +50,7 @@ def folder(tmp_path_factory):
         ),
         (HOOK.replace('"secret"', '"short"') + '"http://localhost"', "webhook.secret_file", "16"),
         (HOOK + '"https://localhost"\nwebhook.ca_file = "short"', "webhook.ca_file", "PEM"),
+        (HOOK + '"http://a.invalid"\nwebhook.authorization_file = "short"', "webhook.url", "clear"),
         ('nats.servers = "nats://hunter2@localhost"', "nats.servers", "credentials file"),
         ('[nats]\nservers = "a.invalid"\ncredentials_file = "login"', "nats.servers", "the clear"),
         ('[nats]\ncredentials_file = "two"', "nats.credentials_file", "not understood"),

@@ -146,6 +146,15 @@ def test_a_reload_that_mends_an_output_delivers_what_waited(host):
     eventually(lambda: len(lines(alpha.folder / "events")) == 1)
 
 
+@pytest.mark.parametrize("change", ["", f'spool = "other"\n{OPEN}'], ids=["removed", "moved"])
+def test_a_reload_that_leaves_events_behind_says_so(host, change):
+    alpha = host(BLOCKED)
+    alpha.tell("web", alarm())
+    alpha.expect_notice("fails")
+    alpha.configure(change)
+    assert "stay undelivered" in alpha.notices[-1] and alpha.notices[-1].endswith(": 1")
+
+
 def test_without_outputs_nothing_is_imported_started_or_written(tmp_path):
     script = """
 import sys, threading, pathlib

@@ -1,12 +1,11 @@
 """Where the broker is and how to prove who we are. It imports no client, so settings can use it."""
 
-import ipaddress
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from underwatch._credentials import Tls, read_secret
+from underwatch._credentials import Tls, is_loopback, read_secret
 from underwatch._errors import InputError
 
 # A host's name ends its subjects, so it may hold dots but no wildcard or space.
@@ -51,7 +50,7 @@ class Access:
             raise InputError("name a server, such as tls://nats.example.org:4222")
         places = [_place(server) for server in servers]
         secure = tls != Tls() or any(scheme == "tls" for scheme, _, _ in places)
-        exposed = not secure and not all(_is_loopback(host) for _, host, _ in places)
+        exposed = not secure and not all(is_loopback(host) for _, host, _ in places)
         if exposed and (login.password is not None or login.token):
             raise InputError("the password would cross the network in the clear: use tls://")
         urls = (
@@ -72,10 +71,3 @@ def _place(server: str) -> tuple[str, str, int]:
     except ValueError:
         pass
     raise InputError("a server is tls://HOST:PORT or nats://HOST:PORT")
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"

@@ -78,7 +78,7 @@ class Batch:
                     lambda: files.get(self._broker, result.report, archive), self._notice
                 )
                 await asyncio.to_thread(files.unpack, archive, folder)
-        except InputError as error:
+        except (InputError, OSError) as error:
             problem = defused(f"{error} (on {result.worker})")
         del self._pending[result.number]
         self._done(sample, folder, problem)

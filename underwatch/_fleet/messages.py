@@ -51,6 +51,8 @@ class Guest(BaseMessage):
     action: Annotated[str, Field(6)] = ""
     seen: Annotated[int, Field(7)] = 0
     missed: Annotated[int, Field(8)] = 0
+    points: Annotated[str, Field(9)] = ""
+    waiting: Annotated[list[str], Field(10)] = field(default_factory=list)
 
 
 @dataclass

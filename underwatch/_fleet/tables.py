@@ -25,9 +25,9 @@ def overview(events: Sequence[Event], days: float) -> str:
     )
     # What needs a person comes last, where a long listing leaves it in view.
     hosts.sort(key=lambda host: host["state"] != "alive")
-    guests.sort(key=lambda guest: guest["state"] != "watched")
+    guests.sort(key=lambda guest: guest["state"] != "watched" or bool(guest["waiting"]))
     parts = (
-        _table("GUEST,HOST,STATE,ON ALARM,REASON", list(map(_guest, guests))),
+        _table("GUEST,HOST,STATE,ON ALARM,POINTS,NOTE", list(map(_guest, guests))),
         _table("HOST,STATE,HEARD,WATCHED,UNSENT,DROPPED,VERSION", list(map(_host, hosts))),
         _table("TIME,HOST,GUEST,INCIDENT,PROCESS,OUTCOME", list(map(_incident, incidents))),
         headline,
@@ -42,7 +42,9 @@ def line(event: Event) -> str:
 
 
 def _guest(guest: Event) -> Sequence[object]:
-    return [guest[key] for key in ("name", "host", "state", "action", "reason")]
+    paused = f"paused by {', '.join(guest['waiting'])}" if guest["waiting"] else ""
+    facts = (guest[key] for key in ("name", "host", "state", "action", "points"))
+    return *facts, guest["reason"] or paused
 
 
 def _host(host: Event) -> Sequence[object]:

@@ -17,7 +17,16 @@ _SECOND_CHANCE = 60.0
 
 
 class Courier:
-    def __init__(self, name: str, sink: Sink, spool: Spool, notice: Callable[[str], None]) -> None:
+    def __init__(
+        self,
+        name: str,
+        sink: Sink,
+        spool: Spool,
+        notice: Callable[[str], None],
+        before: "Courier | None",
+    ) -> None:
+        """It begins once `before`, which had the same output until a reload, has ended."""
+        self._before = before
         self._name, self._sink, self._spool, self._notice = name, sink, spool, notice
         self._problems: dict[str, str] = {}
         self._woken = threading.Event()
@@ -43,15 +52,19 @@ class Courier:
         self._thread.join(max(0.0, self._deadline - time.monotonic()))
 
     def _run(self) -> None:
+        if self._before:
+            self._before._thread.join()
+            self._before = None
         beat_at = 0.0 if self._sink.period else math.inf
         while True:
             self._woken.clear()
             if self._deadline < math.inf:
                 break
+            has_more = time.monotonic() >= self._retry_at and self._deliver()
             if time.monotonic() >= beat_at:
                 self._attempt("beat", lambda: self._sink.beat(last=False))
                 beat_at = time.monotonic() + (self._sink.period or 0)
-            if time.monotonic() >= self._retry_at and self._deliver():
+            if has_more:
                 continue
             due = min(beat_at, self._retry_at or self._rewind_at)
             self._woken.wait(None if due == math.inf else due - time.monotonic())
@@ -78,8 +91,11 @@ class Courier:
         if error:
             # It stays in the spool, and those behind it pass.
             self._rewind_at = min(self._rewind_at, time.monotonic() + _SECOND_CHANCE)
+            self._problems = {**self._problems, "rejected": self._problems["send"]}
         else:
             self._spool.remove(rows)
+            if not self._spool.waiting(self._name):
+                self._solved("rejected")
         self._cursor, self._pause = rows[-1].number, _FIRST_PAUSE
         return True
 
@@ -95,8 +111,11 @@ class Courier:
                 self._notice(f"the {self._name} output fails, and its events wait: {problem}")
             self._problems = {**self._problems, task: problem}
             return error
+        self._solved(task)
+        return None
+
+    def _solved(self, task: str) -> None:
         if task in self._problems:
             self._problems = {key: it for key, it in self._problems.items() if key != task}
             if self.working:
                 self._notice(f"the {self._name} output works again")
-        return None

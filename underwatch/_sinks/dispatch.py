@@ -3,7 +3,7 @@
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 from underwatch._sinks import records, settings
 from underwatch._sinks.courier import Courier
@@ -24,6 +24,7 @@ class Dispatch:
         self._host = ""
         self._destinations: dict[str, settings.Destination] = {}
         self._couriers: dict[str, Courier] = {}
+        self._retired: dict[str, Courier] = {}
         self._intake: list[tuple[list[str], str | None, records.Record, float]] = []
         self._refused: Counter[str] = Counter()
         self._changed, self._closing = threading.Condition(), False
@@ -33,20 +34,34 @@ class Dispatch:
     def configure(self, wanted: settings.Settings) -> None:
         """An output whose settings are the same is not disturbed."""
         self.spool.bound = wanted.spool_bytes
-        couriers = {}
+        couriers, renamed = {}, self._host != wanted.host
         for name, courier in self._couriers.items():
-            if (self._host, self._destinations[name]) == (
-                wanted.host,
-                wanted.destinations.get(name),
-            ):
+            if not renamed and self._destinations[name] == wanted.destinations.get(name):
                 couriers[name] = courier
             else:
-                courier.stop(time.monotonic(), leaving=name not in wanted.destinations)
-        for name, destination in wanted.destinations.items():
-            if name not in couriers:
-                sink = self._sink(destination, wanted.host)
-                couriers[name] = Courier(name, sink, self.spool, self._notice)
+                courier.stop(time.monotonic(), leaving=renamed or name not in wanted.destinations)
+                self._retired[name] = courier
+        for name in wanted.destinations.keys() - couriers.keys():
+            sink, before = (
+                self._sink(wanted.destinations[name], wanted.host),
+                self._retired.get(name),
+            )
+            couriers[name] = Courier(name, sink, self.spool, self._notice, before)
         self._host, self._couriers, self._destinations = wanted.host, couriers, wanted.destinations
+        self._wake()
+        self.name_the_stranded(wanted.destinations)
+
+    def name_the_stranded(self, served: Collection[str]) -> None:
+        for name, count in self.spool.outputs().items():
+            if name not in served:
+                self._notice(
+                    f"events for the {name} output stay undelivered in {self.spool.folder} until "
+                    f"that output and that spool are configured again: {count}"
+                )
+
+    def _wake(self) -> None:
+        for courier in self._couriers.values():
+            courier.wake()
 
     def _sink(self, destination: settings.Destination, host: str) -> Sink:
         if isinstance(destination, settings.JsonLines):
@@ -83,13 +98,16 @@ class Dispatch:
                 batch, self._intake = self._intake, []
             if not batch:
                 return
-            stamped = [
-                (names, records.stamp(event, self._host, guest, when))
-                for names, guest, event, when in batch
-            ]
-            self.spool.add((name, record) for names, record in stamped for name in names)
-            for courier in self._couriers.values():
-                courier.wake()
+            try:
+                stamped = [
+                    (names, records.stamp(event, self._host, guest, when))
+                    for names, guest, event, when in batch
+                ]
+                self.spool.add((name, record) for names, record in stamped for name in names)
+            except Exception as error:
+                self._refused.update(name for names, *_ in batch for name in names)
+                self._notice(f"events were dropped by an internal error: {error!r}")
+            self._wake()
 
     def outputs(self) -> list[OutputStatus]:
         return [

@@ -57,6 +57,13 @@ class _Host(Collector):
         guests = {guest.name: guest for guest in host.guests}
         yield _family("build_info", "The version", ["version"], [([self._version], 1)])
         yield _family("spool_durable", "Whether the spool is on disk", [], [([], host.durable)])
+        yield _family("last_reload_ok", "Whether the last reload worked", [], [([], host.reloaded)])
+        yield _family(
+            "restore_points_lifted",
+            "Whether a guest with a vault is without restore points for now",
+            ["guest"],
+            (([name], it.points == "lifted") for name, it in guests.items() if it.points != "off"),
+        )
         yield _family(
             "guest_state",
             "1 for the state that the guest is in",
@@ -120,27 +127,45 @@ class _Page(BaseHTTPRequestHandler):
 class MetricsServer:
     """The library's own server wakes twice a second, and gives any number of clients a thread."""
 
-    def __init__(self, address: tuple[str, int], status: Callable[[], HostStatus]) -> None:
+    def __init__(
+        self,
+        address: tuple[str, int],
+        status: Callable[[], HostStatus],
+        notice: Callable[[str], None] | None,
+    ) -> None:
+        """With a `notice`, an address that cannot be had is waited for instead of refused."""
         self.address = address
         self._registry = CollectorRegistry()
         self._registry.register(_Host(status))
         ProcessCollector(registry=self._registry)
         self._room, self._closed = threading.Semaphore(_CLIENTS), threading.Event()
-        family = socket.AF_INET6 if ":" in address[0] else socket.AF_INET
+        self._listener: socket.socket | None = None
+        self._binding = threading.Lock()
         try:
-            self._listener = socket.create_server(address, family=family)
+            self._bind()
         except OSError as error:
-            raise InputError(
-                f"cannot serve metrics ({error.strerror}): change the address or the port "
-                "in [outputs.metrics]"
-            ) from None
+            problem = (
+                f"cannot serve metrics ({error.strerror}): free the port, or change "
+                "[outputs.metrics]"
+            )
+            if not notice:
+                raise InputError(problem) from None
+            notice(f"{problem}; trying again")
         self._thread = threading.Thread(target=self._accept, name="metrics", daemon=True)
         self._thread.start()
+
+    def _bind(self) -> socket.socket:
+        family = socket.AF_INET6 if ":" in self.address[0] else socket.AF_INET
+        with self._binding:
+            if self._closed.is_set():
+                raise OSError
+            self._listener = self._listener or socket.create_server(self.address, family=family)
+            return self._listener
 
     def _accept(self) -> None:
         while not self._closed.is_set():
             try:
-                wire = self._listener.accept()[0]
+                wire = self._bind().accept()[0]
             except OSError:
                 self._closed.wait(1)
                 continue
@@ -157,7 +182,9 @@ class MetricsServer:
             self._room.release()
 
     def close(self) -> None:
-        self._closed.set()
-        self._listener.shutdown(socket.SHUT_RDWR)
-        self._thread.join()
-        self._listener.close()
+        with self._binding:
+            self._closed.set()
+        if self._listener:
+            self._listener.shutdown(socket.SHUT_RDWR)
+            self._thread.join()
+            self._listener.close()

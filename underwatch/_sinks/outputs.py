@@ -32,6 +32,7 @@ class Outputs:
         self._metrics: MetricsServer | None = None
         self._tallies: dict[str, Tally] = {}
         self._lock = threading.Lock()
+        self._started, self._reloaded = False, True
 
     def configure(self, settings: Settings) -> None:
         """If it raises, the outputs are as they were."""
@@ -48,12 +49,14 @@ class Outputs:
                 undo.callback(new.close)
             self._serve(settings.metrics)
             undo.pop_all()
+        self._started = True
         if new:
             new.configure(settings)
         with self._lock:
             self._dispatch = new
         if old and old is not new:
             old.close()
+            old.name_the_stranded(())
 
     def _serve(self, address: tuple[str, int] | None) -> None:
         before = self._metrics.address if self._metrics else None
@@ -65,11 +68,13 @@ class Outputs:
         if self._metrics:
             self._metrics.close()
             self._metrics = None
+        # A reload can be refused, but at the start guests must not go unwatched over a port.
+        notice = None if self._started else self._notice
         try:
-            self._metrics = MetricsServer(address, self.status) if address else None
+            self._metrics = MetricsServer(address, self.status, notice) if address else None
         finally:
             if address and before and not self._metrics:
-                self._metrics = MetricsServer(before, self.status)
+                self._metrics = MetricsServer(before, self.status, self._notice)
 
     def tell(self, guest: str | None, event: Mapping[str, Any]) -> None:
         """Waits for no disk and no receiver."""
@@ -77,6 +82,8 @@ class Outputs:
         with self._lock:
             if name is not None and event["type"] in ("alarm", "blind_spot", "vault"):
                 self._count(self._tallies.setdefault(name, Tally()), event)
+            if event["type"] == "reload":
+                self._reloaded = event["ok"]
             if self._dispatch:
                 self._dispatch.take(name, event)
 
@@ -108,9 +115,9 @@ class Outputs:
                 if name in names or it.touched > since
             }
             tallies = {name: Tally() for name in names} | self._tallies
-        if dispatch := self._dispatch:
-            return HostStatus(guests, tallies, dispatch.outputs(), dispatch.spool.durable)
-        return HostStatus(guests, tallies, (), True)
+        dispatch = self._dispatch
+        outputs, durable = (dispatch.outputs(), dispatch.spool.durable) if dispatch else ((), True)
+        return HostStatus(guests, tallies, outputs, durable, self._reloaded)
 
     def close(self) -> None:
         """What cannot be delivered within three seconds stays in the spool."""

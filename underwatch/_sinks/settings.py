@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import SplitResult, urlsplit
 
-from underwatch._credentials import Tls, read_secret
+from underwatch._credentials import Tls, is_loopback, read_secret
 from underwatch._fleet.access import HOST_NAME, Access, Login
 from underwatch._sinks.table import Table
 
@@ -124,6 +124,8 @@ def _webhook(outputs: Table) -> Webhook:
             authorization = read_secret(table.path("authorization_file"))
         if not (authorization.isascii() and authorization.isprintable()):
             raise table.error("authorization_file", "must hold one line, such as Bearer TOKEN")
+        if url.scheme == "http" and not is_loopback(url.hostname or ""):
+            raise table.error("url", "the token would cross the network in the clear: use https://")
     tls = _tls(table, None if url.scheme == "https" else "an https:// URL")
     events = _events(table, _TROUBLE)
     return Webhook(url, key, authorization, tls, events=events, format=_format(table))

@@ -23,6 +23,7 @@ class Spool:
         self.folder, self.bound = folder, bound
         self.dropped: Counter[str] = Counter()
         self.delivered: Counter[str] = Counter()
+        self._left: Counter[str] = Counter()
         self.durable = True
         self._notice, self._lock = notice, threading.Lock()
         self._overflowing: set[str] = set()
@@ -68,6 +69,10 @@ class Spool:
     def waiting(self, output: str) -> int:
         """Takes no lock, so a disk that hangs does not hang the metrics."""
         return sum(store.rows[output] for store in self._stores())
+
+    def outputs(self) -> Counter[str]:
+        """How many events wait for each, or waited when the spool was closed."""
+        return sum((store.rows.copy() for store in self._stores()), self._left)
 
     def add(self, parcels: Iterable[tuple[str, Record]]) -> None:
         with self._lock:
@@ -144,6 +149,6 @@ class Spool:
                 self._write(())
                 if self._disk:
                     self._disk.close()
-                    self._disk = None
+                    self._left, self._disk = self._disk.rows, None
             finally:
                 self._lock.release()

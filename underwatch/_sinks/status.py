@@ -25,6 +25,8 @@ class GuestStatus:
     vault_bytes: int | None = None
     waiting: Sequence[str] = ()
     """The incidents that have paused the guest, and await a decision."""
+    points: str = "off"
+    """`on`, `off` or `lifted`."""
 
 
 @dataclass(frozen=True)
@@ -57,3 +59,5 @@ class HostStatus:
     outputs: Sequence[OutputStatus]
     durable: bool
     """False while the spool cannot be written."""
+    reloaded: bool
+    """False from a reload that failed until one works."""

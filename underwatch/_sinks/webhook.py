@@ -14,7 +14,9 @@ from underwatch._sinks.sink import Rejected, Sink
 
 _PATIENCE = 10
 # A firewall that dislikes a guest's file name answers 403 or 406 to that event alone.
-_ABOUT_THE_EVENT = (400, 403, 406, 409, 413, 422)
+_ABOUT_THE_EVENT = (400, 403, 406, 413, 422)
+# The usual answer to an id that the receiver has had.
+_CONFLICT = 409
 
 
 class WebhookSink(Sink):
@@ -35,7 +37,7 @@ class WebhookSink(Sink):
             raise Error(f"cannot post to {url.netloc} ({error.strerror or error})") from None
         except http.client.HTTPException:
             raise Error(f"{url.netloc} does not answer in HTTP") from None
-        if not 200 <= status < 300:
+        if not (200 <= status < 300 or status == _CONFLICT):
             kind = Rejected if status in _ABOUT_THE_EVENT else Error
             hint = ": redirects are not followed, so set the final URL" * (300 <= status < 400)
             raise kind(f"{url.netloc} answered {status}{hint}")
