@@ -117,3 +117,16 @@ def test_escaping_loses_nothing_and_leaves_no_control_character(name: bytes) -> 
     text = escaped(name)
     assert text.encode().decode("unicode_escape").encode("latin-1") == name
     assert not any(ord(it) < 0x20 or 0x7F <= ord(it) < 0xA0 for it in text)
+
+
+def test_of_two_incidents_the_first_wins_and_the_later_version_is_named(
+    underwatch: Underwatch, tmp_path: Path
+) -> None:
+    vault = tmp_path / "vault"
+    later = _vault(vault, [(b"/notes", FILE, b"april")])
+    later.incident.id, later.incident.time = "4-5-6", later.incident.time + 1
+    later.save()
+    later.folder.rename(later.folder.with_name("4-5-6"))
+    _vault(vault, [(b"/notes", FILE, b"march")])
+    [file] = recover(underwatch, vault, "--to", tmp_path / "out").events("file")
+    assert (tmp_path / "out/notes").read_text() == "march" and "--incident 4-5-6" in file["doubt"]

@@ -66,7 +66,7 @@ class Disk:
 
 _FILES = (
     *("direct", "flushed", "caught", "intact", "stamped", "disputed", "shared", "early"),
-    *("straddled", "overtaken", "unsaved", "moved", "recent"),
+    *("straddled", "overtaken", "unsaved", "moved", "recent", "elsewhere/log"),
 )
 
 
@@ -90,7 +90,7 @@ def _case(identity: uuid.UUID, began: int) -> tuple[Case, dict[bytes, Cached]]:
     seen = {
         name: Touch(f"/{name}".encode(), "overwritten", BEGAN + 3 * SECOND, existed=True)
         for name in _FILES
-        if name not in ("shared", "early")
+        if name not in ("shared", "early", "elsewhere/log")
     }
     seen["caught"].written = Sample(0, scrambled(edited("caught"))[:8])
     seen["intact"].intact_at = seen["recent"].intact_at = seen["stamped"].intact_at = now
@@ -112,14 +112,16 @@ def _case(identity: uuid.UUID, began: int) -> tuple[Case, dict[bytes, Cached]]:
     case.guest_noticed = BEGAN + 200 * MILLISECOND
     case.mounts = [Mount(b"", b"ext4", identity.bytes)]
     case.cached = [Name(b"/shared", 98, later), Name(b"/early", 97, late_tick)]
+    case.cached += [Name(b"/elsewhere/log", 96, later), Name(b"/new", 95, later)]
     case.others = [Name(b"/shared", 1, later), Name(b"/caught", 1, BEGAN - 2 * SECOND)]
     return case, memory
 
 
 @pytest.fixture(scope="module")
-def outcomes(tmp_path_factory: pytest.TempPathFactory) -> Outcomes:
+def incident(tmp_path_factory: pytest.TempPathFactory) -> Dossier:
     folder, identity = tmp_path_factory.mktemp("versions"), uuid.uuid4()
-    (tree := folder / "tree").mkdir()
+    tree = folder / "tree"
+    (tree / "elsewhere").mkdir(parents=True)
     for name in _FILES:
         (tree / name).write_bytes(original(name))
     options = "-qt", "ext4", "-b", "4096", "-I", "256", "-O", "^has_journal", "-U", str(identity)
@@ -138,9 +140,14 @@ def outcomes(tmp_path_factory: pytest.TempPathFactory) -> Outcomes:
         dossier = Dossier.of_alarm(folder, alarm)
         dossier.incident.case, memory = _case(identity, began)
         salvage(dossier, chain, machine.qmp, memory.get)
+    return dossier
+
+
+@pytest.fixture
+def outcomes(incident: Dossier) -> Outcomes:
     return {
-        it.path[1:].decode(): (b"".join(dossier.read(it)), it.doubt)
-        for it in dossier.incident.originals
+        it.path[1:].decode(): (b"".join(incident.read(it)), it.doubt)
+        for it in incident.incident.originals
     }
 
 
@@ -170,9 +177,20 @@ def test_a_copy_with_the_family_s_bytes_is_passed_over(outcomes: Outcomes) -> No
     assert outcomes["caught"] == (original("caught"), OUTDATED)
 
 
-@pytest.mark.parametrize("name", ["intact", "recent"])
-def test_a_point_from_before_the_file_was_read_is_sure(name: str, outcomes: Outcomes) -> None:
-    assert outcomes[name] == (edited(name), "")
+def test_a_point_from_before_the_file_was_read_is_sure(outcomes: Outcomes) -> None:
+    assert outcomes["intact"] == (edited("intact"), "")
+
+
+def test_an_unseen_change_just_before_the_attack_is_kept_and_marked(outcomes: Outcomes) -> None:
+    assert outcomes["recent"][0] == edited("recent") and "part of it" in outcomes["recent"][1]
+
+
+def test_an_unseen_change_where_the_family_was_never_seen_is_marked(outcomes: Outcomes) -> None:
+    assert "another process" in outcomes["elsewhere/log"][1]
+
+
+def test_an_unseen_change_to_a_file_that_no_point_has_is_named(incident: Dossier) -> None:
+    assert incident.incident.strays == [b"/new"] and not incident.incident.losses
 
 
 @pytest.mark.parametrize("name", ["stamped", "disputed"])

@@ -57,6 +57,7 @@ def events(guest: str, dossiers: Sequence[Dossier], points: Points) -> Iterator[
         yield from (file(dossier.incident.id, it) for it in dossier.incident.originals)
         for loss in dossier.incident.losses:
             yield {"type": "lost", "path": escaped(loss.path), "reason": loss.reason}
+        yield from ({"type": "stray", "path": escaped(path)} for path in dossier.incident.strays)
     for disk in points.disks:
         for link in disk.links:
             if not link.absorbed:
@@ -93,6 +94,8 @@ def wording(event: Event) -> str:
             return f"  {event['path']} ({event['how']}, {count(event['size'], 'byte')}{doubt})"
         case "lost":
             return f"  LOST {event['path']}: {event['reason']}"
+        case "stray":
+            return f"  {event['path']} (changed unseen, and in no restore point: it may be new)"
         case "point":
             return f"restore point {event['id']} of {event['disk']} at {clock(event['time'] * 1e9)}"
     return f"{count(event['files'], 'file')} recovered to {event['to']}, {event['lost']} lost"

@@ -131,6 +131,15 @@ def _restore(
             f"left out {inventory.count(left, 'file')} that other programs of a guilty shell "
             "changed before the attack: --list names them, and --earlier writes them"
         )
+    if strays := len({path for d in dossiers for path in d.incident.strays} - originals.keys()):
+        _say(
+            f"no restore point has {inventory.count(strays, 'file')} that changed unseen during "
+            "the attack and may be new: --list names them"
+        )
+    for dossier, it in kept:
+        first = originals.get(it.path, (dossier, it))[1]
+        if first.sha256 != it.sha256 and it.how != EARLIER and not first.doubt:
+            first.doubt = f"--incident {dossier.incident.id} has a later version"
     losses = {it.path: it.reason for d in dossiers for it in d.incident.losses}
     for path in losses.keys() & originals.keys():
         dossier, original = originals[path]

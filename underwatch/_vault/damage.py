@@ -3,7 +3,7 @@
 import stat
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from underwatch._vault.reader.client import Entry, Unreadable
 from underwatch._vault.schema import UNSEEN, Case, Name, Touch
@@ -25,6 +25,8 @@ class Victim:
     """Why it may be no victim at all."""
     is_guess: bool = False
     """It is wanted only if there is a sure copy, and is otherwise no loss."""
+    sure_before: int = 0
+    """A clean version from this time on is only taken for an edit: nobody was seen to make it."""
 
 
 def _folder(path: bytes) -> bytes:
@@ -36,6 +38,10 @@ class Damage:
 
     def __init__(self, case: Case, trees: Sequence[Tree]) -> None:
         self._case, self._trees = case, trees
+        self._visited = {it.rstrip(b"/") for it in case.visited}
+        self._visited |= {_folder(touch.path) for touch in case.touches}
+        self.blind: dict[bytes, str] = {}
+        """The family's folders that could not be searched for changes that polling missed."""
         self._cached = {name.path: name for name in case.cached}
         self._others = {it.path: it for it in sorted(case.others, key=lambda it: it.guest_time)}
         self._changed = {
@@ -63,7 +69,7 @@ class Damage:
         case = self._case
         if not (case.has_gaps or any(touch.how == UNSEEN for touch in touches.values())):
             return
-        visited = {it.rstrip(b"/") for it in case.visited} | set(map(_folder, touches))
+        visited = self._visited | set(map(_folder, touches))
         for name in case.cached:
             is_old = name.guest_time < case.guest_began
             if not name.guest_time or (is_old and self._is_theirs(name.path, name.guest_time)):
@@ -77,12 +83,15 @@ class Damage:
         edited = 0 if touch.guest_time and edited > touch.guest_time else edited
         case, name = self._case, self._cached.get(touch.path, Name())
         clean_before = case.guest_began and max(case.guest_began, edited + 1)
+        victim = Victim(touch, clean_before, edited, name.inode, sure_before=clean_before)
         if not touch.guest_time and 0 < name.guest_time < case.guest_noticed:
-            return Victim(touch, clean_before, edited, name.inode, _SHARED)
-        # It has changed since the family was noticed, so a change before that was an edit.
-        if touch.guest_time or (name.path and name.has_changed()):
-            clean_before = clean_before and max(clean_before, case.guest_noticed)
-        return Victim(touch, clean_before, edited, name.inode)
+            return replace(victim, doubt=_SHARED)
+        if not touch.guest_time and _folder(touch.path) not in self._visited:
+            victim = replace(victim, doubt=_SHARED)
+        # It has changed since the family was noticed, so a change before that was likely an edit.
+        if clean_before and (touch.guest_time or (name.path and name.has_changed())):
+            return replace(victim, clean_before=max(clean_before, case.guest_noticed))
+        return victim
 
     def _beneath(self, path: bytes) -> Iterator[bytes]:
         """The files of a folder that was moved or removed."""
@@ -108,8 +117,11 @@ class Damage:
                 yield name.path, False
         folders |= {_folder(touch.path) for touch in self._case.touches}
         for folder in folders if self._trees and self._case.guest_began else ():
-            with suppress(Unreadable):
+            try:
                 yield from ((path, True) for path in self._missed_in(folder))
+            except Unreadable as error:
+                if folder in self._visited and self._trees[0].can_show(folder):
+                    self.blind[folder + b"/"] = f"files of this folder may be missing: {error}"
 
     def _before(self, folder: bytes) -> Sequence[Tree]:
         """From the last point in which the attack had not changed a folder's names."""

@@ -25,6 +25,8 @@ _BETWEEN_PINS = 2 * SECOND
 _WAITING_EXHIBITS = 512 << 20
 _REVISIT = 20 * SECOND
 _IDLE_SECONDS = 60
+# A file that was deleted while open leaves no trace until ext4 next commits its journal.
+_COMMIT = 6 * SECOND
 _STAYING = (
     "the restore points stay in QEMU, since some originals are still only there: "
     "put right what was reported, then run `underwatch recover`"
@@ -161,8 +163,8 @@ class Guardian:
         if facts := self._desk.case(dossier.incident.id):
             old, new = dossier.incident.case, incidents.case_from_engine(json.loads(facts))
             # The guest's cache forgets, and all of it at a reboot.
-            known = {name.path: name for name in old.cached if name.has_changed()}
-            new.cached = list((known | {name.path: name for name in new.cached}).values())
+            changed = [name for name in (*old.cached, *new.cached) if name.has_changed()]
+            new.cached = list({name.path: name for name in (*new.cached, *changed)}.values())
             new.folders = sorted({*old.folders, *new.folders})
             dossier.incident.case, dossier.incident.salvaged = new, False
         return bool(facts)
@@ -264,6 +266,9 @@ class Guardian:
 
     def lift(self) -> None:
         """Copies what is still wanted, and takes our nodes out of QEMU until `lower`."""
+        cases = [entry.dossier.incident.case for entry in list(self._open.values())]
+        ends = [it.ended for it in cases if any(touch.how == "deleted" for touch in it.touches)]
+        time.sleep(max(0, min(_COMMIT, max(ends, default=0) + _COMMIT - time.time_ns())) / SECOND)
         with self._work:
             self.settle()
             if not all(entry.dossier.incident.salvaged for entry in self._open.values()):

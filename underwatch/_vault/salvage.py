@@ -14,7 +14,7 @@ from underwatch._vault.chain import Chain
 from underwatch._vault.damage import Damage, Victim
 from underwatch._vault.incidents import Dossier
 from underwatch._vault.reader.client import Unreadable
-from underwatch._vault.schema import EARLIER, Loss, Original, Touch
+from underwatch._vault.schema import EARLIER, UNSEEN, Loss, Original, Touch
 from underwatch._vault.trees import Foreign, Tree
 from underwatch._vault.versions import Cached, Stored
 
@@ -43,7 +43,9 @@ class _Salvage:
         self._needs_images = self._is_short_of_room = False
 
     def run(self, progress: Progress) -> None:
-        victims = Damage(self._case, self._trees).victims()
+        damage = Damage(self._case, self._trees)
+        victims = damage.victims()
+        self._losses |= damage.blind
         damaged = {it.touch.path for it in victims}
         for path in damaged & {it.path for it in self._kept.values() if it.how == EARLIER}:
             del self._kept[path]
@@ -61,6 +63,7 @@ class _Salvage:
                 elif not self._is_folder(victim.touch.path):
                     diskless.append((victim, next(iter(self._points.failures), _NO_COPY)))
             except Unreadable as error:
+                victim.touch.existed |= victim.touch.how == UNSEEN and not victim.doubt
                 self._needs_images |= isinstance(error, Foreign) and victim.touch.existed
                 diskless.append((victim, next(iter(self._points.failures), str(error))))
         self._keep_diskless(diskless)
@@ -73,9 +76,7 @@ class _Salvage:
         # What may work another time must not be given up, or the points would go.
         faltered = self._points.failures or any(it.reader.has_failed for it in self._trees)
         has_images = not self._needs_images or self._keep_images()
-        incident.salvaged = has_images and not (
-            self._is_short_of_room or (faltered and incident.losses)
-        )
+        incident.salvaged = has_images and not (self._is_short_of_room or faltered)
         self._save()
 
     def _is_folder(self, path: bytes) -> bool:
@@ -89,13 +90,17 @@ class _Salvage:
     def _keep_diskless(self, victims: list[tuple[Victim, str]]) -> None:
         """A new name for a file that has been kept under its old one is no loss."""
         inodes = {original.inode for original in self._kept.values() if original.how != EARLIER}
+        strays = self._dossier.incident.strays = []
         for victim, reason in victims:
             path = victim.touch.path
             if path not in self._kept and (victim.inode not in inodes or not victim.inode):
                 if self._keep(victim, None):
                     continue
-                if victim.touch.existed:
+                is_unseen = victim.touch.how == UNSEEN and not victim.doubt
+                if victim.touch.existed or (is_unseen and not self._trees):
                     self._losses[path] = reason
+                elif is_unseen:
+                    strays.append(path)
 
     def _keep_earlier(self, damaged: set[bytes]) -> None:
         """In case they were the attack's first step after all. One point serves for all."""

@@ -204,6 +204,8 @@ class Incident(BaseMessage):
     exhibits: Annotated[list[Exhibit], Field(10)] = field(default_factory=list)
     salvaged: Annotated[bool, Field(11)] = False
     """Whether each file of `case` is among the originals or the losses."""
+    strays: Annotated[list[bytes], Field(12)] = field(default_factory=list)
+    """Changed unseen and in no point: new files, or files that were saved just before."""
 
     def is_settled(self) -> bool:
         return self.salvaged and (self.case.ended > 0 or self.action in ("allow", "kill"))

@@ -24,6 +24,10 @@ class Tree:
         holders = [it for it in self._mounts if (path + b"/").startswith(it.path + b"/")]
         return max(reversed(holders), key=lambda it: len(it.path), default=None)
 
+    def can_show(self, path: bytes) -> bool:
+        mount = self.mount(path)
+        return bool(mount and mount.kind in _READABLE)
+
     def find(self, path: bytes) -> Entry | None:
         mount = self.mount(path)
         if not mount:

@@ -21,6 +21,7 @@ WRITEBACK = 40 * SECOND
 OUTDATED = "it was edited after this copy, and the edit is in no restore point"
 LATE = "this copy is from during the attack, and may hold some of the family's writes"
 _DISPUTED = "it also changed before the family was seen to touch it, which may have been an edit"
+_RECENT = "it is from a change just before the attack was noticed, which may have been part of it"
 
 Found = tuple[Original, Iterator[bytes | bytearray]]
 
@@ -133,6 +134,7 @@ def from_disk(victim: Victim, copy: Stored) -> Found:
         doubt = "it holds bytes that the family wrote"
     else:
         doubt = copy.doubt or (OUTDATED if outdated or (touch.read and not was_read) else "")
+    doubt = doubt or (_RECENT if 0 < victim.sure_before <= entry.ctime else "")
     return _original(victim, entry, copy.tree.moment, doubt), copy.chunks()
 
 
@@ -160,7 +162,7 @@ def from_memory(victim: Victim, cached: Cached, copy: Stored | None, case: Case)
                 for at in range(start, part, _CHUNK):
                     yield copy.tree.reader.read(copy.entry, at, min(_CHUNK, part - at))
 
-    doubt = "" if is_sure else LATE
+    doubt = LATE if not is_sure else _RECENT if 0 < victim.sure_before <= stamp else ""
     if not (gaps and copy):
         return _original(victim, cached, 0, doubt), chunks()
     if copy.entry.mtime != cached.mtime:
