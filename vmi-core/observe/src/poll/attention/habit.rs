@@ -70,8 +70,10 @@ impl Habit {
         self.bursts == 1 && self.changes <= 2 && !self.is_known()
     }
 
-    /// Notes a change, which was `seen` if the guest was being polled.
-    pub fn note(&mut self, now: u64, change: Change, seen: bool) {
+    /// Notes a change. It is seen only if the guest has been polled since the one before: whatever
+    /// was read in between belongs to it.
+    pub fn note(&mut self, now: u64, change: Change, polled_since: Option<u64>) {
+        let seen = polled_since.is_some_and(|since| since <= self.last);
         self.pause = (self.changes > 0).then(|| now.saturating_sub(self.last));
         (self.last, self.changes) = (now, self.changes.saturating_add(1));
         let pause = self.pause.unwrap_or(0);

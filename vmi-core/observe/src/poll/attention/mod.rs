@@ -29,6 +29,8 @@ const TAIL: u64 = 5 * MS;
 /// for one more of a crowd, until it has made [`OWN_RIGHT`] changes itself.
 const CROWD: (usize, u64) = (3, 2 * SECOND);
 const OWN_RIGHT: u32 = 16;
+/// With less than this left for strangers, a thinner stream of them is a crowd too.
+const PLENTY: u64 = 3 * SECOND;
 /// A poller that took this long from one glance to the next had lost its core.
 pub const AWAY: u64 = 3 * MS;
 const MOST_LOOKS: usize = 64;
@@ -72,7 +74,7 @@ struct Look {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Rank {
     Stranger,
-    /// Only the upper half of that for strangers.
+    /// That for strangers, while over half is left. Once begun, it is not cut short.
     Repeat,
     Crowd,
 }
@@ -124,6 +126,7 @@ pub struct Attention {
     slices: Slices,
     chatter: Slices,
     slice_until: u64,
+    polled_since: Option<u64>,
     last: u64,
     reason: Option<Reason>,
 }
@@ -140,6 +143,7 @@ impl Attention {
             slices: Slices::NEW,
             chatter: Slices::NEW,
             slice_until: 0,
+            polled_since: None,
             last: now,
             reason: None,
         }
@@ -148,6 +152,7 @@ impl Attention {
     /// Whether to poll until the next glance. `polled` is whether that was done since the last.
     pub fn wants(&mut self, now: u64, polled: bool, stirs: &[Stir], holds: Holds) -> bool {
         let elapsed = now.saturating_sub(std::mem::replace(&mut self.last, now));
+        self.polled_since = polled.then(|| self.polled_since.unwrap_or(now - elapsed));
         let polled = polled && elapsed < AWAY;
         self.settle(elapsed, polled);
         stirs.iter().for_each(|stir| self.note(now, polled, stir));
@@ -220,14 +225,15 @@ impl Attention {
         if change == Change::Wrote { &mut self.chatter } else { &mut self.slices }.note(now);
         let of = (stir.pid, change);
         let habit = self.habits.entry(of).or_insert_with(|| {
-            let crowded = self.arrivals[0].is_some_and(|time| now - time < CROWD.1);
+            let within = if self.for_strangers.left() > PLENTY { CROWD.1 } else { 5 * CROWD.1 };
+            let crowded = self.arrivals[0].is_some_and(|time| now - time < within);
             if change != Change::Wrote && !stir.is_over {
                 self.arrivals[0] = Some(now);
                 self.arrivals.rotate_left(1);
             }
             Habit::new(change, crowded)
         });
-        habit.note(now, change, polled);
+        habit.note(now, change, self.polled_since.filter(|_| polled));
         let rank = match change {
             _ if habit.is_known() || stir.is_over && !habit.has_rhythm() => return,
             _ if habit.repeats > 0 => Rank::Repeat,
@@ -253,7 +259,8 @@ impl Attention {
             if habit.as_ref().is_some_and(|habit| habit.is_known()) {
                 look.until = look.until.min(now + TAIL);
             }
-            let goes_on = now < look.until && affords(look.rank);
+            let rank = if look.rank == Rank::Repeat { Rank::Stranger } else { look.rank };
+            let goes_on = now < look.until && affords(rank);
             habit.into_iter().filter(|_| !goes_on).for_each(Habit::end_look);
             goes_on
         });

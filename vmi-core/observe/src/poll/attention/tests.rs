@@ -76,6 +76,22 @@ fn daemons_that_sync_every_second_leave_a_whole_look_for_a_stranger() {
 }
 
 #[test]
+fn a_loop_that_starts_a_process_for_each_file_is_seen_through_whole_rounds() {
+    for period in [60, 300, 900] {
+        let does = |ms: u64| match ms % period {
+            0 => vec![stir(1000 + ms as u32, Change::Dirtied)],
+            5 => vec![Stir { is_over: true, ..stir(7, Change::Dirtied) }],
+            _ => vec![],
+        };
+        let polled = polled(period * 300 / 1000, Holds::default(), does);
+        let whole: Vec<_> =
+            polled.chunks(period as usize).map(|it| share(&it[10..]) == 1.0).collect();
+        assert_eq!(whole[3..5], [true, true], "{period}");
+        assert!(period < 100 || longest_sleep(&whole) <= 130, "{period}");
+    }
+}
+
+#[test]
 fn a_stream_of_children_leaves_a_whole_look_for_a_stranger() {
     let does = |ms: u64| {
         let child = stir(1000 + ms as u32 / 5, Change::Dirtied);
