@@ -163,7 +163,8 @@ impl Sentry {
         let frame = frame.filter(|_| now - self.timer.1 < STILL);
         let removes = frame.is_some_and(|it| uw_fileops::removes(it.abi(), it.number()));
         let pid = self.tallies[at].pid;
-        self.stirs.push(Stir { pid, change: removes.then_some(Change::Removed), is_over: false });
+        let change = removes.then_some(Change::Removed);
+        self.stirs.push(Stir { pid, change, is_over: false, has_read: false });
         self.compare(kernel, at, now);
     }
 
@@ -182,7 +183,8 @@ impl Sentry {
             IoCounters { writes, .. } if writes != before.writes => Some(Change::Wrote),
             _ => None,
         };
-        self.stirs.push(Stir { pid: tally.pid, change, is_over: tally.of_ended });
+        let has_read = counters.reads != before.reads && !tally.of_ended;
+        self.stirs.push(Stir { pid: tally.pid, change, is_over: tally.of_ended, has_read });
         if change.is_some() && !tally.of_ended && (tally.told == 0 || now > tally.told + NEWS_EVERY)
         {
             tally.told = now;

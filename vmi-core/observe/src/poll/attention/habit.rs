@@ -67,7 +67,7 @@ impl Habit {
 
     /// Whether it has only begun a file, as an archiver does long before it has anything to store.
     pub fn has_only_begun(&self) -> bool {
-        self.bursts == 1 && self.changes <= 2 && !self.is_known()
+        self.bursts == 1 && self.changes <= 2
     }
 
     /// Notes a change. It is seen only if the guest has been polled since the one before: whatever

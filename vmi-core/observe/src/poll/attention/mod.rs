@@ -8,6 +8,8 @@ mod habit;
 #[cfg(test)]
 mod tests;
 
+use std::ops::Range;
+
 use rustc_hash::FxHashMap;
 
 use crate::allowance::{Allowance, MS, SECOND};
@@ -33,6 +35,9 @@ const OWN_RIGHT: u32 = 16;
 const PLENTY: u64 = 3 * SECOND;
 /// A poller that took this long from one glance to the next had lost its core.
 pub const AWAY: u64 = 3 * MS;
+/// A process that began a file this long ago, and has only read since, may be filling an archive.
+const GATHERING: Range<u64> = 200 * MS..15 * SECOND;
+const NEXT_READ: u64 = 500 * MS;
 const MOST_LOOKS: usize = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -53,6 +58,7 @@ pub struct Stir {
     pub change: Option<Change>,
     /// It was a child or a thread that has ended, so there is nothing to see unless more follow.
     pub is_over: bool,
+    pub has_read: bool,
 }
 
 /// Until when the detector wants the guest polled.
@@ -126,6 +132,8 @@ pub struct Attention {
     slices: Slices,
     chatter: Slices,
     slice_until: u64,
+    /// A hint of our own.
+    gathering_until: u64,
     polled_since: Option<u64>,
     last: u64,
     reason: Option<Reason>,
@@ -143,6 +151,7 @@ impl Attention {
             slices: Slices::NEW,
             chatter: Slices::NEW,
             slice_until: 0,
+            gathering_until: 0,
             polled_since: None,
             last: now,
             reason: None,
@@ -161,7 +170,7 @@ impl Attention {
         let least = if self.reason == Some(Reason::Hint) { MS } else { SLICE };
         self.reason = if now < holds.suspicion {
             Some(Reason::Suspicion)
-        } else if now < holds.hint && self.for_hints.left() >= least {
+        } else if now < holds.hint.max(self.gathering_until) && self.for_hints.left() >= least {
             Some(Reason::Hint)
         } else if !self.looks.is_empty() {
             Some(Reason::Look)
@@ -217,11 +226,17 @@ impl Attention {
 
     fn note(&mut self, now: u64, polled: bool, stir: &Stir) {
         for look in self.looks.iter_mut().filter(|look| look.of.0 == stir.pid) {
-            if self.habits.get(&look.of).is_some_and(Habit::has_only_begun) {
+            if self.habits.get(&look.of).is_some_and(|it| it.has_only_begun() && !it.is_known()) {
                 look.until = now + look.patience;
             }
         }
-        let Some(change) = stir.change else { return };
+        let Some(change) = stir.change else {
+            let begun = self.habits.get(&(stir.pid, Change::Dirtied)).filter(|_| stir.has_read);
+            if begun.is_some_and(|it| it.has_only_begun() && GATHERING.contains(&(now - it.last))) {
+                self.gathering_until = now + NEXT_READ;
+            }
+            return;
+        };
         if change == Change::Wrote { &mut self.chatter } else { &mut self.slices }.note(now);
         let of = (stir.pid, change);
         let habit = self.habits.entry(of).or_insert_with(|| {

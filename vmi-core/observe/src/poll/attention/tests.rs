@@ -13,7 +13,7 @@ fn polled(seconds: u64, holds: Holds, mut does: impl FnMut(u64) -> Vec<Stir>) ->
 }
 
 fn stir(pid: u32, change: Change) -> Stir {
-    Stir { pid, change: Some(change), is_over: false }
+    Stir { pid, change: Some(change), is_over: false, has_read: false }
 }
 
 fn share(polled: &[bool]) -> f64 {
@@ -26,8 +26,9 @@ fn longest_sleep(polled: &[bool]) -> usize {
 
 #[test]
 fn a_guest_that_only_runs_and_reads_is_never_polled() {
-    let polled =
-        polled(5, Holds::default(), |_| vec![Stir { pid: 7, change: None, is_over: false }]);
+    let polled = polled(5, Holds::default(), |_| {
+        vec![Stir { pid: 7, change: None, is_over: false, has_read: false }]
+    });
     assert_eq!(share(&polled), 0.0);
 }
 
@@ -89,6 +90,20 @@ fn a_loop_that_starts_a_process_for_each_file_is_seen_through_whole_rounds() {
         assert_eq!(whole[3..5], [true, true], "{period}");
         assert!(period < 100 || longest_sleep(&whole) <= 130, "{period}");
     }
+}
+
+#[test]
+fn an_archiver_is_polled_from_its_header_to_its_first_stream() {
+    let does = |ms| match ms {
+        0 => vec![stir(7, Change::Dirtied)],
+        _ => vec![Stir {
+            change: None,
+            has_read: ms > 1500 && ms % 150 == 0,
+            ..stir(7, Change::Wrote)
+        }],
+    };
+    let polled = polled(20, Holds::default(), does);
+    assert_eq!((share(&polled[1..14_000]), share(&polled[16_000..])), (1.0, 0.0));
 }
 
 #[test]
