@@ -86,7 +86,7 @@ fn a_loop_that_starts_a_process_for_each_file_is_seen_through_whole_rounds() {
         };
         let polled = polled(period * 300 / 1000, Holds::default(), does);
         let whole: Vec<_> =
-            polled.chunks(period as usize).map(|it| share(&it[10..]) == 1.0).collect();
+            polled.chunks_exact(period as usize).map(|it| share(&it[10..]) == 1.0).collect();
         assert_eq!(whole[3..5], [true, true], "{period}");
         assert!(period < 100 || longest_sleep(&whole) <= 130, "{period}");
     }
