@@ -1,11 +1,13 @@
 """The control socket, through which other commands reach the process that owns a guest."""
 
+import errno
 import json
 import os
 import secrets
 import socket
 import stat
 import threading
+import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -32,6 +34,17 @@ def folder() -> Path:
     return path
 
 
+def next_client(listener: socket.socket) -> socket.socket:
+    """Outlasts a shortage of descriptors."""
+    while True:
+        try:
+            return listener.accept()[0]
+        except OSError as error:
+            if error.errno not in (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ECONNABORTED):
+                raise
+            time.sleep(0.1)
+
+
 def _converse(wire: socket.socket, handle: Callable[[Message], Message | None]) -> None:
     with wire, wire.makefile("rb") as lines, suppress(OSError):
         wire.settimeout(_PATIENCE)
@@ -55,7 +68,7 @@ def serving(handle: Callable[[Message], Message | None], topic: str = "sock") ->
     def accept() -> None:
         with suppress(OSError):
             while True:
-                wire = listener.accept()[0]
+                wire = next_client(listener)
                 threading.Thread(target=_converse, args=(wire, handle), daemon=True).start()
 
     with socket.socket(socket.AF_UNIX) as listener:

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from underwatch import _control, _core, _usher
+from underwatch import _control, _core, _pauses, _usher
 from underwatch import _qmp as qmp
-from underwatch._errors import Error
+from underwatch._errors import Error, InputError
 from underwatch._vault import storage
 from underwatch._vault.chain import Limits
 from underwatch._vault.guardian import Guardian
@@ -22,6 +22,7 @@ class Keeping:
     vault: Path
     name: str | None
     limits: Limits
+    is_lifted: bool = False
 
 
 class Response:
@@ -31,6 +32,8 @@ class Response:
         self._news: queue.SimpleQueue[Mapping[str, Any]] = queue.SimpleQueue()
         self._actions: dict[str, str] = {}
         self._guardian: Guardian | None = None
+        self._socket, self._inherited = socket, _pauses.recall(socket) if socket else []
+        self._inherit_pause()
         with ExitStack() as cleanup:
             if socket:
                 cleanup.enter_context(_usher.standing_by(self._desk, socket))
@@ -40,7 +43,7 @@ class Response:
                 cleanup.enter_context(storage.claim(folder))
                 self._guardian = Guardian(folder, self._desk, keeping.limits, self._news.put)
                 cleanup.callback(self._guardian.close)
-                self._guardian.start(socket)
+                self._guardian.start(socket, keeping.is_lifted)
             try:
                 cleanup.enter_context(_control.serving(self._handle))
             except (Error, OSError) as error:
@@ -52,8 +55,30 @@ class Response:
         """Whoever reads of an alarm can then act on it, and finds it in the vault."""
         if event["type"] == "alarm":
             self._actions[event["id"]] = event["action"]
+            self._note_pauses()
             if self._guardian:
                 self._guardian.await_filing(event["id"], _FILING_SECONDS)
+
+    def _inherit_pause(self) -> None:
+        self._actions |= dict.fromkeys(self._inherited, "pause")
+        self.notice_resumption()
+        if waiting := self.waiting():
+            message = f"the guest is still paused for the alarm {', '.join(waiting)}"
+            self._news.put({"type": "notice", "message": message})
+
+    def waiting(self) -> list[str]:
+        """The alarms that hold the guest paused."""
+        return [incident for incident, action in list(self._actions.items()) if action == "pause"]
+
+    def notice_resumption(self) -> None:
+        """Someone may resume the guest behind our back, which answers every alarm."""
+        if (waiting := self.waiting()) and self._socket and self._qmp("query-status")["running"]:
+            self._actions |= dict.fromkeys(set(waiting) & set(self.waiting()), "resume")
+            self._note_pauses()
+
+    def _note_pauses(self) -> None:
+        if self._socket:
+            _pauses.remember(self._socket, self.waiting())
 
     def news(self) -> Iterator[Mapping[str, Any]]:
         while not self._news.empty():
@@ -91,16 +116,22 @@ class Response:
 
     def _decide(self, incident: str, decision: str) -> _control.Message:
         """Resumes only a guest that this alarm paused, and that no other alarm still holds."""
+        if decision == "kill" and incident in self._inherited:
+            raise InputError(
+                "`protect` has attached again since that alarm, and no longer knows its family: "
+                "`resume` lets the guest run, and the family is caught again if it goes on"
+            )
         if decision == "kill":
             self._desk.kill(incident)
         held, self._actions[incident] = self._actions[incident] == "pause", decision
-        waiting = [other for other, action in self._actions.items() if action == "pause"]
+        waiting = self.waiting()
         if self._qmp("query-status")["status"] != "paused":
             # Someone has resumed it behind our back, which answers every alarm.
             self._actions |= dict.fromkeys(waiting, "resume")
             paused, waiting = False, []
         elif not (paused := not held or bool(waiting)):
             self._qmp("cont")
+        self._note_pauses()
         if self._guardian:
             self._guardian.decided(incident, decision)
         event = {"type": "decision", "id": incident, "decision": decision}

@@ -8,13 +8,14 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from time import monotonic
+from time import monotonic, sleep
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from underwatch._core import Desk
 
 _PATIENCE = 1
+_LIBVIRT_TRIES = 600
 _lock = threading.Lock()
 _guests: list[Path] = []
 _running: list[tuple["subprocess.Popen[bytes]", socket.socket]] = []
@@ -57,10 +58,16 @@ def _start() -> tuple["subprocess.Popen[bytes]", socket.socket]:
 def _resume_domain(address: bytes) -> None:
     """A domain's connection leads to a bridge in the monitor, which is no use now."""
     sys.path.append(str(Path(__file__).parent.parent))
-    from underwatch import Error, _qmp
+    from underwatch import _qmp
+    from underwatch._errors import Error, NotRunning
 
-    with suppress(Error), _qmp.direct(Path(os.fsdecode(address))) as qmp:
-        qmp("cont")
+    # libvirt may be down just now.
+    for _ in range(_LIBVIRT_TRIES):
+        with suppress(Error):
+            with suppress(NotRunning), _qmp.direct(Path(os.fsdecode(address))) as qmp:
+                qmp("cont")
+            return
+        sleep(1)
 
 
 def _resume(address: bytes, qmp: socket.socket, is_orphaned: bool) -> None:

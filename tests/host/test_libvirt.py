@@ -211,9 +211,10 @@ def test_one_command_lifts_what_restore_points_block(underwatch, libvirt, tmp_pa
                 db.meet()
             eventually(lambda: state_of("db") == "watched")
             eventually(lambda: service.status()["db"]["points"] == "on")
+        service.run("lift", "db")
         assert underwatch("lift", "db", "--", "sh", "-c", "exit 7").wait() == 7
-        service.run("lift", "db", "--minutes", "0.02")
         assert service.status()["db"]["points"] == "lifted"
+        service.run("lift", "db", "--minutes", "0.01")
         eventually(lambda: service.status()["db"]["points"] == "on")
         assert db.run(SCRAMBLE, check=False).status == 137
         service.expect("alarm")

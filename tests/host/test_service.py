@@ -122,7 +122,8 @@ def test_sockets_that_hang_babble_or_die_do_not_touch_another_guest(
             cleanup.callback((folder / f"{name}.qmp").unlink)
         mocks["mute"].listen()
         mocks["babbler"].listen()
-        service = serve(underwatch, tmp_path, folder, 'on_alarm = "kill"')
+        broken = '[[guest]]\nname = "mute"\nvault = "/dev/null/vault"'
+        service = serve(underwatch, tmp_path, folder, f'on_alarm = "kill"\n{broken}')
         cleanup.enter_context(mocks["babbler"].accept()[0]).sendall(b"\xff[}\n" * 100)
         assert attack(web) == 137
         service.expect("alarm", guest="web")
@@ -161,7 +162,34 @@ def test_status_and_top_show_a_guest_that_an_alarm_has_paused(underwatch, tmp_pa
     assert service.status()["web"]["seen"] > 0
     service.run("kill", alarm["id"])
     assert job.wait().status == 137
+    assert not service.status()["web"]["waiting"]
+
+
+def test_a_pause_outlasts_the_service_and_ends_with_any_resumption(
+    underwatch, tmp_path, folder, web
+):
+    service = serve(underwatch, tmp_path, folder, 'on_alarm = "pause"')
+    web.restore_documents()
+    job = web.start(SCRAMBLE)
+    first = service.expect("alarm")["id"]
+    service.command.stop(signal.SIGKILL)
+    service = serve(underwatch, tmp_path, folder, 'on_alarm = "pause"')
+    assert service.status()["web"]["waiting"] == [first]
+    service.run("resume", first)
+    service.expect("alarm")
+    job.kill()
+    web.operator("cont")
     eventually(lambda: not service.status()["web"]["waiting"])
+
+
+def test_a_process_is_judged_again_once_its_rule_is_gone(underwatch, tmp_path, folder, web):
+    kill = 'on_alarm = "kill"\n'
+    service = serve(underwatch, tmp_path, folder, f"{kill}[[defaults.allow]]\nuser = 0")
+    web.restore_documents()
+    job = web.start(SCRAMBLE.replace("20", "50"))
+    service.expect("allowed")
+    service.reload(settings(folder, kill))
+    assert job.wait().status == 137
 
 
 def test_proxmoxs_own_socket_is_refused_with_the_recipe(underwatch, tmp_path):

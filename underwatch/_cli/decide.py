@@ -18,7 +18,8 @@ def _command(verb: str, purpose: str, outcome: str) -> click.Command:
         if answer is None:
             raise InputError(
                 f"no running `protect` of this user has raised the alarm {incident!r}: check the "
-                "id, or if `protect` has ended, resume the guest with the monitor command `cont`"
+                "id, or if `protect` has ended, resume the guest with `virsh resume`, or without "
+                "libvirt with the monitor command `cont`"
             )
         state = "is still paused" if answer["paused"] else "runs"
         if answer["waiting"]:

@@ -12,6 +12,7 @@ from underwatch._cli.outlet import Outlet
 from underwatch._cli.telling import aside, tell
 from underwatch._errors import Error
 from underwatch._host import status
+from underwatch._host.lifting import Leases
 from underwatch._host.place import Place
 from underwatch._host.protection import Event, Protection
 from underwatch._host.service import Service
@@ -49,13 +50,13 @@ def one_guest(place: Place, settings: Settings, name: str | None, as_json: bool)
 
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, stop)
-    protection = started = Protection(place, settings, name)
+    protection = started = Protection(place, settings, name, Leases())
     if stopping:
         started.stop()
 
-    def lift(guest: str, seconds: float) -> bool:
+    def lift(guest: str, holder: str, seconds: float) -> bool:
         if guest == started.name:
-            started.lift(seconds)
+            started.lift(holder, seconds)
         return guest == started.name
 
     def narrate() -> None:

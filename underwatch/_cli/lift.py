@@ -1,6 +1,7 @@
 """`underwatch lift`"""
 
 import math
+import os
 import signal
 import subprocess
 import sys
@@ -8,7 +9,7 @@ from contextlib import suppress
 
 import click
 
-from underwatch._errors import InputError
+from underwatch._errors import Error, InputError
 from underwatch._host import status
 
 _LEASE_SECONDS = 60
@@ -35,12 +36,12 @@ def command(guest: str, line: tuple[str, ...], minutes: float | None) -> None:
     if line:
         sys.exit(_around(guest, line))
     minutes = 60 if minutes is None else minutes
-    if not status.lift(guest, minutes * 60):
+    if not status.lift(guest, "minutes", minutes * 60):
         raise InputError(_unknown(guest))
     click.echo(
         f"restore points are out for {minutes:g} minutes"
         if minutes
-        else "restore points are back, or will be once QEMU's jobs have ended"
+        else "restore points are back, or will be once QEMU's jobs and other lifts have ended"
     )
 
 
@@ -49,8 +50,16 @@ def _unknown(guest: str) -> str:
 
 
 def _around(guest: str, line: tuple[str, ...]) -> int:
-    """The lift is a lease, so it also ends if we are killed. A backup runs even if none is had."""
-    if not status.lift(guest, _LEASE_SECONDS):
+    """The lift is a lease, so it also ends if we are killed. Without a service the command runs."""
+    holder = str(os.getpid())
+
+    def renew(seconds: float) -> None:
+        try:
+            status.lift(guest, holder, seconds)
+        except (Error, OSError) as error:
+            click.echo(f"underwatch: {error}", err=True)
+
+    if not status.lift(guest, holder, _LEASE_SECONDS):
         click.echo(f"underwatch: {_unknown(guest)}; running the command anyway", err=True)
     try:
         child = subprocess.Popen(line)
@@ -60,6 +69,6 @@ def _around(guest: str, line: tuple[str, ...]) -> int:
             with suppress(subprocess.TimeoutExpired):
                 code = child.wait(_LEASE_SECONDS / 3)
                 return code if code >= 0 else 128 - code
-            status.lift(guest, _LEASE_SECONDS)
+            renew(_LEASE_SECONDS)
     finally:
-        status.lift(guest, 0)
+        renew(0)

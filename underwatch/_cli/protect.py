@@ -13,7 +13,7 @@ from underwatch._cli import guarding, options
 from underwatch._errors import InputError
 from underwatch._host import config, settings
 from underwatch._host.place import Place
-from underwatch._vault import images, retention, storage
+from underwatch._vault import retention
 
 
 def _size(_context: click.Context, _option: click.Parameter, text: str | None) -> int | None:
@@ -122,8 +122,7 @@ def command(
             _core.set_cpu_budget(budget)
         chosen = settings.Settings(**given)
         if chosen.vault:
-            images.command("qemu-nbd")
-            storage.prepare(chosen.vault)
+            settings.prepare_vault(chosen.vault)
         elif name or chosen.keep_days or chosen.keep_space:
             raise click.UsageError("--name, --keep-days and --keep-space need --vault")
         guarding.one_guest(place, chosen, name, as_json)
@@ -134,6 +133,10 @@ def command(
 
 
 def _show(loaded: config.Config, as_json: bool) -> None:
+    for rule in (rule for layer in loaded.layers for rule in layer.allow):
+        if rule.user is None and rule.cgroup is None:
+            warning = f"any user can run code as the {rule}: give its rule a user or a cgroup"
+            click.echo(f"underwatch: warning: {warning}", err=True)
     for kind, fields in loaded.meaning():
         if as_json:
             click.echo(json.dumps({"type": kind, **fields}, default=str))

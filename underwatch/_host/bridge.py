@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from underwatch._control import next_client
 from underwatch._errors import Error
 
 Answer = Callable[[str, Any, Sequence[int]], Any]
@@ -57,7 +58,7 @@ class Bridge:
         with suppress(OSError):
             while self._exit not in (ready := dict(sources.poll(_TENDING_SECONDS * 1000))):
                 if ready:
-                    wire = self._listener.accept()[0]
+                    wire = next_client(self._listener)
                     with self._changed:
                         self._clients[wire] = threading.Lock()
                     threading.Thread(target=self._serve, args=(wire,), daemon=True).start()

@@ -4,6 +4,7 @@ import glob
 import os
 import stat
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from underwatch._host.place import Place
 
 # Events announce every change. This notices that libvirt has gone, or has come back.
 _RELIST_SECONDS = 5
+_SILENCE_SECONDS = 30
 
 
 @dataclass(frozen=True)
@@ -50,9 +52,16 @@ class Domains:
         self.uri, self._changed = uri, changed
         self.sightings: Sequence[Sighting] = ()
         """The last that were known: domains run on while libvirt is down."""
-        self.problem: str | None = None
+        self._problem: str | None = None
+        self._heard = time.monotonic()
         self._wake, self._is_closed = threading.Event(), False
         threading.Thread(target=self._run, name="domains", daemon=True).start()
+
+    @property
+    def problem(self) -> str | None:
+        if not self._problem and time.monotonic() - self._heard > _SILENCE_SECONDS:
+            return "libvirt does not answer, so domains that start are not found: restart it"
+        return self._problem
 
     def _run(self) -> None:
         while not self._is_closed:
@@ -61,8 +70,8 @@ class Domains:
                     connection.on_lifecycle(self._wake.set)
                     self._follow(connection)
             except GuestError as error:
-                if not self.problem:
-                    self.problem = str(error)
+                if not self._problem:
+                    self._problem = str(error)
                     self._changed()
                 self._wake.clear()
                 self._wake.wait(1)
@@ -74,8 +83,9 @@ class Domains:
                 Sighting(it.name, Place(domain=it.uuid, uri=self.uri), it.run)
                 for it in sorted(connection.domains(), key=lambda it: os.fsencode(it.name))
             ]
-            if self.problem or found != self.sightings:
-                self.sightings, self.problem = found, None
+            self._heard = time.monotonic()
+            if self._problem or found != self.sightings:
+                self.sightings, self._problem = found, None
                 self._changed()
             self._wake.wait(_RELIST_SECONDS)
 

@@ -36,7 +36,7 @@ def check_definition(xml: str) -> None:
 def check_machine(qmp: Qmp) -> None:
     status = qmp("query-status")
     migration = qmp("query-migrate").get("status", "")
-    has_just_come = migration == "completed" and not status["running"]
+    has_just_come = migration == "completed" and not (status["running"] or _has_run(qmp))
     if status["status"] in _MOVING or migration.startswith("postcopy") or has_just_come:
         raise Moving("it is being saved, restored or migrated")
     if (architecture := qmp("query-target")["arch"]) != "x86_64":
@@ -48,6 +48,12 @@ def check_machine(qmp: Qmp) -> None:
         pass
     if _runs_windows(qmp):
         raise Unwatchable(_WINDOWS)
+
+
+def _has_run(qmp: Qmp) -> bool:
+    """QEMU reports a migration as completed for good, but counts only its own I/O."""
+    counts = [disk["stats"] for disk in qmp("query-blockstats")]
+    return any(it["rd_operations"] or it["wr_operations"] for it in counts)
 
 
 def _runs_windows(qmp: Qmp) -> bool:

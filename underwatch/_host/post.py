@@ -7,19 +7,20 @@ import threading
 import time
 import traceback
 from collections.abc import Callable
-from contextlib import closing, suppress
+from contextlib import closing
 
 from underwatch import _qmp
 from underwatch._errors import Error, GuestError, NotRunning
 from underwatch._host import fitness, memory, relay
 from underwatch._host.domain import Domain
 from underwatch._host.finding import Sighting
+from underwatch._host.lifting import Leases
 from underwatch._host.protection import Event, Protection
-from underwatch._host.settings import Settings
+from underwatch._host.settings import Settings, prepare_vault
 from underwatch._host.status import Status
-from underwatch._vault.storage import safe_name
+from underwatch._vault import storage
 
-_SOONEST, _LATEST = 0.25, 60
+_SOONEST, _LATEST = 0.25, 60.0
 _LASTING = 10
 _WHILE_MOVING = 0.5
 
@@ -32,6 +33,7 @@ class Post:
         sighting: Sighting,
         settings: Settings,
         tell: Callable[[str, Event], None],
+        leases: Leases,
         before: "Post | None",
     ) -> None:
         self.sighting, self._settings, self._tell = sighting, settings, tell
@@ -41,8 +43,7 @@ class Post:
         self._protection: Protection | None = None
         self._lock, self._wake = threading.Lock(), threading.Event()
         self._is_stopping, self._told, self._reason = False, "", ""
-        self._before = before
-        self._lifted_until: float = before._lifted_until if before else 0
+        self._before, self._leases = before, leases
         self.thread = threading.Thread(target=self._run, name="post", daemon=True)
         self.thread.start()
 
@@ -88,8 +89,10 @@ class Post:
         if not settings.watch:
             raise fitness.Unwatchable("the configuration says watch = false")
         self._check_fitness()
+        if settings.vault:
+            prepare_vault(settings.vault)
         place = dataclasses.replace(self.sighting.place, profile=settings.profile)
-        protection = Protection(place, settings, _vault_name(self.sighting.name))
+        protection = Protection(place, settings, _vault_name(self.sighting.name), self._leases)
         with self._lock:
             self._protection = protection
             self._apply(protection, settings)
@@ -97,8 +100,6 @@ class Post:
             for event in protection.events():
                 self._tell(self.sighting.name, event)
                 if event["type"] == "ready":
-                    with suppress(Error, OSError):
-                        protection.lift(self._lifted_until - time.monotonic())
                     self._become("watched", "")
                     memory.give_back()
         except GuestError as error:
@@ -147,10 +148,9 @@ class Post:
         self._is_stopping = True
         self.retune(self._settings)
 
-    def lift(self, seconds: float) -> None:
+    def lift(self, holder: str, seconds: float) -> None:
         if protection := self._protection:
-            protection.lift(seconds)
-        self._lifted_until = time.monotonic() + seconds
+            protection.lift(holder, seconds)
 
     def status(self) -> Status:
         if protection := self._protection:
@@ -160,6 +160,6 @@ class Post:
 
 def _vault_name(name: str) -> str:
     """Names that differ only in what a folder's cannot hold must not share one."""
-    if (safe := safe_name(name)) == name:
+    if (safe := storage.safe_name(name)) == name:
         return name
     return f"{safe[:90]}-{hashlib.sha256(os.fsencode(name)).hexdigest()[:8]}"

@@ -15,7 +15,7 @@ from underwatch._api.calls import summarise
 from underwatch._errors import Error, InputError
 from underwatch._host import disks, fitness, relay
 from underwatch._host.allow import Arbiter, Programs
-from underwatch._host.lifting import Lift
+from underwatch._host.lifting import Leases, Lift
 from underwatch._host.place import Place
 from underwatch._host.settings import Settings
 from underwatch._host.status import Meter, Status
@@ -23,6 +23,7 @@ from underwatch._response import Keeping, Response
 
 Event = Mapping[str, Any]
 _SHEDDING_SECONDS = 60
+_WEIGHING_SECONDS = 15
 _PROGRAMS = Programs()
 # Each study runs a file-system reader, and guests start by the dozen.
 _STUDYING = threading.Semaphore(2)
@@ -31,12 +32,12 @@ _STUDYING = threading.Semaphore(2)
 class Protection:
     """Attaches, or raises. Then `events` must be read to its end, which `stop` brings about."""
 
-    def __init__(self, place: Place, settings: Settings, name: str | None = None) -> None:
+    def __init__(self, place: Place, settings: Settings, name: str | None, leases: Leases) -> None:
         self._settings = settings
         self._news: queue.SimpleQueue[Event] = queue.SimpleQueue()
         self._stopping = threading.Event()
         self._orders = _core.Orders(settings.on_alarm)
-        self._shed_at = 0.0
+        self._shed_at = self._weigh_at = 0.0
         with ExitStack() as outer, ExitStack() as inner:
             self._give_orders()
             # The engine holds the rules, which hold us.
@@ -64,11 +65,15 @@ class Protection:
                 name = self._qmp("query-name").get("name") or way.qmp.stem
             self.name = name or str(place.foreign)
             self._status = Status(name=self.name, state="watched", since=time.time())
-            vault = settings.vault
-            keeping = Keeping(vault, self.name, settings.limits) if vault else None
+            vault, is_lifted = settings.vault, leases.left() > 0
+            keeping = Keeping(vault, self.name, settings.limits, is_lifted) if vault else None
             self._response = inner.enter_context(closing(Response(self._watch, way.qmp, keeping)))
-            self._lift = Lift(self._response, self._qmp, self._news.put)
+            self._lift = Lift(leases, self._response, self._qmp, self._say)
             inner.callback(self._lift.close)
+            if vault and (is_lifted or leases.left()):
+                with suppress(Error, OSError):
+                    self._lift.raise_now()
+                self._lift.review()
             self._relay = None
             if place.qmp:
                 try:
@@ -118,9 +123,9 @@ class Protection:
         if settings.limits != before.limits:
             self._response.set_limits(settings.limits)
 
-    def lift(self, seconds: float) -> None:
+    def lift(self, holder: str, seconds: float) -> None:
         if self._settings.vault:
-            self._lift.hold(seconds)
+            self._lift.hold(holder, seconds)
 
     def stop(self) -> None:
         self._stopping.set()
@@ -143,8 +148,7 @@ class Protection:
                         yield self._noted(event)
                     else:
                         yield from self._pending()
-                        self._check_pause()
-                        self._shed()
+                        self._do_chores()
             finally:
                 self.stop()
                 self._closer.join()
@@ -159,16 +163,20 @@ class Protection:
             yield self._news.get()
         yield from map(self._noted, self._response.news())
 
-    def _check_pause(self) -> None:
-        """An operator may answer an alarm with `virsh resume`."""
+    def _do_chores(self) -> None:
+        """Here, so that a QEMU or a vault that hangs holds up no other guest's status."""
         with suppress(Error):
-            if self._status.waiting and self._qmp("query-status")["running"]:
-                self._status = dataclasses.replace(self._status, waiting=())
-
-    def _shed(self) -> None:
-        """Not under suspicion, when the faults that follow could cost calls that matter."""
-        if time.monotonic() >= self._shed_at:
-            self._shed_at = time.monotonic() + _SHEDDING_SECONDS
+            self._response.notice_resumption()
+        now = time.monotonic()
+        if now >= self._weigh_at and self._settings.vault:
+            self._weigh_at = now + _WEIGHING_SECONDS
+            with suppress(OSError):
+                self._status = dataclasses.replace(
+                    self._status, vault_bytes=self._response.vault_bytes()
+                )
+        if now >= self._shed_at:
+            self._shed_at = now + _SHEDDING_SECONDS
+            # Not under suspicion, when the faults that follow could cost calls that matter.
             if not json.loads(self._watch.counters())["stages"] and (guest := self._watch.guest()):
                 guest.shed()
 
@@ -186,10 +194,7 @@ class Protection:
                 if guest := self._watch.guest():
                     changes["kernel"] = json.loads(guest.facts())["kernel"]
             case {"type": "alarm"}:
-                held = [event["id"]] if event["action"] == "pause" else []
-                changes = {"alarms": status.alarms + 1, "waiting": (*status.waiting, *held)}
-            case {"type": "decision"}:
-                changes = {"waiting": tuple(it for it in status.waiting if it != event["id"])}
+                changes = {"alarms": status.alarms + 1}
         self._status = dataclasses.replace(status, **changes) if changes else status
         return event
 
@@ -199,6 +204,6 @@ class Protection:
             self._status,
             action=self._settings.on_alarm,
             points=points if self._settings.vault else "off",
-            vault_bytes=self._response.vault_bytes() if self._settings.vault else None,
+            waiting=self._response.waiting(),
             **self._meter.read(),
         )

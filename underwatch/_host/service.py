@@ -10,14 +10,16 @@ from pathlib import Path
 from underwatch import _core, _sinks
 from underwatch._errors import Error
 from underwatch._host import config, finding, memory, status
+from underwatch._host.lifting import Leases
 from underwatch._host.post import Post
 from underwatch._host.protection import Event
+from underwatch._host.settings import prepare_vault
 from underwatch._host.status import Status
 from underwatch._sinks import systemd
-from underwatch._vault import images, storage
 
 _SCAN_SECONDS = 1
-_FAREWELL_SECONDS = 60
+# Copying the originals of an open incident takes its time. The unit allows ten minutes.
+_FAREWELL_SECONDS = 540
 
 
 class Service:
@@ -31,6 +33,7 @@ class Service:
         self._domains: finding.Domains | None = None
         self._posts: dict[str, Post] = {}
         self._leaving: dict[str, Post] = {}
+        self._leases: dict[str, Leases] = {}
         self._idle: dict[str, Status] = {}
 
     def reload(self) -> None:
@@ -70,9 +73,9 @@ class Service:
 
     def _adopt(self, new: config.Config) -> None:
         """Whatever can fail comes before anything changes."""
-        for vault in new.vaults:
-            images.command("qemu-nbd")
-            storage.prepare(vault)
+        # Not at the start, when a vault that cannot be had costs only its own guests their watch.
+        for vault in new.vaults - self._config.vaults:
+            prepare_vault(vault)
         self._outputs.configure(new.outputs)
         self._config = new
         _core.set_cpu_budget(new.cpu_budget)
@@ -105,8 +108,8 @@ class Service:
         """The tables are replaced and never changed, since other threads read them."""
         running: dict[str, finding.Sighting] = {}
         idle: dict[str, tuple[str, str]] = {}
-        if self._domains and self._domains.problem:
-            idle["(libvirt)"] = "lost", self._domains.problem
+        if self._domains and (problem := self._domains.problem):
+            idle["(libvirt)"] = "lost", problem
         for sighting in self._sightings():
             if sighting.place.qmp and (sighting.name in running or sighting.name in idle):
                 sighting = dataclasses.replace(sighting, name=str(sighting.place.qmp))
@@ -125,8 +128,17 @@ class Service:
                 post.stop()
                 leaving[name] = post
         for name in running.keys() - posts.keys():
-            posts[name] = Post(running[name], self._config.of(name), self._tell, leaving.get(name))
+            posts[name] = Post(
+                running[name],
+                self._config.of(name),
+                self._tell,
+                self._leases.setdefault(name, Leases()),
+                leaving.get(name),
+            )
         self._posts, self._leaving = posts, leaving
+        for name in list(self._leases):
+            if not (name in posts or name in idle or self._leases[name].left()):
+                del self._leases[name]
         self._idle = {name: self._idle_status(name, *facts) for name, facts in idle.items()}
 
     def _idle_status(self, name: str, state: str, reason: str) -> Status:
@@ -138,10 +150,13 @@ class Service:
         found = self._idle | {name: post.status() for name, post in self._posts.items()}
         return [found[name] for name in sorted(found)]
 
-    def _lift(self, guest: str, seconds: float) -> bool:
+    def _lift(self, guest: str, holder: str, seconds: float) -> bool:
+        if not (guest in self._posts or guest in self._idle or guest in self._leases):
+            return False
         if post := self._posts.get(guest):
-            post.lift(seconds)
-        return bool(post) or guest in self._idle
+            post.lift(holder, seconds)
+        self._leases.setdefault(guest, Leases()).set(holder, seconds)
+        return True
 
     def _leave(self) -> None:
         if self._domains:

@@ -1,19 +1,23 @@
 """How one guest is protected, whether flags or the configuration say so."""
 
 import re
+import threading
+from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
 from underwatch._classifier import SHIPPED_MODEL
 from underwatch._errors import InputError
 from underwatch._host.allow import Rule
-from underwatch._vault import retention
+from underwatch._vault import images, retention, storage
 from underwatch._vault.chain import Limits
 
 ACTIONS = ("log", "pause", "kill")
 ESCALATIONS = ("auto", "trap", "poll")
 POLLINGS = ("adaptive", "constant")
 _LEAST_SPACE = 16 << 20
+# A vault that another guest's thread has half made would be taken for someone else's folder.
+_PREPARING = defaultdict[Path, threading.Lock](threading.Lock)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,6 +45,12 @@ class Settings:
         """The rest can change while a watch runs."""
         fixed = ("watch", "escalate", "model", "model_version", "profile", "vault")
         return any(getattr(self, name) != getattr(before, name) for name in fixed)
+
+
+def prepare_vault(vault: Path) -> None:
+    images.command("qemu-nbd")
+    with _PREPARING[vault]:
+        storage.prepare(vault)
 
 
 def size(text: str) -> int:

@@ -57,13 +57,15 @@ class Meter:
 
 
 def serving(
-    survey: Callable[[], Sequence[Status]], lift: Callable[[str, float], bool]
+    survey: Callable[[], Sequence[Status]], lift: Callable[[str, str, float], bool]
 ) -> AbstractContextManager[None]:
     """`lift` returns False for a guest that this process does not have."""
 
     def handle(request: _control.Message) -> _control.Message | None:
         if request["verb"] == "lift":
-            return {} if lift(request["guest"], float(request["seconds"])) else None
+            return (
+                {} if lift(request["guest"], request["holder"], float(request["seconds"])) else None
+            )
         return {"monitor": os.getpid(), "guests": [dataclasses.asdict(it) for it in survey()]}
 
     return _control.serving(handle, _TOPIC)
@@ -78,5 +80,6 @@ def monitors() -> Iterator[tuple[int, list[Status]]]:
             raise InputError("a `protect` of another version is running: restart it") from None
 
 
-def lift(guest: str, seconds: float) -> bool:
-    return _control.ask({"verb": "lift", "guest": guest, "seconds": seconds}, _TOPIC) is not None
+def lift(guest: str, holder: str, seconds: float) -> bool:
+    request = {"verb": "lift", "guest": guest, "holder": holder, "seconds": seconds}
+    return _control.ask(request, _TOPIC) is not None

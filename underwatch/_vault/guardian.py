@@ -78,8 +78,9 @@ class Guardian:
                 self._last_failure = message
                 self._say(message)
 
-    def start(self, socket: Path) -> None:
+    def start(self, socket: Path, is_lifted: bool = False) -> None:
         """Returns once each disk has a restore point."""
+        self._chain.is_lifted = is_lifted
         with self._surviving("take a restore point"):
             self._chain.adopt(self._qmp, socket)
             self._chain.roll(self._qmp)

@@ -55,6 +55,11 @@ impl Detector {
         }
     }
 
+    /// The operator's rules have changed.
+    pub fn revoke_excuses(&mut self) {
+        self.tracker.lineage.revoke_excuses();
+    }
+
     pub fn watch(&self, process: ProcessKey) -> Watch {
         let rules = &self.model.0;
         let lineage = &self.tracker.lineage;

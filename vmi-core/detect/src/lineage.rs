@@ -40,6 +40,13 @@ pub(crate) struct Member {
 }
 
 impl Member {
+    /// What was allowed is judged afresh.
+    fn revoke(&mut self) {
+        if std::mem::take(&mut self.excused) {
+            (self.blamed, self.own, self.family) = (None, None, None);
+        }
+    }
+
     pub fn subject(&mut self, scope: Scope) -> &mut Option<Box<Subject>> {
         if scope == Scope::Process { &mut self.own } else { &mut self.family }
     }
@@ -101,9 +108,16 @@ impl Lineage {
         member
     }
 
+    pub fn revoke_excuses(&mut self) {
+        self.revision += 1;
+        self.members.values_mut().for_each(Member::revoke);
+    }
+
     pub fn introduce(&mut self, process: &Process) {
         self.revision += 1;
         let member = self.active(process.key);
+        // It may be another program now.
+        member.revoke();
         member.identity = Identity { process: process.key, pid: process.pid, comm: process.comm };
         (member.session_leader, member.uid) = (process.session_leader, process.uid);
         // Only a process with no kin yet is given a parent, so no stream can make a cycle.

@@ -1,5 +1,6 @@
 //! What to do at an alarm. The operator can change it while the watch runs.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use uw_detect::Alarm;
@@ -28,19 +29,29 @@ pub struct Rules {
     pub allow: Box<dyn Fn(Accused) -> bool + Send + Sync>,
 }
 
-pub struct Orders(Mutex<(Action, Option<Arc<Rules>>)>);
+pub struct Orders {
+    standing: Mutex<(Action, Option<Arc<Rules>>)>,
+    changed: AtomicBool,
+}
 
 impl Orders {
     pub fn new(action: Action) -> Self {
-        Self(Mutex::new((action, None)))
+        Self { standing: Mutex::new((action, None)), changed: AtomicBool::new(false) }
     }
 
     pub fn set(&self, action: Action, rules: Option<Rules>) {
-        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = (action, rules.map(Arc::new));
+        *self.standing.lock().unwrap_or_else(PoisonError::into_inner) =
+            (action, rules.map(Arc::new));
+        self.changed.store(true, Relaxed);
+    }
+
+    /// True once for each change.
+    pub(crate) fn have_changed(&self) -> bool {
+        self.changed.load(Relaxed) && self.changed.swap(false, Relaxed)
     }
 
     fn now(&self) -> (Action, Option<Arc<Rules>>) {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).clone()
+        self.standing.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
     pub(crate) fn action(&self) -> Action {

@@ -76,6 +76,9 @@ impl<'a> Policy<'a> {
             }
             Self::Protect { detector, orders, kernel, traps, responder } => {
                 responder.note(events);
+                if orders.have_changed() {
+                    detector.revoke_excuses();
+                }
                 let mut verdicts = Vec::new();
                 for event in events {
                     detector.observe(event, &mut verdicts);

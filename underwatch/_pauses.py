@@ -1,0 +1,29 @@
+"""The alarms for which a guest is paused, noted where the next `protect` finds them."""
+
+import hashlib
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from underwatch import _control
+from underwatch._errors import Error
+
+
+def _note(guest: Path) -> Path:
+    digest = hashlib.sha256(os.fsencode(os.path.realpath(guest))).hexdigest()
+    return _control.folder() / f"{digest[:16]}.paused"
+
+
+def recall(guest: Path) -> list[str]:
+    with suppress(Error, OSError):
+        return _note(guest).read_text(errors="replace").split()
+    return []
+
+
+def remember(guest: Path, incidents: Sequence[str]) -> None:
+    with suppress(Error, OSError):
+        if incidents:
+            _note(guest).write_text("\n".join(incidents))
+        else:
+            _note(guest).unlink(missing_ok=True)
