@@ -185,6 +185,7 @@ def test_the_service_follows_a_domain_through_its_life(underwatch, web, tmp_path
     assert service.command.stop() == 0
 
 
+@pytest.mark.scale
 def test_one_command_lifts_what_restore_points_block(underwatch, libvirt, tmp_path):
     with libvirt.domain("db", **attackable()) as db:
         service = serve(underwatch, tmp_path, "db")
