@@ -55,7 +55,7 @@ def _start() -> tuple["subprocess.Popen[bytes]", socket.socket]:
     return usher, ours
 
 
-def _resume_domain(address: bytes) -> None:
+def _resume_domain(address: Path) -> None:
     """A domain's connection leads to a bridge in the monitor, which is no use now."""
     sys.path.append(str(Path(__file__).parent.parent))
     from underwatch import _qmp
@@ -64,7 +64,7 @@ def _resume_domain(address: bytes) -> None:
     # libvirt may be down just now.
     for _ in range(_LIBVIRT_TRIES):
         with suppress(Error):
-            with suppress(NotRunning), _qmp.direct(Path(os.fsdecode(address))) as qmp:
+            with suppress(NotRunning), _qmp.direct(address) as qmp:
                 qmp("cont")
             return
         sleep(1)
@@ -74,7 +74,9 @@ def _resume(address: bytes, qmp: socket.socket, is_orphaned: bool) -> None:
     """A monitor that is only stalled will want its own answers, and passes over ours."""
     with qmp, suppress(OSError):
         if address.startswith(b"/dev/null/"):
-            return threading.Thread(target=_resume_domain, args=(address,)).start()
+            # In a process of its own, since libvirt's library would stay in this one for good.
+            line = [sys.executable, "-IS", __file__, os.fsdecode(address)]
+            return threading.Thread(target=subprocess.run, args=(line,)).start()
         qmp.sendall(b'{"execute": "cont", "id": "usher"}\n')
         if is_orphaned:
             # QEMU drops the commands of a client that has left.
@@ -101,5 +103,7 @@ def _serve(line: socket.socket) -> None:
         _resume(guest, qmp, is_orphaned=True)
 
 
-if __name__ == "__main__":
+if __name__ == "__main__" and sys.argv[1:]:
+    _resume_domain(Path(sys.argv[1]))
+elif __name__ == "__main__":
     _serve(socket.socket(fileno=0))

@@ -71,7 +71,7 @@ class Domains:
                     self._follow(connection)
             except GuestError as error:
                 if not self._problem:
-                    self._problem = str(error)
+                    self._problem = f"domains cannot be listed: {error}"
                     self._changed()
                 self._wake.clear()
                 self._wake.wait(1)
