@@ -30,10 +30,12 @@ test: install system-test
 qemu: install system-qemu
 	$(BIN)/python qemu-patches/build.py channel --output $(QEMU)
 
+# What only polls does the same on either QEMU, so `make test` covers it.
 test-channel: qemu system-test
-	UNDERWATCH_QEMU=$(CURDIR)/$(QEMU) $(BIN)/pytest -m 'not stock_qemu and not endurance' \
-		tests/channel tests/recovery/test_kill.py tests/recovery/test_response.py \
-		tests/drivers/test_qemu.py tests/test_trace.py tests/test_field_*.py
+	UNDERWATCH_QEMU=$(CURDIR)/$(QEMU) $(BIN)/pytest -m 'not (stock_qemu or endurance or measured)' \
+		-k 'not (poll or stalled_reader or replays or pid_1) and (trapped or not test_response)' \
+		tests/channel tests/drivers/test_qemu.py tests/test_trace.py tests/test_field_*.py \
+		tests/test_protect.py tests/recovery/test_kill.py tests/recovery/test_response.py
 
 test-fleet: install system-test system-qemu
 	$(BIN)/python qemu-patches/build.py svm
