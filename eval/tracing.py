@@ -13,7 +13,7 @@ from underwatch._eval.workloads import guest_with
 from underwatch._lab import Guest, Spec
 
 _GUESTS = (("6.1", True), ("6.12", True), ("6.1", False))
-_LOADS = (("poll", "pwrite", 50_000), ("poll", "getppid", 100_000), ("trap", "pwrite", 1_000))
+_LOADS = (("poll", "pwrite", 100_000), ("poll", "getppid", 500_000), ("trap", "pwrite", 5_000))
 
 
 @dataclass(frozen=True)
