@@ -15,7 +15,7 @@ from drivers.rig import TIMEOUT, Rig
 
 pytestmark = pytest.mark.timeout(1800)
 
-_WARDEN = "$(pgrep -f 'underwatch[.]_warden')"
+_WARDEN = "$(pgrep -f 'stand_by[(]')"
 
 
 @pytest.fixture(scope="module")
@@ -51,14 +51,15 @@ class TestLibvmi(conformance.Reads, conformance.Traps, conformance.Stops):
     driver = "libvmi"
 
 
-def test_doctor_says_that_xen_lacks_only_restore_points(rig):
+def test_doctor_says_that_xen_is_experimental_and_lacks_restore_points(rig):
     found = checks(rig)
-    assert [found[name] for name in ("driver", "RAM", "traps", "pause and kill")] == ["ok"] * 4
-    assert found["restore points"] == "limited"
+    assert [found[name] for name in ("RAM", "traps", "pause and kill")] == ["ok"] * 3
+    assert found["restore points"] == found["driver"] == "limited"
 
 
 def test_the_baseline_sees_every_entry_and_no_result(rig):
     trace = trace_writers(rig, 1, 30, "--mode", "trap", "--baseline")
+    assert "is experimental" in str(trace.events()) + trace.stderr
     calls = [(call["args"][3], call["ret"]) for call in pwrites(trace)]
     assert calls == [(offset, None) for offset in range(30)]
 

@@ -76,7 +76,7 @@ pub enum Error {
     NoTraps(String),
     #[error("no domain named {0:?} is running; `xl list` or `virsh list` shows those that are")]
     NoDomain(String),
-    #[error("the guest's domain has ended")]
+    #[error("the guest's domain has ended, or is suspended")]
     Ended,
     #[error(transparent)]
     Xen(#[from] crate::xen::Error),

@@ -11,6 +11,9 @@ use crate::{Action, Error, Escalation, Job, Mode};
 const NO_EXITS: &str = "this kernel has no syscall_exit_to_user_mode to set a breakpoint on, so \
     trapped calls are shown without their results";
 
+const NO_COPIES: &str = "do not save or migrate this domain while a process is trapped: the copy \
+    would keep a breakpoint, and crash; polling sets none";
+
 pub struct Equipment {
     pub name: &'static str,
     pub mode: Mode,
@@ -88,5 +91,5 @@ fn open_breakpoints(
     } else if !has(Meaning::Exit) && !baseline {
         notices.push(NO_EXITS.into());
     }
-    driver.open_traps(warden, &sites)
+    driver.open_traps(warden, &sites).inspect(|_| notices.push(NO_COPIES.into()))
 }

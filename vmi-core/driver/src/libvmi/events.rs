@@ -50,8 +50,9 @@ unsafe extern "C" fn on_int3(_: Vmi, event: *mut Event) -> u32 {
     // SAFETY: LibVMI passes all of `x86_registers_t`.
     let [ip, gs_base] =
         [IP, GS_BASE].map(|at| unsafe { event.payload.cast::<u64>().add(at).read() });
-    let Answer::Emulate { code, .. } = judge(Stop { ip, gs_base }) else {
-        event.reinject = 1;
+    let answer = judge(Stop { ip, gs_base });
+    let Answer::Emulate { code, .. } = answer else {
+        event.reinject = matches!(answer, Answer::PassOn).into();
         return 0;
     };
     event.instruction[8..].copy_from_slice(&code);

@@ -144,7 +144,7 @@ impl Driver for Libvmi {
             (None, _) => format!("LibVMI on {mode:?}"),
         };
         let untried = match self.domain() {
-            Some(domain) => domain.untried(),
+            Some(domain) => Some(domain.untried()),
             None => (mode != Mode::File).then(|| version.clone()),
         };
         Ok(Description {

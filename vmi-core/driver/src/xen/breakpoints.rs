@@ -10,7 +10,7 @@ use super::aim::Aim;
 use super::custody::Spot;
 use super::warden::{Order, Warden};
 use crate::warden::CHECK;
-use crate::{Crossing, Driver, Error, Hit, Ram, Registers, Site, TaskWord, Traps, Watch};
+use crate::{Crossing, Driver, Error, Hit, Ram, Registers, RunState, Site, TaskWord, Traps, Watch};
 
 /// A guess at what a hit costs on real hardware, with one vCPU held and with the guest halted.
 const DELAYS: [Duration; 2] = [Duration::from_micros(30), Duration::from_micros(150)];
@@ -26,6 +26,8 @@ pub struct Stop {
 pub enum Answer {
     /// It is the guest's own.
     PassOn,
+    /// The ring is no longer ours, and its vCPU has long run on.
+    Stale,
     Emulate {
         code: [u8; 16],
         hold: bool,
@@ -83,7 +85,10 @@ impl Breakpoints {
             (Hit { addresses: Vec::new(), tasks: Some(Vec::new()) }, Ok(()));
         let holds_one_vcpu = events.holds_one_vcpu();
         events.listen(deadline, &mut |Stop { ip, gs_base }| {
-            let Some(Site { code, meaning, .. }) = aim.site_at(ip) else { return Answer::PassOn };
+            let Some(Site { code, meaning, .. }) = aim.site_at(ip) else {
+                // After a stall of ours, handing it on would raise it wherever the vCPU is by now.
+                return warden.order(Order::Confirm).map_or(Answer::Stale, |()| Answer::PassOn);
+            };
             let word = words.iter().find(|word| word.gs_base == gs_base);
             let task = word.and_then(|word| ram.read_u64(word.physical).ok());
             let hold = task.is_some_and(|task| aim.judge(meaning, task, &mut hit));
@@ -179,9 +184,13 @@ impl Traps for Breakpoints {
         self.warden.order(Order::Release { stay_paused: true })
     }
 
-    fn close(mut self: Box<Self>, _: &mut dyn Driver) -> Result<(), Error> {
-        self.warden.order(Order::Plant(Vec::new()))?;
-        self.events.close();
-        Ok(())
+    fn close(mut self: Box<Self>, driver: &mut dyn Driver) -> Result<(), Error> {
+        let lifted = self.warden.order(Order::Plant(Vec::new()));
+        // No other monitor can have a domain that has ended, and our mapping would keep it.
+        if lifted.is_ok() || !matches!(driver.run_state(), Ok(RunState::Running | RunState::Paused))
+        {
+            self.events.close();
+        }
+        lifted
     }
 }

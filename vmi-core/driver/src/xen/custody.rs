@@ -105,12 +105,14 @@ impl Custody {
     }
 
     pub fn halt(&mut self) -> Result<(), Error> {
-        if !self.record.halted {
-            self.was_paused = self.domain.run_state()? == RunState::Paused;
-            self.domain.hold()?;
-            self.record.halted = true;
+        if self.record.halted {
+            return Ok(());
         }
-        self.note()
+        self.was_paused = self.domain.run_state()? == RunState::Paused;
+        self.record.halted = true;
+        let held = self.note().and_then(|()| Ok(self.domain.hold()?));
+        self.record.halted = held.is_ok();
+        held
     }
 
     /// Ends the halt. With `stay_paused`, it becomes a pause that one `xl unpause` ends.
@@ -127,28 +129,33 @@ impl Custody {
         let (kept, stale): (Vec<_>, Vec<_>) =
             self.record.planted.iter().partition(|spot| wanted.contains(spot));
         if !stale.is_empty() {
-            self.while_paused(|domain| {
-                Ok(stale.iter().try_for_each(|&it| restore(domain, it))?)
-            })?;
+            // On AMD, Xen may decode an `int3` that has just been hit, and faults if it is gone.
+            let was_halted = self.record.halted;
+            self.halt()?;
+            stale.iter().try_for_each(|&spot| restore(self.domain, spot))?;
+            if !was_halted {
+                self.release(false)?;
+            }
         }
         self.record.planted = wanted;
         self.note()?;
         self.domain.report_breakpoints(!self.record.planted.is_empty())?;
-        for &(address, original) in self.record.planted.iter().filter(|it| !kept.contains(it)) {
-            swap(self.domain, address, original, INT3)?;
+        for (address, original) in
+            self.record.planted.clone().into_iter().filter(|it| !kept.contains(it))
+        {
+            if swap(self.domain, address, original, INT3)? != original {
+                // Whatever is there now is the guest's, and must not be put back as ours.
+                self.record.planted.retain(|spot| spot.0 != address);
+                return Err(Xen::Patched.into());
+            }
         }
         Ok(())
     }
 
-    /// On AMD, Xen may decode the `int3` that a vCPU has just hit, and faults the guest if it is gone.
-    fn while_paused(&self, work: impl FnOnce(Domain) -> Result<(), Error>) -> Result<(), Error> {
-        self.domain.hold()?;
-        work(self.domain).and(self.domain.let_go().map_err(Error::from))
-    }
-
     /// A domain that someone else has paused stays paused.
     pub fn undo(&mut self) -> Result<(), Error> {
-        let undone = self.while_paused(|domain| {
+        let undone = self.halt().and_then(|()| {
+            let domain = self.domain;
             // While one is left, closing the ring would let it crash the guest.
             self.record.planted.iter().try_for_each(|&spot| restore(domain, spot))?;
             if self.record.ring { domain.close_ring() } else { Ok(()) }
@@ -163,14 +170,17 @@ impl Custody {
 }
 
 fn restore(domain: Domain, (address, original): Spot) -> Result<(), Xen> {
-    swap(domain, address, INT3, original)
+    swap(domain, address, INT3, original).map(drop)
 }
 
-/// A byte that the guest has changed meanwhile is left alone.
-fn swap(domain: Domain, address: u64, from: u8, to: u8) -> Result<(), Xen> {
+/// Returns the byte that was there. One that the guest has changed meanwhile is left alone.
+fn swap(domain: Domain, address: u64, from: u8, to: u8) -> Result<u8, Xen> {
+    let mut found = 0;
     domain.change(PhysAddr(address), 1, |byte| {
-        if byte[0] == from {
+        found = byte[0];
+        if found == from {
             byte[0] = to;
         }
-    })
+    })?;
+    Ok(found)
 }

@@ -14,6 +14,7 @@ const SHUT_DOWN: u32 = 1 << 2;
 const PAUSED: u32 = 1 << 3;
 const REASON_SHIFT: u32 = 16;
 const REBOOT: u8 = 1;
+const SUSPEND: u8 = 2;
 /// `HVM_SAVE_CODE(CPU)`, and the words of `hvm_hw_cpu` with `cr0`, `cr3`, `cr4` and `idtr_base`.
 const CPU_RECORD: (u16, [usize; 4]) = (2, [82, 84, 85, 109]);
 
@@ -41,6 +42,12 @@ impl Domain {
                     0 => Err(Error::Paravirtual(name.into()).into()),
                     _ => Ok(Self { host, id }),
                 };
+            } else if named
+                && info.flags & DEAD == 0
+                && (info.flags >> REASON_SHIFT) as u8 == SUSPEND
+            {
+                // It runs on after a checkpoint, or a migration that fails.
+                return Err(crate::Error::Ended);
             }
             id += 1;
         }

@@ -23,6 +23,8 @@ pub enum Error {
          start it with `memory` equal to `maxmem`"
     )]
     OnDemand,
+    #[error("the guest has changed its code where a breakpoint was to go")]
+    Patched,
     #[error("Xen did not let us {0}: {1}")]
     Refused(&'static str, io::Error),
     /// One of the others, as the warden has met it.

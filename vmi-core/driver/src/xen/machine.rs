@@ -39,15 +39,12 @@ impl Domain {
         Custody::check(*self)
     }
 
-    /// What is in use here and has never been run.
-    pub fn untried(&self) -> Option<String> {
-        let (version, maker) = (self.version(), std::fs::read_to_string("/proc/cpuinfo"));
-        let amd = maker.is_ok_and(|text| text.contains("AuthenticAMD"));
-        let parts = [
-            (version != TESTED_VERSION).then(|| format!("Xen {version}")),
-            (!amd).then(|| "Xen on a processor that is not AMD's".into()),
-        ];
-        parts.into_iter().flatten().reduce(|first, second| format!("{first}, and {second}"))
+    /// Only one version has been run, and that only under emulation.
+    pub fn untried(&self) -> String {
+        match self.version() {
+            TESTED_VERSION => "Xen on real hardware".into(),
+            version => format!("Xen {version}"),
+        }
     }
 }
 
@@ -106,7 +103,7 @@ impl Driver for Xen {
             version: format!("Xen {}", self.domain.version()),
             holds_one_vcpu: true,
             breakpoints: true,
-            untried: self.domain.untried(),
+            untried: Some(self.domain.untried()),
             ..Default::default()
         })
     }

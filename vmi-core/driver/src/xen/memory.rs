@@ -106,13 +106,14 @@ impl Domain {
         // SAFETY: each pointer is to one word.
         unsafe {
             check((api.xc_domain_nr_gpfns)(handle, self.id, &mut end), "size the domain's RAM")?;
-            (api.xc_domain_get_pod_target)(
+            let status = (api.xc_domain_get_pod_target)(
                 handle,
                 self.id,
                 &mut pages,
                 &mut reserve,
                 &mut promised,
             );
+            check(status, "see how the domain's RAM is populated")?;
         }
         // A mapping populates its frame, and Xen crashes a domain whose reserve runs out.
         if promised > reserve {

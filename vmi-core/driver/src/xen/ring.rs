@@ -203,6 +203,7 @@ impl Events for Listener {
             let mut response = Entry { flags: request.flags & VCPU_PAUSED, ..request };
             if request.reason == SOFTWARE_BREAKPOINT {
                 match judge(Stop { ip: request.ip, gs_base: request.gs_base }) {
+                    Answer::Stale => {}
                     Answer::PassOn => drop(self.pass_on(request)?),
                     Answer::Emulate { code, hold } => {
                         response.flags |= EMULATE | SET_EMUL_INSN_DATA;

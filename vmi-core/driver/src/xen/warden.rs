@@ -7,7 +7,7 @@ use std::io::{self, BufRead, BufReader, ErrorKind};
 use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
 use std::process::Child;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use rustix::net::{SendFlags, send};
 use serde::{Deserialize, Serialize};
@@ -16,6 +16,10 @@ use super::Domain;
 use super::custody::{Custody, Spot};
 use crate::Error;
 use crate::warden::{CHECK, CHECKS, Duty, spawn};
+
+/// How long the warden may take to start, and then over an order.
+const START: Duration = Duration::from_secs(60);
+const PATIENCE: Duration = Duration::from_secs(5);
 
 #[derive(Debug, Deserialize, Serialize)]
 pub enum Order {
@@ -28,6 +32,8 @@ pub enum Order {
     Release {
         stay_paused: bool,
     },
+    /// Asks only whether the warden is still there.
+    Confirm,
     /// A sign of life, and the only order that gets no reply.
     Pulse,
 }
@@ -47,19 +53,26 @@ pub struct Warden {
     process: Child,
     line: BufReader<UnixStream>,
     pulsed: Instant,
+    halted: bool,
 }
 
 impl Warden {
     /// Without `traps` it guards only halts.
     pub fn start(command: &[OsString], domain: Domain, traps: bool) -> Result<Self, Error> {
         let (process, line) = spawn(command, Duty::Xen)?;
+        line.set_read_timeout(Some(START))?;
+        line.set_write_timeout(Some(PATIENCE))?;
         let line = BufReader::new(line);
-        let mut warden = Self { domain, traps, process, line, pulsed: Instant::now() };
+        let mut warden =
+            Self { domain, traps, process, line, pulsed: Instant::now(), halted: false };
         match warden.order(Order::Guard { id: domain.id, traps }) {
             Err(Error::Stalled | Error::Unguarded) => {
                 Err(Error::Warden(io::Error::other("it ended before it was ready")))
             }
-            outcome => outcome.map(|()| warden),
+            outcome => {
+                warden.line.get_ref().set_read_timeout(Some(PATIENCE))?;
+                outcome.map(|()| warden)
+            }
         }
     }
 
@@ -67,7 +80,11 @@ impl Warden {
         let mut reply = String::new();
         let heard = say(self.line.get_ref(), &order).and_then(|()| self.line.read_line(&mut reply));
         match heard.ok().and_then(|_| serde_json::from_str(&reply).ok()) {
-            Some(Reply::Done) => Ok(()),
+            Some(Reply::Done) => {
+                self.halted = matches!(order, Order::Halt)
+                    || (self.halted && !matches!(order, Order::Release { .. }));
+                Ok(())
+            }
             Some(Reply::NoTraps(why)) => Err(Error::NoTraps(why)),
             Some(Reply::Failed(why)) => Err(super::Error::Relayed(why).into()),
             None => Err(self.why_gone()),
@@ -83,10 +100,16 @@ impl Warden {
         say(self.line.get_ref(), &Order::Pulse).map_err(|_| self.why_gone())
     }
 
+    /// Lets the warden end, and kills one that does not. It succeeds only if it has undone all.
     fn why_gone(&mut self) -> Error {
-        let _ = self.line.get_ref().shutdown(Shutdown::Both);
+        let _ = self.line.get_ref().shutdown(Shutdown::Write);
+        if io::copy(&mut self.line, &mut io::sink())
+            .is_err_and(|it| it.kind() == ErrorKind::WouldBlock)
+        {
+            let _ = self.process.kill();
+        }
         match self.process.wait() {
-            Ok(status) if status.code().is_some() => Error::Stalled,
+            Ok(status) if status.success() => Error::Stalled,
             _ => Error::Unguarded,
         }
     }
@@ -94,8 +117,11 @@ impl Warden {
 
 impl Drop for Warden {
     fn drop(&mut self) {
-        if matches!(self.why_gone(), Error::Unguarded) && self.traps {
-            let _ = Custody::take(self.domain);
+        match self.why_gone() {
+            // If this fails too, the record stays for `doctor` and for the next monitor.
+            Error::Unguarded if self.traps => drop(Custody::take(self.domain)),
+            Error::Unguarded if self.halted => drop(self.domain.let_go()),
+            _ => {}
         }
     }
 }
@@ -146,6 +172,7 @@ pub fn stand_by(line: UnixStream) -> Result<(), Error> {
     while let Some(order) = next_order(&mut line, at_risk) {
         let outcome = match order {
             Order::Plant(spots) => custody.plant(spots),
+            Order::Confirm => Ok(()),
             Order::Halt => custody.halt(),
             Order::Release { stay_paused } => custody.release(stay_paused),
             // A hit from before the last trap went has had its answer only by now.

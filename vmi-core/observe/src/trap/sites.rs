@@ -26,6 +26,10 @@ const PREAMBLES: [&[u8]; 7] = [
 const CALL: u8 = 0xe8;
 const INT3: u8 = 0xcc;
 const SHORT_JUMP: u8 = 0xeb;
+const JUMP: u8 = 0xe9;
+/// The size of a `jump_entry`, which begins with the distance from itself to its branch.
+const JUMP_ENTRY: usize = 16;
+const MOST_JUMP_ENTRIES: usize = 1 << 17;
 
 /// `baseline` traps only the entry to `do_syscall_64`, besides the births of processes.
 pub fn sites(kernel: &Kernel, plan: &Plan, baseline: bool) -> Vec<Site> {
@@ -84,8 +88,21 @@ fn site(kernel: &Kernel, function: u64, meaning: Meaning) -> Option<Site> {
     kernel.space().read(VirtAddr(function), &mut start).ok()?;
     let skipped = first_instruction(&start)?;
     let address = function.wrapping_add(skipped as u64);
+    if start[skipped] == JUMP && is_static_branch(kernel, address)? {
+        return None;
+    }
     let physical = kernel.space().translate(VirtAddr(address)).ok()?;
     Some(Site { address, physical, code: *start[skipped..].first_chunk()?, meaning })
+}
+
+/// The guest checks such a jump before it patches it. Any other is a tail call.
+fn is_static_branch(kernel: &Kernel, address: u64) -> Option<bool> {
+    let table = kernel.symbol("__start___jump_table")?.0..kernel.symbol("__stop___jump_table")?.0;
+    let mut entries = table.step_by(JUMP_ENTRY).take(MOST_JUMP_ENTRIES);
+    entries.try_fold(false, |found, entry| {
+        let distance = kernel.space().read_u64(VirtAddr(entry)).ok()? as i32;
+        Some(found || entry.wrapping_add_signed(distance.into()) == address)
+    })
 }
 
 /// The offset of the first instruction that the guest leaves alone.
