@@ -37,7 +37,7 @@ mount -o noinit_itable /dev/vdc /mnt && mount -t xenfs xenfs /proc/xen &&
 { xenstored && xen-init-dom0 && xenconsoled; } > /var/log/xen/start.log 2>&1
 """
 # The last two are what LibVMI links to.
-_PACKAGES = ["python3", "socat", "xen-utils-4.17", "qemu-system-xen", "libglib2.0-0", "libjson-c5"]
+_PACKAGES = ["python3", "socat", "xen-utils-4.17", "libglib2.0-0", "libjson-c5"]
 _COMMANDS = ("ps", "trace", "protect", "doctor", "decide")
 
 

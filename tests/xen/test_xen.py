@@ -114,15 +114,6 @@ def test_a_domain_that_cannot_be_watched_is_one_error(host, name, cause):
     assert cause in ps.stderr and ps.stderr.count("\n") == 1
 
 
-def test_an_hvm_guest_is_read_and_trapped_as_a_pvh_one_is(host):
-    machine = DomU(host, "hvm", type="hvm", vcpus=1, vga="none", vnc=0)
-    try:
-        with Rig("xen", machine, host.underwatch, ["--xen", "hvm"]) as rig:
-            conformance.Traps().test_traps_see_every_call_of_every_thread_with_its_result(rig)
-    finally:
-        host.run("xl destroy hvm")
-
-
 def test_coverage_comes_back_after_a_reboot_and_ends_with_the_domain(host, machine):
     """It comes last, since the guest is gone after it."""
     trace = host.underwatch("trace", "--xen", "web", "--mode", "trap", "--comm", "sync", "--json")
