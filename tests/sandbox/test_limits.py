@@ -116,9 +116,14 @@ def test_the_death_of_qemu_still_gives_a_report(underwatch, tmp_path_factory, mo
     [
         ("exec dd if=/dev/urandom of=/tmp/a bs=4096", ["--max-trace", 2], "--max-trace"),
         ("absent-tool; echo done", [], "absent-tool: command not found"),
+        ("""exec perl -e 'unpack "p", pack "q", 8'""", [], "killed by"),
         ("busybox reboot -f", [], "rebooted"),
         ("kill -SEGV $$", ["--kernel", "5.10"], "SIGSEGV"),
-        ("exec tail /dev/zero", ["--memory", 256, "--kernel", "6.12"], "--memory"),
+        (
+            "exec dd if=/dev/zero of=/dev/null bs=230M",
+            ["--memory", 256, "--kernel", "6.12"],
+            "--memory",
+        ),
     ],
 )
 def test_every_other_bad_end_is_inconclusive_and_says_why(tmp_path, steps, options, cause):
@@ -130,7 +135,7 @@ def test_every_other_bad_end_is_inconclusive_and_says_why(tmp_path, steps, optio
 @pytest.mark.thorough
 def test_a_program_that_the_kernel_starts_for_the_sample_is_noticed(tmp_path):
     steps = "echo '|/bin/sleep 999' > /proc/sys/kernel/core_pattern; sh -c 'kill -QUIT $$'; sleep 1"
-    done = sandbox(tmp_path, script(tmp_path, f"ulimit -c 8; {steps}"))
+    done = sandbox(tmp_path, script(tmp_path, f"ulimit -c 8; {steps}"), "--timeout", 8)
     assert "T1546" in done.techniques
     assert "not traced: sleep" in done.stdout
 

@@ -123,6 +123,9 @@ def _doubts(report: Fact, seen: Fact, newcomers: Sequence[Fact]) -> Iterator[str
         yield f"Some file I/O of pid {spot['pid']} could not be followed: {spot['reason']}."
     if seen["left_out"]:
         yield f"{count(seen['left_out'], 'event')} came after the report's tables were full."
+    # At any other ending, a child may have been born too late for the trace.
+    if not report["run"] or report["run"]["ending"] not in ("exited", "timeout"):
+        newcomers = ()
     traced = {process["pid"] for process in report["processes"]}
     if untraced := [
         f"{it['comm']} (pid {it['pid']})" for it in newcomers if it["pid"] not in traced

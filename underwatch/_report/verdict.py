@@ -117,6 +117,12 @@ def _failure(report: Fact) -> list[str]:
             return [
                 f"{who} was killed by {it['signal']} after {count(it['calls'], 'call')}.{advice}"
             ]
+        # Traps see every exit, but a process may be reaped before its signal has been read.
+        if not number and it["ended"] is not None and it["exit_code"] is None and not it["signal"]:
+            return [
+                f"It was killed by a signal after {count(it['calls'], 'call')}: it crashed, or "
+                "ran out of memory (--memory)."
+            ]
         said = _COMPLAINT.search(output) if it["exit_code"] else None
         if said or it["exit_code"] in (126, 127):
             said = said or _SHELL_COMPLAINT.search(output)

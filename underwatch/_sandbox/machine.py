@@ -66,7 +66,6 @@ class Machine:
             limited = [tools.find("prlimit"), f"--fsize={limit}", "--core=0"]
             command = [*limited, tools.find("setpriv"), *_identity(accel), qemu.binary()]
             self._qemu = qemu.Process([*command, *line.words], line.handed, folder / "qemu.log")
-        self.pid = self._qemu.pid
         cleanup.callback(self._qemu.kill)
 
     def operator(self, command: str, arguments: Mapping[str, object] | None = None) -> Any:
@@ -77,6 +76,9 @@ class Machine:
             time.sleep(0.2)
             self._qemu.check()
             raise
+
+    def kill(self) -> None:
+        self._qemu.kill()
 
     def standstill(self) -> str | None:
         """Why the guest runs no more. QEMU turns a reboot into a shutdown, and stays."""

@@ -57,6 +57,9 @@ class Trial:
                 ended = self._wait(guest, over, lost)
                 if ended[0] != "exited":
                     self._hold()
+                # The stub of a guest that has shut down would keep the watch waiting.
+                if ended[0] == "crashed":
+                    self.machine.kill()
             finally:
                 watch.stop()
         reading.result()
@@ -105,12 +108,11 @@ class Trial:
             if lost:
                 return "lost", f"the trace was lost: {lost[0]}"
             now = _processes(guest)
-            if is_over:
-                # A whole system starts processes of its own accord.
+            # A whole system starts processes of its own accord.
+            if not settings.image:
                 old = {it["pid"] for it in others}
-                self.evidence.newcomers = (
-                    [] if settings.image else [it for it in now if it["pid"] not in old]
-                )
+                self.evidence.newcomers = [it for it in now if it["pid"] not in old]
+            if is_over:
                 return "exited", "the sample and all that it started had ended"
             if self.stop.is_set():
                 return "interrupted", "the run was interrupted"
