@@ -1,7 +1,6 @@
 """`underwatch profile`"""
 
 import lzma
-import os
 import sys
 from pathlib import Path
 
@@ -9,6 +8,7 @@ import click
 
 from underwatch import _core
 from underwatch._cli import options
+from underwatch._cli.saving import save
 from underwatch._errors import InputError
 
 
@@ -49,20 +49,6 @@ def export(target: _core.Target, kind: str, output: Path) -> None:
         sys.stdout.buffer.flush()
         return
     try:
-        _save(output, lzma.compress(profile, preset=1) if packed else profile)
+        save(output, lzma.compress(profile, preset=1) if packed else profile)
     except OSError as error:
         raise InputError(f"cannot write the profile {str(output)!r}: {error.strerror}") from error
-
-
-def _save(path: Path, data: bytes) -> None:
-    """A file that is there already stays whole until the new one is."""
-    if path.exists() and not path.is_file():
-        path.write_bytes(data)
-        return
-    path = path.resolve()
-    partial = path.with_name(f".underwatch-{os.getpid()}.partial")
-    try:
-        partial.write_bytes(data)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)

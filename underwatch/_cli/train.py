@@ -18,6 +18,7 @@ from underwatch._classifier.design import (
     Parameters,
 )
 from underwatch._cli.narration import shortfalls
+from underwatch._cli.saving import save
 from underwatch._errors import InputError
 
 if TYPE_CHECKING:
@@ -171,14 +172,6 @@ def _report(
 
 
 def _write(path: Path, data: bytes) -> None:
-    """In one step, since the file may be a model that is in use."""
-    if path.exists() and not path.is_file():
-        path.write_bytes(data)
-        return
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
-    try:
-        draft.write_bytes(data)
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
-    click.echo(f"wrote {path} ({len(data):,} bytes)")
+    save(path, data)
+    if path.is_file():
+        click.echo(f"wrote {path} ({len(data):,} bytes)")
