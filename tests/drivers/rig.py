@@ -19,8 +19,8 @@ def programs():
 class Shell:
     """One POSIX shell in /home/user, behind a job's standard input and output."""
 
-    def __init__(self, job):
-        self._job = job
+    def __init__(self, job, timeout=TIMEOUT):
+        self._job, self._timeout = job, timeout
         self._marks = itertools.count()
 
     def send(self, line):
@@ -30,7 +30,7 @@ class Shell:
         """The output of a line, which must succeed."""
         mark = f"<{next(self._marks)}>"
         self.send(f"printf '{mark}'; {line}; echo \"{mark}$?{mark}end\"")
-        self._job.expect(f"{mark}end", TIMEOUT)
+        self._job.expect(f"{mark}end", self._timeout)
         _, output, status, _ = self._job.output.split(mark)
         assert status == "0", f"`{line}` ended with status {status}: {output}"
         return output

@@ -1,7 +1,6 @@
 """A KVM host inside an emulated guest, with underwatch on it and a lab guest under it."""
 
 import importlib.util
-import itertools
 import json
 import os
 import shlex
@@ -12,6 +11,8 @@ import sys
 import tempfile
 from contextlib import contextmanager
 from pathlib import Path
+
+from drivers.rig import Shell
 
 from underwatch._lab import Spec, boot, cache, disk, documents, kernel, root
 
@@ -61,7 +62,7 @@ class Command:
             self.stop()
 
 
-class Nest:
+class Nest(Shell):
     """The inner guest is `underwatch lab`'s own, and is driven through a shell."""
 
     def __init__(self, host, programs, qemu):
@@ -69,24 +70,11 @@ class Nest:
         self.driver = "qemu-channel" if qemu else "qemu"
         files = " ".join(f"--file /mnt/bin/{path.name}:/usr/local/bin/" for path in programs)
         options = f"--qmp {QMP} {files}" + (f" --qemu /mnt/bin/{qemu.name}" if qemu else "")
-        self._shell = host.start(f"{_UNDERWATCH} lab {options} -- bash", stdin=None)
-        self._marks = itertools.count()
+        super().__init__(host.start(f"{_UNDERWATCH} lab {options} -- bash", stdin=None), TIMEOUT)
         self.run("true")
 
     def underwatch(self, command, *arguments):
         return Command(self.host, [command, "--qmp", QMP, *arguments])
-
-    def send(self, line):
-        self._shell.send(f"{line}\n".encode())
-
-    def run(self, line):
-        """The output of a line of the inner guest's shell, which must succeed."""
-        mark = f"<{next(self._marks)}>"
-        self.send(f"printf '{mark}'; {line}; echo \"{mark}$?{mark}end\"")
-        self._shell.expect(f"{mark}end", TIMEOUT)
-        _, output, status, _ = self._shell.output.split(mark)
-        assert status == "0", f"`{line}` ended with status {status}: {output}"
-        return output
 
     def operator(self, command):
         requests = "".join(json.dumps({"execute": name}) for name in ("qmp_capabilities", command))
