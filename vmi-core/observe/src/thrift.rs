@@ -38,20 +38,19 @@ impl Thrift {
 
     pub fn doubt(&mut self, doubt: Doubt, roster: &Roster<'_>) {
         let after = |time: Duration| clock() + time.as_nanos() as u64;
-        let covers = |demand, process| roster.covering(process).any(|it| it == demand);
         match doubt {
             Doubt::Hint(time) => self.holds.hint = self.holds.hint.max(after(time)),
             Doubt::Suspicion(process, time) => {
                 let until = self.suspicions.entry(process).or_default();
                 *until = after(time).max(*until);
                 self.holds.suspicion = self.holds.suspicion.max(*until);
-                self.budget.renew(|demand| covers(demand, process));
+                self.budget.renew(|demand| roster.covers(demand, process));
             }
             // Whose child a process was is not known once it has ended.
             Doubt::Settled(culprit) => {
                 self.suspicions.retain(|process, _| {
                     roster.members.contains_key(process)
-                        && !covers(Demand::Family(culprit), *process)
+                        && !roster.covers(Demand::Family(culprit), *process)
                 });
                 self.holds.suspicion = self.suspicions.values().copied().max().unwrap_or(0);
             }
@@ -67,7 +66,7 @@ impl Thrift {
     ) -> Vec<Demand> {
         let mut spent = Vec::new();
         for &process in held {
-            let caused = |demand| roster.covering(process).any(|it| it == demand);
+            let caused = |demand| roster.covers(demand, process);
             let emptied = self.budget.charge(delay.as_nanos() as u64, caused);
             let member = roster.members.get(&process).filter(|_| !emptied.is_empty());
             self.spared.extend(member.map(|member| member.facts.clone()));

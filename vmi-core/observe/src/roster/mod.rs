@@ -263,6 +263,10 @@ impl<'k> Roster<'k> {
         [Demand::Process(process)].into_iter().chain(families)
     }
 
+    pub fn covers(&self, demand: Demand, process: ProcessKey) -> bool {
+        self.covering(process).any(|it| it == demand)
+    }
+
     pub fn is_live(&self, demand: Demand) -> bool {
         is_live(&self.members, &demand)
     }
