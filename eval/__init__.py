@@ -1,1 +1,1 @@
-"""Experiments on lab guests. Each runs alone, as `python -m underwatch._eval.slowdown` does."""
+"""The experiments of `underwatch eval`. `frame` runs and reports those that `registry` lists."""

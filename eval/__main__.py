@@ -1,28 +1,34 @@
-"""Runs every experiment in turn, and exits 1 if any of them missed a target."""
+"""`python -m underwatch._eval DIR [NAME]...` prints a report's tables as Markdown.
 
-import subprocess
+It exits 1 if a target was missed or an experiment did not finish, which is what `make bench` asks.
+"""
+
 import sys
+from pathlib import Path
 
-_EXPERIMENTS = (
-    "tracing",
-    "channel",
-    "slowdown",
-    "cpu",
-    "waking",
-    "memory",
-    "replay",
-    "recovery",
-    "points",
-    "stopping",
-    "origin",
-)
+from underwatch._errors import Error
+from underwatch._eval import registry
+from underwatch._eval.frame import chapters, store, text
 
 
-def _passes(name: str) -> bool:
-    print(f"== {name}", flush=True)
-    return subprocess.run([sys.executable, "-m", f"{__package__}.{name}"]).returncode == 0
+def _print(folder: Path, names: list[str]) -> list[str]:
+    """Returns the names of those that fell short."""
+    with store.reading(folder) as kept:
+        print(*(f"{name}: {value}" for name, value in kept.host().items()), sep="; ", end="\n\n")
+        wanted = [it for it in names or registry.NAMES if it in kept.experiments()]
+        written = [chapters.chapter(registry.load(name), kept.sheet(name)) for name in wanted]
+    for chapter in written:
+        print(*text.markdown(chapter), sep="\n")
+    return [
+        it.name
+        for it in written
+        if it.count(chapters.MISSED) or it.trouble or it.standing.state in ("failed", "unfinished")
+    ]
 
 
 if __name__ == "__main__":
-    missed = [name for name in _EXPERIMENTS if not _passes(name)]
-    sys.exit(f"failed, or missed a target: {', '.join(missed)}" if missed else 0)
+    try:
+        short = _print(Path(sys.argv[1]), sys.argv[2:]) if sys.argv[1:] else sys.exit(__doc__)
+    except Error as error:
+        sys.exit(str(error))
+    sys.exit(f"failed, or missed a target: {', '.join(short)}" if short else 0)

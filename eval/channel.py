@@ -1,24 +1,22 @@
 """A trapped call through the channel, against stock QEMU and against strace in the guest.
 
-UNDERWATCH_QEMU names the QEMU with the channel.
+A program makes one call again and again. Each tracer decodes every call and writes it to a file.
 """
 
 from collections.abc import Iterator
 from functools import partial
-from operator import itemgetter
 
-from underwatch._errors import GuestError, InputError
-from underwatch._eval import targets
+from underwatch._errors import GuestError
+from underwatch._eval import qemus
+from underwatch._eval.frame import Bench, Chart, Figure, NotRun, Result, Sample, Samples
 from underwatch._eval.monitor import monitoring
-from underwatch._eval.paired import Rounds, interleave, timed
-from underwatch._eval.targets import Figure
-from underwatch._eval.workloads import guest_with
+from underwatch._eval.paired import Rounds, timed
 from underwatch._lab import Guest, Spec
 
 _CALLS = ("getppid", "pwrite")
 
 
-def _costs(guest: Guest, count: int, under: str = "") -> dict[str, float]:
+def _costs(guest: Guest, count: int, under: str = "") -> Sample:
     """Microseconds for each kind of call, less what starting the program takes."""
 
     def seconds(call: str, times: int) -> float:
@@ -28,11 +26,8 @@ def _costs(guest: Guest, count: int, under: str = "") -> dict[str, float]:
     return {call: (seconds(call, count) - starting) / count * 1e6 for call in _CALLS}
 
 
-def _trapped(guest: Guest, count: int, driver: str) -> dict[str, float]:
-    """As strace does here, it decodes every call and writes it to a file."""
+def _trapped(guest: Guest, count: int) -> Sample:
     with monitoring("trace", "--qmp", guest.qmp, "--comm", "load", "--mode", "trap") as trace:
-        if trace.events("ready")[0]["driver"] != driver:
-            raise InputError("run `make qemu`, and set UNDERWATCH_QEMU to what it built")
         costs = _costs(guest, count)
     summary = trace.summary
     if summary["trapped"] < count * len(_CALLS) or summary["dropped"]:
@@ -40,32 +35,40 @@ def _trapped(guest: Guest, count: int, driver: str) -> dict[str, float]:
     return costs
 
 
+def measure(bench: Bench) -> None:
+    if not qemus.has_channel():
+        raise NotRun(qemus.NO_CHANNEL)
+    with (
+        bench.guest() as patched,
+        bench.guest(spec=Spec(documents=0, qemu=qemus.STOCK)) as stock,
+    ):
+        ways = {
+            "untraced": partial(_costs, patched, 50_000),
+            "channel": partial(_trapped, patched, 15_000),
+            "stock QEMU": partial(_trapped, stock, 500),
+            "strace": partial(_costs, patched, 500, "strace -o /tmp/log"),
+        }
+        bench.interleave("calls", ways, seconds=40)
+
+
 def _figures(call: str, rounds: Rounds[float]) -> Iterator[Figure]:
     for way in rounds.samples:
         yield Figure(f"{call}, {way}", f"{rounds.typical(way):.2f} µs")
     hits = rounds.map(lambda cost: cost / 2)
-    yield Figure(f"{call}, added by each of its two hits", f"{hits.added('channel'):.2f} µs")
+    yield Figure(f"{call}, µs added by each of its two hits", f"{hits.added('channel'):.2f}")
     for way, least in (("stock QEMU", 10), ("strace", 1)):
         ratio = rounds.ratio(way, "channel")
         yield Figure(f"{call}, {way} / channel", f"{ratio:.1f}", f"over {least}", ratio.low > least)
 
 
-def experiment(seconds: float) -> Iterator[Figure]:
-    with (
-        guest_with(spec=Spec(documents=0)) as patched,
-        guest_with(spec=Spec(documents=0, qemu="qemu-system-x86_64")) as stock,
-    ):
-        ways = {
-            "untraced": partial(_costs, patched, 50_000),
-            "channel": partial(_trapped, patched, 15_000, "qemu-channel"),
-            "stock QEMU": partial(_trapped, stock, 500, "qemu"),
-            "strace": partial(_costs, patched, 500, "strace -o /tmp/log"),
-        }
-        rounds = interleave(ways, seconds)
-    yield Figure("rounds", str(len(rounds)))
+def report(samples: Samples) -> Iterator[Result]:
+    rounds = samples.rounds("calls")
     for call in _CALLS:
-        yield from _figures(call, rounds.map(itemgetter(call)))
-
-
-if __name__ == "__main__":
-    targets.run(experiment, seconds=40)
+        yield from _figures(call, rounds.of(call))
+    costs = {way: rounds.of("pwrite").typical(way).value for way in rounds.samples}
+    yield Chart(
+        "pwrite",
+        "Microseconds for one pwrite.",
+        lambda canvas: canvas.subplots().barh(list(costs), list(costs.values()), log=True),
+        (9, 2),
+    )

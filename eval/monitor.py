@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from underwatch._errors import GuestError
+from underwatch._lab import tools
 
 _PATIENCE = 60
 # Guest RAM is shared memory, which the first two leave out. The tables that map it are ours.
@@ -68,7 +69,8 @@ def _family(pid: int) -> Iterator[int]:
 @contextmanager
 def monitoring(*arguments: object, guests: int = 1) -> Iterator[Monitor]:
     """Runs `underwatch ARGUMENTS --json` for the block, which begins once `guests` are ready."""
-    command = [sys.executable, "-m", "underwatch", *map(str, arguments), "--json"]
+    command = [tools.find("setpriv"), "--pdeathsig", "KILL", sys.executable, "-m", "underwatch"]
+    command += [*map(str, arguments), "--json"]
     folder = Path(tempfile.mkdtemp())
     # Or it would take the control socket of the host's own service.
     env = os.environ | {"UNDERWATCH_RUNTIME": str(folder)}

@@ -7,6 +7,7 @@ import statistics
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import Generic, Self, TypeVar
 
 _T = TypeVar("_T")
@@ -26,12 +27,25 @@ class Estimate:
     def of(cls, samples: Iterable[float]) -> Self:
         """Hodges and Lehmann's estimate with Wilcoxon's interval, which shrug off a stalled run."""
         values = list(samples)
+        if len(values) < LEAST_ROUNDS:
+            return cls(statistics.median(values), -math.inf, math.inf)
         means = sorted((a + b) / 2 for a, b in itertools.combinations_with_replacement(values, 2))
         spread = math.sqrt(len(means) * (2 * len(values) + 1) / 12)
         outside = max(0, math.floor(len(means) / 2 - 1.96 * spread - 0.5))
         return cls(statistics.median(means), means[outside], means[-1 - outside])
 
+    @property
+    def has_interval(self) -> bool:
+        return self.high < math.inf
+
+    @property
+    def reach(self) -> tuple[float, float]:
+        """Of an error bar, downwards and upwards."""
+        return (self.value - self.low, self.high - self.value) if self.has_interval else (0, 0)
+
     def __format__(self, spec: str) -> str:
+        if not self.has_interval:
+            return f"{self.value:{spec}}"
         return f"{self.value:{spec}} ({self.low:{spec}} to {self.high:{spec}})"
 
 
@@ -58,6 +72,8 @@ class Effect:
         )
 
     def __format__(self, spec: str) -> str:
+        if not self.estimate.has_interval:
+            return f"{self.estimate:{spec}}, from too few rounds: unresolved"
         verdict = "" if self.is_resolved else ": unresolved"
         return f"{self.estimate:{spec}}, noise {self.floor:{spec.lstrip('+')}}{verdict}"
 
@@ -78,6 +94,9 @@ class Rounds(Generic[_T]):
         """One figure, from runs that return several."""
         samples = {way: list(map(figure, runs)) for way, runs in self.samples.items()}
         return Rounds(samples, self.baseline, list(map(figure, self.again)))
+
+    def of(self: "Rounds[Mapping[str, float]]", name: str) -> "Rounds[float]":
+        return self.map(itemgetter(name))
 
     def typical(self: "Rounds[float]", way: str) -> Estimate:
         return Estimate.of(self.samples[way])

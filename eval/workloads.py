@@ -37,7 +37,7 @@ class Workload:
 
     def install(self, guest: Guest) -> None:
         """Ends with a run, which fills the guest's caches and the emulator's."""
-        guest.run(f"mkdir -p work/{self.name}")
+        guest.run(f"rm -rf work/{self.name}; mkdir -p work/{self.name}")
         self._bash(guest, self.prepare)
         self.seconds(guest)
 

@@ -14,6 +14,7 @@ _COMMANDS = (
     "recover",
     "corpus",
     "doctor",
+    "eval",
     "fleet",
     "lab",
     "lift",

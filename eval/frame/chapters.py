@@ -1,0 +1,96 @@
+"""From stored samples to all that is said about one experiment."""
+
+import inspect
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from underwatch._eval.frame import drawing
+from underwatch._eval.frame.experiment import Experiment
+from underwatch._eval.frame.results import Cell, Chart, Figure, Table
+from underwatch._eval.frame.running import explained
+from underwatch._eval.frame.samples import Missing, Samples
+from underwatch._eval.frame.store import Sheet, Standing
+
+MISSED = "missed"
+FIGURE_COLUMNS = ("figure", "ours", "the paper's", "target", "verdict")
+
+
+@dataclass(frozen=True)
+class Drawing:
+    name: str
+    caption: str
+    svg: str
+
+
+@dataclass(frozen=True)
+class Chapter:
+    name: str
+    summary: str
+    method: Sequence[str]
+    after: str
+    standing: Standing
+    settings: Mapping[str, str]
+    omissions: Mapping[str, str]
+    figures: Sequence[Sequence[str]]
+    """Rows of FIGURE_COLUMNS."""
+    tables: Sequence[Table]
+    drawings: Sequence[Drawing]
+    trouble: str
+    """Why the samples could not all be reported."""
+
+    def count(self, verdict: str) -> int:
+        return sum(row[-1] == verdict for row in self.figures)
+
+    def overview(self) -> Table:
+        """The figures, without the columns that none of them fills."""
+        used = [at for at in range(len(FIGURE_COLUMNS)) if any(row[at] for row in self.figures)]
+        rows = [[row[at] for at in used] for row in self.figures]
+        return Table("figures", "", [FIGURE_COLUMNS[at] for at in used], rows)
+
+
+def chapter(experiment: Experiment, sheet: Sheet) -> Chapter:
+    samples, standing = Samples(sheet), sheet.standing()
+    figures, tables, drawings, trouble = [], [], [], ""
+    try:
+        for it in () if sheet.is_empty() else experiment.report(samples):
+            if isinstance(it, Figure):
+                figures.append([it.name, it.text, it.paper, it.target, _verdict(it, samples.quick)])
+            elif isinstance(it, Chart):
+                svg = drawing.svg(it, f"{sheet.experiment}-{it.name}")
+                drawings.append(Drawing(it.name, it.caption, svg))
+            else:
+                tables.append(it)
+    except Exception as error:
+        if standing.state == "finished" or not isinstance(error, Missing):
+            trouble = explained(error)
+    summary, *method = (
+        " ".join(it.split()) for it in (inspect.getdoc(experiment) or "").split("\n\n")
+    )
+    return Chapter(
+        name=sheet.experiment,
+        summary=summary,
+        method=method,
+        after=getattr(experiment, "AFTER", ""),
+        standing=standing,
+        settings=sheet.settings(),
+        omissions=sheet.omissions(),
+        figures=figures,
+        tables=tables,
+        drawings=drawings,
+        trouble=trouble,
+    )
+
+
+def _verdict(figure: Figure, quick: bool) -> str:
+    if not figure.target:
+        return ""
+    if quick and not figure.is_exact:
+        return "not judged"
+    return "too close to tell" if figure.is_met is None else "met" if figure.is_met else MISSED
+
+
+def shown(cell: Cell) -> str:
+    """A number has three significant digits, or all of its whole ones."""
+    if cell is None or isinstance(cell, str):
+        return cell or ""
+    return f"{cell:,.0f}" if isinstance(cell, int) or abs(cell) >= 100 else f"{cell:.3g}"

@@ -1,0 +1,21 @@
+"""What a module must have to be an experiment."""
+
+from collections.abc import Iterable
+from typing import Protocol
+
+from underwatch._eval.frame.bench import Bench
+from underwatch._eval.frame.results import Result
+from underwatch._eval.frame.samples import Samples
+
+
+class Experiment(Protocol):
+    """Its docstring is shown in the report: a line on what it measures, and then the method.
+
+    It may also have `AFTER`, the paper that it follows.
+    """
+
+    def measure(self, bench: Bench) -> None:
+        """Takes samples. After an interruption it is called again, and `bench` skips ahead."""
+
+    def report(self, samples: Samples) -> Iterable[Result]:
+        """Works from the samples alone, perhaps days later and on another host."""

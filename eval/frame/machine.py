@@ -1,0 +1,41 @@
+"""The hardware and versions that samples were taken with."""
+
+import os
+import platform
+import re
+from importlib import metadata
+from pathlib import Path
+
+from underwatch import _classifier, _core
+from underwatch._lab import Spec, cache, kernel, qemu, tools
+
+
+def host() -> dict[str, str]:
+    """All experiments of one report share these."""
+    cpu = re.search(r"^model name\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return {
+        "CPU": cpu[1] if cpu else platform.machine(),
+        "cores": str(os.cpu_count()),
+        "memory": f"{memory / 2**30:.0f} GiB",
+        "host kernel": platform.release(),
+        "accelerator": qemu.accelerator(None),
+        "guest kernel": kernel.image(Spec().kernel).name.removeprefix("vmlinuz-"),
+        "underwatch": metadata.version("underwatch"),
+        "Python": platform.python_version(),
+    }
+
+
+def builds() -> dict[str, str]:
+    """These may differ between experiments, though not within one."""
+    binary = qemu.binary()
+    version = tools.run(binary, "--version").partition("\n")[0]
+    return {
+        "QEMU": f"{version.removeprefix('QEMU emulator version ')}, {_short(Path(binary))}",
+        "engine": _short(Path(_core.__file__)),
+        "model": _short(_classifier.SHIPPED_MODEL),
+    }
+
+
+def _short(path: Path) -> str:
+    return cache.key(path)[:8]

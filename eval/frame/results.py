@@ -1,0 +1,55 @@
+"""What an experiment reports."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure as Canvas
+
+# A chart that keeps to these colours is readable on light and dark pages.
+INK, DIM = "#1b1f27", "#5b6472"
+SERIES = ("#1f6fd4", "#e07b00", "#1a9a58", "#d6403a", "#8a5cd6", "#0fa0b0", "#cf4f9b", "#8f9a1c")
+
+Cell = str | float | None
+
+
+@dataclass(frozen=True)
+class Figure:
+    """A row of the table that puts our figure beside the paper's and beside its target."""
+
+    name: str
+    text: str
+    target: str = ""
+    is_met: bool | None = None
+    """None beside a target means that the runs cannot tell."""
+    _: KW_ONLY
+    paper: str = ""
+    is_exact: bool = False
+    """It does not depend on timing or scale, so even a quick run judges it."""
+
+
+@dataclass(frozen=True)
+class Table:
+    """Also written as a CSV file, in which numbers keep all their digits."""
+
+    name: str
+    """For its file."""
+    caption: str
+    columns: Sequence[str]
+    rows: Sequence[Sequence[Cell]]
+
+
+@dataclass(frozen=True)
+class Chart:
+    """Also written as an SVG file."""
+
+    name: str
+    """For its file."""
+    caption: str
+    draw: Callable[["Canvas"], object]
+    """Is given an empty figure of matplotlib."""
+    inches: tuple[float, float] = (9, 4)
+
+
+Result = Figure | Table | Chart

@@ -1,0 +1,12 @@
+"""The experiments, in the order in which they run and are reported."""
+
+import importlib
+from typing import cast
+
+from underwatch._eval.frame.experiment import Experiment
+
+NAMES = ("channel",)
+
+
+def load(name: str) -> Experiment:
+    return cast(Experiment, importlib.import_module(f"underwatch._eval.{name}"))

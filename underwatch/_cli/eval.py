@@ -1,0 +1,90 @@
+"""`underwatch eval`"""
+
+import signal
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import click
+
+from underwatch._cli import options
+from underwatch._errors import GuestError, InputError
+from underwatch._eval import registry
+from underwatch._eval.frame import chapters, machine, publishing, running, store, text
+from underwatch._eval.frame.pinning import Pinning
+from underwatch._eval.frame.settings import Settings
+from underwatch._lab import progress
+
+
+@click.command(epilog=f"NAME is one of: {', '.join(registry.NAMES)}.")
+@click.argument("names", nargs=-1, type=click.Choice(registry.NAMES), metavar="[NAME]...")
+@click.option("--quick", is_flag=True, help="Only show that the experiments work.")
+@click.option(
+    "--report",
+    "folder",
+    type=options.PATH,
+    default="eval-report",
+    show_default=True,
+    metavar="DIR",
+    help="Where the samples and the report go.",
+)
+@click.option("--afresh", is_flag=True, help="Drop the samples that DIR has of these experiments.")
+@click.option(
+    "--seconds",
+    type=click.IntRange(0, 86400),
+    metavar="S",
+    help="Measure each experiment for about this long, in place of its usual number of runs.",
+)
+@click.option(
+    "--pin", metavar="CORES:CORES", help="Host cores for the guest and for underwatch, such as 0:1."
+)
+@options.as_json
+def command(
+    names: Sequence[str], folder: Path, afresh: bool, pin: str | None, as_json: bool, **fields: Any
+) -> None:
+    """Measure what watching a guest costs and what it buys.
+
+    Runs the named experiments, or all, on lab guests, and writes DIR/report.html. After an
+    interruption, the same command goes on from the last finished round.
+    """
+    settings = Settings(pinning=None if pin is None else Pinning.parse(pin), **fields)
+    if settings.quick and settings.seconds is not None:
+        raise click.UsageError("--quick makes the fewest runs: leave out --seconds")
+    progress.show()
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.default_int_handler)
+    with suppress(KeyboardInterrupt), store.writing(folder) as kept:
+        wanted = list(dict.fromkeys(names or registry.NAMES))
+        running.admit(kept, wanted, machine.host(), machine.builds() | settings.described(), afresh)
+        _evaluate(kept, wanted, settings, folder, as_json)
+
+
+def _evaluate(
+    kept: store.Store, names: Sequence[str], settings: Settings, folder: Path, as_json: bool
+) -> None:
+    def chapter(name: str) -> chapters.Chapter:
+        return chapters.chapter(registry.load(name), kept.sheet(name))
+
+    if settings.pinning:
+        settings.pinning.hold_this_process()
+    written, failures = {}, {}
+    try:
+        for name, failure in running.run(kept, {it: registry.load(it) for it in names}, settings):
+            written[name] = it = chapter(name)
+            if failure or it.trouble:
+                failures[name] = failure
+            click.echo("\n".join(text.objects(it) if as_json else text.lines(it)))
+    except KeyboardInterrupt:
+        click.echo("\nInterrupted. The same command, without --afresh, goes on.", err=True)
+        failures.clear()
+    finally:
+        stored = [name for name in registry.NAMES if name in kept.experiments()]
+        publishing.publish(folder, kept, [written.get(it) or chapter(it) for it in stored])
+        click.echo(f"The report is {folder / publishing.PAGE}", err=True)
+    if failures:
+        causes = (f"{it}: {written[it].standing.reason or written[it].trouble}" for it in failures)
+        is_input = all(isinstance(it, InputError) for it in failures.values())
+        raise (InputError if is_input else GuestError)(
+            "the same command tries again what failed:\n" + "\n".join(causes)
+        )
