@@ -1,59 +1,78 @@
-"""The share of a host core that `protect` takes for an idle guest, and for steadily busy ones."""
+"""The share of a host core that `protect` takes for an idle guest, and for steadily busy ones.
 
+All of its threads and children count. The cost comes in bursts, so a figure is the mean of six or
+more stretches, with their range in brackets.
+"""
+
+import statistics
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import partial
 
 from underwatch._errors import GuestError
-from underwatch._eval import targets
+from underwatch._eval.frame import Bench, Figure, Result, Sample, Samples
 from underwatch._eval.monitor import Monitor, monitoring
-from underwatch._eval.paired import LEAST_ROUNDS, Estimate
-from underwatch._eval.targets import Figure
-from underwatch._eval.workloads import WORKLOADS, guest_with
-from underwatch._lab import Guest
+from underwatch._eval.paired import Estimate
+from underwatch._eval.workloads import QUICK_WORKLOADS, WORKLOADS, Workload
+from underwatch._lab import Guest, Job
 
 _IDLE, _BUSY = 0.02, 0.15
 # Longer than the poller's allowances for new processes last.
 _SETTLING = 25
-_LOADS = {
-    "one database that keeps committing": "yes 'insert into t values (hex(randomblob(200)));'"
-    " | sqlite3 -cmd 'create table t (note)' busy.db",
-    "the five workloads, again and again": "while :; do "
-    + "".join(f"{it.line(f'{it.run}; {it.tidy}')}; " for it in WORKLOADS)
-    + "done > /dev/null",
-}
+_DATABASE = (
+    "rm -f busy.db*; yes 'insert into t values (hex(randomblob(200)));'"
+    " | sqlite3 -cmd 'create table t (note)' busy.db"
+)
 
 
-def _share(protect: Monitor, seconds: float) -> float:
+def _loop(workloads: Sequence[Workload]) -> str:
+    """It ends at a file named stop, so that the workloads are left tidy."""
+    turns = "".join(f"{it.line(f'{it.run}; {it.tidy}')}; " for it in workloads)
+    return f"until rm /tmp/stop 2> /dev/null; do {turns} done > /dev/null"
+
+
+def _stretch(protect: Monitor, seconds: float, load: Job | None = None) -> Sample:
     used, began = protect.cpu_seconds(), time.monotonic()
     time.sleep(seconds)
-    return (protect.cpu_seconds() - used) / (time.monotonic() - began)
+    share = (protect.cpu_seconds() - used) / (time.monotonic() - began)
+    if load and (result := load.poll()):
+        raise GuestError(f"the load ended early: {result.errors}")
+    return {"share": share}
 
 
-def _steady(name: str, protect: Monitor, seconds: float, target: float) -> Figure:
-    shares = [_share(protect, seconds / LEAST_ROUNDS) for _ in range(LEAST_ROUNDS)]
-    # The mean, since the cost comes in bursts.
-    share = Estimate(sum(shares) / len(shares), min(shares), max(shares))
-    return Figure(name, f"{share:.2%}", f"at most {target:.0%}", share.value <= target)
-
-
-def _busy(guest: Guest, name: str, seconds: float) -> Iterator[Figure]:
+def _busy(bench: Bench, guest: Guest, name: str, line: str) -> Job:
     with monitoring("protect", "--qmp", guest.qmp) as protect:
-        job = guest.start(_LOADS[name])
-        yield Figure(f"{name}, first {_SETTLING} s", f"{_share(protect, _SETTLING):.2%}")
-        steady = _steady(f"{name}, after that", protect, seconds, _BUSY)
-        if job.poll() is not None:
-            raise GuestError(f"the load ended early: {job.wait().errors}")
-        job.kill()
-    yield steady
+        load = guest.start(line)
+        settling = _stretch(protect, bench.pick(_SETTLING, 0.2), load)
+        bench.once(name, lambda: settling["share"])
+        stretch = partial(_stretch, protect, bench.pick(2, 0.3), load)
+        bench.repeat(name, stretch, seconds=16, share=2 / 5)
+    return load
 
 
-def experiment(seconds: float) -> Iterator[Figure]:
-    with guest_with(WORKLOADS) as guest:
+def measure(bench: Bench) -> None:
+    workloads = bench.workloads(bench.pick(WORKLOADS, QUICK_WORKLOADS))
+    with bench.guest(workloads) as guest:
         with monitoring("protect", "--qmp", guest.qmp) as protect:
-            yield _steady("idle", protect, seconds / 5, _IDLE)
-        for name in _LOADS:
-            yield from _busy(guest, name, seconds * 2 / 5)
+            bench.repeat(
+                "idle", partial(_stretch, protect, bench.pick(1, 0.3)), seconds=8, share=1 / 5
+            )
+        if not bench.settings.workload:
+            database = _busy(bench, guest, "one database that keeps committing", _DATABASE)
+            database.kill()
+            database.wait()
+        name = f"{', '.join(it.name for it in workloads)}, again and again"
+        loop = _busy(bench, guest, name, _loop(workloads))
+        guest.run("touch /tmp/stop")
+        loop.wait(600, check=True)
 
 
-if __name__ == "__main__":
-    targets.run(experiment, seconds=40)
+def report(samples: Samples) -> Iterator[Result]:
+    for name in samples.series:
+        shares = [it["share"] for it in samples.repeated(name)]
+        share = Estimate(statistics.mean(shares), min(shares), max(shares))
+        target = _IDLE if name == "idle" else _BUSY
+        if name in samples.notes:
+            yield Figure(f"{name}, first {_SETTLING} s", f"{samples.note(name):.2%}")
+            name += ", after that"
+        yield Figure(name, f"{share:.2%}", f"at most {target:.0%}", share.value <= target)

@@ -3,15 +3,13 @@
 It needs libvmi.so, whose folder LD_LIBRARY_PATH may name.
 """
 
+import ctypes
 import time
 from collections.abc import Iterator
 from functools import partial
 
 from underwatch import _core
-from underwatch._eval import targets
-from underwatch._eval.paired import interleave
-from underwatch._eval.targets import Figure
-from underwatch._eval.workloads import guest_with
+from underwatch._eval.frame import Bench, Figure, NotRun, Result, Sample, Samples
 
 _TIMES_FASTER = 10
 _MAPPING, _LIBVMI = "our mapping", "LibVMI's file driver"
@@ -19,15 +17,27 @@ _MAPPING, _LIBVMI = "our mapping", "LibVMI's file driver"
 _READS = {_MAPPING: 4_000_000, _LIBVMI: 100_000}
 
 
-def _read(guest: _core.Guest, tid: int, reads: int) -> tuple[float, int]:
-    """Nanoseconds a read, and how often the registers were seen to change."""
+def _read(guest: _core.Guest, tid: int, reads: int) -> Sample:
+    """`changes` is how often the registers were seen to change."""
     began = time.perf_counter()
     changes = guest.reread_registers(tid, reads)
-    return (time.perf_counter() - began) / reads * 1e9, changes
+    return {"ns": (time.perf_counter() - began) / reads * 1e9, "changes": changes}
 
 
-def experiment(seconds: float) -> Iterator[Figure]:
-    with guest_with() as guest:
+def _can_load(library: str) -> bool:
+    try:
+        ctypes.CDLL(library)
+    except OSError:
+        return False
+    return True
+
+
+def measure(bench: Bench) -> None:
+    if not any(map(_can_load, ("libvmi.so.0", "libvmi.so"))):
+        raise NotRun(
+            "there is no libvmi.so.0: build LibVMI, and name its folder in LD_LIBRARY_PATH"
+        )
+    with bench.guest() as guest:
         load = guest.start(f"echo running; exec load getppid {10**12}")
         load.expect("running")
         readers = {
@@ -35,17 +45,19 @@ def experiment(seconds: float) -> Iterator[Figure]:
             _LIBVMI: _core.Target(libvmi=str(guest.ram)).open(),
         }
         ways = {way: partial(_read, readers[way], load.pid, _READS[way]) for way in readers}
-        rounds = interleave(ways, seconds)
-    times = rounds.map(lambda run: run[0])
-    for way in ways:
+        bench.interleave("reads", ways, seconds=10)
+        load.kill()
+        load.wait()
+
+
+def report(samples: Samples) -> Iterator[Result]:
+    rounds = samples.rounds("reads")
+    times = rounds.of("ns")
+    for way, runs in rounds.samples.items():
         # The first read always counts as a change, and a stale copy would show no other.
-        live = sum(changes > 1 for _, changes in rounds.samples[way])
+        live = sum(run["changes"] > 1 for run in runs)
         text = f"{times.typical(way):.0f} ns a read; live in {live} of {len(rounds)} rounds"
         yield Figure(way, text, "live in most", live > len(rounds) / 2)
     ratio = times.ratio(_LIBVMI, _MAPPING)
     is_met = ratio.low >= _TIMES_FASTER
     yield Figure("the mapping is faster", f"{ratio:.0f} times", f"at least {_TIMES_FASTER}", is_met)
-
-
-if __name__ == "__main__":
-    targets.run(experiment, seconds=10)

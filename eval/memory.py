@@ -1,20 +1,22 @@
-"""underwatch's own memory: for one guest, for each further one, and over many short processes."""
+"""underwatch's own memory: for one guest, for each further one, and over many short processes.
+
+That is the resident memory and the page tables of `protect` and its children, guest RAM aside,
+after each guest has packed and unpacked its documents.
+"""
 
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
-from underwatch._eval import targets
+from underwatch._eval.frame import Bench, Figure, Result, Samples
 from underwatch._eval.monitor import monitoring
-from underwatch._eval.targets import Figure
-from underwatch._eval.workloads import WORKLOADS, guest_with
+from underwatch._eval.workloads import WORKLOADS
 from underwatch._lab import Guest, Spec
 
 _MB = 1e6
 _ONE, _FURTHER = 100, 20
-_GUESTS = 3
-_PROCESSES = 100_000
 _FLAT = 1
 _TAR = next(workload for workload in WORKLOADS if workload.name == "tar")
 
@@ -26,39 +28,52 @@ def _after_work(guests: Sequence[Guest], *options: object) -> float:
         return protect.memory_bytes() / _MB
 
 
-def _as_a_service(guests: Sequence[Guest]) -> float:
+def _as_a_service(guests: Sequence[Guest]) -> dict[str, float]:
     with tempfile.TemporaryDirectory() as scratch:
+        # The service names a guest after its socket.
+        sockets = [Path(scratch, f"guest{number}.qmp") for number in range(len(guests))]
+        for socket, guest in zip(sockets, guests, strict=True):
+            socket.symlink_to(guest.qmp)
         config = Path(scratch, "underwatch.toml")
-        config.write_text(f"[qmp]\nsockets = {[str(guest.qmp) for guest in guests]}\n")
-        return _after_work(guests, "--config", config)
+        config.write_text(f"[qmp]\nsockets = {list(map(str, sockets))}\n")
+        return {"guests": len(guests), "MB": _after_work(guests, "--config", config)}
 
 
-def _over_short_processes(guest: Guest) -> Iterator[Figure]:
+def _several(bench: Bench, first: Guest) -> dict[str, float]:
+    with ExitStack() as cleanup:
+        further = [bench.guest([_TAR], Spec()) for _ in range(bench.pick(2, 1))]
+        return _as_a_service([first, *map(cleanup.enter_context, further)])
+
+
+def _over_short_processes(guest: Guest, count: int) -> dict[str, object]:
     """Polling is constant, so that as few as can be pass unseen."""
     with monitoring("protect", "--qmp", guest.qmp, "--polling", "constant") as protect:
         sizes = []
         for _ in range(10):
-            guest.run(f"load processes {_PROCESSES // 10}", 600)
+            guest.run(f"load processes {count // 10}", 600)
             sizes.append(protect.memory_bytes() / _MB)
-    growth = max(sizes) - sizes[0]
-    text = f"{sizes[0]:.1f} MB after the first tenth, then {growth:+.2f} MB at most"
-    name = f"{_PROCESSES} short processes, with {protect.summary['seen']} calls seen"
+    return {"processes": count, "seen": protect.summary["seen"], "MB": sizes}
+
+
+def measure(bench: Bench) -> None:
+    with bench.guest([_TAR]) as guest:
+        bench.once("alone", partial(_after_work, [guest], "--qmp", guest.qmp))
+        bench.once("as a service", partial(_as_a_service, [guest]))
+        bench.once("several", partial(_several, bench, guest))
+        count = bench.pick(100_000, 200)
+        bench.once("short processes", partial(_over_short_processes, guest, count))
+
+
+def report(samples: Samples) -> Iterator[Result]:
+    def judged(name: str, size: float, most: int) -> Figure:
+        return Figure(name, f"{size:.1f} MB", f"at most {most}", size <= most)
+
+    yield judged("one guest", samples.note("alone"), _ONE)
+    yield judged("one guest, as a service", one := samples.note("as a service")["MB"], _ONE)
+    several = samples.note("several")
+    yield judged("each further one", (several["MB"] - one) / (several["guests"] - 1), _FURTHER)
+    short = samples.note("short processes")
+    first, growth = short["MB"][0], max(short["MB"]) - short["MB"][0]
+    name = f"{short['processes']} short processes, with {short['seen']} calls seen"
+    text = f"{first:.1f} MB after the first tenth, then {growth:+.2f} MB at most"
     yield Figure(name, text, f"within {_FLAT} MB", growth <= _FLAT)
-
-
-def experiment(_seconds: float) -> Iterator[Figure]:
-    with ExitStack() as cleanup:
-        sockets = Path(cleanup.enter_context(tempfile.TemporaryDirectory()))
-        specs = [Spec(qmp=sockets / f"guest{number}.qmp") for number in range(_GUESTS)]
-        guests = [cleanup.enter_context(guest_with([_TAR], spec)) for spec in specs]
-        alone = _after_work(guests[:1], "--qmp", guests[0].qmp)
-        yield Figure("one guest", f"{alone:.1f} MB", f"at most {_ONE}", alone <= _ONE)
-        one, several = _as_a_service(guests[:1]), _as_a_service(guests)
-        yield Figure("one guest, as a service", f"{one:.1f} MB", f"at most {_ONE}", one <= _ONE)
-        each = (several - one) / (_GUESTS - 1)
-        yield Figure("each further one", f"{each:.1f} MB", f"at most {_FURTHER}", each <= _FURTHER)
-        yield from _over_short_processes(guests[0])
-
-
-if __name__ == "__main__":
-    targets.run(experiment, seconds=0)

@@ -9,7 +9,7 @@ import sys
 import tempfile
 import time
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -32,6 +32,11 @@ class Monitor:
         with self._output.open("rb") as lines:
             whole = (line for line in lines if kind.encode() in line and line.endswith(b"\n"))
             return [event for event in map(json.loads, whole) if event["type"] == kind]
+
+    def count(self, field: str) -> int:
+        """How many objects have it. Much quicker than `events`."""
+        with self._output.open("rb") as lines:
+            return sum(f'"{field}":'.encode() in line for line in lines)
 
     @property
     def summary(self) -> dict[str, Any]:
@@ -67,13 +72,15 @@ def _family(pid: int) -> Iterator[int]:
 
 
 @contextmanager
-def monitoring(*arguments: object, guests: int = 1) -> Iterator[Monitor]:
+def monitoring(
+    *arguments: object, guests: int = 1, environment: Mapping[str, str] | None = None
+) -> Iterator[Monitor]:
     """Runs `underwatch ARGUMENTS --json` for the block, which begins once `guests` are ready."""
     command = [tools.find("setpriv"), "--pdeathsig", "KILL", sys.executable, "-m", "underwatch"]
     command += [*map(str, arguments), "--json"]
     folder = Path(tempfile.mkdtemp())
     # Or it would take the control socket of the host's own service.
-    env = os.environ | {"UNDERWATCH_RUNTIME": str(folder)}
+    env = {**os.environ, "UNDERWATCH_RUNTIME": str(folder), **(environment or {})}
     with (folder / "output").open("wb") as output:
         process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=output, env=env)
     monitor = Monitor(process.pid, folder / "output")

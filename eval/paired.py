@@ -43,6 +43,9 @@ class Estimate:
         """Of an error bar, downwards and upwards."""
         return (self.value - self.low, self.high - self.value) if self.has_interval else (0, 0)
 
+    def __mul__(self, factor: float) -> "Estimate":
+        return Estimate(self.value * factor, self.low * factor, self.high * factor)
+
     def __format__(self, spec: str) -> str:
         if not self.has_interval:
             return f"{self.value:{spec}}"
@@ -108,20 +111,26 @@ class Rounds(Generic[_T]):
         """Over the baseline, in the samples' unit."""
         return self._effect(way, lambda a, b: Estimate.of(x - y for x, y in zip(a, b, strict=True)))
 
-    def slowdown(self: "Rounds[float]", way: str) -> Effect:
-        """As a share of the baseline: 0.02 is 2% more."""
+    def slowdown(self: "Rounds[float]", way: str, over: str | None = None) -> Effect:
+        """As a share of the baseline, or of the way `over`: 0.02 is 2% more."""
 
         def excess(runs: Sequence[float], baseline: Sequence[float]) -> Estimate:
             it = _ratio(runs, baseline)
             return Estimate(it.value - 1, it.low - 1, it.high - 1)
 
-        return self._effect(way, excess)
+        return self._effect(way, excess, over)
 
     def _effect(
-        self, way: str, compare: Callable[[Sequence[_T], Sequence[_T]], Estimate]
+        self,
+        way: str,
+        compare: Callable[[Sequence[_T], Sequence[_T]], Estimate],
+        over: str | None = None,
     ) -> Effect:
         baseline = self.samples[self.baseline]
-        return Effect(compare(self.samples[way], baseline), compare(self.again, baseline))
+        return Effect(
+            compare(self.samples[way], self.samples[over or self.baseline]),
+            compare(self.again, baseline),
+        )
 
 
 def _ratio(runs: Sequence[float], others: Sequence[float]) -> Estimate:

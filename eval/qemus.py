@@ -1,12 +1,17 @@
 """The two QEMUs that are compared: the stock one, and the one with the channel."""
 
-from underwatch._lab import qemu, tools
+from underwatch._lab import Spec, qemu, tools
 
 NO_CHANNEL = "this QEMU has no channel: run `make qemu`, and set UNDERWATCH_QEMU to what it built"
 NO_STOCK = "qemu-system-x86_64 on the PATH has the channel: put a stock QEMU there"
-STOCK = "qemu-system-x86_64"
+_STOCK = "qemu-system-x86_64"
+STOCK_GUEST = Spec(qemu=_STOCK)
 
 
 def has_channel(binary: str | None = None) -> bool:
     """By default, of the QEMU that lab guests use."""
     return "x-vmi-channel" in tools.run(qemu.binary(binary), "-object", "help")
+
+
+def has_stock() -> bool:
+    return not has_channel(_STOCK)

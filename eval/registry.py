@@ -5,7 +5,18 @@ from typing import cast
 
 from underwatch._eval.frame.experiment import Experiment
 
-NAMES = ("channel",)
+NAMES = (
+    "latency",
+    "accuracy",
+    "origin",
+    "channel",
+    "slowdown",
+    "cpu",
+    "waking",
+    "memory",
+    "libvmi",
+)
+TAKING_A_WORKLOAD = ("latency", "slowdown", "cpu")
 
 
 def load(name: str) -> Experiment:

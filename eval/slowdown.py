@@ -1,33 +1,25 @@
 """How much `protect` slows a guest's fio, tar, git, SQLite and compiler.
 
-Steady: one `protect`, which the workloads have kept busy for a while, is suspended for each
+Steady: one `protect`, which the workloads have kept busy for 20 s, is suspended for each
 unprotected run. Cold: each protected run has a new `protect`, whose allowances are all full.
 """
 
 import statistics
 import time
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
 from underwatch._errors import GuestError
-from underwatch._eval import targets
+from underwatch._eval import charts
+from underwatch._eval.frame import Bench, Chart, Figure, Result, Sample, Samples
 from underwatch._eval.monitor import Monitor, monitoring
-from underwatch._eval.paired import Rounds, interleave
-from underwatch._eval.targets import Figure
-from underwatch._eval.workloads import WORKLOADS, guest_with
+from underwatch._eval.paired import Estimate, Rounds
+from underwatch._eval.workloads import QUICK_WORKLOADS, WORKLOADS, Workload
 from underwatch._lab import Guest
 
 _EACH, _MEAN = 0.058, 0.02
 _WARMING = 20
-
-
-@dataclass(frozen=True)
-class _Run:
-    seconds: Mapping[str, float]
-    queued: float
-    """The share of that time in which the vCPU could have run, and had no host core."""
 
 
 def _queued_seconds(guest: Guest) -> float:
@@ -35,61 +27,84 @@ def _queued_seconds(guest: Guest) -> float:
     return int(Path(f"/proc/{vcpu['thread-id']}/schedstat").read_text().split()[1]) / 1e9
 
 
-def _run(guest: Guest) -> _Run:
+def _run(guest: Guest, workloads: Sequence[Workload]) -> Sample:
+    """`queued` is the share of the time in which the vCPU could have run, and had no host core."""
     before = _queued_seconds(guest)
-    seconds = {workload.name: workload.seconds(guest) for workload in WORKLOADS}
-    return _Run(seconds, (_queued_seconds(guest) - before) / sum(seconds.values()))
+    seconds = {workload.name: workload.seconds(guest) for workload in workloads}
+    return seconds | {"queued": (_queued_seconds(guest) - before) / sum(seconds.values())}
 
 
-def _suspended(guest: Guest, protect: Monitor) -> _Run:
+def _suspended(guest: Guest, workloads: Sequence[Workload], protect: Monitor) -> Sample:
     with protect.suspended():
-        return _run(guest)
+        sample = _run(guest, workloads)
+    return sample
 
 
-def _attached(guest: Guest) -> _Run:
-    with monitoring("protect", "--qmp", guest.qmp):
-        return _run(guest)
-
-
-def _steady(guest: Guest, seconds: float) -> Rounds[_Run]:
-    with monitoring("protect", "--qmp", guest.qmp) as protect:
-        warm = time.monotonic() + _WARMING
-        while time.monotonic() < warm:
-            _run(guest)
-        ways = {"off": partial(_suspended, guest, protect), "on": partial(_run, guest)}
-        rounds = interleave(ways, seconds)
+def _watched(guest: Guest, workloads: Sequence[Workload], protect: Monitor) -> Sample:
+    sample = _run(guest, workloads)
     if protect.events("coverage"):
         raise GuestError("a trap held the guest while `protect` was suspended: measure again")
-    return rounds
+    return sample
 
 
-def _figures(state: str, runs: Rounds[_Run], calls: Mapping[str, int]) -> Iterator[Figure]:
-    def judged(name: str, rounds: Rounds[float], most: float) -> Figure:
-        it = rounds.slowdown("on")
-        return Figure(f"{state}, {name}", f"{it:+.1%}", f"at most {most:.1%}", it.at_most(most))
-
-    def of_workload(name: str) -> Iterator[Figure]:
-        rounds = runs.map(lambda run: run.seconds[name])
-        yield judged(name, rounds, _EACH)
-        added = rounds.map(lambda seconds: seconds / calls[name] * 1e6).added("on")
-        seconds = rounds.typical("off").value
-        yield Figure(f"  µs for each of {calls[name]} calls in {seconds:.2f} s", f"{added:+.2f}")
-
-    for name in calls:
-        yield from of_workload(name)
-    means = runs.map(lambda run: statistics.geometric_mean(run.seconds.values()))
-    yield judged(f"geometric mean over {len(runs)} rounds", means, _MEAN)
-    queued = runs.map(lambda run: run.queued).added("on")
-    yield Figure("  time that the vCPU waited for a host core", f"{queued:+.1%}")
+def _attached(guest: Guest, workloads: Sequence[Workload]) -> Sample:
+    with monitoring("protect", "--qmp", guest.qmp):
+        return _run(guest, workloads)
 
 
-def experiment(seconds: float) -> Iterator[Figure]:
-    with guest_with(WORKLOADS) as guest:
-        calls = {workload.name: workload.calls(guest) for workload in WORKLOADS}
-        yield from _figures("steady", _steady(guest, seconds * 2 / 3), calls)
-        ways = {"off": partial(_run, guest), "on": partial(_attached, guest)}
-        yield from _figures("cold", interleave(ways, seconds / 3), calls)
+def measure(bench: Bench) -> None:
+    workloads = bench.workloads(bench.pick(WORKLOADS, QUICK_WORKLOADS))
+    with bench.guest(workloads) as guest:
+        bench.once("calls", lambda: {it.name: it.calls(guest) for it in workloads})
+        with monitoring("protect", "--qmp", guest.qmp) as protect:
+            warm = time.monotonic() + bench.pick(_WARMING, 0)
+            while time.monotonic() < warm:
+                _run(guest, workloads)
+            ways = {
+                "off": partial(_suspended, guest, workloads, protect),
+                "on": partial(_watched, guest, workloads, protect),
+            }
+            bench.interleave("steady", ways, seconds=120, share=2 / 3)
+        ways = {"off": partial(_run, guest, workloads), "on": partial(_attached, guest, workloads)}
+        bench.interleave("cold", ways, seconds=60, share=1 / 3)
 
 
-if __name__ == "__main__":
-    targets.run(experiment, seconds=180)
+def _times(runs: Rounds[Sample], names: Sequence[str]) -> dict[str, Rounds[float]]:
+    times = {name: runs.of(name) for name in names}
+    if len(names) > 1:
+        times["geometric mean"] = runs.map(
+            lambda it: statistics.geometric_mean(map(it.__getitem__, names))
+        )
+    return times
+
+
+def _figures(state: str, runs: Rounds[Sample], calls: Mapping[str, int]) -> Iterator[Figure]:
+    for name, rounds in _times(runs, list(calls)).items():
+        it, most = rounds.slowdown("on"), _EACH if name in calls else _MEAN
+        yield Figure(f"{state}, {name}", f"{it:+.1%}", f"at most {most:.1%}", it.at_most(most))
+        if count := calls.get(name):
+            yield _each_call(f"{state}, {name}", rounds, count)
+    queued = runs.of("queued").added("on")
+    name = f"{state}, time that the vCPU waited for a host core, over {len(runs)} rounds"
+    yield Figure(name, f"{queued:+.1%}")
+
+
+def _each_call(name: str, rounds: Rounds[float], count: int) -> Figure:
+    added = rounds.map(lambda seconds: seconds / count * 1e6).added("on")
+    seconds = rounds.typical("off").value
+    return Figure(f"{name}, µs for each of {count} calls in {seconds:.2f} s", f"{added:+.2f}")
+
+
+def report(samples: Samples) -> Iterator[Result]:
+    calls = samples.note("calls")
+    groups: dict[str, dict[str, Estimate]] = {}
+    for state in ("steady", "cold"):
+        yield from _figures(state, samples.rounds(state), calls)
+        times = _times(samples.rounds(state), list(calls))
+        groups[state] = {name: it.slowdown("on").estimate * 100 for name, it in times.items()}
+    yield Chart(
+        "slowdown",
+        "How much longer each workload takes under protect. The line is the target for each.",
+        lambda canvas: charts.bars(canvas.subplots(), groups, "% longer", _EACH * 100),
+        (9, 1.2 + 0.4 * len(groups["cold"])),
+    )

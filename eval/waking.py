@@ -1,16 +1,20 @@
-"""How long after a process first changes a file `protect` sees its calls."""
+"""How long after a process first changes a file `protect` sees its calls.
+
+A new process changes a file, by a write call or by a store to a mapping, and then reads every
+10 µs. The guest counts those reads, so the ones that are missed tell when the poller woke.
+"""
 
 import signal
+import statistics
 import time
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
-from underwatch._eval import targets
+from underwatch._eval.frame import Bench, Figure, Result, Sample, Samples
 from underwatch._eval.monitor import monitoring
-from underwatch._eval.paired import LEAST_ROUNDS, Estimate
-from underwatch._eval.targets import Figure
-from underwatch._eval.workloads import guest_with
-from underwatch._lab import Guest, Spec, program
+from underwatch._eval.paired import Estimate
+from underwatch._lab import Guest, program
 
 _PROCESSES = 12
 # Microseconds. Processes are further apart than the poller stays awake after one.
@@ -27,23 +31,32 @@ def _share_missed(guest: Guest, route: str, start: int, end: int) -> float:
         job.kill(signal.SIGUSR1)
         time.sleep(_RUN_SECONDS)
     job.kill()
+    job.wait()
     return float(protect.summary["missed"] / (_PROCESSES * len(range(start, end, _PACE))))
 
 
-def experiment(seconds: float) -> Iterator[Figure]:
-    runs = range(max(LEAST_ROUNDS, int(seconds / 2 / len(_ROUTES) / (_RUN_SECONDS + 0.5))))
-    files = {"/usr/local/bin/waker": program(Path(__file__).with_name("waker.c"))}
-    with guest_with(spec=Spec(files=files, documents=0)) as guest:
-        slept = _share_missed(guest, "nothing", 0, _LONGEST)
-        yield Figure("calls slept through if nothing changes", f"{slept:.1%}", "all", slept > 0.9)
-        for route in _ROUTES:
-            delay = Estimate.of(_LONGEST * _share_missed(guest, route, 0, _LONGEST) for _ in runs)
-            name = f"{route}, mean of {len(runs)} times {_PROCESSES} changes"
-            yield Figure(name, f"{delay:.0f} µs", f"at most {_TARGET}", delay.value <= _TARGET)
-            late = [_share_missed(guest, route, _TARGET, _TARGET + 500) for _ in runs]
-            name = f"{route}, calls missed from 1 to 1.5 ms after it"
-            yield Figure(name, f"{sum(late) / len(late):.1%}")
+def _round(guest: Guest, route: str) -> Sample:
+    return {
+        "delay": _LONGEST * _share_missed(guest, route, 0, _LONGEST),
+        "late": _share_missed(guest, route, _TARGET, _TARGET + 500),
+    }
 
 
-if __name__ == "__main__":
-    targets.run(experiment, seconds=40)
+def measure(bench: Bench) -> None:
+    with bench.guest() as guest:
+        guest.put("/usr/local/bin/waker", program(Path(__file__).with_name("waker.c")))
+        bench.once("no change", partial(_share_missed, guest, "nothing", 0, _LONGEST))
+        for route in bench.pick(_ROUTES, _ROUTES[:1]):
+            bench.repeat(route, partial(_round, guest, route), seconds=20, share=1 / len(_ROUTES))
+
+
+def report(samples: Samples) -> Iterator[Result]:
+    slept = samples.note("no change")
+    yield Figure("calls slept through if nothing changes", f"{slept:.1%}", "all", slept > 0.9)
+    for route in samples.series:
+        runs = samples.repeated(route)
+        delay = Estimate.of(run["delay"] for run in runs)
+        name = f"{route}, mean of {len(runs)} times {_PROCESSES} changes"
+        yield Figure(name, f"{delay:.0f} µs", f"at most {_TARGET}", delay.value <= _TARGET)
+        late = statistics.mean(run["late"] for run in runs)
+        yield Figure(f"{route}, calls missed from 1 to 1.5 ms after it", f"{late:.1%}")

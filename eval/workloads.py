@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from underwatch._classifier.corpus.guests import scrambler
 from underwatch._eval.monitor import monitoring
 from underwatch._eval.paired import timed
 from underwatch._lab import Guest, Spec, boot, program
@@ -84,17 +85,22 @@ WORKLOADS = (
         tidy="rm hello",
     ),
 )
-_PACKAGES = ("fio", "gcc", "git", "libc6-dev", "sqlite3", "strace")
+QUICK_WORKLOADS = tuple(it for it in WORKLOADS if it.name in ("git", "sqlite"))
+_PACKAGES = ("fio", "gcc", "git", "libc6-dev", "net-tools", "pciutils", "sqlite3", "strace")
+
+
+def load() -> Path:
+    return program(Path(__file__).with_name("load.c"))
 
 
 @contextmanager
 def guest_with(workloads: Sequence[Workload] = (), spec: Spec | None = None) -> Iterator[Guest]:
-    """`spec`'s guest, with the workloads ready to run, strace, and the program `load`."""
+    """`spec`'s guest, with the workloads ready to run, strace, `load` and `scrambler`."""
     spec = spec or Spec()
     spec = replace(
         spec,
         packages=(*_PACKAGES, *spec.packages),
-        files={"/usr/local/bin/load": program(Path(__file__).with_name("load.c")), **spec.files},
+        files={f"/usr/local/bin/{it.name}": it for it in (load(), scrambler())} | dict(spec.files),
         # The emulator translates a library anew for each address that it is loaded at.
         append=f"norandmaps {spec.append}",
     )

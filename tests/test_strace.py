@@ -20,6 +20,7 @@ from pathlib import Path
 import pytest
 from conftest import Command
 
+from underwatch._eval.accuracy.sequences import longest_shared
 from underwatch._lab import Guest, program
 
 THREADS = """
@@ -160,21 +161,6 @@ def in_order(made: Threads, seen: Threads, key: Callable[[str], str]) -> int:
         longest_shared(list(map(key, lines)), map(key, seen.get(thread, [])))
         for thread, lines in made.items()
     )
-
-
-def longest_shared(first: list[str], second: Iterable[str]) -> int:
-    """The length of the longest common subsequence, with a row of the table in one integer.
-
-    difflib finds far less than that in the repeating calls of ps.
-    """
-    places: dict[str, int] = defaultdict(int)
-    for index, item in enumerate(first):
-        places[item] |= 1 << index
-    row = full = (1 << len(first)) - 1
-    for item in second:
-        matches = row & places[item]
-        row = ((row + matches) | (row - matches)) & full
-    return len(first) - row.bit_count()
 
 
 def call_name(line: str) -> str:

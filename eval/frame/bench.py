@@ -35,10 +35,17 @@ class Bench:
         return quick if self.quick else full
 
     def guest(
-        self, workloads: Sequence[Workload] = (), spec: Spec | None = None
+        self, workloads: Sequence[Workload] = (), spec: Spec | None = None, *, shared: bool = False
     ) -> AbstractContextManager[Guest]:
-        """Without `spec` it is the shared one: leave it as it was, with nothing running."""
-        return self._guests.own(workloads, spec) if spec else self._guests.shared(workloads)
+        """Without `spec` it is always shared. Leave a shared one idle, and as it was."""
+        if spec and not shared:
+            return self._guests.own(workloads, spec)
+        return self._guests.shared(workloads, spec or Spec())
+
+    def workloads(self, usual: Sequence[Workload]) -> Sequence[Workload]:
+        """The user's own, if there is one."""
+        own = self.settings.workload
+        return [own] if own else usual
 
     def omit(self, what: str, reason: str) -> None:
         """The report shows that a way or a part was not run."""

@@ -1,41 +1,53 @@
-"""The guests of a run. Experiments that need no special one share one, which saves their boots."""
+"""The guests of a run. Experiments share those that they can, which saves their boots."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
 
-from underwatch._eval.frame.pinning import Pinning
+from underwatch._eval.frame.settings import Settings
 from underwatch._eval.workloads import Workload, guest_with
 from underwatch._lab import Guest, Spec
 
 
+@dataclass
+class _Shared:
+    guest: Guest
+    ending: ExitStack
+    prepared: dict[str, str] = field(default_factory=dict)
+
+
 class Guests(ExitStack):
-    def __init__(self, pinning: Pinning | None) -> None:
+    def __init__(self, settings: Settings) -> None:
         super().__init__()
-        self._pinning = pinning
-        self._shared: Guest | None = None
-        self._installed: dict[str, str] = {}
+        self._settings = settings
+        self._shared: dict[str, _Shared] = {}
 
     @contextmanager
     def own(self, workloads: Sequence[Workload], spec: Spec) -> Iterator[Guest]:
-        with guest_with(workloads, spec) as guest:
-            if self._pinning:
-                self._pinning.hold(guest)
+        chosen = self._settings
+        additions = replace(
+            spec, packages=(*spec.packages, *chosen.packages), files={**spec.files, **chosen.files}
+        )
+        with guest_with(workloads, additions) as guest:
+            if chosen.pinning:
+                chosen.pinning.hold(guest)
             yield guest
 
     @contextmanager
-    def shared(self, workloads: Sequence[Workload]) -> Iterator[Guest]:
+    def shared(self, workloads: Sequence[Workload], spec: Spec) -> Iterator[Guest]:
         """It is paused between uses, and replaced after a use that went wrong."""
+        if not (it := self._shared.pop(repr(spec), None)):
+            ending = self.enter_context(ExitStack())
+            it = _Shared(ending.enter_context(self.own((), spec)), ending)
         try:
-            if self._shared is None:
-                self._shared, self._installed = self.enter_context(self.own((), Spec())), {}
-            self._shared.operator("cont")
+            it.guest.operator("cont")
             for workload in workloads:
-                if self._installed.get(workload.name) != workload.prepare:
-                    workload.install(self._shared)
-                    self._installed[workload.name] = workload.prepare
-            yield self._shared
-            self._shared.operator("stop")
+                if it.prepared.get(workload.name) != workload.prepare:
+                    workload.install(it.guest)
+                    it.prepared[workload.name] = workload.prepare
+            yield it.guest
+            it.guest.operator("stop")
         except BaseException:
-            self._shared = None
-            self.close()
+            it.ending.close()
             raise
+        self._shared[repr(spec)] = it

@@ -53,7 +53,7 @@ def run(
     store: Store, experiments: Mapping[str, Experiment], settings: Settings
 ) -> Iterator[tuple[str, Exception | None]]:
     """Yields each name as its experiment ends, with what made it fail."""
-    with Guests(settings.pinning) as guests:
+    with Guests(settings) as guests:
         for number, (name, experiment) in enumerate(experiments.items(), 1):
             sheet, progress = store.sheet(name), Progress(name)
             if sheet.standing().state == "finished":

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from underwatch._eval.frame.own_workload import OwnWorkload
 from underwatch._eval.frame.pinning import Pinning
 from underwatch._lab import cache
 
@@ -13,7 +14,7 @@ class Settings:
     quick: bool = False
     seconds: float | None = None
     """How long each experiment measures, in place of its own number of runs."""
-    workload: str | None = None
+    workload: OwnWorkload | None = None
     files: Mapping[str, Path] = field(default_factory=dict)
     packages: Sequence[str] = ()
     pinning: Pinning | None = None
@@ -24,7 +25,7 @@ class Settings:
         chosen = {
             "--quick": "yes" if self.quick else "",
             "--seconds": "" if self.seconds is None else f"{self.seconds:g}",
-            "--workload": self.workload or "",
+            "--workload": self.workload.command if self.workload else "",
             "--file": ", ".join(files),
             "--package": ", ".join(sorted(set(self.packages))),
             "--pin": str(self.pinning or ""),

@@ -8,13 +8,15 @@ from typing import Any
 
 import click
 
-from underwatch._cli import options
+from underwatch._cli import lab, options
 from underwatch._errors import GuestError, InputError
 from underwatch._eval import registry
 from underwatch._eval.frame import chapters, machine, publishing, running, store, text
+from underwatch._eval.frame.own_workload import OwnWorkload
 from underwatch._eval.frame.pinning import Pinning
 from underwatch._eval.frame.settings import Settings
-from underwatch._lab import progress
+from underwatch._lab import Spec, apt, progress
+from underwatch._text import defused
 
 
 @click.command(epilog=f"NAME is one of: {', '.join(registry.NAMES)}.")
@@ -36,28 +38,47 @@ from underwatch._lab import progress
     metavar="S",
     help="Measure each experiment for about this long, in place of its usual number of runs.",
 )
+@click.option("--workload", metavar="CMD", help="Measure this command, run by bash in the guest.")
+@lab.additions
 @click.option(
     "--pin", metavar="CORES:CORES", help="Host cores for the guest and for underwatch, such as 0:1."
 )
 @options.as_json
-def command(
-    names: Sequence[str], folder: Path, afresh: bool, pin: str | None, as_json: bool, **fields: Any
-) -> None:
+def command(names: Sequence[str], folder: Path, afresh: bool, as_json: bool, **fields: Any) -> None:
     """Measure what watching a guest costs and what it buys.
 
     Runs the named experiments, or all, on lab guests, and writes DIR/report.html. After an
     interruption, the same command goes on from the last finished round.
     """
-    settings = Settings(pinning=None if pin is None else Pinning.parse(pin), **fields)
-    if settings.quick and settings.seconds is not None:
-        raise click.UsageError("--quick makes the fewest runs: leave out --seconds")
+    settings = _settings(**fields)
+    wanted = _wanted(names, settings)
     progress.show()
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
     with suppress(KeyboardInterrupt), store.writing(folder) as kept:
-        wanted = list(dict.fromkeys(names or registry.NAMES))
         running.admit(kept, wanted, machine.host(), machine.builds() | settings.described(), afresh)
         _evaluate(kept, wanted, settings, folder, as_json)
+
+
+def _settings(
+    pin: str | None, workload: str | None, files: dict[str, Path], **fields: Any
+) -> Settings:
+    own = None if workload is None else OwnWorkload.of(workload)
+    if not own and (files or fields["packages"]):
+        raise click.UsageError("--file and --package are for a program of yours: add --workload")
+    if fields["quick"] and fields["seconds"] is not None:
+        raise click.UsageError("--quick makes the fewest runs: leave out --seconds")
+    files = (own.program() if own else {}) | files
+    apt.check_names(Spec(files=files, packages=fields["packages"]).packages)
+    pinning = None if pin is None else Pinning.parse(pin)
+    return Settings(pinning=pinning, workload=own, files=files, **fields)
+
+
+def _wanted(names: Sequence[str], settings: Settings) -> list[str]:
+    possible = registry.TAKING_A_WORKLOAD if settings.workload else registry.NAMES
+    if unfit := [name for name in names if name not in possible]:
+        raise click.UsageError(f"{unfit[0]} takes no --workload: name {' or '.join(possible)}")
+    return list(dict.fromkeys(names or possible))
 
 
 def _evaluate(
@@ -86,5 +107,6 @@ def _evaluate(
         causes = (f"{it}: {written[it].standing.reason or written[it].trouble}" for it in failures)
         is_input = all(isinstance(it, InputError) for it in failures.values())
         raise (InputError if is_input else GuestError)(
-            "the same command tries again what failed:\n" + "\n".join(causes)
+            "\n".join(map(defused, "\n".join(causes).split("\n")))
+            + "\nThe same command tries again what failed."
         )

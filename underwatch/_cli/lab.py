@@ -4,6 +4,7 @@ import shlex
 import signal
 import sys
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -37,6 +38,27 @@ def parse_packages(_context: click.Context, _option: object, values: tuple[str, 
     return [name for value in values for name in value.replace(",", " ").split()]
 
 
+def additions(command: Callable[..., None]) -> Callable[..., None]:
+    """Adds the options for what a guest gets, and passes them on as `packages` and `files`."""
+    packages = click.option(
+        "--package",
+        "packages",
+        multiple=True,
+        callback=parse_packages,
+        metavar="NAME",
+        help="Add a Debian package. Repeat it, or separate names with commas.",
+    )
+    files = click.option(
+        "--file",
+        "files",
+        multiple=True,
+        callback=parse_files,
+        metavar="HOST[:GUEST]",
+        help="Copy a file or folder in, by default to /home/user.",
+    )
+    return packages(files(command))
+
+
 @click.command(context_settings={"show_default": True, "allow_interspersed_args": False})
 @click.option(
     "--kernel", type=click.Choice(list(KERNELS)), default=_DEFAULT.kernel, help="Linux version."
@@ -44,22 +66,7 @@ def parse_packages(_context: click.Context, _option: object, values: tuple[str, 
 @click.option("--vcpus", default=_DEFAULT.vcpus, metavar="N", help="Virtual CPUs.")
 @click.option("--memory", "memory_mib", default=_DEFAULT.memory_mib, metavar="MIB", help="RAM.")
 @click.option("--private-ram", is_flag=True, help="Do not share RAM, as most VMs do not.")
-@click.option(
-    "--package",
-    "packages",
-    multiple=True,
-    callback=parse_packages,
-    metavar="NAME",
-    help="Add a Debian package. Repeat it, or separate names with commas.",
-)
-@click.option(
-    "--file",
-    "files",
-    multiple=True,
-    callback=parse_files,
-    metavar="HOST[:GUEST]",
-    help="Copy a file or folder in, by default to /home/user.",
-)
+@additions
 @click.option("--documents", default=_DEFAULT.documents, metavar="N", help="Documents to generate.")
 @click.option("--seed", default=_DEFAULT.seed, metavar="N", help="Chooses the documents.")
 @click.option("--append", default="", metavar="TEXT", help="Add to the kernel's command line.")

@@ -14,6 +14,8 @@ use crate::allowance::{MS, clock};
 /// Short enough that a change is noticed within a millisecond, the host's timer being late too.
 const NAP: Duration = Duration::from_micros(800);
 const SAMPLES_A_TICK: usize = 256;
+/// Nanoseconds from one sample to the next. Private: the experiment on accuracy sets it.
+const PERIOD: &str = "_UNDERWATCH_POLL_PERIOD";
 
 struct Seat {
     post: Post,
@@ -35,6 +37,7 @@ pub trait Orders {
 
 pub fn run(orders: &impl Orders) {
     let (mut seats, mut place, mut last) = (Vec::<Seat>::new(), Whereabouts::settle_in(), clock());
+    let period = std::env::var(PERIOD).ok().and_then(|it| it.parse().ok());
     loop {
         let idle = seats.is_empty();
         let mut add =
@@ -57,7 +60,10 @@ pub fn run(orders: &impl Orders) {
         place.announce(awake > 0);
         match seats.iter_mut().find(|seat| seat.post.awake) {
             None => std::thread::sleep(NAP),
-            Some(seat) if awake == 1 => poll_one(&mut seat.post, now + MS),
+            Some(seat) if awake == 1 => match period {
+                None => poll_one(&mut seat.post, now + MS),
+                Some(period) => poll_slowly(&mut seat.post, now + MS, period),
+            },
             Some(_) => poll_all(&mut seats, now + MS, MS / awake as u64),
         }
     }
@@ -103,6 +109,20 @@ fn poll_one(post: &mut Post, until: u64) {
         Whereabouts::make_way_if_asked(now);
         if now >= until {
             return;
+        }
+    }
+}
+
+fn poll_slowly(post: &mut Post, until: u64, period: u64) {
+    let mut now = clock();
+    while now < until {
+        let next = now + period.min(MS);
+        post.poll();
+        post.mark_presence();
+        Whereabouts::make_way_if_asked(now);
+        now = clock();
+        while now < next {
+            now = clock();
         }
     }
 }

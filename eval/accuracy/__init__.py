@@ -1,0 +1,33 @@
+"""How many of a guest's calls polling sees, and what those calls are.
+
+A program makes numbered calls of four lengths, back to back. A call counts as seen if its number
+is. The poller runs at full speed, and slowed to a sample every 1, 10 and 100 µs. A loaded host has
+a busy loop for each core, at ordinary priority, which a poller that runs as root outranks. A call's
+length is the time that it takes untraced.
+
+The paper checked its traces against strace in the same run. strace holds a thread inside each call
+for far longer than the call takes, which makes the call easy to see. So everything is measured both
+with and without strace. Without it, a program is compared with a trapped run of its own, and what
+differs from run to run counts as missed.
+
+Last come 100,000 writes on two kernels, and on a guest whose RAM is not shared.
+"""
+
+from collections.abc import Iterator
+
+from underwatch._eval import papers
+from underwatch._eval.accuracy import kernels, lengths, makeup, sequences
+from underwatch._eval.frame import Bench, Result, Samples
+
+AFTER = papers.POLLING
+_PARTS = (lengths, sequences, makeup, kernels)
+
+
+def measure(bench: Bench) -> None:
+    for part in _PARTS:
+        part.measure(bench)
+
+
+def report(samples: Samples) -> Iterator[Result]:
+    for part in _PARTS:
+        yield from part.report(samples)

@@ -1,0 +1,121 @@
+"""The share of calls seen, against their length and the polling period."""
+
+import os
+import subprocess
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from itertools import product
+from typing import TYPE_CHECKING
+
+from underwatch._eval import tracers
+from underwatch._eval.accuracy import numbered
+from underwatch._eval.frame import SERIES, Bench, Chart, Result, Sample, Samples, Table
+from underwatch._eval.monitor import monitoring
+from underwatch._eval.paired import Estimate
+from underwatch._eval.runner import Runner, serving
+from underwatch._lab import Guest, tools
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure as Canvas
+
+_PERIODS = {"full speed": 0, "1 µs": 1000, "10 µs": 10_000, "100 µs": 100_000}
+# The order for `load`, and how many calls span several of the scheduler's turns.
+_CALLS = {
+    "getppid": ("getppid", 5000),
+    "read of 1 byte": ("pread:1", 3000),
+    "read of 8 KiB": ("pread:8192", 1000),
+    "read of 128 KiB": ("pread:131072", 100),
+}
+_UNDER_STRACE = 40
+_HOSTS, _COMPANY = ("idle host", "loaded host"), ("without strace", "with strace")
+_APART = 1_000_000
+
+
+@contextmanager
+def _busy_loops(count: int) -> Iterator[None]:
+    command = [tools.find("setpriv"), "--pdeathsig", "KILL", "sh", "-c", "while :; do :; done"]
+    with ExitStack() as cleanup:
+        for _ in range(count):
+            cleanup.callback(cleanup.enter_context(subprocess.Popen(command)).kill)
+        yield
+
+
+def _lengths(runner: Runner) -> Sample:
+    return {name: runner.microseconds(call, 4 * count) for name, (call, count) in _CALLS.items()}
+
+
+def _seen(guest: Guest, runners: dict[str, Runner], period: int, scale: float) -> Sample:
+    made: dict[str, range] = {}
+    pace = {"_UNDERWATCH_POLL_PERIOD": str(period)} if period else None
+    with monitoring("trace", "--qmp", guest.qmp, "--comm", "load", environment=pace) as trace:
+        for host, loops in zip(_HOSTS, (0, len(os.sched_getaffinity(0))), strict=True):
+            with _busy_loops(loops):
+                for company, (name, (call, usual)) in product(_COMPANY, _CALLS.items()):
+                    count = int(scale * (usual if company == _COMPANY[0] else _UNDER_STRACE))
+                    first = (len(made) + 1) * _APART
+                    runners[company].order(f"{call} {count} {first}")
+                    made[f"{host}, {company}, {name}"] = range(first, first + count)
+    seen = numbered.numbers(trace)
+    return {name: numbered.share(seen, it) for name, it in made.items()}
+
+
+def measure(bench: Bench) -> None:
+    with bench.guest() as guest, serving(guest) as plain, tracers.straced(guest) as straced:
+        bench.repeat("lengths", partial(_lengths, plain), rounds=10, share=0.02)
+        runners = dict(zip(_COMPANY, (plain, straced), strict=True))
+        for name in bench.pick(list(_PERIODS), ["full speed", "100 µs"]):
+            run = partial(_seen, guest, runners, _PERIODS[name], bench.pick(1, 0.25))
+            bench.repeat(name, run, rounds=10, share=0.1)
+
+
+_Shares = dict[tuple[str, str, str], list[Estimate]]
+
+
+def _draw(lengths: list[float], shares: _Shares, canvas: "Canvas") -> None:
+    panels = canvas.subplots(2, 2, sharex=True, sharey=True)
+    for (host, company, period), estimates in shares.items():
+        axes, at = panels[_HOSTS.index(host)][_COMPANY.index(company)], list(_PERIODS).index(period)
+        axes.errorbar(
+            lengths,
+            [it.value for it in estimates],
+            list(zip(*(it.reach for it in estimates), strict=True)),
+            color=SERIES[at],
+            marker="osD^"[at],
+            markersize=8 - 1.5 * at,
+            capsize=2,
+            label=period,
+        )
+        axes.set(title=f"{host}, {company}", xscale="log", ylim=(-5, 105))
+        axes.xaxis.set_major_formatter("{x:g}")
+        axes.xaxis.set_minor_formatter("")
+    for axes in panels[1]:
+        axes.set_xlabel("length of the call untraced, µs")
+    for axes in panels[:, 0]:
+        axes.set_ylabel("% seen")
+    entries = panels[0][0].get_legend_handles_labels()
+    canvas.legend(*entries, title="polling period", loc="outside right upper")
+
+
+def report(samples: Samples) -> Iterator[Result]:
+    timings = samples.repeated("lengths")
+    lengths = [Estimate.of(run[name] for run in timings).value for name in _CALLS]
+    runs = {period: samples.repeated(period) for period in _PERIODS if period in samples.series}
+    shares: _Shares = {
+        (host, company, period): [
+            Estimate.of(100 * run[f"{host}, {company}, {name}"] for run in runs[period])
+            for name in _CALLS
+        ]
+        for host, company, period in product(_HOSTS, _COMPANY, runs)
+    }
+    if not shares:
+        return
+    caption = "The share of calls that polling sees, against their length and the polling period."
+    yield Chart("lengths", caption, partial(_draw, lengths, shares), (9, 5))
+    calls = [f"{name}, {length:.1f} µs" for name, length in zip(_CALLS, lengths, strict=True)]
+    yield Table(
+        "lengths",
+        "Percent of calls seen.",
+        ["host", "strace", "polling period", *calls],
+        [[*where, *(it.value for it in estimates)] for where, estimates in shares.items()],
+    )

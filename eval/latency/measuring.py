@@ -1,0 +1,112 @@
+"""The rounds of the experiment on latency."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack
+from dataclasses import dataclass
+from functools import partial
+
+from underwatch._eval import programs, qemus, tracers
+from underwatch._eval.frame import Bench, Sample
+from underwatch._eval.latency import ways, xen
+from underwatch._eval.runner import Runner, serving
+from underwatch._lab import Guest, Spec
+
+_RUNS, _BATCH = 100, 10
+# A longer workload gains nothing from sharing a tracer's start with its next run.
+_SHORT_SECONDS = 0.5
+# Enough single calls to take some tens of milliseconds.
+_MANY, _SOME, _FEW = 4000, 1000, 40
+
+_Tracer = Callable[..., AbstractContextManager[Runner]]
+
+
+@dataclass(frozen=True)
+class _Batch:
+    programs: Mapping[str, str]
+    calls: Sequence[str]
+    runs: int
+
+    def under(self, tracer: _Tracer, count: int, fill: Callable[[], object]) -> Sample:
+        """`count` is of the single calls in one run."""
+        sample = {}
+        if self.calls:
+            fill()
+        with tracer() as runner:
+            for run in range(self.runs):
+                for call in self.calls:
+                    sample[ways.key(call, run)] = runner.microseconds(call, count)
+                for name, command in self.programs.items():
+                    sample[ways.key(name, run)] = 1000 * runner.order(f"run {command}").seconds
+        return sample
+
+
+def _batch(bench: Bench, guest: Guest) -> _Batch:
+    if not (own := bench.settings.workload):
+        quick = {name: programs.PROGRAMS[name] for name in programs.QUICK}
+        return _Batch(bench.pick(programs.PROGRAMS, quick), ways.CALLS, bench.pick(_BATCH, 1))
+    seconds = bench.once("a first run", partial(own.seconds, guest))
+    runs = _BATCH if seconds < _SHORT_SECONDS and not bench.quick else 1
+    return _Batch({own.name: own.name}, (), runs)
+
+
+def _on_qemu(bench: Bench, guest: Guest, stock: Guest | None, batch: _Batch) -> None:
+    def way(where: Guest, count: int, tracer: _Tracer, *how: object) -> partial[Sample]:
+        return partial(
+            batch.under, partial(tracer, where, *how), count, partial(programs.fill, where)
+        )
+
+    has_channel = stock is not guest
+    trapped = _SOME if has_channel else _FEW
+    chosen = {
+        ways.UNTRACED: way(guest, _MANY, serving),
+        ways.POLLED: way(guest, _MANY, tracers.traced, "poll"),
+        ways.HYBRID: way(guest, _SOME, tracers.traced, "hybrid"),
+        ways.WHOLE_GUEST: way(guest, trapped, tracers.traced, "trap", True),
+        ways.BPFTRACE: way(guest, _SOME, tracers.bpftraced),
+        ways.STRACE: way(guest, _FEW, tracers.straced),
+    }
+    if has_channel:
+        chosen[ways.CHANNEL] = way(guest, _SOME, tracers.traced, "trap")
+    else:
+        bench.omit(ways.CHANNEL, qemus.NO_CHANNEL)
+    if stock:
+        chosen[ways.STOCK] = way(stock, _FEW, tracers.traced, "trap")
+    else:
+        bench.omit(ways.STOCK, qemus.NO_STOCK)
+    if stock and has_channel:
+        chosen[ways.UNTRACED_ON_STOCK] = way(stock, _MANY, serving)
+    # The first run of a program fills the guest's caches and the emulator's.
+    for name in {ways.UNTRACED, ways.UNTRACED_ON_STOCK} & set(chosen):
+        chosen[name]()
+    bench.interleave("QEMU", chosen, rounds=_RUNS // batch.runs)
+    for it in {guest, stock or guest}:
+        programs.clear(it)
+
+
+def _on_xen(bench: Bench) -> None:
+    batch = _Batch(xen.PROGRAMS, ways.CALLS, bench.pick(_BATCH, 1))
+    with xen.domain(xen.initramfs()) as domain:
+        chosen = {
+            name: partial(batch.under, partial(domain.traced, *options), count, domain.fill)
+            for name, (count, options) in {
+                ways.UNTRACED: (_MANY, ()),
+                ways.POLLED: (_MANY, ("--mode", "poll")),
+                ways.XEN: (_SOME, ("--mode", "trap")),
+                ways.WHOLE_GUEST: (_SOME, ("--mode", "trap", "--baseline")),
+            }.items()
+        }
+        bench.interleave("Xen", chosen, rounds=_RUNS // _BATCH, share=1 / 4)
+
+
+def measure(bench: Bench) -> None:
+    own = bench.workloads(())
+    with ExitStack() as cleanup:
+        guest = cleanup.enter_context(bench.guest(own, Spec(packages=["bpftrace"])))
+        stock = guest if not qemus.has_channel() else None
+        if not stock and qemus.has_stock():
+            stock = cleanup.enter_context(bench.guest(own, qemus.STOCK_GUEST, shared=True))
+        _on_qemu(bench, guest, stock, _batch(bench, guest))
+    if obstacle := "a domain of Xen takes no --workload" if own else xen.obstacle():
+        bench.omit("Xen", obstacle)
+    else:
+        _on_xen(bench)

@@ -1,0 +1,152 @@
+"""The tables and charts of the experiment on latency."""
+
+import statistics
+from collections.abc import Iterator
+from functools import partial
+from typing import TYPE_CHECKING
+
+from underwatch._eval import programs
+from underwatch._eval.frame import DIM, INK, SERIES, Chart, Figure, Result, Sample, Samples, Table
+from underwatch._eval.frame.results import Cell
+from underwatch._eval.latency import ways
+from underwatch._eval.paired import Effect, Estimate, Rounds
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure as Canvas
+
+_PAPER = {ways.POLLED: "negligible", ways.WHOLE_GUEST: "15 to almost 100 times, on Xen"}
+_COLOURS = {ways.UNTRACED: DIM, ways.POLLED: SERIES[2], ways.HYBRID: SERIES[2]}
+_COLOURS |= {ways.BPFTRACE: SERIES[1], ways.STRACE: SERIES[1]}
+_KINDS = {
+    SERIES[2]: "underwatch, polling",
+    SERIES[0]: "underwatch, traps",
+    SERIES[1]: "in the guest",
+}
+
+
+class _Times:
+    def __init__(self, rounds: Rounds[Sample]) -> None:
+        self.rounds = rounds
+        self.subjects = list(dict.fromkeys(map(ways.subject, rounds.again[0])))
+        self.ways = [way for way in ways.ORDER if way in rounds.samples]
+
+    def runs(self, way: str, subject: str) -> list[float]:
+        return [it for batch in self.rounds.samples[way] for it in _of(batch, subject)]
+
+    def median(self, way: str, subject: str) -> float:
+        return statistics.median(self.runs(way, subject))
+
+    def slowdown(self, way: str, *subjects: str) -> Effect:
+        """Of several subjects, their geometric mean."""
+
+        def typical(batch: Sample) -> float:
+            return statistics.geometric_mean(statistics.median(_of(batch, it)) for it in subjects)
+
+        is_apart = way == ways.STOCK and ways.UNTRACED_ON_STOCK in self.rounds.samples
+        return self.rounds.map(typical).slowdown(way, ways.UNTRACED_ON_STOCK if is_apart else None)
+
+
+def _of(batch: Sample, subject: str) -> list[float]:
+    return [time for key, time in batch.items() if ways.subject(key) == subject]
+
+
+def _unit(subject: str) -> str:
+    return "µs" if subject in ways.CALLS else "ms"
+
+
+def _factor(effect: Effect) -> Estimate:
+    it = effect.estimate
+    return Estimate(it.value + 1, it.low + 1, it.high + 1)
+
+
+def _figures(times: _Times, prefix: str) -> Iterator[Figure]:
+    kinds = {"single calls": ways.CALLS, "tools": programs.TOOLS, "scramblers": programs.SCRAMBLERS}
+    for kind, members in (kinds | {"workload": ["workload"]}).items():
+        subjects = [it for it in times.subjects if it in members]
+        for way in times.ways[1:] if subjects else ():
+            effect = times.slowdown(way, *subjects)
+            text = f"{_factor(effect):.2f} times" + ", unresolved" * (not effect.is_resolved)
+            paper = _PAPER.get(way, "") if kind == "scramblers" else ""
+            yield Figure(f"{prefix}{kind}, {way}", text, paper=paper)
+
+
+def _tables(times: _Times, prefix: str) -> Iterator[Table]:
+    count = len(times.runs(ways.UNTRACED, times.subjects[0]))
+    yield Table(
+        f"{prefix}medians",
+        f"Medians of {count} runs{' on Xen' * bool(prefix)}.",
+        ["way", *(f"{it}, {_unit(it)}" for it in times.subjects)],
+        [
+            [way, *(times.median(way, it) for it in times.subjects)]
+            for way in (*times.ways, ways.UNTRACED_ON_STOCK)
+            if way in times.rounds.samples
+        ],
+    )
+    rows: list[list[Cell]] = []
+    for subject in times.subjects:
+        for way in times.ways[1:]:
+            effect = times.slowdown(way, subject)
+            it, verdict = _factor(effect), "" if effect.is_resolved else "unresolved"
+            bounds = (it.low, it.high, effect.floor) if it.has_interval else (None,) * 3
+            rows.append([subject, way, it.value, *bounds, verdict])
+    columns = ("what", "way", "times as long", "from", "to", "noise", "")
+    yield Table(f"{prefix}slowdowns", "Each slowdown, with its 95% interval.", columns, rows)
+
+
+def _panel(axes: "Axes", times: _Times, subject: str) -> None:
+    """Bars are of a linear scale, so that their lengths can be compared by eye."""
+    effects = [times.slowdown(way, subject) for way in times.ways]
+    factors = [_factor(it) for it in effects]
+    axes.barh(
+        times.ways,
+        [it.value for it in factors],
+        0.72,
+        xerr=list(zip(*(it.reach for it in factors), strict=True)),
+        error_kw={"ecolor": INK, "elinewidth": 0.7},
+        color=[_COLOURS.get(way, SERIES[0]) for way in times.ways],
+    )
+    for row, (effect, it) in enumerate(zip(effects, factors, strict=True)):
+        digits = (it.value < 9.95) + (it.value < 2)
+        text = f"{'≈' * (not effect.is_resolved)}{it.value:.{digits}f}\N{MULTIPLICATION SIGN}"
+        if not row:
+            median = times.median(ways.UNTRACED, subject)
+            text = f"{median:.{(median < 10) + (median < 1)}f} {_unit(subject)}"
+        end = (it.value + it.reach[1], row)
+        axes.annotate(text, end, (3, 0), textcoords="offset points", va="center", fontsize=8.5)
+    axes.set_xlim(0, 1.4 * max(it.value + it.reach[1] for it in factors))
+    axes.set_title(subject, loc="left")
+    axes.set(xticks=[], ylim=(len(times.ways) - 0.4, -0.6))
+    axes.tick_params(length=0)
+    axes.spines["bottom"].set_visible(False)
+    axes.grid(False)
+
+
+def _draw(times: _Times, columns: int, canvas: "Canvas") -> None:
+    rows = -(-len(times.subjects) // columns)
+    panels = list(canvas.subplots(rows, columns, sharey=True, squeeze=False).flat)
+    for axes, subject in zip(panels, times.subjects, strict=False):
+        _panel(axes, times, subject)
+    for axes in panels[len(times.subjects) :]:
+        axes.set_visible(False)
+    canvas.suptitle("How many times as long as untraced", x=0.01, ha="left", fontweight="bold")
+    used = {_COLOURS.get(way, SERIES[0]) for way in times.ways}
+    kinds = {colour: kind for colour, kind in _KINDS.items() if colour in used}
+    marks = [panels[0].barh(0, 0, color=colour) for colour in kinds]
+    canvas.legend(marks, kinds.values(), loc="outside lower center", ncols=len(kinds))
+
+
+def report(samples: Samples) -> Iterator[Result]:
+    for series in samples.series:
+        times, is_xen = _Times(samples.rounds(series)), series == "Xen"
+        yield from _figures(times, "Xen, " * is_xen)
+        columns = min(4, len(times.subjects))
+        height = 0.8 + -(-len(times.subjects) // columns) * (0.4 + 0.21 * len(times.ways))
+        yield Chart(
+            "xen" if is_xen else "latency",
+            f"Calls and programs on {series} under each tracer. Lines are 95% intervals, and ≈ "
+            "marks a difference that is inside the noise. Each panel has its own scale.",
+            partial(_draw, times, columns),
+            (9.6, height),
+        )
+        yield from _tables(times, "xen-" * is_xen)

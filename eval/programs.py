@@ -1,0 +1,27 @@
+"""The programs that the paper on polling traces, with scramblers in place of its ransomware."""
+
+from underwatch._classifier.corpus.guests import DOCUMENTS
+from underwatch._lab import Guest
+
+_FOLDER = f"{DOCUMENTS}/hundred"
+FILL = (
+    f"rm -rf {_FOLDER}; mkdir -p {_FOLDER}; "
+    f"head -c {100 * 32768} /dev/urandom | split -b 32768 - {_FOLDER}/"
+)
+"""100 files of 32 KB. Each run of a scrambler makes their names two characters longer."""
+
+TOOLS = {"lspci": "lspci", "netstat": "netstat -anp", "ps": "ps aux"}
+SCRAMBLERS = {
+    f"scrambler, {route}": f"scrambler --route {route} --chunk 32768 --suffix .s {_FOLDER}"
+    for route in ("overwrite", "rewrite", "copy")
+}
+PROGRAMS = TOOLS | SCRAMBLERS
+QUICK = ("lspci", "scrambler, overwrite")
+
+
+def fill(guest: Guest) -> None:
+    guest.run(f"{FILL}; sync")
+
+
+def clear(guest: Guest) -> None:
+    guest.run(f"rm -rf {_FOLDER}; sync")
