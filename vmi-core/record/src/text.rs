@@ -8,12 +8,15 @@ pub struct Comm([u8; 16]);
 
 impl Comm {
     /// Cuts `name` as the kernel would: at the first NUL, and to 15 bytes.
+    #[inline]
     pub fn new(name: &[u8]) -> Self {
-        let mut bytes = [0; 16];
-        for (to, from) in bytes[..15].iter_mut().zip(name.iter().take_while(|b| **b != 0)) {
-            *to = *from;
-        }
-        Self(bytes)
+        // In registers: bytes that were stored one by one are slow to load together.
+        let bytes = name.iter().take(15).rev();
+        Self(
+            bytes
+                .fold(0, |after, &b| if b == 0 { 0 } else { after << 8 | u128::from(b) })
+                .to_le_bytes(),
+        )
     }
 
     pub fn as_bytes(&self) -> &[u8] {

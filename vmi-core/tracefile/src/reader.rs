@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{Cursor, Read};
 use std::path::{Path, PathBuf};
 
-use uw_record::{Event, FileOp};
+use uw_record::{Call, Event, FileOp};
 
 use crate::strace::Log;
 use crate::trace::{MAGIC, Trace};
@@ -21,9 +21,10 @@ pub struct Reader {
     ended: bool,
 }
 
-/// Where the last event lies. File operations have a place of their own, to keep its allocations.
+/// Where the last event lies. File operations and calls are filled in where they are.
 pub(crate) struct Slots {
     pub operation: Event,
+    pub call: Event,
     pub other: Event,
 }
 
@@ -47,7 +48,8 @@ impl Reader {
 
     /// Reads from any source. Errors call it `name`.
     pub fn new(input: impl Read + Send + 'static, name: &Path) -> Result<Self, ReadError> {
-        let slots = Slots { operation: blank(), other: blank() };
+        let slots =
+            Slots { operation: blank(), call: Event::Call(Call::default()), other: blank() };
         match recognise(Box::new(input)) {
             Ok((header, format)) => {
                 Ok(Self { path: name.into(), header, format, slots, ended: false })
@@ -56,7 +58,7 @@ impl Reader {
         }
     }
 
-    /// A trace's calls then come without what their arguments pointed to, and twice as fast.
+    /// A trace's calls may then come without what their arguments pointed to, and much faster.
     pub fn without_evidence(mut self) -> Self {
         if let Format::Trace(trace) = &mut self.format {
             trace.skip_evidence();
@@ -117,7 +119,11 @@ impl Iterator for Reader {
     type Item = Result<Event, ReadError>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        Some(self.advance().transpose()?.map(|event| std::mem::replace(event, blank())))
+        let take = |event: &mut Event| match event {
+            Event::Call(call) => Event::Call(std::mem::take(call)),
+            _ => std::mem::replace(event, blank()),
+        };
+        Some(self.advance().transpose()?.map(take))
     }
 }
 

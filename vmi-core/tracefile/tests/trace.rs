@@ -122,18 +122,26 @@ fn every_kind_of_event_comes_back_as_it_was_written() {
     assert!(matches!(read(&written(&version_1())), (events, None) if events == version_1()));
 }
 
-#[test]
-fn events_that_are_lent_without_evidence_lack_nothing_else() {
-    let mut events = [version_1(), origins(), version_1()].concat();
-    let reader = Reader::new(Cursor::new(written(&events)), Path::new("t")).unwrap();
+/// As far as they can be read.
+fn lent_without_evidence(bytes: &[u8]) -> Vec<Event> {
+    let reader = Reader::new(Cursor::new(bytes.to_vec()), Path::new("t")).unwrap();
+    let mut reader = reader.without_evidence();
+    std::iter::from_fn(|| reader.lend().ok()?.cloned()).collect()
+}
+
+fn bare(mut events: Vec<Event>) -> Vec<Event> {
     for event in &mut events {
         if let Event::Call(call) = event {
             call.evidence.clear();
         }
     }
-    let mut reader = reader.without_evidence();
-    let lent = std::iter::from_fn(|| reader.lend().unwrap().cloned());
-    assert_eq!(lent.collect::<Vec<_>>(), events);
+    events
+}
+
+#[test]
+fn events_that_are_lent_without_evidence_lack_nothing_else() {
+    let events = [version_1(), origins(), version_1()].concat();
+    assert_eq!(lent_without_evidence(&written(&events)), bare(events));
 }
 
 /// What tests/origins.trace holds: every class and every flaw. Never change it.
@@ -212,6 +220,21 @@ fn with_block(message: &[u8]) -> Vec<u8> {
     [&bytes[..], &length.to_le_bytes(), &(!length).to_le_bytes(), &packed].concat()
 }
 
+/// The message of the one block that a few events make.
+fn block_of(events: &[Event]) -> Vec<u8> {
+    let mut start = Vec::new();
+    Writer::new(&mut start, &header()).unwrap();
+    zstd::decode_all(&written(events)[start.len() + 8..]).unwrap()
+}
+
+#[test]
+fn a_block_with_split_columns_and_unknown_fields_reads_the_same() {
+    let gap = |reads| Event::Gap(Gap { reads, ..Gap::default() });
+    let unknown_field = [0xf8, 0x07, 1];
+    let block = [block_of(&[gap(1)]), unknown_field.into(), block_of(&[gap(2)])].concat();
+    assert!(matches!(read(&with_block(&block)), (got, None) if got == [gap(1), gap(2)]));
+}
+
 #[test]
 fn a_decompression_bomb_is_refused() {
     let problem = read(&with_block(&vec![0; 64 << 20])).1.unwrap();
@@ -275,9 +298,7 @@ proptest! {
     fn a_forged_block_with_a_valid_checksum_is_read_or_called_damaged(
         edits in prop::collection::vec(any::<(prop::sample::Index, u8)>(), 40),
     ) {
-        let mut start = Vec::new();
-        Writer::new(&mut start, &header()).unwrap();
-        let block = zstd::decode_all(&written(&version_1())[start.len() + 8..]).unwrap();
+        let block = block_of(&version_1());
         for pair in edits.chunks(2) {
             let mut forged = block.clone();
             pair.iter().for_each(|(index, byte)| *index.get_mut(&mut forged) = *byte);
@@ -285,6 +306,8 @@ proptest! {
             prop_assert!(got.len() <= forged.len());
             let named = matches!(problem, None | Some(Problem::Corrupt { .. } | Problem::CutOff { .. }));
             prop_assert!(named);
+            // The quick way with calls agrees with the generated code wherever that gets through.
+            prop_assert!(bare(lent_without_evidence(&with_block(&forged))).starts_with(&bare(got)));
         }
     }
 }

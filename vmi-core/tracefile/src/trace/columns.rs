@@ -1,12 +1,12 @@
 //! File operations to and from the columns of a block. trace.proto says what each column means.
 
 use std::collections::HashMap;
-use std::vec::IntoIter;
 
 use uw_record::{Content, FileOp, OpKind, Source};
 
-use super::proto::Block;
-use super::{ENTRY_WEIGHT, MAX_PATH};
+use super::block::{Block, Column};
+use super::span::Span;
+use super::{ENTRY_WEIGHT, MAX_PATH, proto};
 
 const KINDS: [OpKind; 6] = {
     use OpKind::*;
@@ -33,10 +33,12 @@ struct Expected {
 }
 
 impl Expected {
+    #[inline]
     fn offset(&self, kind: OpKind) -> u64 {
         self.offsets[usize::from(kind == OpKind::Write)]
     }
 
+    #[inline]
     fn follow(&mut self, op: &FileOp) {
         let writes = op.kind == OpKind::Write;
         self.file_size = op.file_size.unwrap_or(self.file_size);
@@ -62,7 +64,7 @@ pub(super) struct Packer {
 }
 
 impl Packer {
-    pub fn pack(&mut self, op: &FileOp, block: &mut Block) {
+    pub fn pack(&mut self, op: &FileOp, block: &mut proto::Block) {
         let flag = |set: bool, bit: u32| if set { bit } else { 0 };
         block.shapes.push(
             (code(&KINDS, op.kind) + 1)
@@ -87,7 +89,7 @@ impl Packer {
         }
     }
 
-    fn path(&mut self, path: &[u8], block: &mut Block) -> usize {
+    fn path(&mut self, path: &[u8], block: &mut proto::Block) -> usize {
         let count = self.expected.len();
         if let Some(&index) = self.paths.get(path) {
             block.paths.push((count - index) as u32);
@@ -101,7 +103,7 @@ impl Packer {
         count
     }
 
-    fn content(&mut self, content: &Content, block: &mut Block) {
+    fn content(&mut self, content: &Content, block: &mut proto::Block) {
         let Content { sampled, entropy, chi_square, distinct, printable, head } = *content;
         let key = ([sampled, distinct, printable], [entropy.to_bits(), chi_square.to_bits()], head);
         let count = self.contents.len();
@@ -119,46 +121,12 @@ impl Packer {
     }
 }
 
-/// What is still unread of a block's file operations.
-#[derive(Default)]
-pub(super) struct Columns {
-    paths: IntoIter<u32>,
-    new_paths: IntoIter<Vec<u8>>,
-    sizes: IntoIter<u64>,
-    offsets: IntoIter<i64>,
-    file_sizes: IntoIter<i64>,
-    contents: IntoIter<u32>,
-    sampled: IntoIter<u32>,
-    entropy: IntoIter<f32>,
-    chi_square: IntoIter<f32>,
-    distinct: IntoIter<u32>,
-    printable: IntoIter<u32>,
-    heads: IntoIter<u64>,
-}
-
-impl From<Block> for Columns {
-    fn from(block: Block) -> Self {
-        Self {
-            paths: block.paths.into_iter(),
-            new_paths: block.new_paths.into_iter(),
-            sizes: block.sizes.into_iter(),
-            offsets: block.offsets.into_iter(),
-            file_sizes: block.file_sizes.into_iter(),
-            contents: block.contents.into_iter(),
-            sampled: block.sampled.into_iter(),
-            entropy: block.entropy.into_iter(),
-            chi_square: block.chi_square.into_iter(),
-            distinct: block.distinct.into_iter(),
-            printable: block.printable.into_iter(),
-            heads: block.heads.into_iter(),
-        }
-    }
-}
-
 /// The reader's tables.
 #[derive(Default)]
 pub(super) struct Unpacker {
-    paths: Vec<(Vec<u8>, Expected)>,
+    /// All paths, end to end.
+    text: Vec<u8>,
+    paths: Vec<(Span, Expected)>,
     contents: Vec<Content>,
     pub weight: usize,
 }
@@ -166,60 +134,67 @@ pub(super) struct Unpacker {
 impl Unpacker {
     /// Fills all of `op` but its time and process, and uses its allocations again. `None` when the
     /// columns do not hold what `shape` calls for.
-    #[inline]
-    pub fn unpack(&mut self, shape: u32, columns: &mut Columns, op: &mut FileOp) -> Option<()> {
-        let index = self.path(columns)?;
-        let (path, expected) = &self.paths[index];
+    #[inline(never)]
+    pub fn unpack(&mut self, shape: u32, block: &mut Block, op: &mut FileOp) -> Option<()> {
+        let index = self.path(block, &mut op.path)?;
+        let expected = &self.paths[index].1;
         op.source = *SOURCES.get((shape >> 3 & 3) as usize)?;
         op.kind = *KINDS.get((shape & 7).checked_sub(1)? as usize)?;
-        op.path.clone_from(path);
         op.new_path.clear();
-        (op.size, op.truncates) = (columns.sizes.next()?, shape & TRUNCATES != 0);
+        (op.size, op.truncates) = (block.number(Column::Sizes)?, shape & TRUNCATES != 0);
         (op.offset, op.file_size, op.content) = (None, None, None);
         if shape & HAS_OFFSET != 0 {
-            op.offset = Some(expected.offset(op.kind).wrapping_add_signed(columns.offsets.next()?));
+            let more = block.signed(Column::Offsets)?;
+            op.offset = Some(expected.offset(op.kind).wrapping_add_signed(more));
         }
         if shape & HAS_FILE_SIZE != 0 {
-            op.file_size = Some(expected.file_size.wrapping_add_signed(columns.file_sizes.next()?));
+            let more = block.signed(Column::FileSizes)?;
+            op.file_size = Some(expected.file_size.wrapping_add_signed(more));
         }
         if shape & HAS_NEW_PATH != 0 {
-            let new = self.path(columns)?;
-            op.new_path.clone_from(&self.paths[new].0);
+            self.path(block, &mut op.new_path)?;
         }
         if shape & HAS_CONTENT != 0 {
-            op.content = Some(self.content(columns)?);
+            op.content = Some(self.content(block)?);
         }
         self.paths[index].1.follow(op);
         Some(())
     }
 
-    fn path(&mut self, columns: &mut Columns) -> Option<usize> {
-        let back = columns.paths.next()? as usize;
+    #[inline(always)]
+    fn path(&mut self, block: &mut Block, to: &mut Vec<u8>) -> Option<usize> {
+        let back = block.number(Column::Paths)? as usize;
         if back == 0 {
-            let path = columns.new_paths.next().filter(|path| path.len() <= MAX_PATH)?;
+            let path = block.entry(Column::NewPaths, MAX_PATH)?.of(&block.bytes);
+            let start = self.text.len();
+            self.text.extend_from_slice(path);
+            self.paths.push((Span { start, end: self.text.len() }, Expected::default()));
             self.weight += ENTRY_WEIGHT + path.len();
-            self.paths.push((path, Expected::default()));
         }
-        self.paths.len().checked_sub(back.max(1))
+        let index = self.paths.len().checked_sub(back.max(1))?;
+        to.clear();
+        to.extend_from_slice(self.paths[index].0.of(&self.text));
+        Some(index)
     }
 
-    #[inline]
-    fn content(&mut self, columns: &mut Columns) -> Option<Content> {
-        let back = columns.contents.next()? as usize;
-        if back == 0 {
-            let count = |column: &mut IntoIter<u32>| {
-                column.next().filter(|&n| n as usize <= Content::SAMPLE).map(|n| n as u16)
-            };
-            self.weight += ENTRY_WEIGHT;
-            self.contents.push(Content {
-                sampled: count(&mut columns.sampled).filter(|&n| n > 0)?,
-                entropy: columns.entropy.next().filter(|value| value.is_finite())?,
-                chi_square: columns.chi_square.next().filter(|value| value.is_finite())?,
-                distinct: count(&mut columns.distinct)?,
-                printable: count(&mut columns.printable)?,
-                head: columns.heads.next()?.to_le_bytes(),
-            });
+    #[inline(always)]
+    fn content(&mut self, block: &mut Block) -> Option<Content> {
+        let back = block.number(Column::Contents)? as usize;
+        if back > 0 {
+            return Some(self.contents[self.contents.len().checked_sub(back)?]);
         }
-        Some(self.contents[self.contents.len().checked_sub(back.max(1))?])
+        let count = |n: Option<u64>| n.filter(|&n| n <= Content::SAMPLE as u64).map(|n| n as u16);
+        let real = |bytes: Option<_>| bytes.map(f32::from_le_bytes).filter(|it| it.is_finite());
+        let content = Content {
+            sampled: count(block.number(Column::Sampled)).filter(|&n| n > 0)?,
+            entropy: real(block.fixed(Column::Entropy))?,
+            chi_square: real(block.fixed(Column::ChiSquare))?,
+            distinct: count(block.number(Column::Distinct))?,
+            printable: count(block.number(Column::Printable))?,
+            head: block.fixed(Column::Heads)?,
+        };
+        self.weight += ENTRY_WEIGHT;
+        self.contents.push(content);
+        Some(content)
     }
 }

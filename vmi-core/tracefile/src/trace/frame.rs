@@ -9,6 +9,8 @@ use super::MAX_FRAME;
 const LEVEL: i32 = 9;
 /// zstd fits one Huffman code to each of its blocks. Short ones let the code follow the columns.
 const STRETCH: usize = 4096;
+/// Each costs a reader its tables. A long frame is mostly records, which are all alike.
+const STRETCHES: usize = 24;
 
 pub(super) enum Fault {
     Io(io::Error),
@@ -26,7 +28,7 @@ pub(super) fn write(out: &mut impl Write, message: &[u8]) -> io::Result<()> {
     let mut encoder = zstd::Encoder::new(vec![0; 8], LEVEL)?;
     encoder.set_parameter(CParameter::ChecksumFlag(true))?;
     encoder.set_pledged_src_size(Some(message.len() as u64))?;
-    for stretch in message.chunks(STRETCH) {
+    for stretch in message.chunks(STRETCH.max(message.len() / STRETCHES)) {
         encoder.write_all(stretch)?;
         encoder.flush()?;
     }

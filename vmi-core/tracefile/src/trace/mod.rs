@@ -1,9 +1,12 @@
 //! The trace format: a signature, a version, and frames of compressed protobuf.
 
+mod bare_call;
+mod block;
 mod columns;
 mod frame;
 mod read;
 mod records;
+mod span;
 mod write;
 
 pub(crate) use read::Trace;

@@ -1,14 +1,13 @@
 //! Reads a trace.
 
 use std::io::Read;
-use std::mem::take;
-use std::vec::IntoIter;
 
 use prost::Message;
-use prost::bytes::Bytes;
 use uw_record::{Event, ProcessKey};
 
-use super::columns::{Columns, Unpacker};
+use super::bare_call;
+use super::block::{Block, Column};
+use super::columns::Unpacker;
 use super::frame::{self, Fault, Frames};
 use super::{MAGIC, MAX_RECORD, MAX_TABLES, VERSION, proto, records};
 use crate::reader::{Input, Slots};
@@ -19,14 +18,9 @@ const MALFORMED: Fault = Fault::Corrupt("an event is malformed");
 pub(crate) struct Trace {
     input: Input,
     frames: Frames,
-    shapes: IntoIter<u32>,
-    times: IntoIter<i64>,
-    processes: IntoIter<i64>,
-    records: IntoIter<Bytes>,
-    columns: Columns,
+    block: Block,
     unpacker: Unpacker,
-    /// Where calls are decoded, if their evidence is not wanted.
-    bare_call: Option<proto::Call>,
+    skips_evidence: bool,
     time: u64,
     process: u64,
     events: u64,
@@ -54,13 +48,9 @@ impl Trace {
         let trace = Self {
             input,
             frames,
-            shapes: IntoIter::default(),
-            times: IntoIter::default(),
-            processes: IntoIter::default(),
-            records: IntoIter::default(),
-            columns: Columns::default(),
+            block: Block::default(),
             unpacker: Unpacker::default(),
-            bare_call: None,
+            skips_evidence: false,
             time: 0,
             process: 0,
             events: 0,
@@ -71,7 +61,7 @@ impl Trace {
     }
 
     pub fn skip_evidence(&mut self) {
-        self.bare_call = Some(proto::Call::default());
+        self.skips_evidence = true;
     }
 
     pub fn totals(&self) -> Option<Totals> {
@@ -94,7 +84,7 @@ impl Trace {
     #[inline]
     fn advance<'e>(&mut self, to: &'e mut Slots) -> Result<Option<&'e mut Event>, Fault> {
         loop {
-            let Some(shape) = self.shapes.next() else {
+            if !self.block.has(Column::Shapes) {
                 if self.totals.is_none() {
                     self.next_block()?;
                     continue;
@@ -103,30 +93,31 @@ impl Trace {
                     0 => Ok(None),
                     _ => Err(Fault::Corrupt("there is more data after its end")),
                 };
-            };
-            self.time = self.time.wrapping_add_signed(self.times.next().ok_or(MALFORMED)?);
-            self.process =
-                self.process.wrapping_add_signed(self.processes.next().ok_or(MALFORMED)?);
+            }
+            let shape = self.block.number(Column::Shapes).ok_or(MALFORMED)? as u32;
+            let later = self.block.signed(Column::Times).ok_or(MALFORMED)?;
+            let further = self.block.signed(Column::Processes).ok_or(MALFORMED)?;
+            self.time = self.time.wrapping_add_signed(later);
+            self.process = self.process.wrapping_add_signed(further);
             let process = ProcessKey(self.process);
             if shape != 0 {
                 let Event::FileOp(op) = &mut to.operation else { return Err(MALFORMED) };
                 (op.time, op.process) = (self.time, process);
-                let unpacked = self.unpacker.unpack(shape, &mut self.columns, op);
+                let unpacked = self.unpacker.unpack(shape, &mut self.block, op);
                 if self.unpacker.weight > MAX_TABLES {
                     return Err(Fault::Corrupt("its tables are over the limit of 32 MiB"));
                 }
                 return unpacked.map(|()| Some(&mut to.operation)).ok_or(MALFORMED);
             }
-            let record = self.records.next().filter(|record| record.len() <= MAX_RECORD);
-            let record = record.ok_or(MALFORMED)?;
-            let size = record.len();
-            if let Some(call) = &mut self.bare_call {
-                if records::decode_bare_call(&record, call).is_some() {
-                    let call = records::load_call(call, size, self.time, process);
-                    to.other = Event::Call(call.ok_or(MALFORMED)?);
-                    return Ok(Some(&mut to.other));
+            let record = self.block.entry(Column::Records, MAX_RECORD).ok_or(MALFORMED)?;
+            if let (true, Event::Call(call)) = (self.skips_evidence, &mut to.call) {
+                if bare_call::decode(record, &self.block.bytes, call).is_some() {
+                    (call.time, call.process) = (self.time, process);
+                    return Ok(Some(&mut to.call));
                 }
             }
+            let record = self.block.bytes.slice(record.start..record.end);
+            let size = record.len();
             match proto::Record::decode(record).map_err(|_| MALFORMED)?.event {
                 Some(stored) => {
                     to.other = records::load(stored, size, self.time, process).ok_or(MALFORMED)?;
@@ -139,8 +130,8 @@ impl Trace {
 
     #[inline(never)]
     fn next_block(&mut self) -> Result<(), Fault> {
-        let message = self.frames.read(&mut self.input)?;
-        let mut block = proto::Block::decode(Bytes::from(message)).map_err(|_| MALFORMED)?;
+        self.block = Block::default();
+        let block = Block::decode(self.frames.read(&mut self.input)?.into()).ok_or(MALFORMED)?;
         if block.reset {
             self.unpacker = Unpacker::default();
         }
@@ -150,11 +141,7 @@ impl Trace {
             dropped,
             trapped,
         });
-        self.shapes = take(&mut block.shapes).into_iter();
-        self.times = take(&mut block.times).into_iter();
-        self.processes = take(&mut block.processes).into_iter();
-        self.records = take(&mut block.records).into_iter();
-        self.columns = block.into();
+        self.block = block;
         Ok(())
     }
 }

@@ -1,7 +1,5 @@
 //! Events other than file operations, to and from their protobuf messages.
 
-use prost::Message;
-use prost::encoding::{WireType, decode_key, decode_varint, skip_field};
 use uw_record::{
     Abi, BlindSpot, Call, Comm, Event, Evidence, Exit, FileKind, Flaw, Gap, Invocation, Item,
     Mapping, OpenFile, Origin, OriginClass, Phase, Process, ProcessKey,
@@ -89,29 +87,7 @@ fn store_call(call: &Call) -> proto::Call {
     }
 }
 
-/// Fills `call`, whose allocations are used again, if `record` is a call. Its evidence is left out.
-pub(super) fn decode_bare_call(mut record: &[u8], call: &mut proto::Call) -> Option<()> {
-    const CALL: u32 = 3;
-    const EVIDENCE: u32 = 11;
-    let rest = &mut record;
-    let is_call = decode_key(rest).ok()? == (CALL, WireType::LengthDelimited)
-        && decode_varint(rest).ok()? == rest.len() as u64;
-    is_call.then(|| call.clear())?;
-    while !rest.is_empty() {
-        match decode_key(rest).ok()? {
-            (EVIDENCE, kind) => skip_field(kind, EVIDENCE, rest, Default::default()).ok()?,
-            (field, kind) => call.merge_field(field, kind, rest, Default::default()).ok()?,
-        }
-    }
-    Some(())
-}
-
-pub(super) fn load_call(
-    call: &proto::Call,
-    size: usize,
-    time: u64,
-    process: ProcessKey,
-) -> Option<Call> {
+fn load_call(call: &proto::Call, size: usize, time: u64, process: ProcessKey) -> Option<Call> {
     let room = call.evidence.len() * Evidence::ITEM_OVERHEAD + size;
     let mut evidence = Evidence::with_capacity(if call.evidence.is_empty() { 0 } else { room });
     for item in &call.evidence {
@@ -149,7 +125,7 @@ fn store_origin(origin: &Origin) -> proto::Origin {
     proto::Origin { class, object: object.clone(), offset, flaw, expected, caller }
 }
 
-fn load_origin(origin: &proto::Origin) -> Option<Origin> {
+pub(super) fn load_origin(origin: &proto::Origin) -> Option<Origin> {
     let proto::Origin { class, ref object, offset, flaw, expected, caller } = *origin;
     let flaw = match flaw {
         Some(flaw) => Some(*FLAWS.get(flaw as usize)?),
