@@ -10,8 +10,9 @@ SHIPPED_PARAMETERS = Path(__file__).with_name("parameters.json")
 _VERSION = 1
 
 OFF, MONITORED, DETAILED, CONTENT = range(4)
+KINDS = ("read", "write", "create", "delete", "rename", "listing")
 Levels = tuple[int, ...]
-"""For read, write, create, delete, rename and listing."""
+"""For each of KINDS."""
 EVERYTHING: Levels = (CONTENT, CONTENT, DETAILED, DETAILED, DETAILED, MONITORED)
 _PATHS: Levels = (DETAILED, DETAILED, DETAILED, DETAILED, DETAILED, MONITORED)
 
@@ -94,6 +95,14 @@ class Design:
     @property
     def step_up(self) -> int:
         return 2 if self.architecture.startswith("RD") else 1
+
+
+COMPARED = tuple(
+    Design(features, architecture, windows)
+    for features, windows in (("extended", "files"), ("paper", "calls"))
+    for architecture in ARCHITECTURES
+)
+"""Every architecture with each feature set, on the windows that suit the set."""
 
 
 @dataclass(frozen=True)

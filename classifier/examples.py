@@ -18,10 +18,17 @@ _PER_KIND = 12
 """Windows of each kind kept from one playing of a run: more would only be more of the same."""
 
 
+def attributed_windows(
+    run: Run, shape: tuple[int, int, int], levels: Levels, variation: Variation
+) -> Rows:
+    """As `windows`, after two more columns: the subject's PID, and 1 if it is a family."""
+    data = run.recording.windows(shape, levels, variation)
+    return np.frombuffer(data, np.float32).reshape(-1, len(NAMES) + 3)
+
+
 def windows(run: Run, shape: tuple[int, int, int], levels: Levels, variation: Variation) -> Rows:
     """A row for each window: its features, then how many documents its subject had destroyed."""
-    data = run.recording.windows(shape, levels, variation)
-    return np.frombuffer(data, np.float32).reshape(-1, len(NAMES) + 1)
+    return attributed_windows(run, shape, levels, variation)[:, 2:]
 
 
 @dataclass(frozen=True)

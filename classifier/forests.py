@@ -7,7 +7,7 @@ from sklearn.ensemble import RandomForestClassifier
 
 from underwatch import _core
 from underwatch._classifier.design import FEATURE_SETS, Growth, Levels
-from underwatch._classifier.examples import Examples, Rows
+from underwatch._classifier.examples import NAMES, Examples, Rows
 from underwatch._errors import InputError
 
 Message = dict[str, Any]
@@ -50,6 +50,11 @@ class Forest:
 
     def scores(self, windows: Rows) -> Any:
         return self._forest.predict_proba(windows[:, self._columns])[:, 1]
+
+    def importances(self) -> dict[str, float]:
+        """Each feature's share of the fall in impurity."""
+        shares = zip(self._columns, self._forest.feature_importances_, strict=True)
+        return {NAMES[column]: float(share) for column, share in shares}
 
     def message(self) -> Message:
         return {"trees": [self._tree(tree.tree_) for tree in self._forest.estimators_]}

@@ -22,32 +22,53 @@ HALF_DROPPED = Variation(seed=50, dropped=0.5)
 class Outcome:
     """What happened up to the first alarm."""
 
-    run: Run
+    name: str
+    group: str
+    attack: bool
+    length: int
+    """The file operations of the whole run."""
     alarm: bool
     caught: bool
     """Whether the run is an attack and the alarm blamed one of its processes."""
     files: int
-    calls: Sequence[int]
-    """By stage."""
+    written: int
+    """Bytes."""
+    operations: Sequence[Sequence[int]]
+    """By stage, then by kind. Reads and writes that were missed count too."""
     trapped: int
 
     @property
+    def calls(self) -> list[int]:
+        """By stage."""
+        return [sum(stage) for stage in self.operations]
+
+    @property
     def right(self) -> bool:
-        return self.caught if self.run.attack else not self.alarm
+        return self.caught if self.attack else not self.alarm
 
 
 def play(model: _core.Model, run: Run, variation: Variation = AS_RECORDED) -> Outcome:
     varied = replace(variation, seed=run.seed(variation.seed))
     told = json.loads(run.recording.outcome(model, varied))
-    caught = run.attack and told["blamed_workload"]
-    return Outcome(run, bool(told["alarm"]), caught, told["files"], told["calls"], told["trapped"])
+    return Outcome(
+        name=run.name,
+        group=run.group,
+        attack=run.attack,
+        length=run.recording.operations,
+        alarm=bool(told["alarm"]),
+        caught=run.attack and told["blamed_workload"],
+        files=told["files"],
+        written=told["written"],
+        operations=told["calls"],
+        trapped=told["trapped"],
+    )
 
 
 class Measures:
     def __init__(self, outcomes: Iterable[Outcome]) -> None:
         self.outcomes = list(outcomes)
-        self.attacks = [outcome for outcome in self.outcomes if outcome.run.attack]
-        self.benign = [outcome for outcome in self.outcomes if not outcome.run.attack]
+        self.attacks = [outcome for outcome in self.outcomes if outcome.attack]
+        self.benign = [outcome for outcome in self.outcomes if not outcome.attack]
         self.caught = sum(outcome.caught for outcome in self.attacks)
         self.false_alarms = sum(outcome.alarm for outcome in self.benign)
 
@@ -76,7 +97,7 @@ class Measures:
         """The paper's: the mean tanh of the calls before the alarm. A miss counts as 1."""
         if not self.attacks:
             return 0.0
-        lengths = [outcome.run.recording.operations for outcome in self.attacks]
+        lengths = [outcome.length for outcome in self.attacks]
         scale = max(_ACCEPTABLE_DELAY * statistics.pstdev(lengths), 1)
         return statistics.fmean(
             math.tanh(sum(it.calls) / scale) if it.caught else 1 for it in self.attacks
@@ -90,4 +111,4 @@ class Measures:
 
     @property
     def wrong(self) -> list[str]:
-        return [outcome.run.name for outcome in self.outcomes if not outcome.right]
+        return [outcome.name for outcome in self.outcomes if not outcome.right]

@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from underwatch import _core
-from underwatch._classifier.design import ARCHITECTURES, Design, Parameters
+from underwatch._classifier.design import COMPARED, Design, Parameters
 from underwatch._classifier.fitting import Fitter
 from underwatch._classifier.measures import HALF_DROPPED, Measures, play
 from underwatch._classifier.runs import AS_RECORDED, Run, Variation
-from underwatch._classifier.search import Progress, search
+from underwatch._classifier.search import Progress, best, try_thresholds
 from underwatch._classifier.validation import cross_validate, folds
 
 _VARIATIONS = {
@@ -18,12 +18,7 @@ _VARIATIONS = {
     "half dropped": HALF_DROPPED,
 }
 _COLUMNS = ("attacks caught", "false alarms", "benign calls untrapped", "files: median, worst")
-_DESIGNS = (
-    *(Design("extended", architecture, "files") for architecture in ARCHITECTURES),
-    Design("combined", "N5", "files"),
-    *(Design("paper", architecture, "calls") for architecture in ARCHITECTURES),
-    Design("paper", "N5", "second"),
-)
+_DESIGNS = (*COMPARED, Design("combined", "N5", "files"), Design("paper", "N5", "second"))
 
 
 def _row(*cells: str) -> str:
@@ -77,7 +72,7 @@ def comparison(fitter: Fitter, seed: int, trials: int, progress: Progress) -> It
         progress(f"comparing {design}")
         parameters = replace(Parameters.untuned(design), seed=seed)
         if trials:
-            parameters = search(fitter, parameters, trials, None, progress, keep_growth=True)
+            parameters = best(try_thresholds(fitter, parameters, trials, progress))
         hands = folds(fitter.runs, seed)
         whole, half = cross_validate(fitter, parameters, hands, [AS_RECORDED, HALF_DROPPED])
         yield _row(str(design), f"{whole.f1:.3f}", *_cells(whole), f"{half.f1:.3f}")

@@ -1,8 +1,8 @@
 """Tunes the thresholds with Optuna, for F1, overhead and delay at once."""
 
 import zlib
-from collections.abc import Callable, Mapping
-from dataclasses import asdict, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import optuna
@@ -18,22 +18,41 @@ from underwatch._errors import InputError
 Progress = Callable[[str], None]
 
 
+@dataclass(frozen=True)
+class Trial:
+    parameters: Parameters
+    f1: float
+    overhead: float
+    delay: float
+
+
 def search(
-    fitter: Fitter,
-    parameters: Parameters,
-    trials: int,
-    storage: str | None,
-    progress: Progress,
-    *,
-    keep_growth: bool = False,
+    fitter: Fitter, parameters: Parameters, trials: int, storage: str | None, progress: Progress
 ) -> Parameters:
-    """Goes on until the study has `trials` finished trials, whoever ran them."""
+    """Picks the size of the forests, then the best thresholds."""
     study = _study(fitter, parameters, storage)
-    if not keep_growth:
-        if "growth" not in study.user_attrs:
-            progress("cross-validating the size of the forests")
-            study.set_user_attr("growth", asdict(best_growth(fitter, parameters)))
-        parameters = replace(parameters, growth=Growth(**study.user_attrs["growth"]))
+    if "growth" not in study.user_attrs:
+        progress("cross-validating the size of the forests")
+        study.set_user_attr("growth", asdict(best_growth(fitter, parameters)))
+    parameters = replace(parameters, growth=Growth(**study.user_attrs["growth"]))
+    return best(_run(study, fitter, parameters, trials, progress))
+
+
+def try_thresholds(
+    fitter: Fitter, parameters: Parameters, trials: int, progress: Progress
+) -> list[Trial]:
+    """The forests keep their size, so that designs can be compared."""
+    return _run(_study(fitter, parameters, None), fitter, parameters, trials, progress)
+
+
+def best(trials: Sequence[Trial]) -> Parameters:
+    return max(trials, key=lambda it: (it.f1, -it.overhead - it.delay)).parameters
+
+
+def _run(
+    study: optuna.Study, fitter: Fitter, parameters: Parameters, trials: int, progress: Progress
+) -> list[Trial]:
+    """Goes on until the study has `trials` finished trials, whoever ran them."""
     hands = folds(fitter.runs, parameters.seed)
     if not study.trials:
         study.enqueue_trial(_spelled(Parameters.untuned(parameters.design)))
@@ -51,8 +70,10 @@ def search(
         figures = "F1 {:.3f}, overhead {:.4f}, delay {:.3f}".format(*values)
         progress(f"trial {done + 1} of {trials}: {figures}")
 
-    best = max(study.best_trials, key=lambda it: (it.values[0], -it.values[1] - it.values[2]))
-    return _suggest(optuna.trial.FixedTrial(best.params), parameters)
+    return [
+        Trial(_suggest(optuna.trial.FixedTrial(it.params), parameters), *it.values)
+        for it in study.get_trials(False, [TrialState.COMPLETE])
+    ]
 
 
 def _study(fitter: Fitter, parameters: Parameters, storage: str | None) -> optuna.Study:

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 use uw_detect::training::{self, Labels, Variation};
-use uw_detect::{FEATURES, Features, Levels, wire};
+use uw_detect::{FEATURES, Features, Levels, Scope, wire};
 use uw_tracefile::Reader;
 
 use crate::errors::input;
@@ -114,7 +114,8 @@ impl Recording {
         self.0.files()
     }
 
-    /// Rows of native floats: the features, then the progress, which is -1 for no label.
+    /// Rows of native floats: the PID, 1 for a family, the features, then the progress, which is
+    /// -1 for no label.
     fn windows<'py>(
         &self,
         py: Python<'py>,
@@ -126,7 +127,9 @@ impl Recording {
         let rows: Vec<u8> = py.detach(|| {
             let shape = wire::Windows { stride, calls, milliseconds };
             let row = |window: training::Window| {
-                window.features.into_iter().chain([window.progress.map_or(-1.0, |n| n as f32)])
+                let subject = [window.pid as f32, f32::from(window.scope == Scope::Family)];
+                let progress = window.progress.map_or(-1.0, |n| n as f32);
+                subject.into_iter().chain(window.features).chain([progress])
             };
             let windows = self.0.windows(shape, levels, variation.get());
             windows.into_iter().flat_map(row).flat_map(f32::to_ne_bytes).collect()

@@ -30,6 +30,7 @@ pub(crate) struct Budget {
 
 impl Budget {
     /// Call it whenever a subject may have grown.
+    #[inline]
     pub fn charge(&mut self, subject: &mut Subject) {
         let weight = subject.weight() + subject.ledger.weight_of_files();
         self.grown += weight.saturating_sub(subject.charge.peak);

@@ -115,7 +115,7 @@ impl Court<'_> {
     /// Lets `change` act on the subject, and reports it if that moves it.
     fn moving<T>(
         &mut self,
-        (who, scope, cause): (Identity, Scope, &'static str),
+        (who, scope, cause): (&Identity, Scope, &'static str),
         subject: &mut Subject,
         change: impl FnOnce(&mut Subject) -> T,
     ) -> T {
@@ -139,10 +139,16 @@ impl Court<'_> {
         }
         result
     }
+
+    #[cold]
+    fn calm(&mut self, who: &Identity, scope: Scope, subject: &mut Subject) {
+        let rules = &self.model.0;
+        self.moving((who, scope, "calm"), subject, |subject| subject.standing.pass(rules));
+    }
 }
 
 impl Judge for Court<'_> {
-    fn window(&mut self, who: Identity, scope: Scope, subject: &mut Subject) -> bool {
+    fn window(&mut self, who: &Identity, scope: Scope, subject: &mut Subject) -> bool {
         let model = self.model;
         self.moving((who, scope, "score"), subject, |subject| {
             let mut standing = subject.standing;
@@ -154,21 +160,21 @@ impl Judge for Court<'_> {
         })
     }
 
-    fn call(&mut self, who: Identity, scope: Scope, subject: &mut Subject) {
-        let rules = &self.model.0;
-        if subject.standing.trapped(rules) {
-            self.moving((who, scope, "calm"), subject, |subject| subject.standing.pass(rules));
+    #[inline(always)]
+    fn call(&mut self, who: &Identity, scope: Scope, subject: &mut Subject) {
+        if subject.standing.trapped(&self.model.0) {
+            self.calm(who, scope, subject);
         }
     }
 
-    fn gap(&mut self, who: Identity, scope: Scope, subject: &mut Subject) {
+    fn gap(&mut self, who: &Identity, scope: Scope, subject: &mut Subject) {
         let rules = &self.model.0;
         if subject.misses.call_for_a_look(rules.wire.missed_calls) {
             self.moving((who, scope, "missed"), subject, |it| it.standing.look_closer(rules));
         }
     }
 
-    fn alarm(&mut self, who: Identity, scope: Scope, subject: &Subject, score: f32) {
+    fn alarm(&mut self, who: &Identity, scope: Scope, subject: &Subject, score: f32) {
         let stages = &self.model.0.stages;
         let (files, paths) = subject.ledger.losses.damage();
         *self.alarms += 1;

@@ -23,6 +23,7 @@ impl Levels {
         self
     }
 
+    #[inline]
     pub(crate) fn of(self, kind: OpKind) -> Level {
         self.0[kind as usize]
     }

@@ -1,10 +1,11 @@
 //! Who started whom.
 
-use rustc_hash::FxHashMap;
+use indexmap::IndexMap;
+use rustc_hash::FxBuildHasher;
 use uw_record::{Comm, Process, ProcessKey};
 
 use crate::Scope;
-use crate::subject::Subject;
+use crate::subject::{Lens, Subject};
 
 /// An operation counts for this many ancestors at most.
 const MAX_ANCESTORS: usize = 12;
@@ -47,6 +48,27 @@ impl Member {
         }
     }
 
+    /// The subject, which begins with the first thing that it does.
+    #[inline]
+    pub fn begun(&mut self, scope: Scope, lens: &Lens) -> (&Identity, &mut Subject) {
+        if self.subject(scope).is_none() {
+            self.begin(scope, lens);
+        }
+        let subject = if scope == Scope::Process { &mut self.own } else { &mut self.family };
+        (&self.identity, subject.as_mut().expect("it has just begun"))
+    }
+
+    #[cold]
+    fn begin(&mut self, scope: Scope, lens: &Lens) {
+        let mut subject = Box::new(Subject::new(lens));
+        // Up to now the parent was the whole family.
+        if let (Scope::Family, Some(own)) = (scope, &self.own) {
+            subject.ledger = own.ledger.clone();
+        }
+        *self.subject(scope) = Some(subject);
+    }
+
+    #[inline]
     pub fn subject(&mut self, scope: Scope) -> &mut Option<Box<Subject>> {
         if scope == Scope::Process { &mut self.own } else { &mut self.family }
     }
@@ -54,7 +76,9 @@ impl Member {
 
 #[derive(Default)]
 pub(crate) struct Lineage {
-    members: FxHashMap<ProcessKey, Member>,
+    members: IndexMap<ProcessKey, Member, FxBuildHasher>,
+    /// The seat of the last member that was active, unless another has taken it.
+    last: usize,
     clock: u64,
     /// Rises whenever a member comes or goes, or its kin or its blame may have changed.
     pub revision: u64,
@@ -75,6 +99,12 @@ impl Lineage {
 
     pub fn get_mut(&mut self, key: ProcessKey) -> Option<&mut Member> {
         self.members.get_mut(&key)
+    }
+
+    /// A seat is a quicker way to a member than its key, until the revision changes.
+    #[inline]
+    pub fn seated(&mut self, seat: usize) -> &mut Member {
+        &mut self.members[seat]
     }
 
     /// The place of a subject, which is empty until it has done something.
@@ -100,10 +130,15 @@ impl Lineage {
             self.thin_out();
         }
         self.clock += 1;
-        let member = self.members.entry(key).or_insert_with(|| {
-            self.revision += 1;
-            Member::default()
-        });
+        if self.members.get_index(self.last).is_none_or(|(last, _)| *last != key) {
+            let entry = self.members.entry(key);
+            self.last = entry.index();
+            entry.or_insert_with(|| {
+                self.revision += 1;
+                Member::default()
+            });
+        }
+        let member = &mut self.members[self.last];
         (member.identity.process, member.last_active) = (key, self.clock);
         member
     }
@@ -140,7 +175,7 @@ impl Lineage {
         let Some(parent) = self.get(key).and_then(|member| member.parent) else { return };
         let Some(elder) = self.get(parent) else { return };
         if elder.ended && elder.children == 1 && elder.blamed.is_none() {
-            let grandparent = self.members.remove(&parent).and_then(|elder| elder.parent);
+            let grandparent = self.members.swap_remove(&parent).and_then(|elder| elder.parent);
             self.members.entry(key).and_modify(|member| member.parent = grandparent);
         }
     }
@@ -151,7 +186,7 @@ impl Lineage {
         let Some(member) = self.get_mut(key) else { return };
         (member.ended, member.own) = (true, None);
         while self.get(key).is_some_and(|member| member.ended && member.children == 0) {
-            let Some(parent) = self.members.remove(&key).and_then(|gone| gone.parent) else {
+            let Some(parent) = self.members.swap_remove(&key).and_then(|gone| gone.parent) else {
                 break;
             };
             self.members.entry(parent).and_modify(|elder| elder.children -= 1);
@@ -167,7 +202,7 @@ impl Lineage {
         let mut order: Vec<_> = self.members.iter().map(idleness).collect();
         order.sort_unstable();
         for (.., key) in &order[..order.len() / 2] {
-            self.members.remove(key);
+            self.members.swap_remove(key);
         }
         let parents: Vec<_> = self.members.iter().map(|(key, m)| (*key, m.parent)).collect();
         self.members.values_mut().for_each(|member| member.children = 0);
@@ -190,12 +225,17 @@ impl Lineage {
     /// That is never init, nor a daemon such as sshd or cron that leads one session and starts
     /// others. A script that gives each child a session of its own is still their family.
     pub fn line(&self, key: ProcessKey) -> impl Iterator<Item = &Member> {
+        self.seated_line(key).map(|(_, member)| member)
+    }
+
+    pub fn seated_line(&self, key: ProcessKey) -> impl Iterator<Item = (usize, &Member)> {
+        let find = |key| self.members.get_full(&key).map(|(seat, _, member)| (seat, member));
         let mut past_leader = false;
-        std::iter::successors(self.get(key), move |member| {
+        std::iter::successors(find(key), move |(_, member)| {
             past_leader |= member.session_leader;
-            let elder = self.get(member.parent?)?;
-            (elder.identity.pid != 1 && !(past_leader && self.serves_sessions(elder)))
-                .then_some(elder)
+            find(member.parent?).filter(|(_, elder)| {
+                elder.identity.pid != 1 && !(past_leader && self.serves_sessions(elder))
+            })
         })
         .take(1 + MAX_ANCESTORS)
     }

@@ -13,6 +13,7 @@ pub(crate) struct Misses {
 }
 
 impl Misses {
+    #[inline]
     pub fn see(&mut self) {
         self.seen += 1.0;
         self.fade();
@@ -26,6 +27,7 @@ impl Misses {
         }
     }
 
+    #[inline]
     fn fade(&mut self) {
         let total = self.seen + self.missed;
         if total > SPAN {

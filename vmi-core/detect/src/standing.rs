@@ -22,6 +22,7 @@ impl Standing {
     }
 
     /// The stage at which it is monitored.
+    #[inline]
     pub fn shown(&self, rules: &Rules) -> u8 {
         let polled = || rules.stages.iter().rposition(|stage| !stage.trapped);
         match self.resting.then(polled).flatten() {
@@ -30,6 +31,7 @@ impl Standing {
         }
     }
 
+    #[inline]
     pub fn trapped(&self, rules: &Rules) -> bool {
         rules.stages[usize::from(self.shown(rules))].trapped
     }

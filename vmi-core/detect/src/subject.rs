@@ -46,15 +46,18 @@ impl Subject {
     }
 
     /// About how many bytes it takes, its table of files aside.
+    #[inline]
     pub fn weight(&self) -> usize {
         size_of::<Self>() + self.ledger.losses.weight() + self.mix.weight()
     }
 
+    #[inline]
     pub fn levels(&self, lens: &Lens) -> Levels {
         lens.levels[usize::from(self.standing.stage)]
     }
 
     /// Says how many originals the operation destroyed, and how many windows it ended.
+    #[inline]
     pub fn observe(&mut self, step: &Step, lens: &Lens) -> (u64, u64) {
         let monitored = self.levels(lens);
         let kept = if lens.hindsight { lens.levels[lens.levels.len() - 1] } else { monitored };

@@ -22,6 +22,7 @@ pub struct Supply {
 }
 
 impl Supply {
+    #[inline]
     pub fn observe(&mut self, event: &Event) {
         let Event::FileOp(op) = event else { return };
         self.operations += 1;

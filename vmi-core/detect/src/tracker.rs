@@ -4,7 +4,7 @@ use uw_record::{Event, FileOp, Gap, OpKind, ProcessKey};
 
 use crate::Scope;
 use crate::budget::Budget;
-use crate::lineage::{Identity, Lineage};
+use crate::lineage::{Identity, Lineage, Member};
 use crate::story::{Sign, Step};
 use crate::subject::{Lens, Subject};
 
@@ -14,14 +14,14 @@ const GAP_PER_CHILD: u64 = 8;
 /// What is done with windows: the detector scores them, and training collects them.
 pub(crate) trait Judge {
     /// Says whether the window raises the alarm.
-    fn window(&mut self, who: Identity, scope: Scope, subject: &mut Subject) -> bool;
+    fn window(&mut self, who: &Identity, scope: Scope, subject: &mut Subject) -> bool;
 
     /// A call that ended no window.
-    fn call(&mut self, _who: Identity, _scope: Scope, _subject: &mut Subject) {}
+    fn call(&mut self, _who: &Identity, _scope: Scope, _subject: &mut Subject) {}
 
-    fn gap(&mut self, _who: Identity, _scope: Scope, _subject: &mut Subject) {}
+    fn gap(&mut self, _who: &Identity, _scope: Scope, _subject: &mut Subject) {}
 
-    fn alarm(&mut self, _who: Identity, _scope: Scope, _subject: &Subject, _score: f32) {}
+    fn alarm(&mut self, _who: &Identity, _scope: Scope, _subject: &Subject, _score: f32) {}
 
     /// Whether a family is under enough suspicion to take the blame for one of its members.
     fn suspects(&self, _subject: &Subject) -> bool {
@@ -29,13 +29,22 @@ pub(crate) trait Judge {
     }
 }
 
+#[derive(Clone, Copy)]
+struct Link {
+    key: ProcessKey,
+    seat: usize,
+    scope: Scope,
+    /// The child through which the event came, or the process itself.
+    branch: ProcessKey,
+}
+
 pub(crate) struct Tracker {
     pub lineage: Lineage,
     /// The strongest that the last event gave.
     pub sign: Option<Sign>,
     lens: Lens,
-    /// The subjects of the present event, narrowest first, each with the branch it came through.
-    line: Vec<(ProcessKey, Scope, ProcessKey)>,
+    /// The subjects of the present event, narrowest first.
+    line: Vec<Link>,
     /// The process and the lineage's revision for which `line` holds, and whether it is judged.
     traced: Option<(ProcessKey, u64, bool)>,
     budget: Budget,
@@ -68,6 +77,7 @@ impl Tracker {
 
     /// Says whether the process is still to be judged. Once it or one of its families has been
     /// blamed it is not, and the line holds only the families above the culprit.
+    #[inline]
     fn trace_line(&mut self, key: ProcessKey) -> bool {
         match self.traced {
             Some((last, revision, open)) if (last, revision) == (key, self.lineage.revision) => {
@@ -85,7 +95,7 @@ impl Tracker {
         self.line.clear();
         let (mut branch, mut open, mut newcomer) = (key, true, false);
         let depth = if self.lens.families { usize::MAX } else { 1 };
-        for member in self.lineage.line(key).take(depth) {
+        for (seat, member) in self.lineage.seated_line(key).take(depth) {
             let at = member.identity.process;
             // A login shell lives on after its alarm, and what it starts later is judged afresh.
             if newcomer && member.session_leader && member.blamed == Some(Scope::Family) {
@@ -96,42 +106,25 @@ impl Tracker {
                 self.line.clear();
                 open = false;
             } else {
-                self.line.extend((at == key).then_some((at, Scope::Process, at)));
+                let link = |scope| Link { key: at, seat, scope, branch };
+                self.line.extend((at == key).then_some(link(Scope::Process)));
                 let has_family = at != key || member.family.is_some();
-                self.line.extend(has_family.then_some((at, Scope::Family, branch)));
+                self.line.extend(has_family.then_some(link(Scope::Family)));
             }
             branch = at;
         }
         open
     }
 
-    fn subject(
-        &mut self,
-        key: ProcessKey,
-        scope: Scope,
-    ) -> Option<(Identity, &mut Subject, &Lens, &mut Budget)> {
-        let member = self.lineage.get_mut(key)?;
-        let new = || Box::new(Subject::new(&self.lens));
-        let subject = match scope {
-            Scope::Process => member.own.get_or_insert_with(new),
-            Scope::Family => member.family.get_or_insert_with(|| {
-                // Up to now the parent was the whole family.
-                let mut family = new();
-                if let Some(own) = &member.own {
-                    family.ledger = own.ledger.clone();
-                }
-                family
-            }),
-        };
-        Some((member.identity, subject, &self.lens, &mut self.budget))
+    fn subject(&mut self, key: ProcessKey, scope: Scope) -> Option<(&Identity, &mut Subject)> {
+        Some(self.lineage.get_mut(key)?.begun(scope, &self.lens))
     }
 
     fn pass(&mut self, judge: &mut impl Judge) {
-        for &(key, scope, _) in &self.line {
-            let Some(member) = self.lineage.get_mut(key) else { continue };
-            let who = member.identity;
-            if let Some(subject) = member.subject(scope) {
-                judge.call(who, scope, subject);
+        for &Link { seat, scope, .. } in &self.line {
+            let Member { identity, own, family, .. } = self.lineage.seated(seat);
+            if let Some(subject) = if scope == Scope::Process { own } else { family } {
+                judge.call(identity, scope, subject);
             }
         }
     }
@@ -147,11 +140,11 @@ impl Tracker {
         let step = Step::new(op);
         let (mut known, mut accused) = (Some(u8::MAX), None);
         let mut sign = None;
-        for at in 0..self.line.len() {
-            let (key, scope, branch) = self.line[at];
-            let Some((who, subject, lens, budget)) = self.subject(key, scope) else { continue };
+        let lens = &self.lens;
+        for (at, &Link { seat, scope, branch, .. }) in self.line.iter().enumerate() {
+            let (who, subject) = self.lineage.seated(seat).begun(scope, lens);
             let (lost, windows) = subject.observe(&step, lens);
-            budget.charge(subject);
+            self.budget.charge(subject);
             let (written, destroyed) = subject.ledger.take_signs();
             sign = sign.max(match scope {
                 Scope::Process => destroyed.max(written),
@@ -174,22 +167,22 @@ impl Tracker {
 
     fn blame(&mut self, accused: usize, score: f32, judge: &mut impl Judge) {
         let leads = |key| self.lineage.get(key).is_some_and(|member| member.session_leader);
-        let session = self.line.iter().position(|(key, ..)| leads(*key)).unwrap_or(self.line.len());
+        let session = self.line.iter().position(|link| leads(link.key)).unwrap_or(self.line.len());
         // One worker of a pool may get there first; the pool is the culprit.
         let shares_guilt = |at: &usize| {
-            let family = self.lineage.get(self.line[*at].0).and_then(|m| m.family.as_ref());
+            let family = self.lineage.get(self.line[*at].key).and_then(|m| m.family.as_ref());
             family.is_some_and(|family| judge.suspects(family) && !family.defers(&self.lens))
         };
         let culprit = (accused + 1..session).rfind(shares_guilt).unwrap_or(accused);
-        let (key, scope, _) = self.line[culprit];
-        if let Some((who, subject, ..)) = self.subject(key, scope) {
+        let Link { key, scope, .. } = self.line[culprit];
+        if let Some((who, subject)) = self.subject(key, scope) {
             judge.alarm(who, scope, subject, score);
         }
         self.lineage.active(key).blamed = Some(scope);
         self.lineage.revision += 1;
         // A script that starts a second culprit is to blame for both. A login shell is not.
         for at in session.max(culprit + 1)..self.line.len() {
-            if let Some((_, subject, ..)) = self.subject(self.line[at].0, Scope::Family) {
+            if let Some((_, subject)) = self.subject(self.line[at].key, Scope::Family) {
                 subject.ledger.losses.acquit();
             }
         }
@@ -201,11 +194,12 @@ impl Tracker {
             return;
         }
         let calls = gap.reads.saturating_add(gap.writes);
-        let parent = self.line.iter().map(|(key, ..)| *key).find(|key| *key != gap.process);
+        let parent = self.line.iter().map(|link| link.key).find(|key| *key != gap.process);
         let parent = parent.filter(|_| !shared).map(|key| (key, Scope::Family, GAP_PER_CHILD));
         for (key, scope, most) in [(gap.process, Scope::Process, calls)].into_iter().chain(parent) {
-            if let Some((who, subject, _, budget)) = self.subject(key, scope) {
-                budget.charge(subject);
+            if let Some(member) = self.lineage.get_mut(key) {
+                let (who, subject) = member.begun(scope, &self.lens);
+                self.budget.charge(subject);
                 subject.misses.miss(calls.min(most));
                 judge.gap(who, scope, subject);
             }

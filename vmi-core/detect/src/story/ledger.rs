@@ -9,7 +9,7 @@ use super::echo::RecentReads;
 use super::file::{File, Origin, Reading, Tally};
 use super::losses::{Loss, Losses, Outcome, Output};
 use super::sign::{Sign, Signs};
-use super::table::Table;
+use super::table::{Slot, Table};
 use super::texture::Texture;
 use super::{Step, names};
 
@@ -37,6 +37,7 @@ pub struct Ledger {
 }
 
 impl Ledger {
+    #[inline]
     pub fn weight_of_files(&self) -> usize {
         self.files.weight()
     }
@@ -46,6 +47,7 @@ impl Ledger {
         self.files = Table::default();
     }
 
+    #[inline]
     pub fn observe(&mut self, step: &Step) {
         match step.op.kind {
             _ if step.op.path.is_empty() => {}
@@ -60,6 +62,7 @@ impl Ledger {
     }
 
     /// See [`Signs::take`].
+    #[inline]
     pub fn take_signs(&mut self) -> (Option<Sign>, Option<Sign>) {
         self.signs.take(&self.losses)
     }
@@ -69,7 +72,9 @@ impl Ledger {
         if step.torn || step.data.is_none_or(|data| data.texture != Texture::Random) {
             self.signs.read_plain(op.size);
         }
-        let mut file = self.files.take(step.key).unwrap_or_default();
+        let slot =
+            self.files.touch(step.key).unwrap_or_else(|| self.files.put(step.key, File::default()));
+        let file = &mut self.files[slot];
         let afresh = op.offset == Some(0);
         // What took an original's place is as precious: it may be compressed first, then encrypted.
         if file.origin == Origin::Deleted || afresh && file.origin != Origin::Own {
@@ -77,7 +82,6 @@ impl Ledger {
         }
         file.reading.get_or_insert(Reading::since(self.written)).add(step);
         file.size = op.file_size.unwrap_or(file.size.max(op.size));
-        self.files.put(step.key, file);
         self.recent.add(step);
     }
 
@@ -85,9 +89,9 @@ impl Ledger {
         let file = match self.files.take(step.key) {
             // Its deletion was missed, or a log cannot tell creating from emptying.
             Some(old) if old.origin == Origin::Original => self.empty(step, &old),
-            old => self.begin(step, old.as_deref()),
+            old => self.begin(step, old.as_ref()),
         };
-        self.files.put(step.key, file.into());
+        self.files.put(step.key, file);
     }
 
     fn truncate(&mut self, step: &Step) {
@@ -98,41 +102,51 @@ impl Ledger {
             old if old.origin == Origin::Original => self.empty(step, &old),
             old => File { origin: old.origin, loss: old.loss, ..File::default() },
         };
-        self.files.put(step.key, file.into());
+        self.files.put(step.key, file);
+    }
+
+    /// The file that a write goes to, which is a new one if the old one was emptied or deleted.
+    fn target(&mut self, step: &Step) -> Slot {
+        let op = step.op;
+        let emptied = |file: &File| file.origin == Origin::Original && op.file_size == Some(0);
+        let goes_on = |file: &File| file.origin != Origin::Deleted && !emptied(file);
+        let known = self.files.touch(step.key);
+        if let Some(slot) = known.filter(|slot| goes_on(&self.files[*slot])) {
+            return slot;
+        }
+        let file = match known.and_then(|_| self.files.take(step.key)) {
+            Some(old) if emptied(&old) => self.empty(step, &old),
+            None if op.file_size.or(op.offset).unwrap_or(0) > 0 => {
+                self.name_heir(step);
+                File::default()
+            }
+            old => self.begin(step, old.as_ref()),
+        };
+        self.files.put(step.key, file)
     }
 
     fn write(&mut self, step: &Step) {
         let op = step.op;
         let offset = op.offset.unwrap_or(0);
-        let mut file = match self.files.take(step.key) {
-            Some(old) if old.origin == Origin::Original && op.file_size == Some(0) => {
-                self.empty(step, &old).into()
-            }
-            Some(old) if old.origin != Origin::Deleted => old,
-            None if op.file_size.unwrap_or(offset) > 0 => {
-                self.name_heir(step);
-                Box::default()
-            }
-            old => self.begin(step, old.as_deref()).into(),
-        };
-        let overwrites = op.offset.is_some() && offset < op.file_size.unwrap_or(file.size);
+        let slot = self.target(step);
+        let File { origin, size, head, stretches, .. } = self.files[slot];
+        let overwrites = op.offset.is_some() && offset < op.file_size.unwrap_or(size);
         let echo = self.recent.echo(step, overwrites);
-        if let Some(key) = echo.torn {
-            let source = if key == step.key { Some(&mut *file) } else { self.files.get(key) };
-            source.into_iter().flat_map(|it| &mut it.reading).for_each(|it| it.torn = true);
+        if let Some(source) = echo.torn.and_then(|key| self.files.get(key)) {
+            source.reading.iter_mut().for_each(|it| it.torn = true);
         }
         // An output is often created before its original is first read.
-        if file.origin == Origin::Own && file.written.total() < 4096 {
+        if origin == Origin::Own && self.files[slot].written.total() < 4096 {
             self.name_heir(step);
         }
         let stretch = 1 << (offset / STRETCH % 64);
-        if overwrites && file.origin == Origin::Original {
-            let loss = Some(self.lose_in_place(step, &file, echo.over.is_some()));
-            let (origin, head) = (Origin::Overwritten, file.head);
-            *file = File { origin, head, loss, size: file.size, ..File::default() };
-            file.stretches = stretch;
-        } else if overwrites && file.origin == Origin::Overwritten && file.stretches & stretch == 0
-        {
+        if overwrites && origin == Origin::Original {
+            let old = self.files[slot];
+            let loss = Some(self.lose_in_place(step, &old, echo.over.is_some()));
+            let (origin, stretches) = (Origin::Overwritten, stretch);
+            self.files[slot] = File { origin, head, loss, size, stretches, ..File::default() };
+        } else if overwrites && origin == Origin::Overwritten && stretches & stretch == 0 {
+            let file = &mut self.files[slot];
             let loss = Loss { input: echo.over, in_place: echo.over.is_some(), ..Loss::default() };
             file.loss = Some(self.losses.push(loss, &op.path));
             file.written = Tally::default();
@@ -141,6 +155,7 @@ impl Ledger {
                 file.stretches = stretch;
             }
         }
+        let file = &mut self.files[slot];
         self.written.add(file.write(step, echo), op.size);
         self.last_output = file.output();
         self.signs.write(op.size, file.seal());
@@ -150,11 +165,10 @@ impl Ledger {
         if std::mem::take(&mut self.unsettled) {
             self.losses.adopt(Output { bytes: op.size, ..self.last_output });
         }
-        self.files.put(step.key, file);
     }
 
     fn delete(&mut self, step: &Step) {
-        let file = self.files.take(step.key).map(|it| *it).or_else(|| self.files.recall(step.key));
+        let file = self.files.take(step.key).or_else(|| self.files.recall(step.key));
         let file = file.unwrap_or_default();
         if file.origin == Origin::Original {
             let number = match self.heir(&file) {
@@ -169,7 +183,7 @@ impl Ledger {
             };
             if file.reading.is_some() {
                 let gone = File { origin: Origin::Deleted, loss: Some(number), ..File::default() };
-                self.files.put(step.key, gone.into());
+                self.files.put(step.key, gone);
             }
         }
         self.mark = self.written;
@@ -179,7 +193,7 @@ impl Ledger {
         let target = names::key(&step.op.new_path);
         let moved = self.files.take(step.key);
         let (is_known, mut file) = (moved.is_some(), moved.unwrap_or_default());
-        match self.files.take(target).map(|it| *it) {
+        match self.files.take(target) {
             Some(old) if old.origin == Origin::Original => {
                 file.loss = Some(self.replace(&step.op.new_path, &old, file.output()));
                 file.origin = Origin::Successor;
@@ -222,7 +236,7 @@ impl Ledger {
 
     fn lose_in_place(&mut self, step: &Step, file: &File, in_place: bool) -> u64 {
         // An original that is wiped after it was encrypted is lost to the ciphertext, not the wipe.
-        let heir = self.heir(file).map(|(_, output)| output);
+        let heir = self.heir(file).filter(|(key, _)| *key != step.key).map(|(_, output)| output);
         let wiped = heir.is_some_and(|heir| heir.outcome == Outcome::Random);
         let output = heir.unwrap_or_default();
         self.losses.push(Loss { in_place, wiped, output, ..Loss::of(file) }, &step.op.path)

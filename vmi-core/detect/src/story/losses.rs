@@ -123,6 +123,7 @@ pub struct Losses {
 }
 
 impl Losses {
+    #[inline]
     pub fn total(&self) -> u64 {
         self.total
     }
@@ -132,6 +133,7 @@ impl Losses {
     }
 
     /// About how many bytes it has allocated.
+    #[inline]
     pub fn weight(&self) -> usize {
         self.kept.capacity() * size_of::<(Loss, Vec<u8>)>() + self.name_bytes
     }
@@ -183,6 +185,7 @@ impl Losses {
 
     /// Credits the newest `count` losses to `branch` if they tell no more than it knew by itself,
     /// and says how much they tell.
+    #[inline]
     pub fn credit(&mut self, count: u64, branch: ProcessKey, known: Option<u8>) -> Option<u8> {
         let mut fullness = None;
         for (loss, _) in self.kept.iter_mut().rev().take(count as usize) {

@@ -63,6 +63,7 @@ impl Signs {
     }
 
     /// What the last operation showed: by what it wrote, and by what it destroyed.
+    #[inline]
     pub fn take(&mut self, losses: &Losses) -> (Option<Sign>, Option<Sign>) {
         let newest =
             losses.newest().filter(|it| it.read_and_locked() || it.suspect() && it.new_file);

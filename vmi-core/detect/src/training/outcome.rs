@@ -1,9 +1,10 @@
 //! What a model makes of a recording.
 
 use serde::Serialize;
-use uw_record::Event;
+use uw_record::{Event, OpKind, ProcessKey};
 
 use super::{Recording, Variation};
+use crate::level::KINDS;
 use crate::{Alarm, Detector, Model, Verdict};
 
 /// Everything is counted up to the first alarm.
@@ -14,32 +15,41 @@ pub struct Outcome {
     pub blamed_workload: bool,
     /// Documents damaged.
     pub files: u32,
-    /// File operations, and reads and writes that were missed, by the stage they were made in.
-    pub calls: Vec<u64>,
+    /// Bytes that the workload was seen to write.
+    pub written: u64,
+    /// File operations, and reads and writes that were missed, by stage and then by kind.
+    pub calls: Vec<[u64; KINDS]>,
     pub trapped: u64,
+}
+
+impl Outcome {
+    fn count(&mut self, detector: &Detector, process: ProcessKey, kind: OpKind, calls: u64) {
+        let watch = detector.watch(process);
+        let so_far = &mut self.calls[usize::from(watch.stage)][kind as usize];
+        *so_far = so_far.saturating_add(calls);
+        self.trapped = self.trapped.saturating_add(calls * u64::from(watch.trapped));
+    }
 }
 
 impl Recording {
     pub fn outcome(&self, model: &Model, variation: Variation) -> Outcome {
         let mut detector = Detector::new(model.clone());
-        let mut outcome = Outcome { calls: vec![0; model.0.stages.len()], ..Outcome::default() };
+        let mut outcome =
+            Outcome { calls: vec![[0; KINDS]; model.0.stages.len()], ..Outcome::default() };
         let mut verdicts = Vec::new();
         self.play(variation, |event, truth| {
             if outcome.alarm.is_some() {
                 return false;
             }
-            let calls = match event {
-                Event::FileOp(op) => Some((op.process, 1)),
-                Event::Gap(gap) => Some((gap.process, gap.reads.saturating_add(gap.writes))),
-                _ => None,
-            };
-            if let Some((process, calls)) = calls {
-                let watch = detector.watch(process);
-                let in_stage = &mut outcome.calls[usize::from(watch.stage)];
-                *in_stage = in_stage.saturating_add(calls);
-                outcome.trapped = outcome.trapped.saturating_add(calls * u64::from(watch.trapped));
+            match event {
+                Event::FileOp(op) => outcome.count(&detector, op.process, op.kind, 1),
+                Event::Gap(gap) => {
+                    outcome.count(&detector, gap.process, OpKind::Read, gap.reads);
+                    outcome.count(&detector, gap.process, OpKind::Write, gap.writes);
+                }
+                _ => {}
             }
-            outcome.files = truth.files;
+            (outcome.files, outcome.written) = (truth.files, truth.written);
             detector.observe(event, &mut verdicts);
             for verdict in verdicts.drain(..) {
                 if let Verdict::Alarm(alarm) = verdict {

@@ -32,6 +32,8 @@ pub struct Labels<'a> {
 pub(super) struct Truth {
     /// How many distinct documents the workload has damaged, this event included.
     pub files: u32,
+    /// How many bytes it has written since it turned to harm.
+    pub written: u64,
     /// Whether this is an operation of the workload on a document.
     pub at_stake: bool,
 }
@@ -59,7 +61,7 @@ impl Recording {
         let mut workload = FxHashSet::default();
         let mut ledger = Ledger::default();
         let mut damaged = FxHashSet::default();
-        let mut entries = Vec::new();
+        let (mut entries, mut written) = (Vec::new(), 0u64);
         for event in events {
             let mut at_stake = false;
             match &event {
@@ -72,6 +74,9 @@ impl Recording {
                     let path = if op.kind == OpKind::Rename { &op.new_path } else { &op.path };
                     let before = ledger.losses.total();
                     ledger.observe(&Step::new(op));
+                    if op.kind == OpKind::Write && op.time >= begins {
+                        written = written.saturating_add(op.size);
+                    }
                     at_stake = op.time >= begins && path.starts_with(documents);
                     if at_stake && ledger.losses.total() > before {
                         damaged.insert(path.clone());
@@ -79,7 +84,10 @@ impl Recording {
                 }
                 _ => {}
             }
-            entries.push(Entry { event, truth: Truth { files: damaged.len() as u32, at_stake } });
+            entries.push(Entry {
+                event,
+                truth: Truth { files: damaged.len() as u32, written, at_stake },
+            });
         }
         Self { entries, workload: root.map(|_| workload) }
     }

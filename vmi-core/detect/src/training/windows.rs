@@ -12,6 +12,8 @@ use crate::{Features, Levels, Scope, wire};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Window {
+    pub pid: u32,
+    pub scope: Scope,
     pub features: Features,
     /// How many documents, or stretches of one, its subject had been seen to destroy. It is 0
     /// outside the workload, and `None` for a subject that merely started the workload.
@@ -28,17 +30,19 @@ struct Collector<'a> {
 }
 
 impl Judge for Collector<'_> {
-    fn window(&mut self, who: Identity, scope: Scope, subject: &mut Subject) -> bool {
+    fn window(&mut self, who: &Identity, scope: Scope, subject: &mut Subject) -> bool {
         self.call(who, scope, subject);
         let progress = self.losses[&(who.process, scope)].1 as u32;
         self.windows.push(Window {
+            pid: who.pid,
+            scope,
             features: subject.features(self.lens, 0),
             progress: (progress == 0 || self.recording.includes(who.process)).then_some(progress),
         });
         false
     }
 
-    fn call(&mut self, who: Identity, scope: Scope, subject: &mut Subject) {
+    fn call(&mut self, who: &Identity, scope: Scope, subject: &mut Subject) {
         let total = subject.ledger.losses.total();
         let (all, at_stake) = self.losses.entry((who.process, scope)).or_default();
         if self.truth.at_stake {
