@@ -34,6 +34,15 @@ class Estimate:
         outside = max(0, math.floor(len(means) / 2 - 1.96 * spread - 0.5))
         return cls(statistics.median(means), means[outside], means[-1 - outside])
 
+    @classmethod
+    def mean(cls, samples: Iterable[float]) -> Self:
+        """With a bootstrap's interval. For shares, in which a bad run must count in full."""
+        values, draws = list(samples), random.Random(1)
+        if len(values) < LEAST_ROUNDS:
+            return cls(statistics.fmean(values), -math.inf, math.inf)
+        means = sorted(statistics.fmean(draws.choices(values, k=len(values))) for _ in range(1000))
+        return cls(statistics.fmean(values), means[25], means[-26])
+
     @property
     def has_interval(self) -> bool:
         return self.high < math.inf
@@ -41,7 +50,9 @@ class Estimate:
     @property
     def reach(self) -> tuple[float, float]:
         """Of an error bar, downwards and upwards."""
-        return (self.value - self.low, self.high - self.value) if self.has_interval else (0, 0)
+        if not self.has_interval:
+            return 0, 0
+        return max(0, self.value - self.low), max(0, self.high - self.value)
 
     def __mul__(self, factor: float) -> "Estimate":
         return Estimate(self.value * factor, self.low * factor, self.high * factor)

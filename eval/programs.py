@@ -10,7 +10,7 @@ FILL = (
 )
 """100 files of 32 KB. Each run of a scrambler makes their names two characters longer."""
 
-TOOLS = {"lspci": "lspci", "netstat": "netstat -anp", "ps": "ps aux"}
+TOOLS = {"lspci": "lspci", "netstat": "netstat -anp", "ps": "ps -e"}
 SCRAMBLERS = {
     f"scrambler, {route}": f"scrambler --route {route} --chunk 32768 --suffix .s {_FOLDER}"
     for route in ("overwrite", "rewrite", "copy")

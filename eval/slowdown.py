@@ -36,8 +36,7 @@ def _run(guest: Guest, workloads: Sequence[Workload]) -> Sample:
 
 def _suspended(guest: Guest, workloads: Sequence[Workload], protect: Monitor) -> Sample:
     with protect.suspended():
-        sample = _run(guest, workloads)
-    return sample
+        return _run(guest, workloads)
 
 
 def _watched(guest: Guest, workloads: Sequence[Workload], protect: Monitor) -> Sample:

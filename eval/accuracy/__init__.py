@@ -5,8 +5,8 @@ is. The poller runs at full speed, and slowed to a sample every 1, 10 and 100 µ
 a busy loop for each core, at ordinary priority, which a poller that runs as root outranks. A call's
 length is the time that it takes untraced.
 
-The paper checked its traces against strace in the same run. strace holds a thread inside each call
-for far longer than the call takes, which makes the call easy to see. So everything is measured both
+The paper checked its traces against strace in the same run. strace stops a thread inside each
+call, which makes the call longer and easier to see. So everything is measured both
 with and without strace. Without it, a program is compared with a trapped run of its own, and what
 differs from run to run counts as missed.
 

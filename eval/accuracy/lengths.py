@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -22,10 +23,10 @@ if TYPE_CHECKING:
 _PERIODS = {"full speed": 0, "1 µs": 1000, "10 µs": 10_000, "100 µs": 100_000}
 # The order for `load`, and how many calls span several of the scheduler's turns.
 _CALLS = {
-    "getppid": ("getppid", 5000),
-    "read of 1 byte": ("pread:1", 3000),
-    "read of 8 KiB": ("pread:8192", 1000),
-    "read of 128 KiB": ("pread:131072", 100),
+    "getppid": ("getppid", 15_000),
+    "read of 1 byte": ("pread:1", 10_000),
+    "read of 8 KiB": ("pread:8192", 4000),
+    "read of 128 KiB": ("pread:131072", 400),
 }
 _UNDER_STRACE = 40
 _HOSTS, _COMPANY = ("idle host", "loaded host"), ("without strace", "with strace")
@@ -38,11 +39,13 @@ def _busy_loops(count: int) -> Iterator[None]:
     with ExitStack() as cleanup:
         for _ in range(count):
             cleanup.callback(cleanup.enter_context(subprocess.Popen(command)).kill)
+        # Until the scheduler has spread the threads over the cores.
+        time.sleep(0.05)
         yield
 
 
 def _lengths(runner: Runner) -> Sample:
-    return {name: runner.microseconds(call, 4 * count) for name, (call, count) in _CALLS.items()}
+    return {name: runner.microseconds(call, count) for name, (call, count) in _CALLS.items()}
 
 
 def _seen(guest: Guest, runners: dict[str, Runner], period: int, scale: float) -> Sample:
@@ -65,7 +68,7 @@ def measure(bench: Bench) -> None:
         bench.repeat("lengths", partial(_lengths, plain), rounds=10, share=0.02)
         runners = dict(zip(_COMPANY, (plain, straced), strict=True))
         for name in bench.pick(list(_PERIODS), ["full speed", "100 µs"]):
-            run = partial(_seen, guest, runners, _PERIODS[name], bench.pick(1, 0.25))
+            run = partial(_seen, guest, runners, _PERIODS[name], bench.pick(1, 0.1))
             bench.repeat(name, run, rounds=10, share=0.1)
 
 
@@ -103,7 +106,7 @@ def report(samples: Samples) -> Iterator[Result]:
     runs = {period: samples.repeated(period) for period in _PERIODS if period in samples.series}
     shares: _Shares = {
         (host, company, period): [
-            Estimate.of(100 * run[f"{host}, {company}, {name}"] for run in runs[period])
+            Estimate.mean(100 * run[f"{host}, {company}, {name}"] for run in runs[period])
             for name in _CALLS
         ]
         for host, company, period in product(_HOSTS, _COMPANY, runs)
@@ -115,7 +118,7 @@ def report(samples: Samples) -> Iterator[Result]:
     calls = [f"{name}, {length:.1f} µs" for name, length in zip(_CALLS, lengths, strict=True)]
     yield Table(
         "lengths",
-        "Percent of calls seen.",
+        f"Percent of calls seen: means of {len(timings)} runs.",
         ["host", "strace", "polling period", *calls],
         [[*where, *(it.value for it in estimates)] for where, estimates in shares.items()],
     )

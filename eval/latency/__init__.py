@@ -5,7 +5,7 @@ stand in for the paper's three pieces of ransomware. Every tracer decodes each c
 a file. Polled, hybrid and whole guest use the channel if QEMU has it. Whole guest traps every call
 of every process, as the paper's breakpoint on Xen does.
 
-A round attaches each tracer once, in a shuffled order, and runs each program ten times under it. A
+A round attaches each tracer once, in a shuffled order, and runs each program five times under it. A
 time is the median of all runs. An interval comes from the rounds' medians, paired with those of the
 untraced runs on the same QEMU.
 

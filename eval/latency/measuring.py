@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from underwatch._eval import programs, qemus, tracers
@@ -11,7 +11,7 @@ from underwatch._eval.latency import ways, xen
 from underwatch._eval.runner import Runner, serving
 from underwatch._lab import Guest, Spec
 
-_RUNS, _BATCH = 100, 10
+_RUNS, _BATCH = 100, 5
 # A longer workload gains nothing from sharing a tracer's start with its next run.
 _SHORT_SECONDS = 0.5
 # Enough single calls to take some tens of milliseconds.
@@ -76,10 +76,11 @@ def _on_qemu(bench: Bench, guest: Guest, stock: Guest | None, batch: _Batch) -> 
     if stock and has_channel:
         chosen[ways.UNTRACED_ON_STOCK] = way(stock, _MANY, serving)
     # The first run of a program fills the guest's caches and the emulator's.
-    for name in {ways.UNTRACED, ways.UNTRACED_ON_STOCK} & set(chosen):
-        chosen[name]()
+    guests = {guest, stock or guest}
+    for it in guests:
+        replace(batch, runs=1).under(partial(serving, it), _MANY, partial(programs.fill, it))
     bench.interleave("QEMU", chosen, rounds=_RUNS // batch.runs)
-    for it in {guest, stock or guest}:
+    for it in guests:
         programs.clear(it)
 
 
