@@ -1,5 +1,5 @@
 /*
- * The experiments' smallest loads. Usage: load MODE COUNT [FIRST], or load serve
+ * The experiments' smallest loads. Usage: load MODE COUNT [FIRST [PAUSE]], or load serve
  *
  * `serve` takes orders from standard input, one a line: the same words, or `run PROGRAM ARGS`.
  * It answers each with a line, so that the host can time a load with no shell in the way.
@@ -12,16 +12,35 @@
 #include <sys/resource.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
+#include <time.h>
 #include <unistd.h>
 
 #define MAX_WORDS 15
 
 static int open_scratch(void) { return open("/home/user/load", O_RDWR | O_CREAT, 0600); }
 
+/* Microseconds between two calls, on average. */
+static long pause_us;
+
+static long now_us(void)
+{
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return time.tv_sec * 1000000 + time.tv_nsec / 1000;
+}
+
+/* It varies, so that calls keep no step with a poller. */
+static inline void dawdle(void)
+{
+    if (pause_us)
+        for (long until = now_us() + pause_us / 2 + rand() % pause_us; now_us() < until;) {
+        }
+}
+
 /* Each call carries its number, so that a tracer's losses and repeats can be told. */
 static int getppids(long first, long end)
 {
-    for (long index = first; index < end; index++)
+    for (long index = first; index < end; index++, dawdle())
         syscall(SYS_getppid, index);
     return 0;
 }
@@ -40,7 +59,7 @@ static int preads(long first, long end, size_t size)
 {
     static char buffer[1 << 20];
     int fd = open("/dev/zero", O_RDONLY);
-    for (long index = first; index < end; index++)
+    for (long index = first; index < end; index++, dawdle())
         if (size > sizeof buffer || pread(fd, buffer, size, index) != (ssize_t)size)
             return 1;
     return close(fd);
@@ -88,6 +107,7 @@ static int load(char **words)
         return 2;
     const char *mode = words[0];
     long count = atol(words[1]), first = words[2] ? atol(words[2]) : 0;
+    pause_us = words[2] && words[3] ? atol(words[3]) : 0;
     if (!strcmp(mode, "getppid"))
         return getppids(first, first + count);
     if (!strcmp(mode, "pwrite"))

@@ -1,9 +1,13 @@
 """How many of a guest's calls polling sees, and what those calls are.
 
-A program makes numbered calls of four lengths, back to back. A call counts as seen if its number
-is. The poller runs at full speed, and slowed to a sample every 1, 10 and 100 µs. A loaded host has
-a busy loop for each core, at ordinary priority, which a poller that runs as root outranks. A call's
-length is the time that it takes untraced.
+A program makes numbered calls of four lengths, back to back and with pauses. A call counts as seen
+if its number is, and its length is the time that it takes untraced. Back to back, the gap between
+two calls matters as much as their length. After a pause, a call that has ended can still be found
+in the registers that it left.
+
+The poller runs at full speed, and slowed to a sample every 1, 10 and 100 µs with nothing else of it
+retuned. A loaded host has a busy loop for each core, at ordinary priority, which a poller that runs
+as root outranks. A share is the mean of the runs, with a bootstrap's interval.
 
 The paper checked its traces against strace in the same run. strace stops a thread inside each
 call, which makes the call longer and easier to see. So everything is measured both

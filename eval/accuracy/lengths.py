@@ -28,9 +28,10 @@ _CALLS = {
     "read of 8 KiB": ("pread:8192", 4000),
     "read of 128 KiB": ("pread:131072", 400),
 }
-_UNDER_STRACE = 40
-_HOSTS, _COMPANY = ("idle host", "loaded host"), ("without strace", "with strace")
-_APART = 1_000_000
+_HOSTS = ("idle host", "loaded host")
+_DENSE, _SPACED, _STRACED = _MANNERS = ("back to back", "200 µs apart", "with strace")
+_COUNTS, _PAUSES = {_SPACED: 150, _STRACED: 40}, {_SPACED: 200}
+_NUMBERS_A_CELL = 1_000_000
 
 
 @contextmanager
@@ -54,11 +55,11 @@ def _seen(guest: Guest, runners: dict[str, Runner], period: int, scale: float) -
     with monitoring("trace", "--qmp", guest.qmp, "--comm", "load", environment=pace) as trace:
         for host, loops in zip(_HOSTS, (0, len(os.sched_getaffinity(0))), strict=True):
             with _busy_loops(loops):
-                for company, (name, (call, usual)) in product(_COMPANY, _CALLS.items()):
-                    count = int(scale * (usual if company == _COMPANY[0] else _UNDER_STRACE))
-                    first = (len(made) + 1) * _APART
-                    runners[company].order(f"{call} {count} {first}")
-                    made[f"{host}, {company}, {name}"] = range(first, first + count)
+                for manner, (name, (call, usual)) in product(_MANNERS, _CALLS.items()):
+                    count = int(scale * (_COUNTS.get(manner, usual)))
+                    first = (len(made) + 1) * _NUMBERS_A_CELL
+                    runners[manner].order(f"{call} {count} {first} {_PAUSES.get(manner, 0)}")
+                    made[f"{host}, {manner}, {name}"] = range(first, first + count)
     seen = numbered.numbers(trace)
     return {name: numbered.share(seen, it) for name, it in made.items()}
 
@@ -66,7 +67,7 @@ def _seen(guest: Guest, runners: dict[str, Runner], period: int, scale: float) -
 def measure(bench: Bench) -> None:
     with bench.guest() as guest, serving(guest) as plain, tracers.straced(guest) as straced:
         bench.repeat("lengths", partial(_lengths, plain), rounds=10, share=0.02)
-        runners = dict(zip(_COMPANY, (plain, straced), strict=True))
+        runners = {_DENSE: plain, _SPACED: plain, _STRACED: straced}
         for name in bench.pick(list(_PERIODS), ["full speed", "100 µs"]):
             run = partial(_seen, guest, runners, _PERIODS[name], bench.pick(1, 0.1))
             bench.repeat(name, run, rounds=10, share=0.1)
@@ -76,9 +77,9 @@ _Shares = dict[tuple[str, str, str], list[Estimate]]
 
 
 def _draw(lengths: list[float], shares: _Shares, canvas: "Canvas") -> None:
-    panels = canvas.subplots(2, 2, sharex=True, sharey=True)
-    for (host, company, period), estimates in shares.items():
-        axes, at = panels[_HOSTS.index(host)][_COMPANY.index(company)], list(_PERIODS).index(period)
+    panels = canvas.subplots(len(_HOSTS), len(_MANNERS), sharex=True, sharey=True)
+    for (host, manner, period), estimates in shares.items():
+        axes, at = panels[_HOSTS.index(host)][_MANNERS.index(manner)], list(_PERIODS).index(period)
         axes.errorbar(
             lengths,
             [it.value for it in estimates],
@@ -89,7 +90,7 @@ def _draw(lengths: list[float], shares: _Shares, canvas: "Canvas") -> None:
             capsize=2,
             label=period,
         )
-        axes.set(title=f"{host}, {company}", xscale="log", ylim=(-5, 105))
+        axes.set(title=f"{host}, {manner}", xscale="log", ylim=(-5, 105))
         axes.xaxis.set_major_formatter("{x:g}")
         axes.xaxis.set_minor_formatter("")
     for axes in panels[1]:
@@ -105,20 +106,20 @@ def report(samples: Samples) -> Iterator[Result]:
     lengths = [Estimate.of(run[name] for run in timings).value for name in _CALLS]
     runs = {period: samples.repeated(period) for period in _PERIODS if period in samples.series}
     shares: _Shares = {
-        (host, company, period): [
-            Estimate.mean(100 * run[f"{host}, {company}, {name}"] for run in runs[period])
+        (host, manner, period): [
+            Estimate.mean(100 * run[f"{host}, {manner}, {name}"] for run in runs[period])
             for name in _CALLS
         ]
-        for host, company, period in product(_HOSTS, _COMPANY, runs)
+        for host, manner, period in product(_HOSTS, _MANNERS, runs)
     }
     if not shares:
         return
     caption = "The share of calls that polling sees, against their length and the polling period."
-    yield Chart("lengths", caption, partial(_draw, lengths, shares), (9, 5))
+    yield Chart("lengths", caption, partial(_draw, lengths, shares), (9.6, 4.8))
     calls = [f"{name}, {length:.1f} µs" for name, length in zip(_CALLS, lengths, strict=True)]
     yield Table(
         "lengths",
         f"Percent of calls seen: means of {len(timings)} runs.",
-        ["host", "strace", "polling period", *calls],
+        ["host", "calls", "polling period", *calls],
         [[*where, *(it.value for it in estimates)] for where, estimates in shares.items()],
     )

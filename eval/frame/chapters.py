@@ -90,7 +90,9 @@ def _verdict(figure: Figure, quick: bool) -> str:
 
 
 def shown(cell: Cell) -> str:
-    """A number has three significant digits, or all of its whole ones."""
+    """A number has three significant digits, or all whole ones. 99.95% must not read as 100."""
     if cell is None or isinstance(cell, str):
         return cell or ""
-    return f"{cell:,.0f}" if isinstance(cell, int) or abs(cell) >= 100 else f"{cell:.3g}"
+    if isinstance(cell, int) or abs(cell) >= 100:
+        return f"{cell:,.0f}"
+    return f"{cell:.{3 + (cell > 99)}g}"

@@ -25,6 +25,8 @@ _STYLE: dict[Any, Any] = {
     "axes.titleweight": "bold",
     # With a ground of its own it is readable even where the page's scheme is not the reader's.
     "figure.facecolor": _GROUND,
+    "figure.constrained_layout.h_pad": 0.07,
+    "figure.constrained_layout.w_pad": 0.07,
     "font.sans-serif": ["DejaVu Sans", "Verdana"],
     "font.size": 9,
     "grid.color": _RULE,

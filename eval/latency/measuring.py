@@ -84,19 +84,18 @@ def _on_qemu(bench: Bench, guest: Guest, stock: Guest | None, batch: _Batch) -> 
         programs.clear(it)
 
 
-def _on_xen(bench: Bench) -> None:
-    batch = _Batch(xen.PROGRAMS, ways.CALLS, bench.pick(_BATCH, 1))
-    with xen.domain(xen.initramfs()) as domain:
-        chosen = {
-            name: partial(batch.under, partial(domain.traced, *options), count, domain.fill)
-            for name, (count, options) in {
-                ways.UNTRACED: (_MANY, ()),
-                ways.POLLED: (_MANY, ("--mode", "poll")),
-                ways.XEN: (_SOME, ("--mode", "trap")),
-                ways.WHOLE_GUEST: (_SOME, ("--mode", "trap", "--baseline")),
-            }.items()
-        }
-        bench.interleave("Xen", chosen, rounds=_RUNS // _BATCH, share=1 / 4)
+def ways_on_xen(domain: xen.Domain, runs: int) -> dict[str, Callable[[], Sample]]:
+    batch = _Batch(xen.PROGRAMS, ways.CALLS, runs)
+
+    def way(count: int, *options: str) -> Callable[[], Sample]:
+        return partial(batch.under, partial(domain.traced, *options), count, domain.fill)
+
+    return {
+        ways.UNTRACED: way(_MANY),
+        ways.POLLED: way(_MANY, "--mode", "poll"),
+        ways.XEN: way(_SOME, "--mode", "trap"),
+        ways.WHOLE_GUEST: way(_SOME, "--mode", "trap", "--baseline"),
+    }
 
 
 def measure(bench: Bench) -> None:
@@ -109,5 +108,7 @@ def measure(bench: Bench) -> None:
         _on_qemu(bench, guest, stock, _batch(bench, guest))
     if obstacle := "a domain of Xen takes no --workload" if own else xen.obstacle():
         bench.omit("Xen", obstacle)
-    else:
-        _on_xen(bench)
+        return
+    with xen.domain(xen.initramfs()) as domain:
+        chosen = ways_on_xen(domain, bench.pick(_BATCH, 1))
+        bench.interleave("Xen", chosen, rounds=_RUNS // _BATCH, share=1 / 4)

@@ -129,7 +129,9 @@ def _draw(times: _Times, columns: int, canvas: "Canvas") -> None:
         _panel(axes, times, subject)
     for axes in panels[len(times.subjects) :]:
         axes.set_visible(False)
-    canvas.suptitle("How many times as long as untraced", x=0.01, ha="left", fontweight="bold")
+    runs = len(times.runs(ways.UNTRACED, times.subjects[0]))
+    title = f"How many times as long as untraced, over {runs} runs (≈ is inside the noise)"
+    canvas.suptitle(title, x=0.01, ha="left")
     used = {_COLOURS.get(way, SERIES[0]) for way in times.ways}
     kinds = {colour: kind for colour, kind in _KINDS.items() if colour in used}
     marks = [panels[0].barh(0, 0, color=colour) for colour in kinds]
@@ -141,11 +143,11 @@ def report(samples: Samples) -> Iterator[Result]:
         times, is_xen = _Times(samples.rounds(series)), series == "Xen"
         yield from _figures(times, "Xen, " * is_xen)
         columns = min(4, len(times.subjects))
-        height = 0.8 + -(-len(times.subjects) // columns) * (0.4 + 0.21 * len(times.ways))
+        height = 1 + -(-len(times.subjects) // columns) * (0.4 + 0.21 * len(times.ways))
         yield Chart(
             "xen" if is_xen else "latency",
-            f"Calls and programs on {series} under each tracer. Lines are 95% intervals, and ≈ "
-            "marks a difference that is inside the noise. Each panel has its own scale.",
+            f"Calls and programs on {series} under each tracer. Lines are 95% intervals. "
+            "Each panel has its own scale.",
             partial(_draw, times, columns),
             (9.6, height),
         )

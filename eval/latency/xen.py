@@ -20,7 +20,9 @@ from underwatch._lab import Spec, cache, kernel, qemu, recipe, tools
 from underwatch._lab.apt import Archive
 
 # A PVH domain has no PCI bus.
-PROGRAMS = {name: line for name, line in programs.PROGRAMS.items() if name != "lspci"} | {"ps": "ps"}
+PROGRAMS = {name: line for name, line in programs.PROGRAMS.items() if name != "lspci"} | {
+    "ps": "ps"
+}
 _INIT = b"""#!/bin/busybox sh
 /bin/busybox --install -s /bin
 export PATH=/bin
