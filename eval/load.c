@@ -15,6 +15,8 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "operations.h"
+
 #define MAX_WORDS 15
 
 static int open_scratch(void) { return open("/home/user/load", O_RDWR | O_CREAT, 0600); }
@@ -116,7 +118,7 @@ static int load(char **words)
         return preads(first, first + count, atol(mode + 6));
     if (!strcmp(mode, "processes"))
         return processes(count);
-    return strcmp(mode, "files") ? 2 : files(count);
+    return strcmp(mode, "files") ? operations(mode, count) : files(count);
 }
 
 static int run(char **words, pid_t *child, struct rusage *usage)

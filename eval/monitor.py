@@ -73,10 +73,13 @@ def _family(pid: int) -> Iterator[int]:
 
 @contextmanager
 def monitoring(
-    *arguments: object, guests: int = 1, environment: Mapping[str, str] | None = None
+    *arguments: object,
+    guests: int = 1,
+    environment: Mapping[str, str] | None = None,
+    module: str = "underwatch",
 ) -> Iterator[Monitor]:
     """Runs `underwatch ARGUMENTS --json` for the block, which begins once `guests` are ready."""
-    command = [tools.find("setpriv"), "--pdeathsig", "KILL", sys.executable, "-m", "underwatch"]
+    command = [tools.find("setpriv"), "--pdeathsig", "KILL", sys.executable, "-m", module]
     command += [*map(str, arguments), "--json"]
     folder = Path(tempfile.mkdtemp())
     # Or it would take the control socket of the host's own service.

@@ -8,15 +8,19 @@ from underwatch._eval.frame.experiment import Experiment
 NAMES = (
     "latency",
     "accuracy",
+    "levels",
+    "stages",
+    "fileops",
     "origin",
     "channel",
     "slowdown",
     "cpu",
     "waking",
     "memory",
+    "replay",
     "libvmi",
 )
-TAKING_A_WORKLOAD = ("latency", "slowdown", "cpu")
+TAKING_A_WORKLOAD = ("latency", "slowdown", "cpu", "replay")
 
 
 def load(name: str) -> Experiment:

@@ -1,4 +1,10 @@
-"""How many calls one core decodes and classifies in a second, from recorded traces."""
+"""How many calls one core decodes and classifies in a second, from recorded traces.
+
+A trace is read from the page cache, unpacked, decoded and given to the shipped model, in one
+thread. The whole trace is recorded first: every call of the workloads, with what it pointed to.
+Replay decodes each call's registers and its file operations, and steps over the rest. The corpus
+holds file operations only, in many short files, and opening them is part of the time.
+"""
 
 import tempfile
 import time
@@ -7,50 +13,58 @@ from functools import partial
 from pathlib import Path
 
 from underwatch import _classifier, _core
-from underwatch._eval import targets
+from underwatch._classifier import corpus
+from underwatch._eval.frame import Bench, Figure, Result, Sample, Samples
 from underwatch._eval.monitor import monitoring
-from underwatch._eval.paired import interleave
-from underwatch._eval.targets import Figure
-from underwatch._eval.workloads import WORKLOADS, guest_with
+from underwatch._eval.workloads import WORKLOADS
 
 _MILLIONS = 2
-_CORPUS = Path(_classifier.__file__).with_name("corpus") / "recordings"
+_WHOLE, _CORPUS = "calls, in a whole trace", "file operations, in the corpus"
+_LEAST_SECONDS = 0.2
 
 
-def _record(into: Path) -> None:
-    """Every call with what it pointed to, which is the bulkiest trace that there is."""
-    with guest_with(WORKLOADS) as guest, monitoring("trace", "--qmp", guest.qmp, "-o", into):
-        for workload in WORKLOADS:
+def _record(bench: Bench, into: Path) -> None:
+    workloads = bench.workloads(bench.pick(WORKLOADS, WORKLOADS[-1:]))
+    with bench.guest(workloads) as guest, monitoring("trace", "--qmp", guest.qmp, "-o", into):
+        for workload in workloads:
             workload.seconds(guest)
 
 
-def _millions_a_second(model: _core.Model, traces: Sequence[Path], of_calls: bool) -> float:
-    count, began = 0, time.perf_counter()
-    for trace in traces:
-        replay = _core.Replay(trace, model)
-        for _verdicts in replay:
-            pass
-        seen, _, dropped, _, operations = replay.totals()
-        count += seen - dropped if of_calls else operations
-    return count / (time.perf_counter() - began) / 1e6
+def _replay(model: _core.Model, traces: Sequence[Path]) -> Sample:
+    calls = operations = passes = 0
+    began = time.perf_counter()
+    while (seconds := time.perf_counter() - began) < _LEAST_SECONDS or not passes:
+        passes += 1
+        for trace in traces:
+            replay = _core.Replay(trace, model)
+            for _verdicts in replay:
+                pass
+            seen, _, dropped, _, read = replay.totals()
+            calls, operations = calls + seen - dropped, operations + read
+    return {"calls": calls, "operations": operations, "passes": passes, "seconds": seconds}
 
 
-def experiment(seconds: float) -> Iterator[Figure]:
+def measure(bench: Bench) -> None:
     model = _core.Model(_classifier.SHIPPED_MODEL)
     with tempfile.TemporaryDirectory() as scratch:
-        _record(whole := Path(scratch, "workloads.trace"))
+        _record(bench, whole := Path(scratch, "workloads.trace"))
         ways = {
-            "calls, in a whole trace of the workloads": ([whole], True),
-            "file operations, in the corpus": (sorted(_CORPUS.glob("*.trace")), False),
+            _WHOLE: partial(_replay, model, [whole]),
+            _CORPUS: partial(_replay, model, [it.path for it in corpus.recordings()]),
         }
-        rounds = interleave(
-            {name: partial(_millions_a_second, model, *way) for name, way in ways.items()}, seconds
-        )
-    for name in ways:
-        rate = rounds.typical(name)
-        target = f"at least {_MILLIONS}"
-        yield Figure(name, f"{rate:.2f} million a second", target, rate.value >= _MILLIONS)
+        bench.interleave("replay", ways, seconds=7)
 
 
-if __name__ == "__main__":
-    targets.run(experiment, seconds=5)
+def report(samples: Samples) -> Iterator[Result]:
+    rounds = samples.rounds("replay")
+    for way, unit in ((_WHOLE, "calls"), (_CORPUS, "operations")):
+        rate = rounds.map(partial(_millions_a_second, unit)).typical(way)
+        is_met = True if rate.low >= _MILLIONS else False if rate.high < _MILLIONS else None
+        yield Figure(way, f"{rate:.2f} million a second", f"at least {_MILLIONS} million", is_met)
+    it = rounds.samples[_WHOLE][-1]
+    calls, operations = (it[name] / it["passes"] for name in ("calls", "operations"))
+    yield Figure("the whole trace", f"{calls:,.0f} calls and {operations:,.0f} file operations")
+
+
+def _millions_a_second(unit: str, sample: Sample) -> float:
+    return sample[unit] / sample["seconds"] / 1e6

@@ -90,7 +90,7 @@ _PACKAGES = ("fio", "gcc", "git", "libc6-dev", "net-tools", "pciutils", "sqlite3
 
 
 def load() -> Path:
-    return program(Path(__file__).with_name("load.c"))
+    return program([Path(__file__).with_name(name) for name in ("load.c", "operations.c")])
 
 
 @contextmanager

@@ -20,6 +20,10 @@ class Samples:
         self.notes = sheet.notes()
         self.quick = "--quick" in sheet.settings()
 
+    def beside(self, experiment: str) -> "Samples":
+        """Another experiment's, of which there may be none."""
+        return Samples(self._sheet.beside(experiment))
+
     def rounds(self, series: str) -> Rounds[Sample]:
         """What `Bench.interleave` kept."""
         runs: dict[tuple[str, int], dict[int, dict[str, float]]] = defaultdict(dict)

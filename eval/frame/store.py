@@ -108,6 +108,9 @@ class Sheet:
             query = f"insert or replace into {table} values (?{', ?' * len(row)})"
             self._database.execute(query, [self.experiment, *row])
 
+    def beside(self, experiment: str) -> "Sheet":
+        return Sheet(self._database, experiment)
+
     def begin(self, settings: Mapping[str, str]) -> None:
         """Drops whatever was there."""
         with self._database as database:

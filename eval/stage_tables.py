@@ -1,0 +1,106 @@
+"""The tables of the `stages` experiment."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+
+from underwatch._eval.frame import Table
+from underwatch._eval.frame.results import Cell
+from underwatch._eval.levels import Prices
+from underwatch._eval.standings import Standing, pareto_front
+
+_MOST_STAGES = 5
+
+
+def _of(count: int, total: int) -> str:
+    """With Wilson's 95% interval."""
+    z = 1.96
+    middle = (count + z * z / 2) / (total + z * z)
+    reach = z * math.sqrt(count * (total - count) / total + z * z / 4) / (total + z * z)
+    return f"{count}/{total} ({100 * max(middle - reach, 0):.0f} to {middle + reach:.0%})"
+
+
+def _detection(it: Standing) -> list[Cell]:
+    row: list[Cell] = [it.name]
+    for split in (it.test, it.validation):
+        attacks, benign = len(split.attacks), len(split.benign)
+        row += [split.f1, _of(split.caught, attacks), _of(split.false_alarms, benign)]
+    return row
+
+
+def _cost(it: Standing, prices: Prices | None) -> list[Cell]:
+    priced = [100 * share for share in it.slowdown(prices)] if prices else []
+    return [it.name, 100 * (1 - it.test.untrapped), 100 * it.test.overhead(it.design), *priced]
+
+
+def _damage(it: Standing) -> list[Cell]:
+    figures = (*it.test.files, *it.written) if it.test.caught else (None,) * 4
+    return [it.name, it.test.caught, *figures]
+
+
+def _shares(it: Standing) -> list[Cell]:
+    row: list[Cell] = [it.name]
+    for outcomes in (it.test.benign, it.test.attacks):
+        shares = it.shares(outcomes)
+        row += [100 * shares[at] if at in shares else None for at in range(_MOST_STAGES)]
+    return row
+
+
+def tables(
+    standings: Sequence[Standing],
+    importances: Mapping[str, Mapping[str, float]],
+    prices: Prices | None,
+) -> Iterator[Table]:
+    verdicts = ("F1", "attacks caught", "false alarms")
+    yield Table(
+        "detection",
+        "Detection, measured on recordings",
+        ["design", *(f"{split}: {it}" for split in ("test", "validation") for it in verdicts)],
+        [_detection(it) for it in standings],
+    )
+    priced = ["% added to an operation: mean of runs", "deviation"] if prices else []
+    yield Table(
+        "overhead",
+        "Simulated overhead of the benign test runs"
+        + ("" if prices else ". Run `levels` into this report to have it at this host's prices"),
+        ["design", "% of calls trapped", "% of trapping all", *priced],
+        [_cost(it, prices) for it in standings],
+    )
+    yield Table(
+        "calls-by-stage",
+        "Percent of the test runs' calls in each stage, up to the alarm",
+        ["design", *(f"{it} {at}" for it in ("benign", "attack") for at in range(_MOST_STAGES))],
+        [_shares(it) for it in standings],
+    )
+    yield Table(
+        "damage",
+        "Before the alarm, in the test set's attacks that were caught",
+        ["design", "attacks", "files: median", "worst", "bytes written: median", "worst"],
+        [_damage(it) for it in standings],
+    )
+    whole = [it for it in standings if it.design.architecture in ("N5", "single")]
+    families = [it.families() for it in whole]
+    yield Table(
+        "unseen-families",
+        "Runs caught of each attack pattern, by forests that never saw it",
+        ["pattern", "runs", *(it.name for it in whole)],
+        [
+            [name, runs, *(it[name][0] for it in families)]
+            for name, (_, runs) in families[0].items()
+        ],
+    )
+    yield Table(
+        "importance",
+        "Each feature's share of the fall in impurity, in the last stage's forest",
+        ["set", "feature", "share"],
+        [
+            [features, name, shares[name]]
+            for features, shares in importances.items()
+            for name in sorted(shares, key=lambda name: -shares[name])
+        ],
+    )
+    yield Table(
+        "pareto",
+        "The Pareto front of each feature set, on validation runs",
+        ["design", "F1", "% of trapping all", "delay"],
+        [[it.name, f1, 100 * cost, delay] for it, (f1, cost, delay) in pareto_front(standings)],
+    )

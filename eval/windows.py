@@ -1,0 +1,41 @@
+"""The detector's windows with their features, as CSV."""
+
+import csv
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from underwatch._classifier import corpus, runs
+from underwatch._classifier.design import EVERYTHING, WINDOWS
+from underwatch._classifier.examples import NAMES, attributed_windows
+from underwatch._errors import InputError
+
+_COLUMNS = ("run", "label", "group", "split", "windows", "pid", "scope", *NAMES, "destroyed")
+
+
+def _rows(run: runs.Run, is_labelled: bool) -> Iterator[list[str]]:
+    labels = ["attack" if run.attack else "benign", run.group, "test" if run.frozen else "training"]
+    known = [run.name, *(labels if is_labelled else [""] * len(labels))]
+    for windows in ("files", "calls"):
+        rows = attributed_windows(run, WINDOWS[windows], EVERYTHING, runs.AS_RECORDED)
+        for pid, is_family, *features, destroyed in rows.tolist():
+            subject = [f"{pid:.0f}", "family" if is_family else "process"]
+            # Nine digits give back the very 32-bit float that a forest compares.
+            values = [f"{feature:.9g}" for feature in features]
+            yield [*known, windows, *subject, *values, "" if destroyed < 0 else f"{destroyed:.0f}"]
+
+
+def export(into: Path, traces: Sequence[Path] = ()) -> int:
+    """Without `traces`, of the shipped corpus and with its labels. Returns the count of rows."""
+    own = [runs.from_file(path, attack=False) for path in traces]
+    count = 0
+    try:
+        with into.open("w", encoding="utf-8", errors="replace", newline="") as file:
+            writer = csv.writer(file)
+            writer.writerow(_COLUMNS)
+            for run in own or runs.from_corpus(corpus.recordings()):
+                rows = list(_rows(run, not own))
+                writer.writerows(rows)
+                count += len(rows)
+    except OSError as error:
+        raise InputError(f"cannot write {into} ({error.strerror}): name another file") from error
+    return count
