@@ -127,7 +127,8 @@ def charts(
     yield Chart("detection", "Each design on the test set", partial(_detection, standings))
     yield Chart(
         "calls-by-stage",
-        "Where the test runs' calls were made. Three stages are 0, 2 and 4 of the five, and one is the last",
+        "Where the test runs' calls were made. "
+        "Three stages are 0, 2 and 4 of the five, and one is the last",
         partial(_calls, standings),
         (9, 5),
     )
