@@ -4,7 +4,7 @@ import json
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-from underwatch._errors import InputError
+from underwatch._errors import InputError, TooNew
 
 SHIPPED_PARAMETERS = Path(__file__).with_name("parameters.json")
 _VERSION = 1
@@ -146,6 +146,8 @@ class Parameters:
     def load(cls, path: Path) -> "Parameters":
         try:
             stored = json.loads(path.read_bytes())
+            if stored["version"] > _VERSION:
+                raise TooNew(path, stored["version"])
             if stored["version"] != _VERSION:
                 raise ValueError(f"it is not of version {_VERSION}")
             design, growth = Design(**stored["design"]), Growth(**stored["growth"])

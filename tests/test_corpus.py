@@ -213,7 +213,7 @@ def test_an_unknown_workload_gets_one_clear_error(action):
     assert "no workload named 'nonesuch'" in result.stderr
 
 
-@pytest.mark.parametrize("text", ["", "{", '{"version": 2}', '{"version": 1}\n{"seed": 1}'])
+@pytest.mark.parametrize("text", ["", "{", "{}", '{"version": 1}\n{"seed": 1}'])
 def test_a_damaged_index_gets_a_clear_error(text, tmp_path):
     (tmp_path / "index.jsonl").write_text(text)
     with pytest.raises(InputError, match="record again"):

@@ -135,7 +135,7 @@ def test_one_kind_of_run_is_not_enough(fitter: Fitter) -> None:
 
 
 @pytest.mark.parametrize(
-    "edit", [('"version": 1', '"version": 2'), ('"N5"', '"N3"'), ('"trees"', '"bushes"'), ("{", "")]
+    "edit", [('"version": 1', '"version": 0'), ('"N5"', '"N3"'), ('"trees"', '"bushes"'), ("{", "")]
 )
 def test_spoiled_parameters_are_refused(tmp_path: Path, edit: tuple[str, str]) -> None:
     path = tmp_path / "parameters.json"

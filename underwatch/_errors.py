@@ -9,6 +9,13 @@ class InputError(Error):
     """An argument or a file cannot be used. The command exits 2."""
 
 
+class TooNew(InputError):
+    """A file that a later release wrote. It is not damaged, so nobody should delete it."""
+
+    def __init__(self, path: object, version: int) -> None:
+        super().__init__(f"{path} has format {version}, from a newer underwatch: upgrade this one")
+
+
 class GuestError(Error):
     """The guest could not be reached, or was lost. The command exits 3."""
 

@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from underwatch._classifier.corpus.catalogue import workloads
-from underwatch._errors import InputError
+from underwatch._errors import InputError, TooNew
 
 FOLDER = Path(__file__).resolve().with_name("recordings")
 _VERSION = 1
@@ -53,10 +53,12 @@ def entries(folder: Path) -> list[Entry]:
         return []
     try:
         header, *rows = map(json.loads, path.read_text().splitlines())
+        if header["version"] > _VERSION:
+            raise TooNew(path, header["version"])
         if header != {"version": _VERSION}:
             raise ValueError(f"it is not of version {_VERSION}")
         return [Entry(**row) for row in rows]
-    except (TypeError, ValueError) as error:
+    except (KeyError, TypeError, ValueError) as error:
         raise InputError(f"cannot read {path}: {error}; delete it and record again") from None
 
 

@@ -18,7 +18,8 @@ from underwatch._host.settings import Settings
 from underwatch._sinks.table import SettingError, Table
 from underwatch._vault.retention import MAX_DAYS
 
-_TOP = ("cpu_budget", "libvirt", "qmp", "defaults", "guest", "outputs")
+_VERSION = 1
+_TOP = ("version", "cpu_budget", "libvirt", "qmp", "defaults", "guest", "outputs")
 _RULE = ("executable", "sha256", "user", "cgroup")
 _NAMES = ("name", "comm", "process")
 
@@ -198,7 +199,17 @@ def _sockets(table: _Table, base: Path) -> list[Path]:
     return patterns
 
 
+def _check_version(version: object) -> None:
+    """It comes first, since a later version's keys would be taken for mistakes."""
+    if type(version) is not int or version < 1:
+        raise SettingError(("version",), f"must be {_VERSION}, without quotes")
+    if version > _VERSION:
+        problem = f"the file is for a newer underwatch, and this one reads {_VERSION}: upgrade it"
+        raise SettingError(("version",), problem)
+
+
 def _config(values: Mapping[str, Any], base: Path) -> Config:
+    _check_version(values.get("version", 1))
     for name in values.keys() & _READERS.keys() - set(_TOP):
         raise SettingError((name,), "belongs under [defaults] or a [[guest]]")
     top = _Table(values, (), _TOP, base)

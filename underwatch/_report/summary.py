@@ -5,8 +5,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from underwatch._errors import InputError
+from underwatch._errors import InputError, TooNew
 from underwatch._report.evidence import Fact
+from underwatch._report.facts import VERSION
 from underwatch._text import escaped
 
 _VERDICTS = ("ransomware", "suspicious", "inconclusive", "clean")
@@ -45,7 +46,10 @@ class Summary:
     def load(cls, folder: Path) -> "Summary":
         path = folder / "report.json"
         try:
-            summary = cls.of(json.loads(path.read_bytes()), folder)
+            report = json.loads(path.read_bytes())
+            if report["version"] > VERSION:
+                raise TooNew(path, report["version"])
+            summary = cls.of(report, folder)
         except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
             raise InputError(f"{path} is not a report that can be read ({error})") from error
         if summary.verdict not in _VERDICTS:

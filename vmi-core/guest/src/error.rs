@@ -72,6 +72,11 @@ pub enum ProfileError {
     #[error("cannot read the profile {path:?}: {source}")]
     Io { path: PathBuf, source: io::Error },
     #[error(
+        "the profile {path:?} has format {found}, and this underwatch reads up to {known}; \
+         upgrade it, or make the profile with an older dwarf2json"
+    )]
+    TooNew { path: PathBuf, found: u32, known: u32 },
+    #[error(
         "the profile {path:?} holds more than {limit} MiB of JSON; make it from vmlinux alone, \
          without modules"
     )]

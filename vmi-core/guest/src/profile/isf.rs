@@ -12,8 +12,23 @@ use super::types::Member;
 use super::{Profile, Symbols, Types};
 use crate::bytes::until_nul;
 
+pub const VERSION: u32 = 6;
+
 #[derive(Deserialize, PartialEq, Eq, PartialOrd, Ord)]
 struct Name<'a>(#[serde(borrow)] Cow<'a, str>);
+
+/// Read apart from the rest, which a later version may lay out otherwise.
+#[derive(Deserialize)]
+#[serde(bound = "'de: 'a")]
+struct Labelled<'a> {
+    metadata: Metadata<'a>,
+}
+
+#[derive(Deserialize)]
+#[serde(bound = "'de: 'a")]
+struct Metadata<'a> {
+    format: Name<'a>,
+}
 
 #[derive(Deserialize)]
 #[serde(bound = "'de: 'a")]
@@ -63,6 +78,12 @@ struct Enum<'a> {
 struct Symbol<'a> {
     address: u64,
     constant_data: Option<Name<'a>>,
+}
+
+/// The format's major version, if it is one that we do not know. Minor versions only add.
+pub fn later_version(json: &[u8]) -> Option<u32> {
+    let format = serde_json::from_slice::<Labelled<'_>>(json).ok()?.metadata.format;
+    format.0.split('.').next()?.parse().ok().filter(|&major| major > VERSION)
 }
 
 pub fn parse(path: &Path, json: &[u8]) -> Result<Profile, String> {

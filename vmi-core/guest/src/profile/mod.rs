@@ -30,6 +30,9 @@ impl Profile {
     /// Reads Volatility 3's symbol format (ISF) as dwarf2json writes it, plain or packed with xz.
     pub fn load(path: &Path) -> Result<Self, ProfileError> {
         let json = source::read(path)?;
+        if let Some(found) = isf::later_version(&json) {
+            return Err(ProfileError::TooNew { path: path.to_owned(), found, known: isf::VERSION });
+        }
         isf::parse(path, &json)
             .map_err(|reason| ProfileError::Malformed { path: path.to_owned(), reason })
     }
