@@ -2,7 +2,9 @@
 
 import importlib
 import os
+import signal
 import sys
+from typing import Any
 
 import click
 
@@ -45,6 +47,21 @@ class _Commands(click.Group):
         command: click.Command = getattr(importlib.import_module(f"underwatch._cli.{module}"), name)
         return command
 
+    def invoke(self, ctx: click.Context) -> Any:
+        """click would exit 1 for either of these, which stands for an alarm."""
+        try:
+            return super().invoke(ctx)
+        except KeyboardInterrupt:
+            sys.exit(128 + signal.SIGINT)
+        except BrokenPipeError:
+            _give_up_output()
+            sys.exit(128 + signal.SIGPIPE)
+
+
+def _give_up_output() -> None:
+    """Standard output may be what failed, and Python would try it again on the way out."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="underwatch")
@@ -57,6 +74,5 @@ def main() -> None:
         _underwatch(prog_name="underwatch")
     except (Error, OSError) as error:
         click.echo(f"underwatch: {error}", err=True)
-        # Standard output may be what failed, and Python would try it again on the way out.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        _give_up_output()
         sys.exit(3 if isinstance(error, GuestError) else 2)

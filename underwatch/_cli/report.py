@@ -95,9 +95,8 @@ def command(
     """
     if bool(file) == bool(vault) or (file and (guest or incident)):
         raise click.UsageError("give either FILE, or --vault DIR with --guest or --incident")
-    # click would make an interrupt exit 1, which stands for an alarm.
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda number, _: sys.exit(128 + number))
+    # Unwinding removes the half-written report.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     compiled = output.compiled(rules)
     if file:
         evidence = sources.of_trace(Path("/dev/stdin") if file == Path("-") else file)
