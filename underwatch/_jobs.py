@@ -1,4 +1,4 @@
-"""Starting a watch. The engine reads these classes' attributes by name."""
+"""Starting and ending a watch. The engine reads these classes' attributes by name."""
 
 import sys
 from collections.abc import Sequence
@@ -85,3 +85,9 @@ def protect(
     watch = _core.Watch.protect(target, model, escalation, orders, gathers, _WARDEN)
     watch.set_constant(constant)
     return watch, _core.Feed.of_reports(watch)
+
+
+def finish(feed: _core.Feed) -> tuple[dict[str, int], BaseException | None]:
+    """Detaches. Returns the summary's counts, and the error that ended the feed early, if any."""
+    counts, error = feed.finish()
+    return dict(zip(("seen", "missed", "dropped", "trapped"), counts, strict=True)), error

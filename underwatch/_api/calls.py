@@ -8,16 +8,10 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from typing import Self
 
-from underwatch import _core
+from underwatch import _core, _jobs
 from underwatch._api.records import Call, Origin, Summary
 
 _log = logging.getLogger("underwatch")
-
-
-def summarise(feed: _core.Feed) -> tuple[Summary, BaseException | None]:
-    """Detaches. Also returns the error that ended the feed early, if one did."""
-    (seen, missed, dropped, trapped), error = feed.finish()
-    return Summary(seen=seen, missed=missed, dropped=dropped, trapped=trapped), error
 
 
 def _calls(feed: _core.Feed) -> Iterator[Call]:
@@ -64,7 +58,8 @@ class Calls:
         self._watch.stop()
         with self._stopping:
             if self._summary is None:
-                self._summary, self._error = summarise(self._feed)
+                totals, self._error = _jobs.finish(self._feed)
+                self._summary = Summary(**totals)
                 self._way.close()
             return self._summary
 

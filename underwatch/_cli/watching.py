@@ -1,12 +1,10 @@
 """Runs a trace from the command line: prints what it finds until a signal or the guest ends it."""
 
-import dataclasses
 import json
 import signal
 from collections.abc import Callable
 
-from underwatch import _core
-from underwatch._api.calls import summarise
+from underwatch import _core, _jobs
 from underwatch._cli.outlet import Outlet
 from underwatch._cli.telling import aside, tell
 
@@ -36,10 +34,10 @@ def run(start: Callable[[], tuple[_core.Watch, _core.Feed]], as_json: bool) -> N
                 complained = True
                 aside(f"cannot write the output ({outlet.failure.strerror}); still watching")
     finally:
-        summary, error = summarise(feed)
+        totals, error = _jobs.finish(feed)
     if not as_json:
         outlet.write((feed.table() or "").encode())
-    summary = dataclasses.replace(summary, dropped=summary.dropped + outlet.lost_lines)
-    tell({"type": "summary", **dataclasses.asdict(summary)}, as_json, outlet)
+    totals["dropped"] += outlet.lost_lines
+    tell({"type": "summary", **totals}, as_json, outlet)
     if error:
         raise error

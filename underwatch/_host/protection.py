@@ -11,7 +11,6 @@ from contextlib import ExitStack, closing, suppress
 from typing import Any
 
 from underwatch import _core, _jobs, _qmp
-from underwatch._api.calls import summarise
 from underwatch._errors import Error, InputError
 from underwatch._host import disks, fitness, relay
 from underwatch._host.allow import Arbiter, Programs
@@ -153,8 +152,8 @@ class Protection:
                 self.stop()
                 self._closer.join()
             yield from self._pending()
-            summary, error = summarise(self._feed)
-        yield {"type": "summary", **dataclasses.asdict(summary)}
+            totals, error = _jobs.finish(self._feed)
+        yield {"type": "summary", **totals}
         if error:
             raise error
 
