@@ -2,6 +2,7 @@
 
 import json
 import os
+import select
 import subprocess
 import sys
 import threading
@@ -15,6 +16,8 @@ import pytest
 from underwatch._lab import Guest, Spec, boot
 
 os.environ["UNDERWATCH_ACCEL"] = "tcg"
+# The tests start the command about a thousand times, and each start would compile it again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 # These need a QEMU of their own, so they run only when named.
 collect_ignore = ["kvm", "xen"]
@@ -98,7 +101,14 @@ class Command:
 
     def wait(self, timeout: float = 60) -> int:
         """The exit status, once all of the output has been read."""
-        status = self.process.wait(timeout)
+        if self.process.poll() is None:
+            # With a timeout, Popen looks only every 50 ms.
+            with os.fdopen(os.pidfd_open(self.process.pid), "rb") as end:
+                ending = select.poll()
+                ending.register(end, select.POLLIN)
+                if not ending.poll(timeout * 1000):
+                    raise subprocess.TimeoutExpired(self.process.args, timeout)
+        status = self.process.wait()
         with self._changed:
             self._changed.wait_for(lambda: not self._open_streams, 10)
         return status

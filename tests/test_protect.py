@@ -3,22 +3,17 @@ import time
 
 import pytest
 from guests import one_error
+from recovery.attacks import protect, with_scrambler
 
-from underwatch._classifier import SHIPPED_MODEL, corpus
+from underwatch._classifier import SHIPPED_MODEL
 
 SCRAMBLE = "scrambler /home/user/documents"
 
 
 def scrambler_guest(shared_guest, **fields):
-    guest = shared_guest(files={"/usr/local/bin/scrambler": corpus.scrambler()}, **fields)
+    guest = shared_guest(files=with_scrambler(), **fields)
     guest.restore_documents()
     return guest
-
-
-def protect(underwatch, guest, *arguments):
-    command = underwatch("protect", "--qmp", guest.qmp, "--json", *arguments)
-    command.expect("ready")
-    return command
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import subprocess
 import threading
 
 import pytest
-from guests import eventually, one_error
+from guests import eventually, one_error, with_calls
 
 
 def listed(underwatch, *target):
@@ -16,7 +16,7 @@ def listed(underwatch, *target):
 
 @pytest.mark.parametrize("kernel", ["6.1", "6.12", "5.10"])
 def test_ps_agrees_with_the_guests_own(underwatch, shared_guest, kernel):
-    guest = shared_guest(kernel=kernel)
+    guest = shared_guest(**with_calls(kernel=kernel))
     job = guest.start("sleep 600", user="user")
     eventually(lambda: "sleep" in guest.run(f"cat /proc/{job.pid}/comm").output)
     lines = guest.run("ps -eo pid=,ppid=,uid=,comm=").output.splitlines()
