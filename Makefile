@@ -7,10 +7,17 @@ CARGO = cargo $(1) --manifest-path vmi-core/Cargo.toml
 RUST_SOURCES := $(shell find vmi-core -name target -prune -o -type f \( -name '*.rs' -o -name '*.proto' -o -name 'Cargo.*' \) -print)
 export PATH := $(HOME)/.cargo/bin:$(PATH):/usr/sbin:/sbin
 
-.PHONY: demo install qemu test test-channel test-fleet test-kvm test-libvmi test-xen test-install test-origins test-recovery test-sandbox test-scale test-soak lint bench lock system-run system-test system-qemu system-images
+.PHONY: demo recording system-recording install qemu test test-channel test-fleet test-kvm test-libvmi test-xen test-install test-origins test-recovery test-sandbox test-scale test-soak lint bench lock system-run system-test system-qemu system-images
 
 demo: install
 	$(BIN)/python -m underwatch._demo
+
+# termtosvg stops at the end of its input, and passes no status on: hence tail and grep.
+recording: install system-recording
+	mkdir -p build
+	tail -f /dev/null | termtosvg record build/demo.cast -g 112x40 -c '$(BIN)/python -m underwatch._demo'
+	grep -q ' 0 lost, checked by hash' build/demo.cast
+	termtosvg render build/demo.cast docs/images/demo.svg --template window_frame --loop-delay 15000
 
 install: .venv/installed
 
@@ -20,7 +27,7 @@ install: .venv/installed
 	$(BIN)/pip install --quiet --no-deps --no-build-isolation --editable .
 	touch $@
 
-system-run system-test system-qemu system-images:
+system-run system-test system-qemu system-images system-recording:
 	@.ci/system $(@:system-%=%)
 
 test: install system-test

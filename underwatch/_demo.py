@@ -23,6 +23,7 @@ _WORK = (
     "| sqlite3 -cmd 'create table t (id, data)' /tmp/notes.db",
 )
 _PATIENCE = 120
+_SOCKET = "lab.qmp"
 
 
 class _Monitor:
@@ -53,11 +54,12 @@ class _Monitor:
 
 
 @contextmanager
-def _protected(guest: Guest, vault: Path) -> Iterator[_Monitor]:
-    arguments = ["protect", "--qmp", str(guest.qmp), "--on-alarm", "pause", "--vault", str(vault)]
+def _protected(folder: Path) -> Iterator[_Monitor]:
+    arguments = ["protect", "--qmp", _SOCKET, "--on-alarm", "pause", "--vault", "vault"]
     _say(f"host$ underwatch {' '.join(arguments)}")
     with subprocess.Popen(
         [sys.executable, "-m", "underwatch", *arguments],
+        cwd=folder,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,
@@ -88,12 +90,12 @@ def _work(guest: Guest, monitor: _Monitor) -> None:
     _say("No alarm.")
 
 
-def _demonstrate() -> None:
+def _demonstrate(folder: Path) -> None:
+    """The commands run in `folder`, so that the paths that they show are short."""
     _say("Booting a lab guest: stock QEMU, Debian's kernel, nothing of underwatch inside.")
-    spec = Spec(packages=("sqlite3",), files={"/usr/local/bin/scrambler": corpus.scrambler()})
-    with boot(spec) as guest, tempfile.TemporaryDirectory(prefix="underwatch-") as scratch:
-        vault, out = Path(scratch, "vault"), Path(scratch, "recovered")
-        with _protected(guest, vault) as monitor:
+    files = {"/usr/local/bin/scrambler": corpus.scrambler()}
+    with boot(Spec(packages=("sqlite3",), files=files, qmp=folder / _SOCKET)) as guest:
+        with _protected(folder) as monitor:
             _work(guest, monitor)
             _say("\nA harmless scrambler starts on them.\nguest$ scrambler documents")
             job = guest.start("scrambler /home/user/documents")
@@ -102,16 +104,16 @@ def _demonstrate() -> None:
             if not guest.paused:
                 raise Error("the guest was not paused")
             _say("\nThe guest is paused, for a person to decide. `--on-alarm kill` does not wait.")
-            _run("kill", alarm.split()[1].removesuffix(":"))
+            _run(folder, "kill", alarm.split()[1].removesuffix(":"))
             if (status := job.wait(_PATIENCE).status) != 128 + signal.SIGKILL:
                 raise Error(f"the scrambler was not killed: it ended with status {status}")
-        _run("recover", "--vault", str(vault), "--to", str(out))
-        _judge(guest, out)
+        _run(folder, "recover", "--vault", "vault", "--to", "recovered")
+        _judge(guest, folder / "recovered")
 
 
-def _run(*arguments: str) -> None:
+def _run(folder: Path, *arguments: str) -> None:
     _say(f"\nhost$ underwatch {' '.join(arguments)}")
-    if subprocess.run([sys.executable, "-m", "underwatch", *arguments]).returncode:
+    if subprocess.run([sys.executable, "-m", "underwatch", *arguments], cwd=folder).returncode:
         raise Error(f"`{arguments[0]}` failed")
 
 
@@ -134,7 +136,8 @@ def _judge(guest: Guest, out: Path) -> None:
 def main() -> None:
     progress.show()
     try:
-        _demonstrate()
+        with tempfile.TemporaryDirectory(prefix="underwatch-") as scratch:
+            _demonstrate(Path(scratch))
     except Error as error:
         sys.exit(f"underwatch: the demo failed: {error}")
     except KeyboardInterrupt:
