@@ -24,9 +24,12 @@ _kind = click.option("--kind", type=click.Choice(["attack", "benign"]), help="On
 _json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")
 
 
-@click.group("corpus")
+@click.group("corpus", hidden=True)
 def command() -> None:
-    """List, record and run the workloads that the detector learns from."""
+    """List, record and run the workloads that the detector learns from.
+
+    Unsupported: this command is for developing underwatch, and may change or go.
+    """
 
 
 @command.command("list")

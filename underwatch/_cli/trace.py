@@ -41,7 +41,8 @@ def _pids(_context: click.Context, _option: object, values: tuple[str, ...]) -> 
 @click.option(
     "--baseline",
     is_flag=True,
-    help="On Xen, trap only the entry to do_syscall_64, which shows no results.",
+    hidden=True,
+    help="Unsupported. On Xen, trap only the entry to do_syscall_64, which shows no results.",
 )
 @click.option("-f", "--follow-forks", "follow", is_flag=True, help="Trace descendants too.")
 @click.option(

@@ -55,7 +55,8 @@ _FILE = click.Path(dir_okay=False, path_type=Path)
 @click.option(
     "--report",
     type=click.Choice(["validation", "designs", "frozen"]),
-    help="Print figures, and write no model.",
+    hidden=True,
+    help="Unsupported. Print the model card's figures, and write no model.",
 )
 def command(
     output: Path,
@@ -97,7 +98,7 @@ def command(
     own = [runs.from_file(path, attack=False) for path in benign]
     own += [runs.from_file(path, attack=True) for path in attack]
     if not recorded and not own:
-        raise InputError("there are no recordings; make some with `underwatch corpus record`")
+        raise InputError("there are no recordings; give some with --benign and --attack")
     if add_benign:
         attacks = runs.from_corpus(run for run in recorded if run.attack) + own
         _write(output, _teach(model or SHIPPED_MODEL, add_benign, attacks, parameters.seed))
