@@ -7,7 +7,7 @@ CARGO = cargo $(1) --manifest-path vmi-core/Cargo.toml
 RUST_SOURCES := $(shell find vmi-core -name target -prune -o -type f \( -name '*.rs' -o -name '*.proto' -o -name 'Cargo.*' \) -print)
 export PATH := $(HOME)/.cargo/bin:$(PATH):/usr/sbin:/sbin
 
-.PHONY: demo recording system-recording install qemu test test-channel test-fleet test-kvm test-libvmi test-xen test-install test-origins test-recovery test-sandbox test-scale test-soak lint bench lock system-run system-test system-qemu system-images
+.PHONY: demo recording system-recording install qemu test test-channel test-eval test-fleet test-kvm test-libvmi test-xen test-install test-origins test-recovery test-sandbox test-scale test-soak lint bench lock system-run system-test system-qemu system-images
 
 demo: install
 	$(BIN)/python -m underwatch._demo
@@ -43,6 +43,9 @@ test-channel: qemu system-test
 		-k 'not (poll or stalled_reader or replays or pid_1) and (trapped or not test_response)' \
 		tests/channel tests/drivers/test_qemu.py tests/test_trace.py tests/test_field_*.py \
 		tests/test_protect.py tests/recovery/test_kill.py tests/recovery/test_response.py
+
+test-eval: qemu system-test
+	UNDERWATCH_QEMU=$(CURDIR)/$(QEMU) $(BIN)/pytest -m experiments tests/experiments
 
 test-fleet: install system-test system-qemu
 	$(BIN)/python qemu-patches/build.py svm
@@ -90,10 +93,12 @@ lint: install system-test
 
 bench: install qemu
 	$(call CARGO,bench) --locked --workspace --bench '*'
-	UNDERWATCH_QEMU=$(CURDIR)/$(QEMU) $(BIN)/python -m underwatch._eval
+	rm -rf build/eval
+	UNDERWATCH_QEMU=$(CURDIR)/$(QEMU) $(BIN)/underwatch eval --report build/eval
 	$(BIN)/pytest -s -m measured
 	cd tests && ../$(BIN)/python -m outputs.bench
 	cd tests && ../$(BIN)/python -m sandbox.bench
+	$(BIN)/python -m underwatch._eval build/eval > build/eval/tables.md
 
 lock: install
 	$(BIN)/pip install --quiet --upgrade --upgrade-strategy eager --editable '.[dev]'

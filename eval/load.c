@@ -103,6 +103,21 @@ static int files(long count)
     return 0;
 }
 
+static int random_files(long count)
+{
+    static int data[32768 / sizeof(int)];
+    char name[32];
+    for (long index = 0; index < count; index++) {
+        for (size_t at = 0; at < sizeof data / sizeof *data; at++)
+            data[at] = mrand48();
+        sprintf(name, "%03ld", index);
+        int fd = creat(name, 0600);
+        if (fd < 0 || write(fd, data, sizeof data) != sizeof data || close(fd))
+            return 1;
+    }
+    return 0;
+}
+
 static int load(char **words)
 {
     if (!words[0] || !words[1])
@@ -116,6 +131,8 @@ static int load(char **words)
         return pwrites(first, first + count);
     if (!strncmp(mode, "pread:", 6))
         return preads(first, first + count, atol(mode + 6));
+    if (!strcmp(mode, "random-files"))
+        return random_files(count);
     if (!strcmp(mode, "processes"))
         return processes(count);
     return strcmp(mode, "files") ? operations(mode, count) : files(count);

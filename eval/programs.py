@@ -4,10 +4,7 @@ from underwatch._classifier.corpus.guests import DOCUMENTS
 from underwatch._lab import Guest
 
 _FOLDER = f"{DOCUMENTS}/hundred"
-FILL = (
-    f"rm -rf {_FOLDER}; mkdir -p {_FOLDER}; "
-    f"head -c {100 * 32768} /dev/urandom | split -b 32768 - {_FOLDER}/"
-)
+FILL = f"rm -rf {_FOLDER}; mkdir -p {_FOLDER}; cd {_FOLDER} && load random-files 100"
 """100 files of 32 KB. Each run of a scrambler makes their names two characters longer."""
 
 TOOLS = {"lspci": "lspci", "netstat": "netstat -anp", "ps": "ps -e"}
@@ -20,7 +17,7 @@ QUICK = ("lspci", "scrambler, overwrite")
 
 
 def fill(guest: Guest) -> None:
-    guest.run(f"{FILL}; sync")
+    guest.run(f"{FILL} && sync")
 
 
 def clear(guest: Guest) -> None:

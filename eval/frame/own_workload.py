@@ -7,6 +7,7 @@ from pathlib import Path, PurePosixPath
 from typing import Self
 
 from underwatch._errors import InputError
+from underwatch._eval.monitor import monitoring
 from underwatch._eval.workloads import Workload
 from underwatch._lab import CommandError, Guest
 
@@ -54,6 +55,13 @@ class OwnWorkload(Workload):
                 f"the workload fails in the guest, where {error}\n"
                 "Add Debian packages with --package, and files of this host with --file"
             ) from error
+
+    def record(self, guest: Guest, trace: Path) -> None:
+        """One run, with every call of it and of its descendants."""
+        with monitoring(
+            "trace", "--qmp", guest.qmp, "--mode=trap", "--comm=workload", "-fo", trace
+        ):
+            self.seconds(guest)
 
 
 def _is_text(command: str) -> bool:

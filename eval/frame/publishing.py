@@ -1,11 +1,13 @@
 """The files of a report: one page that loads nothing, and each chart and table by itself."""
 
 import csv
+import re
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 import jinja2
+from markupsafe import Markup, escape
 
 from underwatch._eval.frame.chapters import FIGURE_COLUMNS, Chapter, shown
 from underwatch._eval.frame.store import SAMPLE_COLUMNS, Store
@@ -41,6 +43,11 @@ def _page(host: Mapping[str, str], chapters: Sequence[Chapter]) -> str:
     )
     templates.filters |= {
         "shown": shown,
+        "prose": _prose,
         "date": lambda when: time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(when)),
     }
     return templates.get_template("report.html.j2").render(host=host, chapters=chapters)
+
+
+def _prose(text: str) -> Markup:
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(text))))

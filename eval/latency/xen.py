@@ -19,10 +19,8 @@ from underwatch._eval.workloads import load
 from underwatch._lab import Spec, cache, kernel, qemu, recipe, tools
 from underwatch._lab.apt import Archive
 
-# A PVH domain has no PCI bus.
-PROGRAMS = {name: line for name, line in programs.PROGRAMS.items() if name != "lspci"} | {
-    "ps": "ps"
-}
+# A PVH domain has no PCI bus, and BusyBox takes fewer options.
+PROGRAMS = {"netstat": "netstat -an", "ps": "ps", **programs.SCRAMBLERS}
 _INIT = b"""#!/bin/busybox sh
 /bin/busybox --install -s /bin
 export PATH=/bin

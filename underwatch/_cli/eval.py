@@ -1,6 +1,7 @@
 """`underwatch eval`"""
 
 import signal
+import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -12,6 +13,7 @@ from underwatch._cli import lab, options
 from underwatch._errors import GuestError, InputError
 from underwatch._eval import registry
 from underwatch._eval.frame import chapters, machine, publishing, running, store, text
+from underwatch._eval.frame.guests import Guests
 from underwatch._eval.frame.own_workload import OwnWorkload
 from underwatch._eval.frame.pinning import Pinning
 from underwatch._eval.frame.settings import Settings
@@ -43,8 +45,22 @@ from underwatch._text import defused
 @click.option(
     "--pin", metavar="CORES:CORES", help="Host cores for the guest and for underwatch, such as 0:1."
 )
+@click.option(
+    "--windows",
+    type=options.PATH,
+    metavar="FILE",
+    help="Write the detector's windows and features as CSV: the corpus's, or the workload's. "
+    "Then only the experiments that are named run.",
+)
 @options.as_json
-def command(names: Sequence[str], folder: Path, afresh: bool, as_json: bool, **fields: Any) -> None:
+def command(
+    names: Sequence[str],
+    folder: Path,
+    afresh: bool,
+    windows: Path | None,
+    as_json: bool,
+    **fields: Any,
+) -> None:
     """Measure what watching a guest costs and what it buys.
 
     Runs the named experiments, or all, on lab guests, and writes DIR/report.html. After an
@@ -55,9 +71,27 @@ def command(names: Sequence[str], folder: Path, afresh: bool, as_json: bool, **f
     progress.show()
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
-    with suppress(KeyboardInterrupt), store.writing(folder) as kept:
-        running.admit(kept, wanted, machine.host(), machine.builds() | settings.described(), afresh)
-        _evaluate(kept, wanted, settings, folder, as_json)
+    with suppress(KeyboardInterrupt):
+        if windows:
+            click.echo(f"{windows} has {_export(windows, settings):,} windows", err=True)
+        if names or not windows:
+            with store.writing(folder) as kept:
+                setup = machine.builds() | settings.described()
+                running.admit(kept, wanted, machine.host(), setup, afresh)
+                _evaluate(kept, wanted, settings, folder, as_json)
+
+
+def _export(into: Path, settings: Settings) -> int:
+    # Its imports take a second, which --help should not.
+    from underwatch._eval.windows import export
+
+    if not settings.workload:
+        return export(into)
+    with tempfile.TemporaryDirectory() as scratch, Guests(settings) as guests:
+        trace = Path(scratch, "workload.trace")
+        with guests.own([settings.workload], Spec()) as guest:
+            settings.workload.record(guest, trace)
+        return export(into, [trace])
 
 
 def _settings(

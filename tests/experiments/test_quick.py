@@ -1,0 +1,164 @@
+"""The real experiments on real guests. `make test-eval` runs these on the QEMU with the channel."""
+
+import csv
+import os
+import signal
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+from conftest import Command
+from playwright.sync_api import sync_playwright
+from sandbox.runs import chromium
+
+from underwatch._eval import registry
+
+pytestmark = pytest.mark.experiments
+
+
+def query(folder, statement, *values):
+    with closing(sqlite3.connect(folder / "samples.sqlite")) as database:
+        return database.execute(statement, values).fetchall()
+
+
+def table(path):
+    with path.open(newline="") as file:
+        return list(csv.DictReader(file))
+
+
+@pytest.fixture(scope="module")
+def report(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("quick")
+    command = Command("eval", "--quick", "--report", folder)
+    try:
+        assert command.wait(590) == 0, command.stderr
+    finally:
+        command.close()
+    return folder
+
+
+def test_every_experiment_finishes_and_the_store_says_on_what(report):
+    states = dict(query(report, "select experiment, state from experiments"))
+    assert states.keys() == set(registry.NAMES)
+    assert {states[name] for name in states if name != "libvmi"} == {"finished"}
+    host = dict(query(report, "select name, value from host"))
+    assert host["accelerator"] == "tcg" and host["CPU"] and host["guest kernel"].startswith("6.1")
+    assert len(query(report, "select 1 from settings where name = 'QEMU'")) == len(states)
+
+
+@pytest.mark.parametrize("name", [name for name in registry.NAMES if name != "libvmi"])
+def test_the_csv_files_hold_every_sample_and_no_exact_target_is_missed(report, name):
+    stored = query(
+        report, "select way, name from samples where experiment = ? order by rowid", name
+    )
+    assert [(it["way"], it["name"]) for it in table(report / name / "samples.csv")] == stored
+    figures = table(report / name / "figures.csv")
+    assert figures and [it for it in figures if it["verdict"] == "missed"] == []
+
+
+def test_latency_times_every_way_that_this_host_has_and_says_why_not_xen(report):
+    medians = {row.pop("way"): row for row in table(report / "latency/medians.csv")}
+    assert len(medians) == 9
+    assert all(float(time) > 0 for row in medians.values() for time in row.values())
+    omitted = query(report, "select name, reason from omissions where experiment = 'latency'")
+    assert omitted == [("Xen", "this host is not a dom0 of Xen")]
+
+
+def test_accuracy_finds_the_scramblers_calls_and_a_slow_poller_misses_short_ones(report):
+    top = {
+        (it["program"], it["call"]): int(it["count"])
+        for it in table(report / "accuracy/top-ten.csv")
+    }
+    assert 0 < top["scrambler, overwrite", "rename"] <= 100
+    statement = "select value from samples where series = '100 µs' and name = ?"
+    [(share,)] = query(report, statement, "idle host, back to back, getppid")
+    assert share < 0.5
+
+
+def test_origin_checks_calls_only_when_asked_and_tests_each_check(report):
+    statement = (
+        "select way, min(value) > 0 from samples where series = 'files' and name = ? group by 1"
+    )
+    checked = dict(query(report, statement, "with an origin"))
+    assert checked == {"polled": 0, "address": 1, "number": 1, "caller": 1}
+    tests = [it for it in table(report / "origin/t-tests.csv") if it["of"] == "wall time"]
+    assert len(tests) == 7 and all(0 <= float(it["p"]) <= 1 for it in tests)
+
+
+@pytest.mark.parametrize(
+    ("scheme", "ink"), [("light", "rgb(27, 31, 39)"), ("dark", "rgb(228, 231, 237)")]
+)
+def test_the_page_stands_alone_and_shows_every_chart_in_the_readers_colours(
+    report, tmp_path, scheme, ink
+):
+    (alone := tmp_path / "forwarded.html").write_bytes((report / "report.html").read_bytes())
+    with sync_playwright() as playwright:
+        page, complaints = chromium(playwright).new_page(offline=True, color_scheme=scheme), []
+        page.on("console", complaints.append)
+        page.on("request", lambda it: it.url == alone.as_uri() or complaints.append(it.url))
+        page.goto(alone.as_uri())
+        assert page.locator("h2").all_inner_texts() == list(registry.NAMES)
+        charts = page.locator("figure > svg").all()
+        assert len(charts) == len(list(report.glob("*/*.svg"))) >= 6
+        assert all(chart.bounding_box()["height"] > 100 for chart in charts)
+        label = page.locator("#latency svg text", has_text="polled").first
+        assert label.evaluate("it => getComputedStyle(it).fill") == ink
+        ids = page.locator("[id]").evaluate_all("all => all.map(it => it.id)")
+        assert len(ids) == len(set(ids))
+        assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+    assert complaints == []
+
+
+def descendants(pid):
+    for listing in Path(f"/proc/{pid}/task").glob("*/children"):
+        for child in listing.read_text().split():
+            yield Path(f"/proc/{child}/comm").read_text().strip(), int(child)
+
+
+def test_a_users_program_is_measured_on_pinned_cores_and_resumes_after_a_kill(underwatch, tmp_path):
+    (program := tmp_path / "mine").write_text("#!/bin/sh\ncp input output\n")
+    program.chmod(0o755)
+    (tmp_path / "input").write_text("some data")
+    first, last = min(os.sched_getaffinity(0)), max(os.sched_getaffinity(0))
+    line = [
+        "eval",
+        "slowdown",
+        "--quick",
+        "--workload=./mine",
+        "--file=input",
+        f"--pin={first}:{last}",
+    ]
+    killed, folder = underwatch(*line, cwd=tmp_path), tmp_path / "eval-report"
+    killed.expect_text("steady: 1 round", 240)
+    killed.signal(signal.SIGSTOP)
+    (qemu,) = (pid for name, pid in descendants(killed.process.pid) if name.startswith("qemu"))
+    assert (os.sched_getaffinity(qemu), os.sched_getaffinity(killed.process.pid)) == (
+        {first},
+        {last},
+    )
+    killed.stop(signal.SIGKILL)
+    before = query(folder, "select * from samples")
+    assert {row[1] for row in before} == {"steady"}
+
+    resumed = underwatch(*line, cwd=tmp_path)
+    assert resumed.wait(240) == 0, resumed.stderr
+    assert "resuming" in resumed.stderr and "cold, workload" in resumed.stdout
+    assert query(folder, "select * from samples where series = 'steady'") == before
+
+
+def test_the_windows_of_a_users_program_are_exported_and_nothing_else_runs(underwatch, tmp_path):
+    line = "find documents -type f | head -60 | xargs -d '\\n' cp -t /tmp"
+    command = underwatch("eval", "--windows=mine.csv", "--workload", line, cwd=tmp_path)
+    assert command.wait(240) == 0, command.stderr
+    windows = table(tmp_path / "mine.csv")
+    assert windows and {(it["run"], it["label"]) for it in windows} == {("workload", "")}
+    assert [it.name for it in tmp_path.iterdir()] == ["mine.csv"]
+
+
+def test_a_workload_that_fails_is_bad_input_and_the_error_says_how_to_add_to_the_guest(
+    underwatch, tmp_path
+):
+    command = underwatch("eval", "cpu", "--quick", "--workload=jq .", cwd=tmp_path)
+    assert command.wait(240) == 2
+    assert "jq: command not found" in command.stderr and "--package" in command.stderr

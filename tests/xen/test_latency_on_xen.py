@@ -1,0 +1,41 @@
+"""The domain that `underwatch eval latency` boots in a dom0, and its four ways."""
+
+import json
+import shlex
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+from dom0 import dom0
+
+from underwatch._classifier import corpus
+from underwatch._eval.frame import Chart, drawing
+from underwatch._eval.latency import report, xen
+from underwatch._eval.paired import Rounds
+
+_SCRIPT = """
+import json, pathlib
+from underwatch._eval.latency import measuring, xen
+assert xen.obstacle() is None
+with xen.domain(pathlib.Path("/tmp/images")) as domain:
+    print(json.dumps({name: way() for name, way in measuring.ways_on_xen(domain, 1).items()}))
+"""
+
+
+@pytest.mark.timeout(1800)
+def test_every_way_times_every_program_and_no_domain_is_left():
+    with dom0() as running:
+        running.host.put("/tmp/images/initramfs", xen.initramfs() / "initramfs")
+        running.run("cp /mnt/domu/vmlinuz /tmp/images")
+        for module in Path(corpus.__file__).parent.glob("*.py"):
+            running.host.put(f"/mnt/python/underwatch/_classifier/corpus/{module.name}", module)
+        job = running.start(f"PYTHONPATH=/mnt/python python3 -c {shlex.quote(_SCRIPT)}")
+        samples = json.loads(job.wait(1200, check=True).output)
+        assert "underwatch-eval" not in running.run("xl list")
+    assert len(samples) == 4
+    for sample in samples.values():
+        assert len(sample) == 2 + len(xen.PROGRAMS) and min(sample.values()) > 0
+    rounds = Rounds({way: [it] for way, it in samples.items()}, "untraced", [samples["untraced"]])
+    results = report(SimpleNamespace(series=["Xen"], rounds=lambda _: rounds))
+    (chart,) = (it for it in results if isinstance(it, Chart))
+    assert "trapped, whole guest" in drawing.svg(chart, "xen")
