@@ -43,7 +43,9 @@ def _figures(call: str, rounds: Rounds[float]) -> Iterator[Figure]:
     yield Figure(f"{call}, µs added by each of its two hits", f"{hits.added('channel'):.2f}")
     for way, least in (("stock QEMU", 10), ("strace", 1)):
         ratio = rounds.ratio(way, "channel")
-        yield Figure(f"{call}, {way} / channel", f"{ratio:.1f}", f"over {least}", ratio.low > least)
+        yield Figure(
+            f"{call}, {way} / channel", f"{ratio:.1f}", f"over {least}", ratio.at_least(least)
+        )
 
 
 def report(samples: Samples) -> Iterator[Result]:

@@ -59,5 +59,5 @@ def report(samples: Samples) -> Iterator[Result]:
         text = f"{times.typical(way):.0f} ns a read; live in {live} of {len(rounds)} rounds"
         yield Figure(way, text, "live in most", live > len(rounds) / 2)
     ratio = times.ratio(_LIBVMI, _MAPPING)
-    is_met = ratio.low >= _TIMES_FASTER
+    is_met = ratio.at_least(_TIMES_FASTER)
     yield Figure("the mapping is faster", f"{ratio:.0f} times", f"at least {_TIMES_FASTER}", is_met)

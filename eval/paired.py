@@ -54,6 +54,10 @@ class Estimate:
             return 0, 0
         return max(0, self.value - self.low), max(0, self.high - self.value)
 
+    def at_least(self, target: float) -> bool | None:
+        """None if the interval holds the target."""
+        return True if self.low >= target else False if self.high < target else None
+
     def __mul__(self, factor: float) -> "Estimate":
         return Estimate(self.value * factor, self.low * factor, self.high * factor)
 
