@@ -56,12 +56,18 @@ impl Gauges {
         (state.current, state.stages) = Default::default();
     }
 
-    pub fn read(&self, dropped_later: u64) -> Reading {
+    pub fn counts(&self, dropped_later: u64) -> Counts {
         let state = self.lock();
         let mut counts = state.earlier;
         counts += state.current;
-        let Counts { seen, missed, dropped, trapped } = counts;
-        let (cpu_seconds, stages) = (self.dial.cpu_time().as_secs_f64(), state.stages.clone());
-        Reading { seen, missed, dropped: dropped + dropped_later, trapped, cpu_seconds, stages }
+        counts.dropped += dropped_later;
+        counts
+    }
+
+    pub fn read(&self, dropped_later: u64) -> Reading {
+        let Counts { seen, missed, dropped, trapped } = self.counts(dropped_later);
+        let (cpu_seconds, stages) =
+            (self.dial.cpu_time().as_secs_f64(), self.lock().stages.clone());
+        Reading { seen, missed, dropped, trapped, cpu_seconds, stages }
     }
 }

@@ -68,11 +68,11 @@ impl<'a> Policy<'a> {
 
     pub fn react(&mut self, events: &[Event], hands: &mut Hands<'_, '_>) -> Result<(), Error> {
         match self {
-            Self::Trace { hybrid: None, collector, .. } => {
+            Self::Trace { style, hybrid, collector } => {
                 collector.iter_mut().for_each(|collector| collector.note(events));
-            }
-            Self::Trace { style, hybrid: Some(left), .. } => {
-                events.iter().for_each(|event| alternate(event, *style, left, hands.observer));
+                if let Some(left) = hybrid {
+                    events.iter().for_each(|event| alternate(event, *style, left, hands.observer));
+                }
             }
             Self::Protect { detector, orders, kernel, traps, responder } => {
                 responder.note(events);

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use uw_driver::Driver;
 use uw_guest::Kernel;
-use uw_observe::{Counts, Demand, Observer};
+use uw_observe::{Demand, Observer};
 use uw_record::Event;
 
 use crate::equip::{Equipment, equip};
@@ -52,7 +52,7 @@ impl Shift<'_> {
         driver: &mut dyn Driver,
         guest: &Guest,
         begun: impl FnOnce(Ready),
-    ) -> Result<(Ending, Counts), Error> {
+    ) -> Result<Ending, Error> {
         let Equipment { name, mode, traps, notices } =
             equip(self.job, driver, &guest.kernel, self.warden)?;
         let mut policy = Policy::new(self.job, mode, self.desk, &guest.kernel);
@@ -87,7 +87,7 @@ impl Shift<'_> {
         let counts = observer.close(driver, matches!(ending, Ending::Done), &mut events);
         policy.publish(&mut events, self.queue);
         self.gauges.carry_over(counts);
-        Ok((ending, counts))
+        Ok(ending)
     }
 
     fn watch(

@@ -21,7 +21,7 @@ const LONGEST_REST: Duration = Duration::from_secs(5);
 /// When a guest reboots, Xen has no domain of its name until the toolstack has built the next.
 const REBUILD: Duration = Duration::from_secs(10);
 
-type Outcome = (Counts, Result<(), Error>);
+type Outcome = Result<(), Error>;
 
 /// Dropping it detaches from the guest.
 pub struct Watch {
@@ -66,7 +66,7 @@ impl Watch {
         let thread = std::thread::spawn(move || runner.run());
         match begun.recv() {
             Ok(ready) => Ok(Self { ready, only_reports, shared, thread: Mutex::new(Some(thread)) }),
-            Err(_) => Err(join(thread).1.err().unwrap_or(Error::Crashed)),
+            Err(_) => Err(join(thread).err().unwrap_or(Error::Crashed)),
         }
     }
 
@@ -99,12 +99,11 @@ impl Watch {
     }
 
     /// Detaches, and returns the counts together with the error that ended the watch, if one did.
-    pub fn finish(&self) -> Outcome {
+    pub fn finish(&self) -> (Counts, Outcome) {
         self.stop();
         let thread = self.thread.lock().unwrap_or_else(PoisonError::into_inner).take();
-        let (mut counts, result) = thread.map_or((Counts::default(), Ok(())), join);
-        counts.dropped += self.shared.queue.dropped();
-        (counts, result)
+        let outcome = thread.map_or(Ok(()), join);
+        (self.shared.gauges.counts(self.shared.queue.dropped()), outcome)
     }
 }
 
@@ -115,13 +114,12 @@ impl Drop for Watch {
 }
 
 fn join(thread: JoinHandle<Outcome>) -> Outcome {
-    thread.join().unwrap_or((Counts::default(), Err(Error::Crashed)))
+    thread.join().unwrap_or(Err(Error::Crashed))
 }
 
 impl Runner {
     fn run(mut self) -> Outcome {
         self.shared.desk.sit_down();
-        let mut total = Counts::default();
         let (mut last_complaint, mut last_seen) = (String::new(), Instant::now());
         while !self.shared.stop.load(Ordering::Relaxed) {
             let began = Instant::now();
@@ -135,19 +133,18 @@ impl Runner {
                 *self.shared.guest.lock().unwrap_or_else(PoisonError::into_inner) = None;
             }
             match shift {
-                Ok((ending, counts)) => {
-                    total += counts;
+                Ok(ending) => {
                     if !self.go_on_after(ending) {
                         break;
                     }
                 }
                 Err(error) if self.first.is_some() || last_seen.elapsed() > REBUILD => {
-                    return (total, Err(error));
+                    return Err(error);
                 }
                 Err(Error::Driver(
                     uw_driver::Error::NoSocket(_) | uw_driver::Error::NotListening(_),
                 )) => {
-                    return (total, Err(Error::Lost));
+                    return Err(Error::Lost);
                 }
                 Err(error) => {
                     let complaint = format!("coverage is still lost: {error}");
@@ -163,10 +160,10 @@ impl Runner {
                 }
             }
         }
-        (total, Ok(()))
+        Ok(())
     }
 
-    fn shift(&mut self) -> Result<(Ending, Counts), Error> {
+    fn shift(&mut self) -> Result<Ending, Error> {
         let driver = &mut *self.target.connect()?;
         let guest = Guest::of(driver, self.profile.as_deref())
             .inspect_err(|_| self.shared.desk.attend(driver))?;
