@@ -52,7 +52,7 @@ def test_calls_that_change_no_file_are_slept_through_unless_polling_is_constant(
     assert summary_of(underwatch, guest, line, "--polling", "constant")["seen"] > 10_000
 
 
-@pytest.mark.parametrize("route", ["write", "direct", "mmap", "splice", "aio", "unlink"])
+@pytest.mark.parametrize("route", ["write", "direct", "mmap", "splice", "aio", "uring", "unlink"])
 def test_one_change_by_any_route_wakes_the_poller(underwatch, guest_with, route):
     assert summary_of(underwatch, guest_with(), f"changes {route} {FILE}")["seen"] > 1000
 

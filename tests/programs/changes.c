@@ -2,6 +2,7 @@
 #define _GNU_SOURCE
 #include <fcntl.h>
 #include <linux/aio_abi.h>
+#include <linux/io_uring.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -24,6 +25,19 @@ static void need(int worked)
     }
 }
 
+static void write_by_ring(int fd)
+{
+    struct io_uring_params at = {0};
+    int ring = syscall(SYS_io_uring_setup, 1, &at), both = PROT_READ | PROT_WRITE;
+    char *queue = mmap(NULL, sizeof page, both, MAP_SHARED, ring, IORING_OFF_SQ_RING);
+    struct io_uring_sqe *entry = mmap(NULL, sizeof page, both, MAP_SHARED, ring, IORING_OFF_SQES);
+    need(queue != MAP_FAILED && entry != MAP_FAILED);
+    *entry = (struct io_uring_sqe){
+        .opcode = IORING_OP_WRITE, .fd = fd, .addr = (size_t)page, .len = sizeof page};
+    *(unsigned *)(queue + at.sq_off.tail) = 1;
+    need(syscall(SYS_io_uring_enter, ring, 1, 1, IORING_ENTER_GETEVENTS, NULL, 0) == 1);
+}
+
 /* One change to `path`, which has a page on the disk. */
 static void change_once(void)
 {
@@ -44,6 +58,8 @@ static void change_once(void)
         request.aio_buf = (size_t)page, request.aio_nbytes = sizeof page;
         need(!syscall(SYS_io_setup, 1, &context));
         need(syscall(SYS_io_submit, context, 1, &requests) == 1);
+    } else if (is("uring")) {
+        write_by_ring(fd);
     } else if (is("unlink")) {
         for (int tries = 0; tries < 300; tries++)
             unlink(path);

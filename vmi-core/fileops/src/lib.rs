@@ -19,4 +19,4 @@ pub use counted::counted;
 pub use gather::fetch;
 pub use mapper::Mapper;
 pub use path::{is_kernel_path, resolve};
-pub use route::{is_relevant, removes};
+pub use route::{is_relevant, removes, writes_buffer};

@@ -71,6 +71,12 @@ pub fn removes(abi: Abi, number: u32) -> bool {
     Route::of(abi, number).is_some_and(|route| names.contains(&route) || lengths.contains(&route))
 }
 
+/// Whether a call writes one buffer, whose address and length are its second and third arguments.
+pub fn writes_buffer(abi: Abi, number: u32) -> bool {
+    use {Direction::Write, Route::*};
+    matches!(Route::of(abi, number), Some(Plain(Write) | Positional(Write)))
+}
+
 impl Route {
     pub(crate) fn of(abi: Abi, number: u32) -> Option<Self> {
         *ROUTES[usize::from(abi == Abi::I386)].get(number as usize)?

@@ -3,6 +3,7 @@
 mod attention;
 mod dial;
 mod edge;
+mod glimpse;
 mod lookout;
 mod neighbours;
 mod placement;

@@ -171,6 +171,7 @@ impl Post {
             hint: self.link.hint_until.load(Relaxed),
         };
         let wanted = attention.wants(now, self.awake, &sentry.stirs, holds);
+        attention.seen_through().for_each(|pid| sentry.vouch_for(kernel, pid));
         // A census takes as long as several calls, so not at the moment of waking.
         if self.awake || !wanted {
             let live = sentry.live_processes(kernel, now);

@@ -6,6 +6,7 @@ use uw_guest::{Identity, IoCounters, Kernel, Task, VirtAddr};
 use uw_record::Comm;
 
 use super::attention::{Change, Stir};
+use super::glimpse::writes_dense_data;
 use crate::allowance::{MS, clock};
 use crate::frame::Frame;
 
@@ -16,6 +17,7 @@ const MOST_TALLIES: usize = 1 << 16;
 /// A guest whose timer stands still for this long is paused, and its frames are no news.
 const STILL: u64 = 25 * MS;
 const NEWS_EVERY: u64 = 20 * MS;
+const GENERATIONS: usize = 8;
 
 /// The counters of a thread or, if `of_ended`, those of a process's ended threads and children.
 #[derive(Clone, Copy, Debug)]
@@ -27,6 +29,8 @@ struct Tally {
     comm: Comm,
     pid: u32,
     of_ended: bool,
+    /// Its next change comes from a child that polling has seen enough of.
+    vouched: bool,
     told: u64,
 }
 
@@ -90,6 +94,18 @@ impl Sentry {
         }
     }
 
+    /// Polling has seen enough of this process, so its end is no news of its ancestors.
+    pub fn vouch_for(&mut self, kernel: &Kernel, pid: u32) {
+        let Some(own) = self.tallies.iter().rfind(|tally| tally.pid == pid) else { return };
+        let line = std::iter::successors(Some(kernel.task(own.task)), |task| task.parent().ok());
+        for ancestor in line.skip(1).take(GENERATIONS) {
+            // A leader's tally is followed by that of its ended children.
+            let at = self.threads.get(&ancestor.address());
+            let ended = at.and_then(|at| self.tallies.get_mut(at + 1)).filter(|it| it.of_ended);
+            ended.into_iter().for_each(|tally| tally.vouched = true);
+        }
+    }
+
     /// Whether there are more threads than it can keep up with.
     pub fn is_overrun(&self) -> bool {
         self.tallies.len() >= MOST_TALLIES
@@ -136,8 +152,9 @@ impl Sentry {
         let wanted = (!kernel_thread || pid != tid) && !self.is_overrun();
         let Some(at) = task.io_address().ok().filter(|_| wanted) else { return true };
         let (counters, task_at) = (IoCounters::default(), task.address());
+        let (of_ended, vouched, told) = Default::default();
         let tally =
-            Tally { at, counters, task: task_at, start_time, comm, pid, of_ended: false, told: 0 };
+            Tally { at, counters, task: task_at, start_time, comm, pid, of_ended, vouched, told };
         self.threads.insert(task_at, self.tallies.len());
         self.tallies.push(tally);
         if let Some(at) = task.ended_io_address().ok().filter(|_| pid == tid) {
@@ -166,6 +183,12 @@ impl Sentry {
         let change = removes.then_some(Change::Removed);
         self.stirs.push(Stir { pid, change, is_over: false, has_read: false });
         self.compare(kernel, at, now);
+        let dirtied = self.stirs.last().filter(|stir| stir.change == Some(Change::Dirtied));
+        if let Some(&stir) =
+            dirtied.filter(|_| frame.is_some_and(|it| writes_dense_data(task, &it)))
+        {
+            self.stirs.push(Stir { change: Some(Change::Dense), ..stir });
+        }
     }
 
     #[inline]
@@ -183,6 +206,9 @@ impl Sentry {
             IoCounters { writes, .. } if writes != before.writes => Some(Change::Wrote),
             _ => None,
         };
+        if change == Some(Change::Dirtied) && std::mem::take(&mut tally.vouched) {
+            return;
+        }
         let has_read = counters.reads != before.reads && !tally.of_ended;
         self.stirs.push(Stir { pid: tally.pid, change, is_over: tally.of_ended, has_read });
         if change.is_some() && !tally.of_ended && (tally.told == 0 || now > tally.told + NEWS_EVERY)

@@ -28,6 +28,8 @@ pub struct Habit {
     bursts: u32,
     /// Whether it began among many others.
     pub crowded: bool,
+    /// Whether its first change was that of a child that has ended.
+    inherited: bool,
     /// What is left of a first acquaintance: changes to see, time to spend and looks to take.
     to_see: u32,
     to_spend: u64,
@@ -38,9 +40,12 @@ pub struct Habit {
 }
 
 impl Habit {
-    pub fn new(change: Change, crowded: bool) -> Self {
+    pub fn new(change: Change, crowded: bool, inherited: bool) -> Self {
         let (to_see, to_spend, to_take) = match change {
-            Change::Dirtied | Change::Removed => (ENOUGH, 3 * SECOND, 6),
+            Change::Dirtied => (ENOUGH, 3 * SECOND, 6),
+            // A glance falls on few of these calls, so polling has by then seen many more.
+            Change::Removed => (ENOUGH / 3, 3 * SECOND, 6),
+            Change::Dense => (ENOUGH / 4, 200 * MS, 6),
             Change::Wrote => (ENOUGH / 2, 20 * MS, 2),
         };
         Self {
@@ -49,6 +54,7 @@ impl Habit {
             changes: 0,
             bursts: 0,
             crowded,
+            inherited,
             to_see,
             to_spend,
             to_take,
@@ -61,13 +67,18 @@ impl Habit {
         self.to_see == 0 || self.to_spend == 0 || self.to_take == 0
     }
 
+    /// Whether it is known from what polling saw, and not because waiting for it grew too dear.
+    pub fn was_seen(&self) -> bool {
+        self.to_see == 0
+    }
+
     pub fn has_rhythm(&self) -> bool {
         self.bursts >= RHYTHM
     }
 
     /// Whether it has only begun a file, as an archiver does long before it has anything to store.
     pub fn has_only_begun(&self) -> bool {
-        self.bursts == 1 && self.changes <= 2
+        self.bursts == 1 && self.changes <= 2 && !self.inherited
     }
 
     /// Notes a change. It is seen only if the guest has been polled since the one before: whatever
@@ -80,7 +91,7 @@ impl Habit {
         self.bursts = self.bursts.saturating_add(u32::from(self.pause.is_none_or(|it| it > BURST)));
         let worth = if pause > BURST { ENOUGH.div_ceil(3) } else { 1 };
         self.to_see = self.to_see.saturating_sub(if seen { worth } else { 0 });
-        if self.is_known() && change != Change::Wrote && (SPARSE..=LONGEST_PAUSE).contains(&pause) {
+        if self.is_known() && change.is_awaited() && (SPARSE..=LONGEST_PAUSE).contains(&pause) {
             self.sparse_bursts += 1;
         }
         if self.sparse_bursts == SPARSE_BURSTS.1.min(SPARSE_BURSTS.0 << self.repeats.min(8)) {
@@ -91,8 +102,9 @@ impl Habit {
 
     /// How long a look should wait for the next change.
     pub fn patience(&self, change: Change) -> u64 {
-        let pause = self.pause.filter(|pause| *pause <= LONGEST_PAUSE && change != Change::Wrote);
-        PATIENCE.max(pause.filter(|_| self.has_rhythm()).unwrap_or(0) * 5 / 2)
+        let pause = self.pause.filter(|pause| *pause <= LONGEST_PAUSE && change.is_awaited());
+        let least = if self.crowded { PATIENCE / 2 } else { PATIENCE };
+        least.max(pause.filter(|_| self.has_rhythm()).unwrap_or(0) * 5 / 2)
     }
 
     pub fn spend(&mut self, time: u64) {

@@ -18,6 +18,7 @@ use habit::{BURST, Habit};
 /// What each allowance earns, in thousandths of a core.
 const STRANGERS_SHARE: u64 = 10;
 const CROWD_SHARE: u64 = 5;
+const DENSE_SHARE: u64 = 5;
 const SLICES_SHARE: u64 = 50;
 const CHATTER_SHARE: u64 = 5;
 const HINTS_SHARE: u64 = 10;
@@ -48,6 +49,15 @@ pub enum Change {
     Removed,
     /// It only made write calls: to a socket or a pipe, or to pages that were dirty already.
     Wrote,
+    /// Besides dirtying a file, it was glimpsed writing what may be ciphertext.
+    Dense,
+}
+
+impl Change {
+    /// Whether a look waits for a process that pauses between such changes.
+    fn is_awaited(self) -> bool {
+        matches!(self, Self::Dirtied | Self::Removed)
+    }
 }
 
 /// What a process has done since the last glance.
@@ -76,13 +86,14 @@ struct Look {
     rank: Rank,
 }
 
-/// Which allowance pays for a look.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// Which allowance pays for a look. Among looks that overlap, the first here does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Rank {
     Stranger,
     /// That for strangers, while over half is left. Once begun, it is not cut short.
     Repeat,
     Crowd,
+    Dense,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -128,12 +139,14 @@ pub struct Attention {
     arrivals: [Option<u64>; CROWD.0],
     for_strangers: Allowance,
     for_crowd: Allowance,
+    for_dense: Allowance,
     for_hints: Allowance,
     slices: Slices,
     chatter: Slices,
     slice_until: u64,
     /// A hint of our own.
     gathering_until: u64,
+    seen_through: Vec<u32>,
     polled_since: Option<u64>,
     last: u64,
     reason: Option<Reason>,
@@ -146,12 +159,14 @@ impl Attention {
             looks: Vec::with_capacity(MOST_LOOKS),
             arrivals: [None; CROWD.0],
             for_strangers: Allowance::of(4 * SECOND),
-            for_crowd: Allowance::of(100 * MS),
+            for_crowd: Allowance::of(250 * MS),
+            for_dense: Allowance::of(SECOND),
             for_hints: Allowance::of(20 * SECOND),
             slices: Slices::NEW,
             chatter: Slices::NEW,
             slice_until: 0,
             gathering_until: 0,
+            seen_through: Vec::new(),
             polled_since: None,
             last: now,
             reason: None,
@@ -190,6 +205,11 @@ impl Attention {
         self.reason == Some(Reason::Slice)
     }
 
+    /// The processes whose first look has seen all that it wanted, since the last call.
+    pub fn seen_through(&mut self) -> impl Iterator<Item = u32> {
+        self.seen_through.drain(..)
+    }
+
     /// Whoever gets these numbers next is a stranger.
     pub fn forget(&mut self, mut ended: impl FnMut(u32) -> bool) {
         self.habits.retain(|(pid, _), _| !ended(*pid));
@@ -197,7 +217,7 @@ impl Attention {
 
     /// It runs another program now.
     pub fn forget_one(&mut self, pid: u32) {
-        for change in [Change::Dirtied, Change::Removed, Change::Wrote] {
+        for change in [Change::Dirtied, Change::Removed, Change::Wrote, Change::Dense] {
             self.habits.remove(&(pid, change));
         }
     }
@@ -205,6 +225,7 @@ impl Attention {
     fn settle(&mut self, elapsed: u64, polled: bool) {
         self.for_strangers.earn(elapsed, STRANGERS_SHARE);
         self.for_crowd.earn(elapsed, CROWD_SHARE);
+        self.for_dense.earn(elapsed, DENSE_SHARE);
         self.for_hints.earn(elapsed, HINTS_SHARE);
         self.slices.allowance.earn(elapsed, SLICES_SHARE);
         self.chatter.allowance.earn(elapsed, CHATTER_SHARE);
@@ -213,10 +234,11 @@ impl Attention {
         }
         match self.reason {
             Some(Reason::Hint) => self.for_hints.spend(elapsed),
-            Some(Reason::Look) if self.looks.iter().all(|look| look.rank == Rank::Crowd) => {
-                self.for_crowd.spend(elapsed);
-            }
-            Some(Reason::Look) => self.for_strangers.spend(elapsed),
+            Some(Reason::Look) => match self.looks.iter().map(|look| look.rank).min() {
+                Some(Rank::Crowd) => self.for_crowd.spend(elapsed),
+                Some(Rank::Dense) => self.for_dense.spend(elapsed),
+                _ => self.for_strangers.spend(elapsed),
+            },
             Some(Reason::Suspicion | Reason::Slice) | None => {}
         }
         for look in &self.looks {
@@ -238,21 +260,32 @@ impl Attention {
             return;
         };
         if change == Change::Wrote { &mut self.chatter } else { &mut self.slices }.note(now);
+        // The looks at its files have shown its write calls.
+        if change == Change::Wrote
+            && self.habits.get(&(stir.pid, Change::Dirtied)).is_some_and(Habit::was_seen)
+        {
+            return;
+        }
         let of = (stir.pid, change);
         let habit = self.habits.entry(of).or_insert_with(|| {
             let within = if self.for_strangers.left() > PLENTY { CROWD.1 } else { 5 * CROWD.1 };
             let crowded = self.arrivals[0].is_some_and(|time| now - time < within);
-            if change != Change::Wrote && !stir.is_over {
+            if change.is_awaited() && !stir.is_over {
                 self.arrivals[0] = Some(now);
                 self.arrivals.rotate_left(1);
             }
-            Habit::new(change, crowded)
+            Habit::new(change, crowded, stir.is_over)
         });
+        let is_new = !habit.is_known() && habit.repeats == 0;
         habit.note(now, change, self.polled_since.filter(|_| polled));
+        if is_new && habit.was_seen() && change == Change::Dirtied && !stir.is_over {
+            self.seen_through.push(stir.pid);
+        }
         let rank = match change {
             _ if habit.is_known() || stir.is_over && !habit.has_rhythm() => return,
             _ if habit.repeats > 0 => Rank::Repeat,
             Change::Wrote => Rank::Crowd,
+            Change::Dense => Rank::Dense,
             _ if habit.crowded && habit.changes < OWN_RIGHT && !habit.has_rhythm() => Rank::Crowd,
             _ => Rank::Stranger,
         };
@@ -283,12 +316,13 @@ impl Attention {
 
     /// Tells which ranks can pay for this much more.
     fn affords(&self, time: u64) -> impl Fn(Rank) -> bool + use<> {
-        let (mut for_strangers, for_crowd) = (self.for_strangers, self.for_crowd);
+        let Self { mut for_strangers, for_crowd, for_dense, .. } = *self;
         for_strangers.spend(time);
         move |rank| match rank {
             Rank::Stranger => for_strangers.left() > 0,
             Rank::Repeat => for_strangers.is_half_full(),
             Rank::Crowd => for_crowd.left() > time,
+            Rank::Dense => for_dense.left() > time,
         }
     }
 }

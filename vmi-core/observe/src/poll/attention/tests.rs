@@ -119,7 +119,39 @@ fn a_stream_of_children_leaves_a_whole_look_for_a_stranger() {
 #[test]
 fn a_known_writer_that_starts_to_delete_gets_a_new_look() {
     let does = |ms| vec![stir(7, if ms < 5000 { Change::Dirtied } else { Change::Removed })];
-    assert_eq!(share(&polled(6, Holds::default(), does)[5001..5020]), 1.0);
+    assert_eq!(share(&polled(6, Holds::default(), does)[5001..5010]), 1.0);
+}
+
+#[test]
+fn dense_data_gets_a_look_when_noise_has_used_up_every_other() {
+    let does = |ms: u64| {
+        let noise = stir(1000 + ms as u32 / 30, Change::Dirtied);
+        let dense = (ms >= 60_000 && ms % 3 == 0).then_some(stir(7, Change::Dense));
+        [noise, stir(7, Change::Dirtied)].into_iter().chain(dense).collect()
+    };
+    let polled = polled(62, Holds::default(), does);
+    assert_eq!(share(&polled[60_001..60_014]), 1.0);
+    assert!(share(&polled[60_100..]) < 0.08);
+}
+
+#[test]
+fn a_shell_that_reads_after_its_child_has_written_is_no_archiver() {
+    let does = |ms| match ms {
+        0 => vec![Stir { is_over: true, ..stir(7, Change::Dirtied) }],
+        _ => vec![Stir { change: None, has_read: true, ..stir(7, Change::Wrote) }],
+    };
+    assert_eq!(share(&polled(5, Holds::default(), does)), 0.0);
+}
+
+#[test]
+fn only_a_process_that_was_polled_for_its_whole_look_is_vouched_for() {
+    for polled in [true, false] {
+        let mut attention = Attention::new(0);
+        for ms in 1..100 {
+            attention.wants(ms * MS, polled, &[stir(7, Change::Dirtied)], Holds::default());
+        }
+        assert_eq!(Vec::from_iter(attention.seen_through()), Vec::from_iter(polled.then_some(7)));
+    }
 }
 
 #[test]
@@ -137,18 +169,18 @@ proptest! {
     /// Each source of noise has a period, a lifetime for its processes, and a kind of change.
     #[test]
     fn no_noise_raises_the_cost_or_keeps_a_busy_writer_unseen(
-        noise in prop::collection::vec((1..900u64, 1..5000u64, 0..3usize), 0..4),
+        noise in prop::collection::vec((1..900u64, 1..5000u64, 0..4usize), 0..4),
     ) {
         let does = |ms: u64| {
             let made = noise.iter().zip(1u32..).filter(|((period, ..), _)| ms % period == 0);
             let made = made.map(|(&(_, lifetime, kind), source)| {
-                let change = [Change::Dirtied, Change::Removed, Change::Wrote][kind];
+                let change = [Change::Dirtied, Change::Removed, Change::Wrote, Change::Dense][kind];
                 stir((source << 20) + (ms / lifetime) as u32, change)
             });
             made.chain([stir(7, Change::Dirtied)]).collect()
         };
         let polled = polled(20, Holds::default(), does);
-        prop_assert!(share(&polled) <= 4.0 / 20.0 + 0.08);
+        prop_assert!(share(&polled) <= 5.25 / 20.0 + 0.08);
         prop_assert!(longest_sleep(&polled) < 190);
     }
 }
