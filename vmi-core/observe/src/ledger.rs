@@ -47,10 +47,10 @@ pub struct Ledger<'k> {
 impl<'k> Ledger<'k> {
     /// What threads did before now is not ours to have missed.
     pub fn new(roster: Roster<'k>, plan: Plan) -> Self {
-        let (events, counts, origins, mapper, operations) = Default::default();
+        let (events, counts, mapper, operations) = Default::default();
+        let (kernel, origins) = (roster.kernel, Origins::new(roster.kernel, &plan));
         let mut ledger =
             Self { roster, events, counts, naps: 0, origins, plan, mapper, operations };
-        let kernel = ledger.roster.kernel;
         ledger.census();
         for (key, thread) in &mut ledger.roster.threads {
             let task = kernel.task(*key);

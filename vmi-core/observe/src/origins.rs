@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
+use uw_guest::Kernel;
 use uw_origin::{Copier, Findings, Inspector, Method};
 use uw_record::{Call, Item, Origin, Phase, ProcessKey, Source};
 
@@ -11,16 +12,23 @@ use crate::ledger::frame_of;
 use crate::plan::Plan;
 use crate::roster::{Demand, Pending, Roster, ThreadKey, is_live};
 
-#[derive(Default)]
 pub struct Origins<'k> {
-    /// Made at the first call that is checked.
-    tools: Option<(Copier, Inspector<'k>)>,
+    copier: Copier,
+    inspector: Inspector<'k>,
     suspects: FxHashSet<Demand>,
     /// For each process, those of itself and its descendants. They outlast a return to stage 0.
     findings: FxHashMap<ProcessKey, Findings>,
 }
 
 impl<'k> Origins<'k> {
+    /// This takes as long as many calls do, so it must not wait for the first suspect.
+    pub(crate) fn new(kernel: &'k Kernel, plan: &Plan) -> Self {
+        let method = plan.origin.unwrap_or(Method::Caller);
+        let (suspects, findings) = Default::default();
+        let (copier, inspector) = (Copier::new(method), Inspector::new(kernel, method));
+        Self { copier, inspector, suspects, findings }
+    }
+
     /// Checks the calls of a process or a family from now on, or no longer.
     pub fn suspect(&mut self, whom: Demand, suspected: bool) {
         if suspected {
@@ -68,9 +76,7 @@ impl<'k> Origins<'k> {
         if !wanted || !plan.calls.matches(&entry.invocation) {
             return None;
         }
-        let method = plan.origin.unwrap_or(Method::Caller);
-        let (copier, inspector) =
-            self.tools.get_or_insert_with(|| (Copier::new(method), Inspector::new(kernel, method)));
+        let Self { copier, inspector, .. } = self;
         let polled = pending.evidence.of(Phase::Entry).find_map(|item| match item {
             Item::Site(copied) => Some(copied),
             _ => None,

@@ -13,7 +13,7 @@ const PATH: usize = 4096 + 16;
 const PAGE: u64 = 4096;
 /// The vDSO's `__kernel_vsyscall` has pushed three registers below its return address.
 const GATE_FRAME: usize = 12;
-const SYSCALL: [u8; 2] = [0x0f, 0x05];
+pub(crate) const SYSCALL: [u8; 2] = [0x0f, 0x05];
 const INT_80: [u8; 2] = [0xcd, 0x80];
 const I386_SIGRETURNS: [u32; 2] = [119, 173];
 

@@ -7,7 +7,9 @@ use uw_record::{Abi, Flaw, Invocation, Origin, OriginClass};
 
 use crate::Method;
 use crate::caller::Callers;
+use crate::copier::SYSCALL;
 use crate::site::Site;
+use crate::stub::Stub;
 use crate::table::{Known, Table};
 
 const SYSTEM_FOLDERS: [&[u8]; 6] =
@@ -21,6 +23,8 @@ pub struct Inspector<'k> {
 
 impl<'k> Inspector<'k> {
     pub fn new(kernel: &'k Kernel, method: Method) -> Self {
+        // The decoder builds its tables at first use, which takes longer than many calls.
+        std::hint::black_box(Stub::read(&SYSCALL, SYSCALL.len(), true));
         Self { method, table: Table::new(kernel), callers: Callers::default() }
     }
 
