@@ -74,11 +74,9 @@ impl<'k> Observer<'k> {
     /// Keeps an adaptive poller awake, or lets it sleep again.
     pub fn doubt(&mut self, doubt: Doubt) {
         let Some(thrift) = &mut self.thrift else { return };
-        thrift.doubt(doubt, &self.ledger.roster);
+        let renewed = thrift.doubt(doubt, &self.ledger.roster);
         self.poller.iter().for_each(|poller| poller.hold(thrift.holds));
-        if matches!(doubt, Doubt::Suspicion(..)) {
-            self.restore_traps();
-        }
+        renewed.into_iter().for_each(|demand| self.grant(demand, true));
     }
 
     /// The processes that have used up their budget of traps since the last call.
@@ -107,17 +105,15 @@ impl<'k> Observer<'k> {
         &mut self.ledger.origins
     }
 
-    fn charge_hit(&mut self) {
-        let (Some(trapper), Some(thrift)) = (&self.trapper, &mut self.thrift) else { return };
-        let spent = thrift.charge(&trapper.held, trapper.traps.delay(), &self.ledger.roster);
-        spent.into_iter().for_each(|demand| self.grant(demand, false));
-    }
-
-    /// Every thread hits a breakpoint, and each suspect is a reason for it to be there.
-    fn charge_strays(&mut self) {
+    fn charge_hits(&mut self) {
         let (Some(trapper), Some(thrift)) = (&mut self.trapper, &mut self.thrift) else { return };
-        let delay = trapper.traps.take_stray_delay().as_nanos() as u64;
-        let spent = thrift.budget.charge(delay, |_| delay > 0);
+        let roster = &self.ledger.roster;
+        // Every thread hits a breakpoint, and each suspect is a reason for it to be there.
+        let mut spent = thrift.charge(trapper.traps.take_stray_delay(), |_| true, roster);
+        for &held in trapper.held.iter().filter(|_| self.was_hit) {
+            let caused = |demand| roster.covers(demand, held);
+            spent.extend(thrift.charge(trapper.traps.delay(), caused, roster));
+        }
         spent.into_iter().for_each(|demand| self.grant(demand, false));
     }
 
@@ -144,10 +140,7 @@ impl<'k> Observer<'k> {
         };
         self.was_hit = hit.is_some();
         self.catch_up(hit)?;
-        if self.was_hit {
-            self.charge_hit();
-        }
-        self.charge_strays();
+        self.charge_hits();
         if Instant::now() > self.next_sweep {
             self.receive();
             let began = Instant::now();

@@ -36,7 +36,8 @@ impl Thrift {
         Self { adaptive, budget, holds, suspicions, spared }
     }
 
-    pub fn doubt(&mut self, doubt: Doubt, roster: &Roster<'_>) {
+    /// Returns the demands that new evidence gives their traps back.
+    pub fn doubt(&mut self, doubt: Doubt, roster: &Roster<'_>) -> Vec<Demand> {
         let after = |time: Duration| clock() + time.as_nanos() as u64;
         match doubt {
             Doubt::Hint(time) => self.holds.hint = self.holds.hint.max(after(time)),
@@ -44,7 +45,7 @@ impl Thrift {
                 let until = self.suspicions.entry(process).or_default();
                 *until = after(time).max(*until);
                 self.holds.suspicion = self.holds.suspicion.max(*until);
-                self.budget.renew(|demand| roster.covers(demand, process));
+                return self.budget.renew(|demand| roster.covers(demand, process));
             }
             // Whose child a process was is not known once it has ended.
             Doubt::Settled(culprit) => {
@@ -55,22 +56,24 @@ impl Thrift {
                 self.holds.suspicion = self.suspicions.values().copied().max().unwrap_or(0);
             }
         }
+        Vec::new()
     }
 
-    /// Charges a hit that `held` these processes up. Returns the demands that lose their traps.
+    /// Charges the demands that `caused` a delay, and returns those that lose their traps.
     pub fn charge(
         &mut self,
-        held: &[ProcessKey],
         delay: Duration,
+        caused: impl Fn(Demand) -> bool,
         roster: &Roster<'_>,
     ) -> Vec<Demand> {
-        let mut spent = Vec::new();
-        for &process in held {
-            let caused = |demand| roster.covers(demand, process);
-            let emptied = self.budget.charge(delay.as_nanos() as u64, caused);
-            let member = roster.members.get(&process).filter(|_| !emptied.is_empty());
-            self.spared.extend(member.map(|member| member.facts.clone()));
-            spent.extend(emptied);
+        if delay.is_zero() {
+            return Vec::new();
+        }
+        let spent = self.budget.charge(delay.as_nanos() as u64, caused);
+        for process in spent.iter().filter_map(|demand| roster.eldest(*demand)) {
+            if !self.spared.contains(process) {
+                self.spared.push(process.clone());
+            }
         }
         spent
     }

@@ -267,6 +267,12 @@ impl<'k> Roster<'k> {
         self.covering(process).any(|it| it == demand)
     }
 
+    /// The first to be known of the live processes that a demand takes in.
+    pub fn eldest(&self, demand: Demand) -> Option<&Process> {
+        let all = self.members.values().map(|member| &member.facts);
+        all.filter(|it| self.covers(demand, it.key)).min_by_key(|it| it.key.0)
+    }
+
     pub fn is_live(&self, demand: Demand) -> bool {
         is_live(&self.members, &demand)
     }

@@ -56,14 +56,16 @@ impl Budget {
         emptied.collect()
     }
 
-    /// There is new evidence against the demands that it `concerns`.
-    pub fn renew(&mut self, concerns: impl Fn(Demand) -> bool) {
-        for (_, account) in self.accounts.iter_mut().filter(|(key, _)| concerns(**key)) {
-            if account.renewals > 0 && !account.allowance.is_half_full() {
-                (account.allowance, account.renewals) =
-                    (Allowance::of(AT_ONCE), account.renewals - 1);
-            }
-        }
+    /// There is new evidence against the demands that it `concerns`. Returns those of them that
+    /// get their traps back.
+    pub fn renew(&mut self, concerns: impl Fn(Demand) -> bool) -> Vec<Demand> {
+        let due = |it: &Account| it.renewals > 0 && !it.allowance.is_half_full();
+        let renewed = self.accounts.iter_mut().filter(|(key, it)| due(it) && concerns(**key));
+        let restored = renewed.filter_map(|(demand, account)| {
+            (account.allowance, account.renewals) = (Allowance::of(AT_ONCE), account.renewals - 1);
+            (std::mem::take(&mut account.spent) && account.wanted).then_some(*demand)
+        });
+        restored.collect()
     }
 
     /// Returns the demands that may have their traps again.
@@ -97,8 +99,20 @@ mod tests {
         assert!(budget.demand(SUSPECT, true) && budget.demand(OTHER, true));
         assert_eq!(budget.charge(AT_ONCE, |demand| demand == OTHER), [OTHER]);
         assert!(budget.demand(SUSPECT, true) && !budget.demand(OTHER, true));
-        budget.renew(|demand| demand == OTHER);
-        assert_eq!(budget.recover(0, |_| true), [OTHER]);
+    }
+
+    #[test]
+    fn new_evidence_gives_traps_back_only_so_often() {
+        let mut budget = Budget::default();
+        budget.demand(SUSPECT, true);
+        assert_eq!(budget.renew(|_| true), []);
+        for _ in 0..RENEWALS {
+            assert_eq!(budget.charge(AT_ONCE, |_| true), [SUSPECT]);
+            assert_eq!(budget.renew(|demand| demand == OTHER), []);
+            assert_eq!(budget.renew(|demand| demand == SUSPECT), [SUSPECT]);
+        }
+        assert_eq!(budget.charge(AT_ONCE, |_| true), [SUSPECT]);
+        assert_eq!(budget.renew(|_| true), []);
     }
 
     proptest! {
