@@ -1,4 +1,4 @@
-//! One `vmi_instance_t`.
+//! One guest's `vmi_instance_t`.
 
 use std::ffi::CString;
 use std::fs::File;
@@ -36,6 +36,8 @@ pub struct Instance {
     file: Option<File>,
     /// LibVMI takes no locks of its own.
     vmi: Mutex<Vmi>,
+    /// A poller takes its lock again at once, and would keep every other reader waiting.
+    spare: Option<Mutex<Vmi>>,
 }
 
 // SAFETY: the instance is used only under its lock, and is tied to no thread.
@@ -57,7 +59,7 @@ impl Instance {
         let (name, socket) = name.ok().zip(socket.ok()).ok_or_else(refused)?;
         let data = InitData { count: 1, kind: KVMI_SOCKET, value: socket.as_ptr() };
         let data = if socket.is_empty() { null() } else { &raw const data };
-        let (flags, mut found, mut vmi) = (flags | BY_NAME, -1, null_mut());
+        let (flags, mut found) = (flags | BY_NAME, -1);
         if mode.is_none() {
             // SAFETY: the name is a C string, and the result is one integer.
             unsafe {
@@ -67,17 +69,24 @@ impl Instance {
             mode = modes.into_iter().find(|&mode| mode as i32 == found);
         }
         let mode = mode.ok_or_else(|| crate::Error::NoDomain(target.into()))?;
-        // SAFETY: the name and the data outlive the call, which copies what it keeps.
-        match unsafe {
-            (api.vmi_init)(&mut vmi, mode as i32, name.as_ptr(), flags, data, null_mut())
-        } {
-            SUCCESS => Ok(Self { api, mode, file, vmi: Mutex::new(vmi) }),
-            _ => Err(refused().into()),
-        }
+        let init = || {
+            let mut vmi = null_mut();
+            // SAFETY: the name and the data outlive the call, which copies what it keeps.
+            let status = unsafe {
+                (api.vmi_init)(&mut vmi, mode as i32, name.as_ptr(), flags, data, null_mut())
+            };
+            (status == SUCCESS).then(|| Mutex::new(vmi))
+        };
+        let vmi = init().ok_or_else(refused)?;
+        // A domain has one event ring, and KVMi one connection.
+        let allows_two = flags & WITH_EVENTS == 0 && matches!(mode, Mode::Xen | Mode::File);
+        Ok(Self { api, mode, file, vmi, spare: allows_two.then(init).flatten() })
     }
 
     pub fn with<T>(&self, work: impl FnOnce(Vmi) -> T) -> T {
-        work(*self.vmi.lock().unwrap_or_else(PoisonError::into_inner))
+        let other = self.spare.as_ref().unwrap_or(&self.vmi);
+        let locked = self.vmi.try_lock().or_else(|_| other.lock());
+        work(*locked.unwrap_or_else(PoisonError::into_inner))
     }
 
     /// For the functions that take only the instance.
@@ -145,6 +154,10 @@ impl Pages for Instance {
 
 impl Drop for Instance {
     fn drop(&mut self) {
-        self.call(self.api.vmi_destroy);
+        for vmi in std::iter::once(&mut self.vmi).chain(&mut self.spare) {
+            let vmi = *vmi.get_mut().unwrap_or_else(PoisonError::into_inner);
+            // SAFETY: the instance is open, and is not used again.
+            unsafe { (self.api.vmi_destroy)(vmi) };
+        }
     }
 }

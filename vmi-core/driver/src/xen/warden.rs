@@ -20,6 +20,7 @@ use crate::warden::{CHECK, CHECKS, Duty, spawn};
 /// How long the warden may take to start, and then over an order.
 const START: Duration = Duration::from_secs(60);
 const PATIENCE: Duration = Duration::from_secs(5);
+const NICE: i32 = -20;
 
 #[derive(Debug, Deserialize, Serialize)]
 pub enum Order {
@@ -160,6 +161,8 @@ fn reply(line: &BufReader<UnixStream>, outcome: Result<(), &Error>) {
 }
 
 pub fn stand_by(line: UnixStream) -> Result<(), Error> {
+    // The guest waits while an order is carried out, and a poller may have the only free core.
+    let _ = rustix::process::setpriority_process(None, NICE);
     line.set_read_timeout(Some(CHECK))?;
     let mut line = BufReader::new(line);
     let Some(Order::Guard { id, traps }) = next_order(&mut line, false) else { return Ok(()) };
