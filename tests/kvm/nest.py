@@ -6,20 +6,16 @@ import os
 import shlex
 import shutil
 import signal
-import subprocess
-import sys
-import tempfile
 from contextlib import contextmanager
-from pathlib import Path
 
 from drivers.rig import Shell
+from nested import nested_host
 
-from underwatch._lab import Spec, boot, cache, disk, documents, kernel, root
+from underwatch._lab import Spec, cache, documents, kernel, root
 
 QMP = "/tmp/inner.qmp"
 TIMEOUT = 300
 
-_BUILD = Path(__file__).parents[2] / "qemu-patches" / "build.py"
 _IMPORTS = (
     "underwatch",
     "click",
@@ -117,29 +113,14 @@ def stage(tree, programs):
         os.link(path, target, follow_symlinks=False)
 
 
+def kvm_host(stage, packages, **options):
+    packages = ["python3", "qemu-system-x86", "qemu-utils", *packages]
+    return nested_host(stage, cpu="max", modules=["kvm_amd"], packages=packages, **options)
+
+
 @contextmanager
 def nest(programs, qemu=None):
     """`programs` go into the inner guest, which runs on `qemu`, or else on Debian's."""
-    emulator = subprocess.check_output([sys.executable, _BUILD, "svm"], text=True).strip()
-    with tempfile.TemporaryDirectory(dir=cache.folder("nests")) as folder:
-        tree, image = Path(folder, "tree"), Path(folder, "tools.img")
-        stage(tree, [*programs, qemu] if qemu else programs)
-        disk.make(tree, image, owner=0)
-        spec = Spec(
-            qemu=emulator,
-            accel="tcg",
-            cpu="max",
-            # One for the inner guest, and one to poll it from.
-            vcpus=2,
-            memory_mib=2048,
-            documents=0,
-            modules=["kvm_amd"],
-            packages=["python3", "qemu-system-x86", "qemu-utils", "socat"],
-            extra=[
-                *("-drive", f"if=none,id=tools,format=raw,file={str(image).replace(',', ',,')}"),
-                *("-device", "virtio-blk-pci,drive=tools"),
-            ],
-        )
-        with boot(spec) as host:
-            host.run("mkdir -p /mnt && mount -o noinit_itable /dev/vdc /mnt")
-            yield Nest(host, programs, qemu)
+    staged = [*programs, qemu] if qemu else programs
+    with kvm_host(lambda tree: stage(tree, staged), ["socat"]) as host:
+        yield Nest(host, programs, qemu)

@@ -3,18 +3,13 @@
 import importlib.metadata
 import json
 import shutil
-import subprocess
-import sys
-import tempfile
-from pathlib import Path
 
 import pytest
 from guests import eventually
 from kvm import nest
 
-from outputs.test_packaging import ROOT, UNIT
+from outputs.test_packaging import UNIT
 from underwatch._classifier.corpus.guests import DOCUMENTS, scrambler
-from underwatch._lab import Spec, boot, cache, disk
 
 pytestmark = pytest.mark.fleet
 _LIBRARIES = ("libfsext-python", "libfsxfs-python", "libvsgpt-python", "prometheus-client")
@@ -34,34 +29,24 @@ container=other exec unshare --pid --fork --mount-proc /lib/systemd/systemd --un
 """
 
 
-@pytest.fixture
-def machine(cleanup):
-    folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory(dir=cache.folder("nests"))))
-    nest.stage(tree := folder / "tree", [scrambler()])
+def _stage(tree):
+    nest.stage(tree, [scrambler()])
     for name in _LIBRARIES:
         for file in importlib.metadata.files(name):
             (target := tree / "python" / file).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy2(file.locate(), target)
     (facts := tree / "python/underwatch-0.dist-info").mkdir()
     (facts / "METADATA").write_text("Name: underwatch\nVersion: 0\n")
-    disk.make(tree, folder / "tools.img", owner=1000)
-    build = [sys.executable, ROOT / "qemu-patches/build.py", "svm"]
-    spec = Spec(
-        qemu=subprocess.check_output(build, text=True).strip(),
-        cpu="max",
-        vcpus=2,
-        memory_mib=2048,
-        documents=0,
-        modules=["kvm_amd"],
-        packages=["python3", "qemu-system-x86", "qemu-utils", "systemd"],
-        files={"/etc/systemd/system/underwatch.service": UNIT},
-        extra=["-drive", f"if=virtio,format=raw,file={folder}/tools.img"],
-    )
-    host = cleanup.enter_context(boot(spec))
+
+
+@pytest.fixture
+def machine(cleanup):
+    files = {"/etc/systemd/system/underwatch.service": UNIT}
+    host = cleanup.enter_context(nest.kvm_host(_stage, ["systemd"], owner=1000, files=files))
     host.put("/etc/underwatch/config.toml", _CONFIG)
     host.put("/usr/lib/python3/dist-packages/underwatch.pth", "/mnt/python\n")
     host.put("/usr/local/bin/underwatch", '#!/bin/sh\nexec python3 -m underwatch "$@"\n', 0o755)
-    host.run("mkdir -p /mnt && mount -o noinit_itable /dev/vdc /mnt && chmod 666 /dev/kvm")
+    host.run("chmod 666 /dev/kvm")
     host.run("install -d -o 1000 -m 700 /srv/guests")
     host.start(_BOOT)
     return host

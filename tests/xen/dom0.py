@@ -20,24 +20,29 @@ from unittest import mock
 
 from domu import stage_domu
 from drivers.rig import TIMEOUT
+from nested import nested_host, option_value
 
 import underwatch
-from underwatch._lab import Spec, boot, cache, disk, kernel, qemu, recipe
+from underwatch._lab import kernel, qemu, recipe
 from underwatch._lab.apt import Archive
 
-_BUILD = Path(__file__).parents[2] / "qemu-patches" / "build.py"
 _SUITE = "bookworm"
 # The lab's cloud kernels cannot be a dom0.
 _KERNEL = {"6.1-dom0": {"suite": _SUITE, "package": "linux-image-amd64"}}
 _XEN = "console=com1 com1=115200,8n1 dom0_mem=1024M,max:1024M spec-ctrl=0 loglvl=warning"
 _PATH = "export PATH=/usr/lib/xen-4.17/bin:$PATH"
 _START = """
-mkdir -p /mnt /run/xen /run/xenstored /var/lib/xen /var/lib/xenstored /var/log/xen
-mount -o noinit_itable /dev/vdc /mnt && mount -t xenfs xenfs /proc/xen &&
+mkdir -p /run/xen /run/xenstored /var/lib/xen /var/lib/xenstored /var/log/xen
+mount -t xenfs xenfs /proc/xen &&
 { xenstored && xen-init-dom0 && xenconsoled; } > /var/log/xen/start.log 2>&1
 """
-# The last two are what LibVMI links to.
-_PACKAGES = ["python3", "socat", "xen-utils-4.17", "libglib2.0-0", "libjson-c5"]
+_PACKAGES = [
+    *("python3", "socat", "xen-utils-4.17"),
+    # For an HVM guest.
+    *("qemu-system-xen", "syslinux"),
+    # LibVMI links to these.
+    *("libglib2.0-0", "libjson-c5"),
+]
 _COMMANDS = ("ps", "trace", "protect", "doctor", "decide")
 
 
@@ -125,47 +130,34 @@ def _stage_libvmi(folder, library):
     (folder / "libxenstore.so").symlink_to("/usr/lib/x86_64-linux-gnu/libxenstore.so.4")
 
 
-def _value(path):
-    return str(path).replace(",", ",,")
-
-
 @contextmanager
 def dom0(libvmi=None):
     """`libvmi` is a build of the library with its Xen driver, to be had in dom0."""
-    emulator = subprocess.check_output([sys.executable, _BUILD, "svm"], text=True).strip()
-    (package,) = Archive(_SUITE).unpack(["xen-hypervisor-4.17-amd64"], dependencies=False)
-    with (
-        mock.patch.dict(recipe.KERNELS, _KERNEL),
-        tempfile.TemporaryDirectory(dir=cache.folder("nests")) as folder,
-    ):
-        tree, image, xen = Path(folder, "tree"), Path(folder, "tools.img"), Path(folder, "xen")
-        xen.write_bytes(gzip.decompress((package / "files/boot/xen-4.17-amd64.gz").read_bytes()))
+
+    def stage(tree):
         _stage_underwatch(tree / "python")
         stage_domu(tree / "domu")
         if libvmi:
             _stage_libvmi(tree / "lib", libvmi)
-        disk.make(tree, image, owner=0)
+
+    (package,) = Archive(_SUITE).unpack(["xen-hypervisor-4.17-amd64"], dependencies=False)
+    with mock.patch.dict(recipe.KERNELS, _KERNEL), tempfile.NamedTemporaryFile() as xen:
+        xen.write(gzip.decompress((package / "files/boot/xen-4.17-amd64.gz").read_bytes()))
+        xen.flush()
         (name,), modules = _KERNEL, ["xen_evtchn", "xen_privcmd", "xenfs", "xen_gntdev"]
-        linux = f"{_value(kernel.image(name))} {qemu.COMMAND_LINE.replace('ttyS0', 'hvc0')}"
-        spec = Spec(
+        linux = f"{option_value(kernel.image(name))} {qemu.COMMAND_LINE.replace('ttyS0', 'hvc0')}"
+        with nested_host(
+            stage,
             kernel=name,
-            qemu=emulator,
-            accel="tcg",
             cpu="qemu64,+svm,+npt,+rdrand",
-            vcpus=2,
-            memory_mib=2048,
-            documents=0,
             modules=modules,
             packages=_PACKAGES,
             # These come last, and so replace the lab's own.
             extra=[
-                *("-kernel", str(xen), "-append", _XEN),
-                *("-initrd", f"{linux},{_value(kernel.initramfs(name, modules))}"),
-                *("-drive", f"if=none,id=tools,format=raw,file={_value(image)}"),
-                *("-device", "virtio-blk-pci,drive=tools"),
+                *("-kernel", xen.name, "-append", _XEN),
+                *("-initrd", f"{linux},{option_value(kernel.initramfs(name, modules))}"),
             ],
-        )
-        with boot(spec) as host:
+        ) as host:
             running = Dom0(host)
             running.run(_START)
             yield running

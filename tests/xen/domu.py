@@ -19,6 +19,14 @@ stty raw -echo
 echo booted
 sh /dev/console
 """
+_COMMAND_LINE = f"{qemu.COMMAND_LINE.replace('ttyS0', 'hvc0')} loglevel=4"
+_BOOT_DISK = f"""
+set -e; cd /tmp
+echo 'default vmlinuz initrd=initramfs {_COMMAND_LINE}' > syslinux.cfg
+mformat -C -i boot.img -t 64 -h 64 -s 32 ::
+mcopy -i boot.img syslinux.cfg /mnt/domu/vmlinuz /mnt/domu/initramfs ::
+syslinux --install boot.img
+"""
 
 
 def stage_domu(folder):
@@ -44,18 +52,9 @@ def stage_domu(folder):
 class DomU:
     """Started with `xl create`, and driven through its console."""
 
-    def __init__(self, dom0, name, **settings):
+    def __init__(self, dom0, name, settings):
         self.dom0, self.name = dom0, name
-        settings = {
-            "name": name,
-            "type": "pvh",
-            "memory": 320,
-            "vcpus": 2,
-            "kernel": "/mnt/domu/vmlinuz",
-            "ramdisk": "/mnt/domu/initramfs",
-            "cmdline": f"{qemu.COMMAND_LINE.replace('ttyS0', 'hvc0')} loglevel=4",
-            **settings,
-        }
+        settings = {"name": name, "vcpus": 2, **settings}
         dom0.host.put(f"/tmp/{name}.cfg", "".join(f"{k} = {v!r}\n" for k, v in settings.items()))
         log = "/var/log/xen/create.log"
         dom0.run(f"xl create -q /tmp/{name}.cfg > {log} 2>&1 || {{ cat {log}; false; }}")
@@ -81,3 +80,24 @@ class DomU:
 
     def restore_documents(self):
         self.shell.run(f"rm -rf {documents.FOLDER}; tar xf /documents.tar -C /")
+
+
+def pvh(dom0, name):
+    files = {"kernel": "/mnt/domu/vmlinuz", "ramdisk": "/mnt/domu/initramfs"}
+    return DomU(dom0, name, {"type": "pvh", "memory": 320, "cmdline": _COMMAND_LINE, **files})
+
+
+def hvm(dom0, name):
+    """It boots from a disk: the device model would hand over a `kernel` a byte at a time."""
+    dom0.run(_BOOT_DISK)
+    settings = {
+        "type": "hvm",
+        "memory": 448,
+        # This leaves room for 256 MiB below 4 GiB, and puts the rest above.
+        "mmio_hole": 3840,
+        "disk": ["format=raw,vdev=hda,backendtype=qdisk,target=/tmp/boot.img"],
+        "hdtype": "ahci",
+        "vga": "none",
+        "vnc": 0,
+    }
+    return DomU(dom0, name, settings)

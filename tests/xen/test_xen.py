@@ -8,7 +8,7 @@ import signal
 
 import pytest
 from dom0 import dom0
-from domu import DomU
+from domu import hvm, pvh
 from drivers import conformance
 from drivers.conformance import pwrites, trace_writers
 from drivers.rig import TIMEOUT, Rig
@@ -26,7 +26,7 @@ def host():
 
 @pytest.fixture(scope="module")
 def machine(host):
-    return DomU(host, "web")
+    return pvh(host, "web")
 
 
 @pytest.fixture
@@ -44,6 +44,13 @@ def checks(rig):
 
 class TestXen(conformance.Reads, conformance.Traps, conformance.Stops):
     pass
+
+
+class TestHvm(conformance.Reads, conformance.Traps, conformance.Stops):
+    @pytest.fixture(scope="class")
+    def machine(self, host):
+        yield hvm(host, "full")
+        host.run("xl destroy full")
 
 
 @pytest.mark.libvmi
@@ -79,9 +86,22 @@ def test_a_kill_needs_no_trap(rig):
     assert protect.stop(TIMEOUT) == 0 and protect.events("summary")[0]["trapped"] == 0
 
 
-def test_a_warden_that_is_killed_is_replaced(rig, host):
+def test_the_warden_of_a_killed_monitor_puts_the_bytes_back(rig):
+    killed = rig.watch("trace", "--mode", "trap")
+    killed.signal(signal.SIGKILL)
+    rig.shell.run("sync")
+    assert checks(rig)["traps"] == "ok"
+    # With no record left to undo, an `int3` that had stayed would be taken for another's.
     trace = rig.watch("trace", "--mode", "trap")
-    host.run(f"kill -KILL {_WARDEN}")
+    rig.shell.run("sync")
+    trace.expect("syscall", TIMEOUT, name="sync", ret=0)
+
+
+@pytest.mark.parametrize("name", ["SIGKILL", "SIGSTOP"])
+def test_a_warden_that_is_killed_or_stalls_is_replaced(rig, host, name):
+    trace = rig.watch("trace", "--mode", "trap")
+    host.run(f"kill -s {name} {_WARDEN}")
+    rig.shell.run("sync")
     trace.expect("coverage", TIMEOUT, state="restored")
     rig.shell.run("sync")
     trace.expect("syscall", TIMEOUT, name="sync", ret=0)
