@@ -88,7 +88,7 @@ def _export(into: Path, settings: Settings) -> int:
     if not settings.workload:
         return export(into)
     with tempfile.TemporaryDirectory() as scratch, Guests(settings) as guests:
-        trace = Path(scratch, "workload.trace")
+        trace = Path(scratch, "workload")
         with guests.own([settings.workload], Spec()) as guest:
             settings.workload.record(guest, trace)
         return export(into, [trace])
