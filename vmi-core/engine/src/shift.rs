@@ -56,10 +56,15 @@ impl Shift<'_> {
         let Equipment { name, mode, traps, notices } =
             equip(self.job, driver, &guest.kernel, self.warden)?;
         let mut policy = Policy::new(self.job, mode, self.desk, &guest.kernel);
-        let mut observer =
-            Observer::new(&guest.kernel, self.job.plan(), self.job.selection(), traps);
+        let mut observer = Observer::new(
+            &guest.kernel,
+            self.job.plan(),
+            self.job.selection(),
+            traps,
+            driver.vcpu_threads(),
+        );
         if matches!(self.job, Job::Protect { .. }) {
-            observer.economise(self.gauges.dial.clone(), driver.vcpu_threads());
+            observer.economise(self.gauges.dial.clone());
         }
         match mode {
             Mode::Trap => observer.demand(Demand::Selected, true),

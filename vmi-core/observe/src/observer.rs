@@ -10,7 +10,7 @@ use uw_record::{Event, Process, ProcessKey};
 use crate::ledger::{Counts, Ledger};
 use crate::origins::Origins;
 use crate::plan::Plan;
-use crate::poll::{Adaptive, Dial, Poller, ask_for_way, receive};
+use crate::poll::{Dial, Poller, ask_for_way, receive};
 use crate::roster::{Demand, Roster, Selection};
 use crate::thrift::{Doubt, Thrift};
 use crate::trap::Trapper;
@@ -26,6 +26,8 @@ const SWEEP: Duration = Duration::from_millis(200);
 pub struct Observer<'k> {
     kernel: &'k Arc<Kernel>,
     plan: Plan,
+    /// The host's threads that run the guest, where the driver knows them.
+    vcpu_threads: Vec<u32>,
     ledger: Ledger<'k>,
     poller: Option<Poller>,
     trapper: Option<Trapper>,
@@ -43,12 +45,14 @@ impl<'k> Observer<'k> {
         plan: Plan,
         selection: Selection,
         traps: Option<Box<dyn Traps>>,
+        vcpu_threads: Vec<u32>,
     ) -> Self {
         let ledger = Ledger::new(Roster::new(kernel, selection), plan.clone());
         let trapper = traps.map(|traps| Trapper::new(traps, &ledger, plan.clone()));
         Self {
             kernel,
             plan,
+            vcpu_threads,
             ledger,
             poller: None,
             trapper,
@@ -60,15 +64,16 @@ impl<'k> Observer<'k> {
     }
 
     /// Makes polling adaptive, and puts traps on a budget. Call it before either has begun.
-    pub fn economise(&mut self, dial: Arc<Dial>, vcpu_threads: Vec<u32>) {
-        self.thrift = Some(Thrift::new(Adaptive { dial, vcpu_threads }));
+    pub fn economise(&mut self, dial: Arc<Dial>) {
+        self.thrift = Some(Thrift::new(dial));
     }
 
     /// Polls every thread that is not trapped, from now on.
     pub fn poll(&mut self) {
-        let adaptive = self.thrift.as_ref().map(|thrift| &thrift.adaptive);
-        self.poller
-            .get_or_insert_with(|| Poller::start(self.kernel.clone(), self.plan.clone(), adaptive));
+        let dial = self.thrift.as_ref().map(|thrift| thrift.dial.clone());
+        self.poller.get_or_insert_with(|| {
+            Poller::start(self.kernel.clone(), self.plan.clone(), dial, &self.vcpu_threads)
+        });
     }
 
     /// Keeps an adaptive poller awake, or lets it sleep again.

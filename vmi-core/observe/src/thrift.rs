@@ -1,12 +1,13 @@
 //! What an observer that economises keeps track of: why it stays awake, and what traps may cost.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 use uw_record::{Process, ProcessKey};
 
 use crate::allowance::clock;
-use crate::poll::{Adaptive, Holds};
+use crate::poll::{Dial, Holds};
 use crate::roster::{Demand, Roster};
 use crate::trap::Budget;
 
@@ -22,7 +23,7 @@ pub enum Doubt {
 }
 
 pub struct Thrift {
-    pub adaptive: Adaptive,
+    pub dial: Arc<Dial>,
     pub budget: Budget,
     pub holds: Holds,
     suspicions: FxHashMap<ProcessKey, u64>,
@@ -31,9 +32,9 @@ pub struct Thrift {
 }
 
 impl Thrift {
-    pub fn new(adaptive: Adaptive) -> Self {
+    pub fn new(dial: Arc<Dial>) -> Self {
         let (budget, holds, suspicions, spared) = Default::default();
-        Self { adaptive, budget, holds, suspicions, spared }
+        Self { dial, budget, holds, suspicions, spared }
     }
 
     /// Returns the demands that new evidence gives their traps back.

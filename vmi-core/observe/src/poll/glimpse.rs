@@ -1,7 +1,7 @@
 //! What a running thread's last call gives away at a glance, with no polling.
 
-use uw_guest::{Task, VirtAddr};
-use uw_record::Content;
+use uw_guest::{Fetcher, Scratch, Task};
+use uw_record::{Content, Evidence, Fetch, FileKind, Phase};
 
 use crate::frame::Frame;
 
@@ -9,13 +9,30 @@ const SAMPLE: usize = 512;
 /// In bits a byte. Random bytes have 7.6 over such a sample, and text and code under 6.5.
 const DENSE: f32 = 7.3;
 
-/// Whether it is writing what may be ciphertext, or has just done so.
-pub fn writes_dense_data(task: Task<'_>, frame: &Frame) -> bool {
-    let call = frame.invocation(None);
-    let [_, address, length, ..] = call.args;
-    let mut sample = [0; SAMPLE];
-    uw_fileops::writes_buffer(call.abi, call.number)
-        && length >= SAMPLE as u64
-        && task.user_space().and_then(|space| space.read(VirtAddr(address), &mut sample)).is_ok()
-        && Content::of(&sample).is_some_and(|content| content.entropy >= DENSE)
+pub struct Glimpse {
+    evidence: Evidence,
+    scratch: Scratch,
+}
+
+impl Default for Glimpse {
+    fn default() -> Self {
+        Self { evidence: Evidence::with_capacity(16 << 10), scratch: Scratch::new() }
+    }
+}
+
+impl Glimpse {
+    /// Whether it is writing to a file what may be ciphertext, or has just done so.
+    pub fn finds_dense_data(&mut self, task: Task<'_>, frame: &Frame) -> bool {
+        let call = frame.invocation(None);
+        let [fd, address, length, ..] = call.args;
+        self.evidence.clear();
+        let mut fetcher = Fetcher::new(task, Phase::Entry, &mut self.evidence, &mut self.scratch);
+        uw_fileops::writes_buffer(call.abi, call.number)
+            && length >= SAMPLE as u64
+            && fetcher.descriptor(fd as i32) == Some(FileKind::Regular)
+            && fetcher
+                .memory(address, SAMPLE)
+                .and_then(Content::of)
+                .is_some_and(|it| it.entropy >= DENSE)
+    }
 }

@@ -24,5 +24,4 @@ pub use lookout::Lookout;
 pub use placement::{ask_for_way, step_aside};
 pub use poller::Poller;
 pub use pool::set_budget;
-pub use post::Adaptive;
 pub use receiver::receive;

@@ -6,13 +6,14 @@ use std::sync::mpsc::{self, TryRecvError};
 
 use uw_guest::Kernel;
 
+use super::neighbours::Neighbours;
 use super::placement::Distance;
 use super::pool::{self, Ticket};
 use super::post::{Link, Post};
 use super::presence::Presence;
 use super::ring::{self, Receiver};
 use super::slot::Outlet;
-use super::{Adaptive, Holds};
+use super::{Dial, Holds};
 use crate::plan::{Gatherer, Plan};
 
 pub struct Poller {
@@ -24,9 +25,14 @@ pub struct Poller {
 }
 
 impl Poller {
-    /// Returns once every vCPU has been looked at.
-    pub fn start(kernel: Arc<Kernel>, plan: Plan, adaptive: Option<&Adaptive>) -> Self {
-        let (sender, receiver) = ring::ring(adaptive.is_some());
+    /// Returns once every vCPU has been looked at. With a `dial` it is adaptive.
+    pub fn start(
+        kernel: Arc<Kernel>,
+        plan: Plan,
+        dial: Option<Arc<Dial>>,
+        vcpu_threads: &[u32],
+    ) -> Self {
+        let (sender, receiver) = ring::ring(dial.is_some());
         let presence = Presence::new(if kernel.ram().is_mapped() { 20_000 } else { 1_000_000 });
         let outlet =
             Outlet { gatherer: Gatherer::new(plan), sender, presence, dropped: 0, last_call: 0 };
@@ -34,8 +40,14 @@ impl Poller {
         let reader = std::thread::current();
         let link = Arc::new(Link { reader, stop, naps, suspicion_until, hint_until });
         let ((starting, started), (ends, ending)) = (mpsc::channel(), mpsc::channel());
-        let ticket =
-            pool::join(Post::new(kernel, outlet, link.clone(), adaptive, (starting, ends)));
+        let ticket = pool::join(Post::new(
+            kernel,
+            outlet,
+            link.clone(),
+            dial,
+            Neighbours::of(vcpu_threads),
+            (starting, ends),
+        ));
         let _ = started.recv();
         Self { receiver, distance: Distance::new(), link, ending, _ticket: ticket }
     }

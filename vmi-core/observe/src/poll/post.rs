@@ -20,6 +20,8 @@ const QUOTAS: [usize; 3] = [2048, 64, 4];
 
 /// A guest that has made no call for this many nanoseconds may be waiting for the poller's core.
 const SILENCE: u64 = 300_000;
+/// Asking takes as long as a call, which a trace can afford less.
+const SILENCE_IN_A_TRACE: u64 = 3_000_000;
 
 /// What a post and the reader of its ring tell each other.
 #[derive(Debug)]
@@ -32,18 +34,11 @@ pub struct Link {
     pub hint_until: AtomicU64,
 }
 
-/// What a post needs to poll adaptively.
-pub struct Adaptive {
-    pub dial: Arc<Dial>,
-    pub vcpu_threads: Vec<u32>,
-}
-
 /// What lets a post sleep.
 struct Vigil {
     dial: Arc<Dial>,
     sentry: Sentry,
     attention: Attention,
-    neighbours: Neighbours,
 }
 
 impl Vigil {
@@ -58,6 +53,7 @@ pub struct Post {
     outlet: Outlet,
     link: Arc<Link>,
     vigil: Option<Vigil>,
+    neighbours: Neighbours,
     pub awake: bool,
     /// The reader has not been told of the last nap's start or end.
     owes_call: bool,
@@ -68,18 +64,18 @@ pub struct Post {
 }
 
 impl Post {
-    /// Unless it is adaptive, or in a kernel that counts nothing, it always wants to poll.
+    /// Without a dial, or in a kernel that counts nothing, it always wants to poll.
     pub fn new(
         kernel: Arc<Kernel>,
         outlet: Outlet,
         link: Arc<Link>,
-        adaptive: Option<&Adaptive>,
+        dial: Option<Arc<Dial>>,
+        neighbours: Neighbours,
         (starting, ending): (Sender<()>, Sender<u64>),
     ) -> Self {
         let slots = kernel.cpus().iter().map(|cpu| Slot::new(&kernel, cpu.current_task)).collect();
-        let vigil = adaptive.map(|adaptive| Vigil {
-            dial: adaptive.dial.clone(),
-            neighbours: Neighbours::of(&adaptive.vcpu_threads),
+        let vigil = dial.map(|dial| Vigil {
+            dial,
             sentry: Sentry::new(&kernel),
             attention: Attention::new(clock()),
         });
@@ -89,6 +85,7 @@ impl Post {
             outlet,
             link,
             vigil,
+            neighbours,
             awake: true,
             owes_call: false,
             starting: Some(starting),
@@ -152,8 +149,13 @@ impl Post {
 
     /// Whether one of its vCPUs is queued behind the calling thread.
     pub fn is_in_the_way(&mut self) -> bool {
-        let silent = self.awake && crate::now().abs_diff(self.outlet.last_call) > SILENCE;
-        silent && self.vigil.as_mut().is_some_and(|vigil| vigil.neighbours.one_waits_here())
+        let silence = if self.vigil.is_some() { SILENCE } else { SILENCE_IN_A_TRACE };
+        let now = crate::now();
+        let silent = self.awake && now.abs_diff(self.outlet.last_call) > silence;
+        if silent {
+            self.outlet.last_call = now;
+        }
+        silent && self.neighbours.one_waits_here()
     }
 
     fn wants_polling(&mut self, now: u64) -> bool {

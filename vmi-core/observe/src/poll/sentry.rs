@@ -6,7 +6,7 @@ use uw_guest::{Identity, IoCounters, Kernel, Task, VirtAddr};
 use uw_record::Comm;
 
 use super::attention::{Change, Stir};
-use super::glimpse::writes_dense_data;
+use super::glimpse::Glimpse;
 use crate::allowance::{MS, clock};
 use crate::frame::Frame;
 
@@ -41,6 +41,7 @@ pub struct Sentry {
     threads: FxHashMap<VirtAddr, usize>,
     /// Running tasks that are the kernel's. Emptied at every fork, which may use an address again.
     kernel_threads: FxHashSet<VirtAddr>,
+    glimpse: Glimpse,
     cursor: usize,
     forks: u64,
     /// The count of forks at the last census, and the earliest time for the next.
@@ -183,9 +184,9 @@ impl Sentry {
         let change = removes.then_some(Change::Removed);
         self.stirs.push(Stir { pid, change, is_over: false, has_read: false });
         self.compare(kernel, at, now);
-        let dirtied = self.stirs.last().filter(|stir| stir.change == Some(Change::Dirtied));
-        if let Some(&stir) =
-            dirtied.filter(|_| frame.is_some_and(|it| writes_dense_data(task, &it)))
+        let changed = self.stirs.last().copied().filter(|stir| stir.change.is_some());
+        if let Some((stir, frame)) = changed.zip(frame)
+            && self.glimpse.finds_dense_data(task, &frame)
         {
             self.stirs.push(Stir { change: Some(Change::Dense), ..stir });
         }

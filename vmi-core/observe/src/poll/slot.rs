@@ -17,6 +17,7 @@ pub struct Outlet {
     pub presence: Presence,
     /// Calls that were dropped, and that no sample could tell of.
     pub dropped: u64,
+    /// Or when the silence was last looked into.
     pub last_call: u64,
 }
 

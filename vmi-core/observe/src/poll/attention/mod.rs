@@ -49,7 +49,7 @@ pub enum Change {
     Removed,
     /// It only made write calls: to a socket or a pipe, or to pages that were dirty already.
     Wrote,
-    /// Besides dirtying a file, it was glimpsed writing what may be ciphertext.
+    /// It was glimpsed writing to a file what may be ciphertext.
     Dense,
 }
 
