@@ -42,9 +42,7 @@ pub struct Habit {
 impl Habit {
     pub fn new(change: Change, crowded: bool, inherited: bool) -> Self {
         let (to_see, to_spend, to_take) = match change {
-            Change::Dirtied => (ENOUGH, 3 * SECOND, 6),
-            // A glance falls on few of these calls, so polling has by then seen many more.
-            Change::Removed => (ENOUGH / 3, 3 * SECOND, 6),
+            Change::Dirtied | Change::Removed => (ENOUGH, 3 * SECOND, 6),
             Change::Dense => (ENOUGH / 4, 200 * MS, 6),
             Change::Wrote => (ENOUGH / 2, 20 * MS, 2),
         };
@@ -89,7 +87,12 @@ impl Habit {
         (self.last, self.changes) = (now, self.changes.saturating_add(1));
         let pause = self.pause.unwrap_or(0);
         self.bursts = self.bursts.saturating_add(u32::from(self.pause.is_none_or(|it| it > BURST)));
-        let worth = if pause > BURST { ENOUGH.div_ceil(3) } else { 1 };
+        let worth = match change {
+            _ if pause > BURST => ENOUGH.div_ceil(3),
+            // A glance falls on few of these calls, while polling has seen all since the last.
+            Change::Removed => ((pause / MS) as u32).clamp(1, ENOUGH.div_ceil(3)),
+            _ => 1,
+        };
         self.to_see = self.to_see.saturating_sub(if seen { worth } else { 0 });
         if self.is_known() && change.is_awaited() && (SPARSE..=LONGEST_PAUSE).contains(&pause) {
             self.sparse_bursts += 1;

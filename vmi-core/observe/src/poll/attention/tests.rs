@@ -119,7 +119,7 @@ fn a_stream_of_children_leaves_a_whole_look_for_a_stranger() {
 #[test]
 fn a_known_writer_that_starts_to_delete_gets_a_new_look() {
     let does = |ms| vec![stir(7, if ms < 5000 { Change::Dirtied } else { Change::Removed })];
-    assert_eq!(share(&polled(6, Holds::default(), does)[5001..5010]), 1.0);
+    assert_eq!(share(&polled(6, Holds::default(), does)[5001..5020]), 1.0);
 }
 
 #[test]
