@@ -7,7 +7,6 @@ use super::losses::Losses;
 /// from no file.
 const UNFOUNDED: (u64, u64) = (4, 256 << 10);
 const WORTH_READING: u64 = 64 << 10;
-const AMID: u64 = 4;
 /// The forests have had their say on a process with this many suspect losses.
 const ENOUGH_DOUBTS: u8 = 16;
 /// A locked file among this many times as many others may be a false pairing of what polling saw.
@@ -41,8 +40,6 @@ pub enum Seal {
 pub struct Signs {
     plain: u64,
     random: u64,
-    /// Bytes written that gave no sign.
-    harmless: u64,
     written: Option<Sign>,
     /// The count of losses when the newest was last told of, and whether as locked.
     told: (u64, bool),
@@ -57,17 +54,15 @@ impl Signs {
     pub fn write(&mut self, bytes: u64, seal: Seal) {
         let founded = self.random <= self.plain.saturating_mul(UNFOUNDED.0).max(UNFOUNDED.1);
         self.written = match seal {
-            Seal::None => return self.harmless = self.harmless.saturating_add(bytes),
+            Seal::None => return,
             Seal::Pending => Some(Sign::Ciphertext),
             Seal::Head if founded && self.plain >= WORTH_READING => Some(Sign::Ciphertext),
-            // Among much that is readable, this is a picture or an archive whose head was missed.
-            Seal::Body if self.random.saturating_add(bytes) < self.harmless / AMID => None,
             _ => founded.then_some(Sign::RandomWrite),
         };
         self.random = self.random.saturating_add(bytes);
     }
 
-    /// The newest loss gives no sign unless it turns out to be locked.
+    /// The newest loss gives no sign.
     pub fn pass_over(&mut self, losses: &Losses) {
         self.told = (losses.total(), false);
     }

@@ -29,10 +29,10 @@ impl Glimpse {
         let mut fetcher = Fetcher::new(task, Phase::Entry, &mut self.evidence, &mut self.scratch);
         uw_fileops::writes_buffer(call.abi, call.number)
             && length >= SAMPLE as u64
-            && fetcher.descriptor(fd as i32) == Some(FileKind::Regular)
             && fetcher
                 .memory(address, SAMPLE)
                 .and_then(Content::of)
                 .is_some_and(|it| it.entropy >= DENSE)
+            && fetcher.descriptor(fd as i32) == Some(FileKind::Regular)
     }
 }

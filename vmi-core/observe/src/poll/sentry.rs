@@ -29,8 +29,8 @@ struct Tally {
     comm: Comm,
     pid: u32,
     of_ended: bool,
-    /// Its next change comes from a child that polling has seen enough of.
-    vouched: bool,
+    /// The task and start time of a descendant that polling has seen enough of.
+    vouched: Option<(VirtAddr, u64)>,
     told: u64,
 }
 
@@ -97,13 +97,13 @@ impl Sentry {
 
     /// Polling has seen enough of this process, so its end is no news of its ancestors.
     pub fn vouch_for(&mut self, kernel: &Kernel, pid: u32) {
-        let Some(own) = self.tallies.iter().rfind(|tally| tally.pid == pid) else { return };
+        let Some(&own) = self.tallies.iter().rfind(|tally| tally.pid == pid) else { return };
         let line = std::iter::successors(Some(kernel.task(own.task)), |task| task.parent().ok());
         for ancestor in line.skip(1).take(GENERATIONS) {
             // A leader's tally is followed by that of its ended children.
             let at = self.threads.get(&ancestor.address());
             let ended = at.and_then(|at| self.tallies.get_mut(at + 1)).filter(|it| it.of_ended);
-            ended.into_iter().for_each(|tally| tally.vouched = true);
+            ended.into_iter().for_each(|tally| tally.vouched = Some((own.task, own.start_time)));
         }
     }
 
@@ -186,6 +186,7 @@ impl Sentry {
         self.compare(kernel, at, now);
         let changed = self.stirs.last().copied().filter(|stir| stir.change.is_some());
         if let Some((stir, frame)) = changed.zip(frame)
+            && kernel.ram().is_mapped()
             && self.glimpse.finds_dense_data(task, &frame)
         {
             self.stirs.push(Stir { change: Some(Change::Dense), ..stir });
@@ -207,7 +208,10 @@ impl Sentry {
             IoCounters { writes, .. } if writes != before.writes => Some(Change::Wrote),
             _ => None,
         };
-        if change == Some(Change::Dirtied) && std::mem::take(&mut tally.vouched) {
+        let has_ended = |&mut (task, start_time): &mut _| {
+            !kernel.task(task).identity().is_ok_and(|it| it.start_time == start_time && !it.exiting)
+        };
+        if change == Some(Change::Dirtied) && tally.vouched.take_if(has_ended).is_some() {
             return;
         }
         let has_read = counters.reads != before.reads && !tally.of_ended;

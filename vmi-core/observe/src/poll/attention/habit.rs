@@ -106,8 +106,7 @@ impl Habit {
     /// How long a look should wait for the next change.
     pub fn patience(&self, change: Change) -> u64 {
         let pause = self.pause.filter(|pause| *pause <= LONGEST_PAUSE && change.is_awaited());
-        let least = if self.crowded { PATIENCE / 2 } else { PATIENCE };
-        least.max(pause.filter(|_| self.has_rhythm()).unwrap_or(0) * 5 / 2)
+        PATIENCE.max(pause.filter(|_| self.has_rhythm()).unwrap_or(0) * 5 / 2)
     }
 
     pub fn spend(&mut self, time: u64) {

@@ -159,7 +159,7 @@ impl Attention {
             looks: Vec::with_capacity(MOST_LOOKS),
             arrivals: [None; CROWD.0],
             for_strangers: Allowance::of(4 * SECOND),
-            for_crowd: Allowance::of(250 * MS),
+            for_crowd: Allowance::of(300 * MS),
             for_dense: Allowance::of(SECOND),
             for_hints: Allowance::of(20 * SECOND),
             slices: Slices::NEW,
@@ -259,7 +259,7 @@ impl Attention {
             }
             return;
         };
-        if change == Change::Wrote { &mut self.chatter } else { &mut self.slices }.note(now);
+        if change.is_awaited() { &mut self.slices } else { &mut self.chatter }.note(now);
         // The looks at its files have shown its write calls.
         if change == Change::Wrote
             && self.habits.get(&(stir.pid, Change::Dirtied)).is_some_and(Habit::was_seen)

@@ -180,7 +180,7 @@ proptest! {
             made.chain([stir(7, Change::Dirtied)]).collect()
         };
         let polled = polled(20, Holds::default(), does);
-        prop_assert!(share(&polled) <= 5.25 / 20.0 + 0.08);
+        prop_assert!(share(&polled) <= 5.3 / 20.0 + 0.08);
         prop_assert!(longest_sleep(&polled) < 190);
     }
 }
