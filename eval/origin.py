@@ -98,7 +98,7 @@ def _tests(rounds: Rounds[Sample]) -> Table:
         for name in (*_TIMES, "peak"):
             runs = rounds.of(name).samples
             t, p = t_test(runs[way], runs[baseline])
-            verdict = "greater" if p is not None and p < 0.05 else "inside the noise"
+            verdict = "greater" if p is not None and p < 0.05 else "not greater"
             what = "peak memory" if name == "peak" else f"{name} time"
             rows.append([way, baseline, what, len(rounds) - 1, t, p, verdict])
     columns = ("way", "against", "of", "degrees of freedom", "t", "p", "at 5%")
