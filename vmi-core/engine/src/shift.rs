@@ -159,6 +159,9 @@ fn serve(
             let driver = &mut *hands.driver;
             scope.spawn(move || (command.run(driver), drop(busy)));
             while done.recv_timeout(DRAIN) == Err(RecvTimeoutError::Timeout) {
+                // A verdict waits for this answer, and a poller outweighs QEMU's main thread by
+                // so much that it can keep it off a shared core for 80 ms.
+                uw_observe::ask_for_way_briefly();
                 hands.observer.drain(events);
             }
         }),

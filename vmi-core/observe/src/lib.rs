@@ -20,7 +20,7 @@ pub use origins::Origins;
 pub use plan::Plan;
 #[doc(hidden)]
 pub use poll::Lookout;
-pub use poll::{Dial, set_budget, step_aside};
+pub use poll::{Dial, ask_for_way, ask_for_way_briefly, set_budget, step_aside};
 pub use roster::{Demand, Selection};
 pub use thrift::Doubt;
 pub use trap::sites;

@@ -141,6 +141,7 @@ impl<'a> Responder<'a> {
     /// Without traps there is no warden, so the usher is told. It may have resumed the guest by
     /// the time that a slow disk lets QEMU stop it, but the second flush is quick.
     fn halt(&self, hands: &mut Hands<'_, '_>) -> Result<(), uw_driver::Error> {
+        uw_observe::ask_for_way();
         let is_ours = !self.has_warden && hands.driver.run_state()? == RunState::Running;
         for _ in 0..3 {
             self.halted.set(Instant::now());

@@ -21,7 +21,7 @@ mod worker;
 pub use attention::Holds;
 pub use dial::Dial;
 pub use lookout::Lookout;
-pub use placement::{ask_for_way, step_aside};
+pub use placement::{ask_for_way, ask_for_way_briefly, step_aside};
 pub use poller::Poller;
 pub use pool::set_budget;
 pub use receiver::receive;

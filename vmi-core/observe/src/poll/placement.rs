@@ -50,6 +50,11 @@ pub fn ask_for_way() {
     COURTEOUS_UNTIL.store(clock() + COURTESY, Relaxed);
 }
 
+/// The same while the guest runs on, when whoever else gets the core costs calls.
+pub fn ask_for_way_briefly() {
+    COURTEOUS_UNTIL.fetch_max(clock() + 3 * MS / 2, Relaxed);
+}
+
 /// A poller's side: it goes where the host's scheduler puts it, and says where that is.
 pub struct Whereabouts {
     core: u64,
