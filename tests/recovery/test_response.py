@@ -68,6 +68,21 @@ def test_a_scrambler_is_killed_and_the_incident_gives_everything_back(
     assert underwatch("replay", exhibits["trace"]).wait() in (0, 1)
 
 
+def test_the_earlier_turns_of_a_loop_come_back_with_the_one_that_is_caught(
+    victim: Guest, underwatch: Underwatch, tmp_path: Path
+) -> None:
+    few = f"{DOCUMENTS}/few"
+    victim.run(f"mkdir {few}; seq 2000 > {few}/first; sync")
+    first = victim.run(f"cat {few}/first").stdout
+    monitor = protect(underwatch, victim, "--on-alarm", "kill", "--vault", tmp_path / "vault")
+    victim.run(f"scrambler {few} && mv {few} {DOCUMENTS}.done && {SCRAMBLE}; :", check=False)
+    monitor.expect("alarm", action="kill")
+    assert monitor.stop() == 0
+    victim.run(f"rm -r {DOCUMENTS}.done")
+    recover(underwatch, tmp_path / "vault", "--to", tmp_path / "out")
+    assert (tmp_path / f"out{few}/first").read_bytes() == first
+
+
 def test_an_edit_survives_a_polled_attack_that_syncs(
     newer_victim: Guest, underwatch: Underwatch, tmp_path: Path
 ) -> None:

@@ -4,6 +4,7 @@ The file system is real and so are the points. The test writes data and stamps i
 """
 
 import os
+import random
 import shutil
 import stat
 import time
@@ -25,6 +26,7 @@ from underwatch._vault.versions import LATE, OUTDATED, Cached
 BEGAN = 1_800_000_000 * SECOND
 MILLISECOND = SECOND // 1000
 HEAD = 16384
+NOISE = random.Random(1).randbytes(32768)
 Outcomes = Mapping[str, tuple[bytes, str]]
 
 
@@ -67,6 +69,7 @@ class Disk:
 _FILES = (
     *("direct", "flushed", "caught", "intact", "stamped", "disputed", "shared", "early"),
     *("straddled", "overtaken", "unsaved", "moved", "recent", "elsewhere/log"),
+    *("relocked", "repacked"),
 )
 
 
@@ -77,7 +80,9 @@ def _attack(disk: Disk) -> None:
         disk.overwrite(name, scrambled(edited(name)))
     for name in ("intact", "recent", "disputed", "shared"):
         disk.overwrite(name, edited(name))
-    for name in ("flushed", "caught", "intact", "stamped"):
+    disk.overwrite("relocked", NOISE)
+    disk.overwrite("repacked", original("repacked")[:4] + NOISE[4:])
+    for name in ("flushed", "caught", "intact", "stamped", "relocked", "repacked"):
         disk.stamp(name, BEGAN - 2500 * MILLISECOND)
     for name in ("disputed", "shared"):
         disk.stamp(name, BEGAN + 500 * MILLISECOND)
@@ -94,6 +99,9 @@ def _case(identity: uuid.UUID, began: int) -> tuple[Case, dict[bytes, Cached]]:
     }
     seen["caught"].written = Sample(0, scrambled(edited("caught"))[:8])
     seen["intact"].intact_at = seen["recent"].intact_at = seen["stamped"].intact_at = now
+    seen["relocked"].intact_at = seen["repacked"].intact_at = now
+    for name in ("scratch", "saved"):
+        seen[name] = Touch(f"/{name}".encode(), "deleted", BEGAN + 3 * SECOND)
     seen["overtaken"].written_at = now - 1
     seen["moved"].how, seen["moved"].moved_to = "renamed", b"/moved.new"
     late_tick, later = BEGAN - 30 * MILLISECOND, BEGAN + SECOND
@@ -114,6 +122,7 @@ def _case(identity: uuid.UUID, began: int) -> tuple[Case, dict[bytes, Cached]]:
     case.cached = [Name(b"/shared", 98, later), Name(b"/early", 97, late_tick)]
     case.cached += [Name(b"/elsewhere/log", 96, later), Name(b"/new", 95, later)]
     case.others = [Name(b"/shared", 1, later), Name(b"/caught", 1, BEGAN - 2 * SECOND)]
+    case.others += [Name(b"/saved", 1, BEGAN - SECOND)]
     return case, memory
 
 
@@ -189,8 +198,21 @@ def test_an_unseen_change_where_the_family_was_never_seen_is_marked(outcomes: Ou
     assert "another process" in outcomes["elsewhere/log"][1]
 
 
-def test_an_unseen_change_to_a_file_that_no_point_has_is_named(incident: Dossier) -> None:
-    assert incident.incident.strays == [b"/new"] and not incident.incident.losses
+def test_a_file_that_no_point_has_is_lost_only_if_it_was_not_the_family_s_own(
+    incident: Dossier,
+) -> None:
+    assert incident.incident.strays == [b"/new", b"/scratch"]
+    assert [loss.path for loss in incident.incident.losses] == [b"/saved"]
+
+
+def test_a_copy_that_was_encrypted_before_anything_was_noticed_is_marked(
+    outcomes: Outcomes,
+) -> None:
+    assert "looks encrypted" in outcomes["relocked"][1]
+
+
+def test_a_new_version_that_keeps_its_magic_number_is_sure(outcomes: Outcomes) -> None:
+    assert outcomes["repacked"] == (original("repacked")[:4] + NOISE[4:], "")
 
 
 @pytest.mark.parametrize("name", ["stamped", "disputed"])

@@ -18,6 +18,8 @@ from underwatch._vault.chain import Chain
 from underwatch._vault.incidents import Corrupt, Dossier
 from underwatch._vault.schema import EARLIER, Original
 
+_STRAYS_NAMED = 10
+
 
 @click.command()
 @click.option("--vault", type=options.PATH, metavar="DIR", required=True, help="The vault.")
@@ -131,10 +133,12 @@ def _restore(
             f"left out {inventory.count(left, 'file')} that other programs of a guilty shell "
             "changed before the attack: --list names them, and --earlier writes them"
         )
-    if strays := len({path for d in dossiers for path in d.incident.strays} - originals.keys()):
+    if strays := sorted({path for d in dossiers for path in d.incident.strays} - originals.keys()):
+        names = ", ".join(map(escaped, strays[:_STRAYS_NAMED]))
+        rest = ", and more that --list names" if len(strays) > _STRAYS_NAMED else ""
         _say(
-            f"no restore point has {inventory.count(strays, 'file')} that changed unseen during "
-            "the attack and may be new: --list names them"
+            f"no restore point has {inventory.count(len(strays), 'file')} that the family may "
+            f"have made itself: {names}{rest}"
         )
     for dossier, it in kept:
         first = originals.get(it.path, (dossier, it))[1]

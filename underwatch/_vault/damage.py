@@ -28,6 +28,10 @@ class Victim:
     sure_before: int = 0
     """A clean version from this time on is only taken for an edit: nobody was seen to make it."""
 
+    def may_have_existed(self) -> bool:
+        """There was a file, but the family may have made it by calls that polling missed."""
+        return self.touch.how in (UNSEEN, "deleted") and not self.doubt
+
 
 def _folder(path: bytes) -> bytes:
     return path.rpartition(b"/")[0]

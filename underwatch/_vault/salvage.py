@@ -12,6 +12,7 @@ from underwatch._qmp import Qmp
 from underwatch._vault import images, storage, versions, views
 from underwatch._vault.chain import Chain
 from underwatch._vault.damage import Damage, Victim
+from underwatch._vault.hindsight import Hindsight
 from underwatch._vault.incidents import Dossier
 from underwatch._vault.reader.client import Unreadable
 from underwatch._vault.schema import EARLIER, UNSEEN, Loss, Original, Touch
@@ -37,6 +38,7 @@ class _Salvage:
         moments = moments[max(0, sum(it < self._case.began for it in moments) - 1) :]
         moments = sorted({*moments[:_EARLY_POINTS], *moments[-_LATE_POINTS:]})
         self._trees = [Tree(it, points.reader(it), self._case.mounts) for it in moments]
+        self._hindsight = Hindsight(points, self._case)
         self._kept = {original.path: original for original in dossier.incident.originals}
         self._losses: dict[bytes, str] = {}
         self._saved = time.monotonic()
@@ -63,7 +65,7 @@ class _Salvage:
                 elif not self._is_folder(victim.touch.path):
                     diskless.append((victim, next(iter(self._points.failures), _NO_COPY)))
             except Unreadable as error:
-                victim.touch.existed |= victim.touch.how == UNSEEN and not victim.doubt
+                victim.touch.existed |= victim.may_have_existed()
                 self._needs_images |= isinstance(error, Foreign) and victim.touch.existed
                 diskless.append((victim, next(iter(self._points.failures), str(error))))
         self._keep_diskless(diskless)
@@ -96,11 +98,22 @@ class _Salvage:
             if path not in self._kept and (victim.inode not in inodes or not victim.inode):
                 if self._keep(victim, None):
                     continue
-                is_unseen = victim.touch.how == UNSEEN and not victim.doubt
-                if victim.touch.existed or (is_unseen and not self._trees):
+                if victim.touch.existed or (victim.may_have_existed() and not self._is_new(victim)):
                     self._losses[path] = reason
-                elif is_unseen:
+                elif victim.may_have_existed():
                     strays.append(path)
+
+    def _is_new(self, victim: Victim) -> bool:
+        """For a file that no point has: whether nothing speaks against the family's making it."""
+        if not self._trees or victim.touch.how == UNSEEN:
+            return bool(self._trees)
+        # A point from during the attack may lack a file because the family had deleted it.
+        tree = self._trees[0]
+        folder = tree.find(victim.touch.path.rpartition(b"/")[0])
+        is_early = (
+            tree.moment < self._case.began or not folder or folder.ctime < victim.clean_before
+        )
+        return is_early and not (victim.edited or self._points.failures)
 
     def _keep_earlier(self, damaged: set[bytes]) -> None:
         """In case they were the attack's first step after all. One point serves for all."""
@@ -128,7 +141,7 @@ class _Salvage:
             found = versions.from_disk(victim, copy)
         if not found:
             return False
-        original, chunks = found
+        original, chunks = self._hindsight.review(found)
         original.doubt = original.doubt or (self._points.doubt if original.as_of else "")
         earlier = self._kept.get(original.path)
         if earlier and original.doubt and earlier.doubt != _UNCONFIRMED:

@@ -205,7 +205,7 @@ class Incident(BaseMessage):
     salvaged: Annotated[bool, Field(11)] = False
     """Whether each file of `case` is among the originals or the losses."""
     strays: Annotated[list[bytes], Field(12)] = field(default_factory=list)
-    """Changed unseen and in no point: new files, or files that were saved just before."""
+    """In no point, and made unseen: by the family, or by another process just before."""
 
     def is_settled(self) -> bool:
         return self.salvaged and (self.case.ended > 0 or self.action in ("allow", "kill"))

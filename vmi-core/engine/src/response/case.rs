@@ -178,10 +178,10 @@ impl Facts {
     pub fn describe(&self, history: &History) -> Value {
         let Parts { kernel, names, .. } = &*self.parts;
         let first = history.first_change.unwrap_or(self.opened).min(self.opened);
-        let began = first.guest.saturating_sub(UNSEEN).max(self.born.saturating_sub(TICK));
+        let born = if history.has_siblings { 0 } else { self.born };
+        let began = first.guest.saturating_sub(UNSEEN).max(born.saturating_sub(TICK));
         // Traps stop the guest's clock, so the least skew gives the earliest time on the host's.
-        let birth =
-            history.skew.filter(|_| self.born > 0).map(|it| self.born.saturating_add_signed(it));
+        let birth = history.skew.filter(|_| born > 0).map(|it| born.saturating_add_signed(it));
         let seen = history.marks.iter().map(|mark| mark.op.time).fold(self.opened.host, u64::min);
         let birth = birth.unwrap_or(0).min(seen).saturating_sub(2 * TICK);
         let until = self.ended.unwrap_or_else(|| self.parts.now()).guest.saturating_add(TICK);

@@ -24,7 +24,9 @@ pub struct History {
     pub noticed: Option<Moment>,
     /// Whether the guest counted changes that polling did not see.
     pub has_gaps: bool,
-    /// What the programs of a shell changed before the attack, and which are no part of it.
+    /// Whether earlier runs of the same program took part, so that the attack predates the family.
+    pub has_siblings: bool,
+    /// What other jobs of the same shell changed before the attack, and which are no part of it.
     pub earlier: Vec<Arc<Mark>>,
     /// The least that the host's clock has been seen to be ahead of the guest's.
     pub skew: Option<i64>,
@@ -42,10 +44,16 @@ impl History {
         let family: Vec<_> = records.clone().filter(|record| record.is_of(root)).collect();
         let is_shell = leader.is_some_and(|record| record.facts.session_leader);
         let bystanders = if is_shell { bystanders(&family, alarm) } else { HashSet::new() };
-        let mut history = Self::default();
+        let siblings = leader.map_or(Vec::new(), |it| siblings(records.clone(), it, alarm));
+        let start = start_of_run(family.iter().chain(&siblings).copied(), alarm);
+        let (recent, old): (Vec<&Record>, _) =
+            siblings.iter().partition(|it| it.changed_since(start));
+        let keys = |records: Vec<&Record>| records.iter().map(|it| it.facts.key).collect();
+        let (recent, old): (HashSet<_>, HashSet<_>) = (keys(recent), keys(old));
+        let mut history = Self { has_siblings: !recent.is_empty(), ..Self::default() };
         for record in records {
             let (key, guilty) = (record.facts.key, record.is_of(root));
-            if guilty && !bystanders.contains(&key) {
+            if (guilty && !bystanders.contains(&key)) || recent.contains(&key) {
                 history.processes.push((record.facts.clone(), true));
                 history.marks.extend(record.marks.values().cloned());
                 history.has_gaps |= record.last_gap.is_some();
@@ -57,7 +65,9 @@ impl History {
                 history.processes.push((record.facts.clone(), guilty));
             }
             history.others.extend(record.changes().cloned());
-            history.earlier.extend(record.changes().filter(|_| guilty).cloned());
+            if guilty || old.contains(&key) {
+                history.earlier.extend(record.changes().cloned());
+            }
         }
         let before_stalls = |first: Moment, margin| {
             stalls.clone().rev().fold(first, |first, stall| {
@@ -81,21 +91,44 @@ impl History {
     }
 }
 
+/// One child of a loop can be blamed alone, after others of its program did too little to be.
+/// Daemons and logins share a parent without sharing a purpose.
+fn siblings<'a>(
+    records: impl Iterator<Item = &'a Record>,
+    culprit: &Record,
+    alarm: u64,
+) -> Vec<&'a Record> {
+    let is_job = |it: &Process| !it.session_leader && it.parent.is_some() && it.ppid != 1;
+    let own = &culprit.facts;
+    let is_sibling = |record: &&Record| {
+        let it = &record.facts;
+        (it.parent, it.comm, it.uid) == (own.parent, own.comm, own.uid)
+            && it.key != own.key
+            && is_job(it)
+            && !record.was_accused
+            && record.first_change.is_some_and(|first| first.host <= alarm)
+    };
+    if is_job(own) { records.filter(is_sibling).collect() } else { Vec::new() }
+}
+
+/// When the unbroken run of changes that led to the alarm began.
+fn start_of_run<'a>(records: impl Iterator<Item = &'a Record>, alarm: u64) -> u64 {
+    let mut changes: Vec<_> = records.flat_map(Record::spans).collect();
+    changes.sort_unstable();
+    changes.iter().rev().fold(
+        alarm,
+        |start, &(last, first)| {
+            if last + UNSEEN >= start { start.min(first) } else { start }
+        },
+    )
+}
+
 /// A shell runs one job after another. The attack is the unbroken run of changes that led to the
 /// alarm, and whatever the same programs did before it, since a slow attack pauses between files.
 fn bystanders(family: &[&Record], alarm: u64) -> HashSet<ProcessKey> {
-    let spans = |record: &Record| -> Vec<(u64, u64)> {
-        let seen = record.changes().map(|mark| (mark.last.host, mark.op.time));
-        seen.chain(record.last_gap.map(|time| (time, time))).collect()
-    };
-    let mut changes: Vec<_> = family.iter().flat_map(|record| spans(record)).collect();
-    changes.sort_unstable();
-    let start = changes.iter().rev().fold(alarm, |start, &(last, first)| {
-        if last + UNSEEN >= start { start.min(first) } else { start }
-    });
-    let took_part = |record: &Record| spans(record).iter().any(|&(last, _)| last >= start);
+    let start = start_of_run(family.iter().copied(), alarm);
     let programs: Vec<_> =
-        family.iter().filter(|record| took_part(record)).map(|it| it.facts.comm).collect();
+        family.iter().filter(|it| it.changed_since(start)).map(|it| it.facts.comm).collect();
     let is_bystander = |record: &Record| {
         record.first_change.is_some()
             && !programs.is_empty()
@@ -188,6 +221,37 @@ mod tests {
     fn a_script_answers_for_all_that_it_ran() {
         let history = edit_then_slow_attack(false);
         assert_eq!((history.marks.len(), history.earlier.len()), (3, 0));
+    }
+
+    fn loop_of_zips() -> Scene {
+        let mut scene = Scene::new(false);
+        scene.run(3, "zip", "/old");
+        scene.wait(60);
+        for (key, program, path) in [(4, "vim", "/edit"), (5, "zip", "/a"), (6, "zip", "/b")] {
+            scene.wait(1);
+            scene.run(key, program, path);
+        }
+        scene
+    }
+
+    #[test]
+    fn a_child_that_is_blamed_alone_brings_the_earlier_turns_of_its_loop() {
+        let scene = loop_of_zips();
+        let history = scene.journal.history(ProcessKey(6), scene.now);
+        let paths = |marks: &[Arc<Mark>]| -> HashSet<Vec<u8>> {
+            marks.iter().map(|it| it.op.path.clone()).collect()
+        };
+        assert_eq!(paths(&history.marks), ["/a".into(), "/b".into()].into());
+        assert_eq!(paths(&history.earlier), ["/old".into()].into());
+        assert_eq!(history.first_change.map(|it| it.host), Some(scene.now - SECOND));
+    }
+
+    #[test]
+    fn a_sibling_with_an_incident_of_its_own_is_left_to_that() {
+        let mut scene = loop_of_zips();
+        scene.journal.accuse(ProcessKey(5));
+        scene.journal.release(ProcessKey(5));
+        assert_eq!(scene.journal.history(ProcessKey(6), scene.now).marks.len(), 1);
     }
 
     #[test]

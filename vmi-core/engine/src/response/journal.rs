@@ -55,6 +55,7 @@ pub(super) struct Record {
     pub first_change: Option<Moment>,
     /// When it was last found to have changed files unseen.
     pub last_gap: Option<u64>,
+    pub was_accused: bool,
     ended: Option<u64>,
 }
 
@@ -65,6 +66,16 @@ impl Record {
 
     pub fn changes(&self) -> impl Iterator<Item = &Arc<Mark>> {
         self.marks.values().filter(|mark| changes(&mark.op))
+    }
+
+    /// The end and the start of each change, seen or not, on the host's clock.
+    pub fn spans(&self) -> impl Iterator<Item = (u64, u64)> {
+        let seen = self.changes().map(|mark| (mark.last.host, mark.op.time));
+        seen.chain(self.last_gap.map(|time| (time, time)))
+    }
+
+    pub fn changed_since(&self, time: u64) -> bool {
+        self.spans().any(|(last, _)| last >= time)
     }
 
     fn weight(&self) -> usize {
@@ -216,6 +227,7 @@ impl Journal {
     /// Keeps all that is known of a family, until it is released.
     pub fn accuse(&mut self, root: ProcessKey) {
         self.accused.push(root);
+        self.records.entry(root).and_modify(|it| it.was_accused = true);
     }
 
     pub fn release(&mut self, root: ProcessKey) {

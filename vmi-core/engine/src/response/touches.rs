@@ -1,6 +1,6 @@
 //! From a family's operations to the paths whose originals are wanted.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use uw_record::{FileOp, OpKind};
 
@@ -26,6 +26,7 @@ pub struct Touch<'a> {
 pub fn touches<'a>(ops: impl IntoIterator<Item = (&'a FileOp, u64)>) -> Vec<Touch<'a>> {
     let (mut touches, mut places) = (Vec::<Touch<'a>>::new(), HashMap::new());
     let (mut reads, mut former) = (HashMap::new(), HashMap::new());
+    let mut deleted = HashSet::new();
     for (op, guest_time) in ops {
         let path = &op.path[..];
         let steps: &[_] = match op.kind {
@@ -50,7 +51,7 @@ pub fn touches<'a>(ops: impl IntoIterator<Item = (&'a FileOp, u64)>) -> Vec<Touc
                 let from_start = how == "overwritten" && op.offset == Some(0);
                 let size = read.or((from_start || op.truncates).then_some(op));
                 let size = size.and_then(|op| op.file_size).unwrap_or(0);
-                let existed = read.is_some() || (size > 0 && !from_start) || how == "deleted";
+                let existed = read.is_some() || (size > 0 && !from_start);
                 let (written, written_at, moved_to) = (None, 0, &[][..]);
                 touches.push(Touch {
                     path,
@@ -65,6 +66,10 @@ pub fn touches<'a>(ops: impl IntoIterator<Item = (&'a FileOp, u64)>) -> Vec<Touc
                 });
                 touches.len() - 1
             });
+            // A name that is deleted time and again, as a lock's is, was likely the family's own.
+            if how == "deleted" && !deleted.insert(path) && touches[place].how == how {
+                touches[place].existed = false;
+            }
             let moves = how == "renamed" && touches[place].how == how;
             if moves && touches[place].moved_to.is_empty() && !reads.contains_key(&op.new_path[..])
             {
@@ -123,7 +128,16 @@ mod tests {
 
     #[test]
     fn a_file_that_is_deleted_and_made_again_was_deleted() {
-        let script = [(Delete, "a", ""), (Create, "a", ""), (Write, "a", "")];
+        let script = [(Read, "a", ""), (Delete, "a", ""), (Create, "a", ""), (Write, "a", "")];
         assert_eq!(outcome(&script), [("a".into(), "deleted", true)]);
+    }
+
+    #[test]
+    fn a_file_that_is_deleted_unread_or_twice_may_have_been_made_unseen() {
+        let script = [(Delete, "t", ""), (Read, "l", ""), (Delete, "l", ""), (Delete, "l", "")];
+        assert_eq!(
+            outcome(&script),
+            [("t".into(), "deleted", false), ("l".into(), "deleted", false)]
+        );
     }
 }

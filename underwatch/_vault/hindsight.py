@@ -1,0 +1,60 @@
+"""Marks an original that looks as if it had been encrypted before the attack was noticed."""
+
+import itertools
+import math
+import stat
+from collections import Counter
+from contextlib import suppress
+
+from underwatch._vault.chain import clock
+from underwatch._vault.reader.client import Unreadable
+from underwatch._vault.retention import SECOND
+from underwatch._vault.schema import Case, Original
+from underwatch._vault.trees import Tree
+from underwatch._vault.versions import Found
+from underwatch._vault.views import Views
+
+_HEAD, _LEAST, _MAGIC = 1024, 256, 4
+# Opening a point checksums every later one, and the originals must not wait for days of those.
+_REACH = 600 * SECOND
+
+
+def _looks_random(head: bytes) -> bool:
+    """Random bytes fall short of 8 bits by about 184 / length, since the sample is small."""
+    if len(head) < _LEAST:
+        return False
+    shares = (count / len(head) for count in Counter(head).values())
+    return -sum(share * math.log2(share) for share in shares) > 8 - 280 / len(head)
+
+
+class Hindsight:
+    """A person may have encrypted the file on purpose, so the newer copy is still the one kept."""
+
+    def __init__(self, points: Views, case: Case) -> None:
+        self._points, self._case = points, case
+        early = [it for it in points.moments() if it < case.began]
+        self._moment = max(
+            (it for it in early if it < case.began - _REACH), default=min(early, default=0)
+        )
+
+    def review(self, found: Found) -> Found:
+        original, chunks = found
+        if not self._moment or original.as_of == self._moment or not stat.S_ISREG(original.mode):
+            return found
+        first = next(chunks, b"")
+        head = bytes(first[:_HEAD])
+        if _looks_random(head) and self._was_different(original, head):
+            doubt = f"it looks encrypted, and did not at the restore point of {clock(self._moment)}"
+            original.doubt = "; ".join(filter(None, (doubt, original.doubt)))
+        return original, itertools.chain([first], chunks)
+
+    def _was_different(self, original: Original, head: bytes) -> bool:
+        """A new version of a compressed file looks random too, but keeps its magic number."""
+        failures, old = list(self._points.failures), b""
+        tree = Tree(self._moment, self._points.reader(self._moment), self._case.mounts)
+        # No original depends on this point, so its faults must not hold up the incident.
+        self._points.failures[:] = failures
+        with suppress(Unreadable):
+            if (entry := tree.find(original.path)) and stat.S_ISREG(entry.mode):
+                old = bytes(tree.reader.read(entry, 0, min(_HEAD, entry.size)))
+        return len(old) >= _MAGIC and old[:_MAGIC] != head[:_MAGIC]
