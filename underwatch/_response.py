@@ -52,12 +52,17 @@ class Response:
             self._cleanup = cleanup.pop_all()
 
     def hear(self, event: Mapping[str, Any]) -> None:
-        """Whoever reads of an alarm can then act on it, and finds it in the vault."""
+        """Whoever reads of an alarm can then act on it, and `recover` will find it."""
         if event["type"] == "alarm":
             self._actions[event["id"]] = event["action"]
             self._note_pauses()
             if self._guardian:
-                self._guardian.await_filing(event["id"], _FILING_SECONDS)
+                self._guardian.expect(event["id"])
+
+    def await_vault(self) -> None:
+        """For a moment at most, until the alarms that were heard would outlast a crash."""
+        if self._guardian:
+            self._guardian.await_filing(_FILING_SECONDS)
 
     def _inherit_pause(self) -> None:
         self._actions |= dict.fromkeys(self._inherited, "pause")
@@ -111,6 +116,7 @@ class Response:
             return None
         if request["verb"] == "export":
             return {"doubt": self._guardian.export(request["point"], Path(request["to"]))}
+        self._guardian.await_filing()
         self._guardian.settle()
         return {}
 

@@ -97,7 +97,8 @@ class Post:
             self._protection = protection
             self._apply(protection, settings)
         try:
-            for event in protection.events():
+            # A slow vault must not keep an alarm from the spool.
+            for event in protection.events(awaits_vault=False):
                 self._tell(self.sighting.name, event)
                 if event["type"] == "ready":
                     self._become("watched", "")

@@ -136,7 +136,7 @@ class Protection:
         finally:
             self._watch.stop()
 
-    def events(self) -> Iterator[Event]:
+    def events(self, *, awaits_vault: bool = True) -> Iterator[Event]:
         """Ends with the summary, and then raises if the guest was lost."""
         with self._outer:
             try:
@@ -144,6 +144,8 @@ class Protection:
                     if chunk[1]:
                         event = json.loads(chunk[1])
                         self._response.hear(event)
+                        if awaits_vault and event["type"] == "alarm":
+                            self._response.await_vault()
                         yield self._noted(event)
                     else:
                         yield from self._pending()

@@ -25,6 +25,7 @@ _BETWEEN_PINS = 2 * SECOND
 _WAITING_EXHIBITS = 512 << 20
 _REVISIT = 20 * SECOND
 _IDLE_SECONDS = 60
+_FILING_SECONDS = 10
 # A file that was deleted while open leaves no trace until ext4 next commits its journal.
 _COMMIT = 6 * SECOND
 _STAYING = (
@@ -58,6 +59,7 @@ class Guardian:
         self._chain = Chain(folder, self._say, limits)
         self._open: dict[str, _Open] = {}
         self._filed: set[str] = set()
+        self._expected: set[str] = set()
         self._filing = threading.Condition()
         self._work = threading.RLock()
         self._wake, self._stopping, self._gone = (threading.Event() for _ in range(3))
@@ -155,9 +157,14 @@ class Guardian:
                 self._filing.notify_all()
             self._wake.set()
 
-    def await_filing(self, incident: str, seconds: float) -> None:
+    def expect(self, incident: str) -> None:
+        """Its alarm has been told, perhaps before it is filed."""
         with self._filing:
-            self._filing.wait_for(lambda: incident in self._filed, seconds)
+            self._expected.add(incident)
+
+    def await_filing(self, seconds: float = _FILING_SECONDS) -> None:
+        with self._filing:
+            self._filing.wait_for(lambda: self._expected <= self._filed, seconds)
 
     def _refresh(self, dossier: Dossier) -> bool:
         """False if the engine does not know the incident, which is then of an earlier run."""
@@ -250,7 +257,7 @@ class Guardian:
 
     def decided(self, incident: str, decision: str) -> None:
         """Nothing more is gathered for a family that is allowed."""
-        self.await_filing(incident, 10)
+        self.await_filing()
         with self._work, self._surviving("note the decision"):
             if entry := self._open.get(incident):
                 entry.dossier.incident.action, entry.due = decision, 0
