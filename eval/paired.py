@@ -153,24 +153,6 @@ def _ratio(runs: Sequence[float], others: Sequence[float]) -> Estimate:
     return Estimate(math.exp(logs.value), math.exp(logs.low), math.exp(logs.high))
 
 
-def interleave(ways: Mapping[str, Callable[[], _T]], seconds: float) -> Rounds[_T]:
-    """Runs every way once a round, in a shuffled order, for as many rounds as fit in `seconds`.
-
-    The first way is the baseline. It runs twice a round, which gives the noise floor. A figure
-    that is a time must come from the host's clock, since a trap may stop the guest's.
-    """
-    baseline = next(iter(ways))
-    samples: dict[str, list[_T]] = {name: [] for name in ways}
-    again: list[_T] = []
-    turns = [(way, samples[name]) for name, way in ways.items()] + [(ways[baseline], again)]
-    order, began = random.Random(1), time.monotonic()
-    while len(again) < LEAST_ROUNDS or (time.monotonic() - began) * (1 + 1 / len(again)) < seconds:
-        order.shuffle(turns)
-        for way, results in turns:
-            results.append(way())
-    return Rounds(samples, baseline, again)
-
-
 def timed(work: Callable[[], object]) -> float:
     """Seconds on the host's clock."""
     began = time.perf_counter()

@@ -1,23 +1,22 @@
-"""What restore points cost a guest. Each run begins at a new point and ends with a `sync`."""
+"""What restore points cost a guest, in time and in space: a part of the experiment `recovery`."""
 
 import statistics
 import tempfile
-import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from underwatch import _qmp as qmp
-from underwatch._eval import targets
-from underwatch._eval.paired import Rounds, interleave
-from underwatch._eval.targets import Figure
-from underwatch._eval.workloads import WORKLOADS, Workload, guest_with
+from underwatch._eval.frame import Bench, Figure, Result, Sample, Samples, Table
+from underwatch._eval.paired import Effect, Rounds, timed
+from underwatch._eval.workloads import QUICK_WORKLOADS, WORKLOADS, Workload
 from underwatch._lab import Guest
+from underwatch._vault import storage
 from underwatch._vault.chain import Chain
 
-_LATENCY, _THROUGHPUT = 0.06, 0.01
-_BENIGN = [replace(it, run=f"{it.run}; sync") for it in WORKLOADS]
+_PATIENCE = 600
+_FIGURES = (("latency", 0.06, "up to 6.1%"), ("time", 0.01, "throughput falls by up to 0.6%"))
 _WORST = Workload(
     "worst",
     "fio --name=worst --filename=data --size=64M --io_size=4M --rw=write:60k --bs=4k --direct=1 "
@@ -26,77 +25,99 @@ _WORST = Workload(
 )
 
 
-@dataclass(frozen=True)
-class _Run:
-    seconds: float
-    waiting: float
-    """Seconds that the guest's requests spent in QEMU, added up."""
-    requests: int
-
-
-_Runs = Mapping[str, _Run]
-
-
-def _served(execute: qmp.Qmp) -> tuple[int, int]:
+def _served(execute: qmp.Qmp) -> tuple[int, int, int]:
+    """The nanoseconds that requests have spent in QEMU, their number, and the bytes written."""
     disks = [disk["stats"] for disk in execute("query-blockstats")]
     kinds = ("rd", "wr", "flush")
     return (
         sum(disk[f"{kind}_total_time_ns"] for disk in disks for kind in kinds),
         sum(disk[f"{kind}_operations"] for disk in disks for kind in kinds),
+        sum(disk["wr_bytes"] for disk in disks),
     )
 
 
-def _run(guest: Guest, execute: qmp.Qmp, workload: Workload) -> _Run:
-    before, began = _served(execute), time.perf_counter()
-    guest.run(f"set -e; cd work/{workload.name}; {workload.run}", 600)
-    seconds, after = time.perf_counter() - began, _served(execute)
-    guest.run(f"cd work/{workload.name}; {workload.tidy}; sync", 600)
-    return _Run(seconds, (after[0] - before[0]) / 1e9, after[1] - before[1])
+def _kept(chain: Chain | None) -> int:
+    return storage.used(chain.path(it.links[-1]) for it in chain.points.disks) if chain else 0
 
 
-def _round(guest: Guest, execute: qmp.Qmp, chain: Chain | None) -> _Runs:
-    runs = {}
-    for workload in (*_BENIGN, _WORST):
+def _run(guest: Guest, execute: qmp.Qmp, workload: Workload, chain: Chain | None) -> Sample:
+    before = _served(execute)
+    seconds = timed(lambda: guest.run(workload.line(workload.run), _PATIENCE))
+    waiting, requests, written = (b - a for a, b in zip(before, _served(execute), strict=True))
+    kept = _kept(chain)
+    guest.run(workload.line(f"{workload.tidy}; sync"), _PATIENCE)
+    return {"time": seconds, "latency": waiting / requests / 1e9, "written": written, "kept": kept}
+
+
+def _round(
+    guest: Guest, execute: qmp.Qmp, workloads: Sequence[Workload], chain: Chain | None
+) -> Sample:
+    sample = {}
+    for workload in workloads:
         if chain:
             chain.roll(execute)
-        runs[workload.name] = _run(guest, execute, workload)
+        first = _run(guest, execute, workload, chain)
+        second = _run(guest, execute, workload, chain) if chain else first
+        for run, figures in (("first", first), ("next", second)):
+            sample |= {f"{workload.name} {run} {name}": it for name, it in figures.items()}
     if chain:
         chain.release(execute)
-    return runs
+    return sample
 
 
-def _figures(name: str, rounds: Rounds[_Runs], parts: Sequence[str]) -> Iterator[Figure]:
-    def mean(figure: Callable[[_Run], float]) -> Rounds[float]:
-        return rounds.map(lambda runs: statistics.geometric_mean(figure(runs[it]) for it in parts))
-
-    seconds, latencies = mean(lambda it: it.seconds), mean(lambda it: it.waiting / it.requests)
-    for what, samples, target in (("time", seconds, _THROUGHPUT), ("latency", latencies, _LATENCY)):
-        effect = samples.slowdown("points")
-        verdict = (
-            (f"at most {target:.0%}", effect.at_most(target)) if len(parts) > 1 else ("", None)
-        )
-        base = f"{samples.typical('none').value * 1000:.2f} ms"
-        yield Figure(f"{name}, {what}", f"{effect:+.1%}, on {base}", *verdict)
-
-
-def experiment(seconds: float) -> Iterator[Figure]:
+def measure(bench: Bench) -> None:
+    benign = bench.pick(WORKLOADS, QUICK_WORKLOADS)
+    workloads = [*(replace(it, run=f"{it.run}; sync") for it in benign), _WORST]
     with (
-        guest_with([*_BENIGN, _WORST]) as guest,
+        bench.guest(workloads) as guest,
         tempfile.TemporaryDirectory() as scratch,
         qmp.direct(guest.qmp) as execute,
     ):
-        chain = Chain(Path(scratch), print)
+        chain = Chain(Path(scratch), bench.say)
         chain.adopt(execute, guest.qmp)
-        ways = {"none": None, "points": chain}
-        rounds = interleave(
-            {name: partial(_round, guest, execute, it) for name, it in ways.items()}, seconds
-        )
-    yield Figure("rounds", str(len(rounds)))
-    for workload in _BENIGN:
-        yield from _figures(workload.name, rounds, [workload.name])
-    yield from _figures("geometric mean", rounds, [workload.name for workload in _BENIGN])
-    yield from _figures("fio, a new cluster with each write", rounds, [_WORST.name])
+        way = partial(_round, guest, execute, workloads)
+        ways = {"none": partial(way, None), "points": partial(way, chain)}
+        bench.interleave("points", ways, seconds=90)
 
 
-if __name__ == "__main__":
-    targets.run(experiment, seconds=140)
+def _mean(rounds: Rounds[Sample], names: Sequence[str], figure: str) -> Rounds[float]:
+    return rounds.map(lambda it: statistics.geometric_mean(it[f"{n} {figure}"] for n in names))
+
+
+def _text(rounds: Rounds[float]) -> tuple[str, Effect]:
+    effect = rounds.slowdown("points")
+    return f"{effect:+.1%}, on {rounds.typical('none').value * 1000:.3g} ms", effect
+
+
+def _row(rounds: Rounds[Sample], name: str) -> list[str | float]:
+    costs = [
+        100 * rounds.of(f"{name} {run} {figure}").slowdown("points").estimate.value
+        for run in ("first", "next")
+        for figure in ("time", "latency")
+    ]
+    sizes = ("first written", "first kept", "next kept")
+    return [
+        name,
+        *costs,
+        *(rounds.of(f"{name} {it}").typical("points").value / 1e6 for it in sizes),
+    ]
+
+
+def report(samples: Samples) -> Iterator[Result]:
+    rounds = samples.rounds("points")
+    names = list(dict.fromkeys(key.split()[0] for key in rounds.again[0]))
+    benign = [name for name in names if name != _WORST.name]
+    for figure, target, paper in _FIGURES:
+        text, effect = _text(_mean(rounds, benign, f"first {figure}"))
+        name, aim = f"benign workloads, {figure}", f"at most {target:.0%}"
+        yield Figure(f"{name} after a new point", text, aim, effect.at_most(target), paper=paper)
+        yield Figure(f"{name} of the next run", _text(_mean(rounds, benign, f"next {figure}"))[0])
+        worst = _text(rounds.of(f"{_WORST.name} first {figure}"))[0]
+        yield Figure(f"fio's worst case, a new cluster with each write, {figure}", worst)
+    columns = (
+        *("workload", "time, % more", "latency, % more"),
+        *("next run's time, % more", "next run's latency, % more"),
+        *("written, MB", "kept, MB", "kept after the next run, MB"),
+    )
+    caption = "What a restore point costs and keeps, in the first run after it and in the next"
+    yield Table("points", caption, columns, [_row(rounds, name) for name in names])

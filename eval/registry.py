@@ -11,6 +11,8 @@ NAMES = (
     "levels",
     "stages",
     "fileops",
+    "recovery",
+    "stopping",
     "origin",
     "channel",
     "slowdown",

@@ -1,24 +1,28 @@
-"""From the call that decides a polled alarm to QEMU's own time stamp on stopping the guest."""
+"""How soon a polled family is stopped.
+
+A scrambler runs under `protect --on-alarm kill --escalate poll` with a vault. The time is from the
+call that decides the alarm to QEMU's own time stamp on stopping the guest, so it includes the way
+to the verdict.
+"""
 
 import json
 import socket
 import statistics
 import tempfile
-import time
 from collections.abc import Iterator
+from functools import partial
 
-from underwatch._classifier.corpus.guests import DOCUMENTS, scrambler
+from underwatch._classifier.corpus.guests import DOCUMENTS
 from underwatch._errors import Error
-from underwatch._eval import targets
+from underwatch._eval.frame import Bench, Figure, Result, Sample, Samples
 from underwatch._eval.monitor import monitoring
-from underwatch._eval.paired import LEAST_ROUNDS
-from underwatch._eval.targets import Figure
-from underwatch._lab import Guest, Spec, boot
+from underwatch._lab import Guest, Spec
 
 _MILLISECONDS = 20
+_PATIENCE = 60
 
 
-def _deciding_call(guest: Guest, vault: str) -> float:
+def _round(guest: Guest, vault: str, stops: Iterator[float]) -> Sample:
     options = "--qmp", guest.qmp, "--on-alarm", "kill", "--escalate", "poll", "--vault", vault
     with monitoring("protect", *options) as protect:
         status = guest.run(f"scrambler {DOCUMENTS}", check=False).status
@@ -26,26 +30,24 @@ def _deciding_call(guest: Guest, vault: str) -> float:
         raise Error("the scrambler was not killed")
     guest.restore_documents()
     guest.run("sync")
-    return float(protect.events("alarm")[0]["time"])
+    called = float(protect.events("alarm")[0]["time"])
+    return {"milliseconds": 1000 * (next(it for it in stops if it > called) - called)}
 
 
-def experiment(seconds: float) -> Iterator[Figure]:
-    files, delays = {"/usr/local/bin/scrambler": scrambler()}, list[float]()
+def measure(bench: Bench) -> None:
     with tempfile.TemporaryDirectory() as scratch, socket.socket(socket.AF_UNIX) as wire:
-        extra = ("-qmp", f"unix:{scratch}/events,server=on,wait=off")
-        with boot(Spec(files=files, extra=extra)) as guest:
+        spec = Spec(extra=("-qmp", f"unix:{scratch}/events,server=on,wait=off"))
+        with bench.guest(spec=spec) as guest:
+            wire.settimeout(_PATIENCE)
             wire.connect(f"{scratch}/events")
             wire.sendall(b'{"execute": "qmp_capabilities"}')
             events = map(json.loads, wire.makefile())
             stamps = (it["timestamp"] for it in events if it.get("event") == "STOP")
             stops = (it["seconds"] + it["microseconds"] / 1e6 for it in stamps)
-            deadline = time.monotonic() + seconds
-            while len(delays) < LEAST_ROUNDS or time.monotonic() < deadline:
-                called = _deciding_call(guest, f"{scratch}/vault")
-                delays.append(1000 * (next(it for it in stops if it > called) - called))
+            bench.repeat("stops", partial(_round, guest, f"{scratch}/vault", stops), seconds=25)
+
+
+def report(samples: Samples) -> Iterator[Result]:
+    delays = [run["milliseconds"] for run in samples.repeated("stops")]
     text = f"median {statistics.median(delays):.1f} ms, worst {max(delays):.1f} ms of {len(delays)}"
     yield Figure("polled stop", text, f"within {_MILLISECONDS} ms", max(delays) < _MILLISECONDS)
-
-
-if __name__ == "__main__":
-    targets.run(experiment, seconds=30)
