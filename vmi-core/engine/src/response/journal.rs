@@ -263,8 +263,10 @@ mod tests {
     fn journal_of(parents: &[(u64, u64)]) -> Journal {
         let mut journal = Journal::default();
         for &(key, parent) in parents {
+            let comm = uw_record::Comm::new(format!("program {key}").as_bytes());
             let (key, parent) = (ProcessKey(key), Some(ProcessKey(parent)));
-            journal.note(&Event::Process(Process { key, parent, ..Process::default() }), at(0));
+            let process = Process { key, parent, comm, ..Process::default() };
+            journal.note(&Event::Process(process), at(0));
         }
         journal
     }
