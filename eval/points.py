@@ -52,7 +52,7 @@ def _run(guest: Guest, execute: qmp.Qmp, workload: Workload, chain: Chain | None
 def _round(
     guest: Guest, execute: qmp.Qmp, workloads: Sequence[Workload], chain: Chain | None
 ) -> Sample:
-    sample = {}
+    sample: dict[str, float] = {}
     for workload in workloads:
         if chain:
             chain.roll(execute)
