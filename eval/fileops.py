@@ -3,8 +3,8 @@
 The tree has 20 generated files each of shared libraries, programs, Word documents and PDF, from
 1 KB to 10 MB. It is copied 4 MiB at a time, from an empty page cache. The copy is timed on the
 host's clock. Each call is timed from just before its entry to just after its exit, which only the
-guest can do. Its clock runs with the host's unless a trap stops it, so a run with a trap fails.
-Each `protect` is new, with all its allowances for polling at hand.
+guest can do. Its clock runs with the host's, since `protect` is allowed no trap that would stop it.
+Each `protect` is new, with all its allowances for polling at hand, so it takes a whole core.
 
 ClamAV is Debian's, with `clamonacc` preventing access until `clamd` has answered. It has three
 signatures of our own, where a real database has millions, so its figures are a lower bound. They
@@ -26,7 +26,7 @@ from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING
 
 from underwatch._errors import GuestError
-from underwatch._eval import clamav, papers, specimens
+from underwatch._eval import clamav, papers, qemus, specimens
 from underwatch._eval.effects import effects
 from underwatch._eval.frame import SERIES, Bench, Chart, Figure, Result, Sample, Samples
 from underwatch._eval.monitor import monitoring
@@ -71,10 +71,11 @@ def _means(times: str) -> dict[str, float]:
 
 
 def _copy(guest: Guest) -> Sample:
-    guest.run(f"rm -f {_FOLDER}/to/*/*; sync; echo 1 > /proc/sys/vm/drop_caches", 600)
+    guest.run("sync; echo 1 > /proc/sys/vm/drop_caches", 600)
     with serving(guest, _AS_USER, _FOLDER) as runner:
         seconds = runner.order("copy 1").seconds
         runner.order("times 1")
+    guest.run(f"rm {_FOLDER}/to/*/*", 600)
     return {_COPY: seconds} | _means(guest.get("/dev/shm/times").decode())
 
 
@@ -85,12 +86,11 @@ def _unscanned(guest: Guest, scanner: clamav.Scanner) -> Sample:
 
 
 def _protected(guest: Guest, scanner: clamav.Scanner) -> Sample:
-    with monitoring("protect", "--qmp", guest.qmp) as protect:
+    escalation = "auto" if qemus.has_channel() else "poll"
+    with monitoring("protect", "--qmp", guest.qmp, "--escalate", escalation) as protect:
         sample = _unscanned(guest, scanner)
-    summary = protect.summary
-    is_stopped = summary["trapped"] and protect.events("ready")[0]["driver"] == "qemu"
-    if is_stopped or protect.events("coverage"):
-        raise GuestError(f"`protect` stopped or lost the guest, which spoils its clock: {summary}")
+    if protect.events("coverage"):
+        raise GuestError("`protect` lost the guest, so its time means nothing: measure again")
     return sample
 
 
@@ -124,7 +124,7 @@ def measure(bench: Bench) -> None:
             bench.once(_FIRST, lambda: first)
         runs = {"unprotected": _unscanned, "underwatch": _protected, "ClamAV": _scanned}
         ways = {way: partial(run, guest, scanner) for way, run in runs.items()}
-        bench.interleave("copy", ways, seconds=170)
+        bench.interleave("copy", ways, seconds=120)
 
 
 def _draw(rounds: Rounds[Sample], groups: Sequence[str], lines: str, canvas: "Canvas") -> None:
@@ -150,20 +150,21 @@ def _draw(rounds: Rounds[Sample], groups: Sequence[str], lines: str, canvas: "Ca
 
 def _figures(name: str, rounds: Rounds[float], paper: str = "") -> Iterator[Figure]:
     yield Figure(f"{name} unprotected", f"{rounds.typical(rounds.baseline):,.0f}")
-    yield Figure("  added by underwatch", f"{rounds.added('underwatch'):+,.0f}")
-    yield Figure("  added by ClamAV", f"{rounds.added('ClamAV'):+,.0f}", paper=paper)
+    yield Figure(f"{name} added by underwatch", f"{rounds.added('underwatch'):+,.0f}")
+    yield Figure(f"{name} added by ClamAV", f"{rounds.added('ClamAV'):+,.0f}", paper=paper)
 
 
 def report(samples: Samples) -> Iterator[Result]:
     rounds, sizes = samples.rounds("copy"), samples.note("mean bytes")
-    proof = f"in each of its {len(rounds)} runs, and in none of the others"
+    proof = "before and after each of its runs, and in none of the others"
     yield Figure(f"ClamAV {samples.note('ClamAV')} blocked the marker file", proof)
+    yield Figure("rounds", str(len(rounds)), paper="10")
     yield from _figures("the tree copy, ms", rounds.map(lambda it: 1000 * it[_COPY]))
     if _FIRST in samples.notes:
-        yield Figure(f"  {_FIRST}, in one run", f"{1000 * samples.note(_FIRST)[_COPY]:,.0f} in all")
+        yield Figure(f"{_FIRST}, ms", f"{1000 * samples.note(_FIRST)[_COPY]:,.0f}, in one run")
     for call in _CALLS:
         yield from _figures(f"{call}, µs", rounds.of(f"{call}, {_ALL}"), _PAPERS[call])
-    real = ", ".join(f"{size:,.0f}" for size in sizes.values())
+    real = "; ".join(f"{size:,.0f}" for size in sizes.values())
     for file, caption, groups, lines in (
         ("by-type", "by file type", list(specimens.TYPES), ""),
         ("by-size", f"by file size (on average {real} bytes)", list(sizes), "-"),

@@ -48,6 +48,7 @@ _LEVELS: Mapping[str, Mapping[str, object]] = {
     "Monitored+": {"string_limit": 0, "paths": True},
     "Entropy": {"file_operations": True},
 }
+_HIGHEST = ("Entropy, polled", "Entropy, trapped")
 _MODES = {"polled": "poll", "trapped": "trap"}
 # In the order in which they must run.
 _BATCH = {"read": 2000, "write": 1000, "create": 150, "rename": 150, "delete": 150, "listing": 300}
@@ -84,7 +85,7 @@ def _throughput(guest: Guest, scale: int) -> dict[str, float]:
     sizes = [(it, block, max(size // scale, block)) for it, block, size in _JOBS.values()]
     jobs = (
         f"--name={number} --rw={pattern} --bs={block}k --io_size={size}k"
-        for number, (pattern, block, size) in enumerate([least, least, *sizes])
+        for number, (pattern, block, size) in enumerate([*sizes, least])
     )
     marks: list[float] = []
     guest.start(
@@ -93,11 +94,11 @@ def _throughput(guest: Guest, scale: int) -> dict[str, float]:
         f"--exec_prerun={_MARK} --exec_postrun={_MARK} {' '.join(jobs)} 3>&1 >/dev/null",
         stdout=lambda lines: marks.extend([time.perf_counter()] * len(lines)),
     ).wait(600, check=True)
-    took = [end - start for start, end in zip(marks[::2], marks[1::2], strict=True)]
-    # A stall in both of the least jobs must not make a time negative.
+    *took, empty = [end - start for start, end in zip(marks[::2], marks[1::2], strict=True)]
+    # A stall in the least job must not make a time negative.
     return {
-        name: size * 1024 / (seconds - min(*took[:2], seconds * 0.9)) / 1e6
-        for name, (*_, size), seconds in zip(_JOBS, sizes, took[2:], strict=True)
+        name: size * 1024 / (seconds - min(empty, seconds * 0.9)) / 1e6
+        for name, (*_, size), seconds in zip(_JOBS, sizes, took, strict=True)
     }
 
 
@@ -188,14 +189,14 @@ def report(samples: Samples) -> Iterator[Result]:
     for kind in KINDS:
         costs = rounds.of(kind)
         yield Figure(f"{kind}, µs unwatched", f"{costs.typical(_BASELINE):.1f}")
-        for way in ("Entropy, polled", "Entropy, trapped"):
-            text = f"{costs.slowdown(way):+.0%}"
-            yield Figure(f"  {kind} at {way}", text, paper=_PAPERS.get(kind, ""))
+        for way in _HIGHEST:
+            text = f"{costs.slowdown(way).estimate.value:+.0%}: {costs.added(way):+.1f}"
+            yield Figure(f"{kind}, µs added at {way}", text, paper=_PAPERS.get(kind, ""))
     for job in _JOBS:
         rates = rounds.of(job)
         yield Figure(f"fio, {job}, MB/s unwatched", f"{rates.typical(_BASELINE):.0f}", paper="530")
-        for way in ("Entropy, polled", "Entropy, trapped"):
-            yield Figure(f"  {job} at {way}", f"{rates.slowdown(way):+.0%}", paper="-75%")
+        for way in _HIGHEST:
+            yield Figure(f"fio, {job}, at {way}", f"{rates.slowdown(way):+.0%}", paper="-75%")
     caption = "The time of one operation at each level"
     yield Chart("operations", caption, partial(_draw, rounds, KINDS, "µs"), (9, 5))
     caption = "fio's throughput at each level"
