@@ -52,7 +52,7 @@ _HIGHEST = ("Entropy, polled", "Entropy, trapped")
 _MODES = {"polled": "poll", "trapped": "trap"}
 # In the order in which they must run.
 _BATCH = {"read": 2000, "write": 1000, "create": 150, "rename": 150, "delete": 150, "listing": 300}
-_PAPERS = {"read": "up to 350% more time", "write": "up to 350% more time"}
+_PAPERS = dict.fromkeys(("read", "write"), "up to 46.1% with eBPF on Linux, and 350% on Windows")
 # fio's pattern, then KiB in a block and in all.
 _JOBS = {
     "random read, 4 KiB": ("randread", 4, 16 << 10),
@@ -85,7 +85,7 @@ def _throughput(guest: Guest, scale: int) -> dict[str, float]:
     sizes = [(it, block, max(size // scale, block)) for it, block, size in _JOBS.values()]
     jobs = (
         f"--name={number} --rw={pattern} --bs={block}k --io_size={size}k"
-        for number, (pattern, block, size) in enumerate([*sizes, least])
+        for number, (pattern, block, size) in enumerate([least, *sizes, least])
     )
     marks: list[float] = []
     guest.start(
@@ -94,10 +94,10 @@ def _throughput(guest: Guest, scale: int) -> dict[str, float]:
         f"--exec_prerun={_MARK} --exec_postrun={_MARK} {' '.join(jobs)} 3>&1 >/dev/null",
         stdout=lambda lines: marks.extend([time.perf_counter()] * len(lines)),
     ).wait(600, check=True)
-    *took, empty = [end - start for start, end in zip(marks[::2], marks[1::2], strict=True)]
-    # A stall in the least job must not make a time negative.
+    before, *took, after = [end - start for start, end in zip(marks[::2], marks[1::2], strict=True)]
+    # A stall in both of the least jobs must not make a time negative.
     return {
-        name: size * 1024 / (seconds - min(empty, seconds * 0.9)) / 1e6
+        name: size * 1024 / (seconds - min(before, after, seconds * 0.9)) / 1e6
         for name, (*_, size), seconds in zip(_JOBS, sizes, took, strict=True)
     }
 
@@ -193,10 +193,13 @@ def report(samples: Samples) -> Iterator[Result]:
             text = f"{costs.slowdown(way).estimate.value:+.0%}: {costs.added(way):+.1f}"
             yield Figure(f"{kind}, µs added at {way}", text, paper=_PAPERS.get(kind, ""))
     for job in _JOBS:
-        rates = rounds.of(job)
-        yield Figure(f"fio, {job}, MB/s unwatched", f"{rates.typical(_BASELINE):.0f}", paper="530")
+        rates, ssd = rounds.of(job), "on Windows with a SATA SSD"
+        unwatched = f"{rates.typical(_BASELINE):.0f}"
+        yield Figure(f"fio, {job}, MB/s unwatched", unwatched, paper=f"530 {ssd}")
+        # The paper's loss is with small blocks.
+        paper = f"-75% {ssd}" if _JOBS[job][1] == 4 else ""
         for way in _HIGHEST:
-            yield Figure(f"fio, {job}, at {way}", f"{rates.slowdown(way):+.0%}", paper="-75%")
+            yield Figure(f"fio, {job}, at {way}", f"{rates.slowdown(way):+.0%}", paper=paper)
     caption = "The time of one operation at each level"
     yield Chart("operations", caption, partial(_draw, rounds, KINDS, "µs"), (9, 5))
     caption = "fio's throughput at each level"

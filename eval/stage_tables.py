@@ -100,7 +100,8 @@ def tables(
     )
     yield Table(
         "pareto",
-        "The Pareto front of each feature set, on validation runs",
+        "The Pareto front of each feature set, on validation runs. F1 and delay also count "
+        "each run with half of its calls dropped",
         ["design", "F1", "% of trapping all", "delay"],
         [[it.name, f1, 100 * cost, delay] for it, (f1, cost, delay) in pareto_front(standings)],
     )
