@@ -142,7 +142,9 @@ impl<'k> Ledger<'k> {
         let frame = result.map_or(pending.frame, |result| pending.frame.completed_from(result));
         let call = Call {
             time: pending.time,
-            duration: end.filter(|_| !pending.late).map(|end| end.1.saturating_sub(pending.time)),
+            duration: end
+                .filter(|_| !pending.late && !pending.halfway)
+                .map(|end| end.1.saturating_sub(pending.time)),
             process: thread.process,
             pid: thread.identity.pid,
             tid: thread.identity.tid,

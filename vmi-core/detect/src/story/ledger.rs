@@ -143,11 +143,6 @@ impl Ledger {
         if overwrites && origin == Origin::Original {
             let old = self.files[slot];
             let loss = Some(self.lose_in_place(step, &old, echo.over.is_some()));
-            // So looks an append that a waking poller meets halfway, when the file has grown.
-            let at_end = op.file_size.is_some_and(|size| size <= offset.saturating_add(op.size));
-            if offset > 0 && at_end && old.reading.is_none() {
-                self.signs.pass_over(&self.losses);
-            }
             let (origin, stretches) = (Origin::Overwritten, stretch);
             self.files[slot] = File { origin, head, loss, size, stretches, ..File::default() };
         } else if overwrites && origin == Origin::Overwritten && stretches & stretch == 0 {

@@ -62,11 +62,6 @@ impl Signs {
         self.random = self.random.saturating_add(bytes);
     }
 
-    /// The newest loss gives no sign.
-    pub fn pass_over(&mut self, losses: &Losses) {
-        self.told = (losses.total(), false);
-    }
-
     /// What the last operation showed: by what it wrote, and by what it destroyed.
     #[inline]
     pub fn take(&mut self, losses: &Losses) -> (Option<Sign>, Option<Sign>) {

@@ -16,7 +16,8 @@ pub enum Sight {
 #[derive(Debug)]
 pub struct Lookout {
     current_task: PhysAddr,
-    task: u64,
+    /// 0 while it follows none, as during a nap.
+    pub(super) task: u64,
     /// `None` while the vCPU runs something that makes no calls.
     pub(super) frame_at: Option<PhysAddr>,
     pub(super) edges: Edges,

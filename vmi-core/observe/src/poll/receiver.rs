@@ -43,10 +43,11 @@ fn take(sample: &Sample, evidence: &[u8], ledger: &mut Ledger<'_>) {
     };
     match sample.kind {
         Kind::Began { resumed, .. } if known(resumed) => {}
-        Kind::Began { overtaken, .. } => {
+        Kind::Began { overtaken, halfway, .. } => {
             ledger.end(key, None, &[], None);
             if has_its_opcode(sample, ledger) {
                 let mut pending = Pending::new(frame, time, Source::Polled, evidence);
+                pending.halfway = halfway;
                 if overtaken {
                     pending.evidence = without_memory(&pending.evidence);
                 }

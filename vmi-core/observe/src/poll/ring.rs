@@ -15,9 +15,11 @@ const EVIDENCE_BYTES: usize = 6 << 20;
 pub enum Kind {
     /// `resumed` if the thread had only just come to the vCPU, so the call may be known already.
     /// `overtaken` if the frame had moved on by the time that the evidence was copied.
+    /// `halfway` if the call was under way when the poller woke.
     Began {
         resumed: bool,
         overtaken: bool,
+        halfway: bool,
     },
     /// `result` is the frame at the end. `doubtful` if the poller was away meanwhile, so that
     /// it may be the end of a later call with the same registers.

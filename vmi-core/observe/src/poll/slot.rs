@@ -38,6 +38,8 @@ struct Running {
     /// As last sent.
     counters: Option<IoCounters>,
     resumed: bool,
+    /// It was running when the poller woke.
+    found: bool,
     /// Something was unreadable at the last edge.
     lacking: bool,
     /// The poller's absences at the last edge.
@@ -66,6 +68,7 @@ impl Slot {
 
     #[cold]
     fn switch(&mut self, address: u64, kernel: &Kernel, outlet: &mut Outlet) {
+        let found = self.lookout.task == 0;
         self.leave(kernel, outlet);
         let task = kernel.task(VirtAddr(address));
         let who = Sighting::of(task).filter(|who| !who.identity.exiting);
@@ -76,6 +79,7 @@ impl Slot {
             counters_at: task.io_address().ok(),
             counters: None,
             resumed: true,
+            found,
             lacking: false,
             absences: 0,
             dropped: Dropped::default(),
@@ -158,7 +162,8 @@ impl Slot {
         let kind = match edge {
             Edge::Began => {
                 let moved_on = || !Frame::read(ram, at).is_some_and(|now| call.continues_as(&now));
-                Kind::Began { resumed, overtaken: !evidence.is_empty() && moved_on() }
+                let overtaken = !evidence.is_empty() && moved_on();
+                Kind::Began { resumed, overtaken, halfway: resumed && running.found }
             }
             Edge::Ended => Kind::Ended { result, doubtful },
             Edge::Passed => Kind::Passed { resumed },

@@ -43,6 +43,8 @@ pub struct Pending {
     pub lacking: bool,
     /// It was over when it was first seen.
     pub late: bool,
+    /// Nobody knows when it began, and a file may have grown by what it writes.
+    pub halfway: bool,
     /// It began under a trap that has since been lifted, so the poller may report it again.
     pub adopted: bool,
 }
@@ -58,6 +60,7 @@ impl Pending {
             origin: None,
             lacking: false,
             late: false,
+            halfway: false,
             adopted: false,
         }
     }
