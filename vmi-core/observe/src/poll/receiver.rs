@@ -61,7 +61,7 @@ fn take(sample: &Sample, evidence: &[u8], ledger: &mut Ledger<'_>) {
             ledger.end(key, Some((&result.completed_from(&frame), time)), evidence, counters);
         }
         Kind::Ended { .. } => {}
-        Kind::Passed { resumed } if known(resumed) => {
+        Kind::Passed { resumed, .. } if known(resumed) => {
             let same = pending.is_some_and(|pending| !pending.differs(evidence));
             ledger.end(
                 key,
@@ -70,7 +70,7 @@ fn take(sample: &Sample, evidence: &[u8], ledger: &mut Ledger<'_>) {
                 None,
             );
         }
-        Kind::Passed { resumed: true } if thread.last.continues_as(&frame) => {}
+        Kind::Passed { resumed: true, .. } if thread.last.continues_as(&frame) => {}
         Kind::Passed { .. } => passed(key, sample, evidence, ledger),
         Kind::Counted => ledger.reconcile_at(key, counters, time),
         Kind::Gone(status) => ledger.retire(key, counters, status),
@@ -86,7 +86,11 @@ fn passed(key: ThreadKey, sample: &Sample, evidence: &[u8], ledger: &mut Ledger<
     let account = &ledger.roster.threads[&key].account;
     let happened = counters.is_none_or(|counters| account.has_room_for(counted, counters));
     if !inherited && happened && has_its_opcode(sample, ledger) {
-        let pending = Pending { late: true, ..Pending::new(frame, time, Source::Polled, evidence) };
+        let mut pending =
+            Pending { late: true, ..Pending::new(frame, time, Source::Polled, evidence) };
+        if matches!(sample.kind, Kind::Passed { stale: true, .. }) {
+            pending.evidence = without_memory(&pending.evidence);
+        }
         ledger.begin(key, pending, counters);
         ledger.end(key, Some((&frame, time)), &[], counters);
     }

@@ -16,20 +16,12 @@ pub enum Kind {
     /// `resumed` if the thread had only just come to the vCPU, so the call may be known already.
     /// `overtaken` if the frame had moved on by the time that the evidence was copied.
     /// `halfway` if the call was under way when the poller woke.
-    Began {
-        resumed: bool,
-        overtaken: bool,
-        halfway: bool,
-    },
+    Began { resumed: bool, overtaken: bool, halfway: bool },
     /// `result` is the frame at the end. `doubtful` if the poller was away meanwhile, so that
     /// it may be the end of a later call with the same registers.
-    Ended {
-        result: Frame,
-        doubtful: bool,
-    },
-    Passed {
-        resumed: bool,
-    },
+    Ended { result: Frame, doubtful: bool },
+    /// `stale` if it had ended before the poller woke, so its buffers may hold anything by now.
+    Passed { resumed: bool, stale: bool },
     /// Only the counters are news.
     Counted,
     /// The thread is exiting, with this status if it could be read.

@@ -166,7 +166,7 @@ impl Slot {
                 Kind::Began { resumed, overtaken, halfway: resumed && running.found }
             }
             Edge::Ended => Kind::Ended { result, doubtful },
-            Edge::Passed => Kind::Passed { resumed },
+            Edge::Passed => Kind::Passed { resumed, stale: resumed && running.found },
         };
         // The call that changes a name may have been missed, which only costs time where reads do.
         if ram.is_mapped() || matches!(call.role(), Role::Exec | Role::Introduces) {
