@@ -64,6 +64,8 @@ pub struct Facts {
     pub opened: Moment,
     /// On the guest's clock; 0 if the first of the family was gone at the alarm.
     born: u64,
+    /// The same of its parent, which no sibling can be older than.
+    parent_born: u64,
     portraits: Arc<HashMap<u32, Portrait>>,
     mounts: Arc<Vec<Mount>>,
 }
@@ -107,9 +109,9 @@ impl Case {
         processes.dedup_by_key(|(pid, _)| *pid);
         processes.truncate(MAX_PORTRAITS);
         let first = processes.first().filter(|(own, _)| *own == pid).map(|(_, task)| *task);
-        let born = first.and_then(|task| task.leader().ok()?.identity().ok());
-        let born =
-            born.zip(parts.clock).and_then(|(it, clock)| clock.since_1970(kernel, it.start_time));
+        let birth = |task: Task<'_>| {
+            parts.clock?.since_1970(kernel, task.leader().ok()?.identity().ok()?.start_time)
+        };
         let init = || kernel.processes().ok()?.first().copied();
         let viewer = processes.first().map(|(_, task)| *task).or_else(init);
         let mounts = parts.names.as_ref().zip(viewer).map(|(names, it)| names.mounts(kernel, it));
@@ -118,7 +120,8 @@ impl Case {
             ended: None,
             parts: parts.clone(),
             opened: parts.now(),
-            born: born.unwrap_or(0),
+            born: first.and_then(birth).unwrap_or(0),
+            parent_born: first.and_then(|task| birth(task.parent().ok()?)).unwrap_or(0),
             portraits: Arc::new(
                 processes.iter().map(|&(pid, task)| (pid, portrait(task))).collect(),
             ),
@@ -178,7 +181,7 @@ impl Facts {
     pub fn describe(&self, history: &History) -> Value {
         let Parts { kernel, names, .. } = &*self.parts;
         let first = history.first_change.unwrap_or(self.opened).min(self.opened);
-        let born = if history.has_siblings { 0 } else { self.born };
+        let born = if history.has_siblings { self.parent_born } else { self.born };
         let began = first.guest.saturating_sub(UNSEEN).max(born.saturating_sub(TICK));
         // Traps stop the guest's clock, so the least skew gives the earliest time on the host's.
         let birth = history.skew.filter(|_| born > 0).map(|it| born.saturating_add_signed(it));

@@ -88,7 +88,8 @@ fn passed(key: ThreadKey, sample: &Sample, evidence: &[u8], ledger: &mut Ledger<
     if !inherited && happened && has_its_opcode(sample, ledger) {
         let mut pending =
             Pending { late: true, ..Pending::new(frame, time, Source::Polled, evidence) };
-        if matches!(sample.kind, Kind::Passed { stale: true, .. }) {
+        // A path is kept, since recovery is better off with a doubtful name than with none.
+        if matches!(sample.kind, Kind::Passed { stale: true, .. }) && counted != (0, 0) {
             pending.evidence = without_memory(&pending.evidence);
         }
         ledger.begin(key, pending, counters);
