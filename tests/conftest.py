@@ -8,7 +8,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
-from signal import SIGCONT, SIGINT, SIGKILL, SIGTERM
+from signal import SIGCONT, SIGINT, SIGKILL, SIGTERM, default_int_handler, signal
 from typing import IO, Any
 
 import pytest
@@ -23,6 +23,9 @@ os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 collect_ignore = ["kvm", "xen"]
 
 Event = dict[str, Any]
+
+# A shell starts a background job with SIGINT ignored, which every command would inherit.
+signal(SIGINT, default_int_handler)
 
 
 class Command:
