@@ -69,7 +69,7 @@ class Disk:
 _FILES = (
     *("direct", "flushed", "caught", "intact", "stamped", "disputed", "shared", "early"),
     *("straddled", "overtaken", "unsaved", "moved", "recent", "elsewhere/log"),
-    *("relocked", "repacked"),
+    *("relocked", "repacked", "remade", "removed"),
 )
 
 
@@ -95,7 +95,7 @@ def _case(identity: uuid.UUID, began: int) -> tuple[Case, dict[bytes, Cached]]:
     seen = {
         name: Touch(f"/{name}".encode(), "overwritten", BEGAN + 3 * SECOND, existed=True)
         for name in _FILES
-        if name not in ("shared", "early", "elsewhere/log")
+        if name not in ("shared", "early", "elsewhere/log", "remade", "removed")
     }
     seen["caught"].written = Sample(0, scrambled(edited("caught"))[:8])
     seen["intact"].intact_at = seen["recent"].intact_at = seen["stamped"].intact_at = now
@@ -123,6 +123,11 @@ def _case(identity: uuid.UUID, began: int) -> tuple[Case, dict[bytes, Cached]]:
     case.cached += [Name(b"/elsewhere/log", 96, later), Name(b"/new", 95, later)]
     case.others = [Name(b"/shared", 1, later), Name(b"/caught", 1, BEGAN - 2 * SECOND)]
     case.others += [Name(b"/saved", 1, BEGAN - SECOND)]
+    case.cached += [Name(b"/remade"), Name(b"/removed")]
+    case.others += [
+        Name(b"/remade", 0, BEGAN - 2000 * SECOND),
+        Name(b"/removed", 0, BEGAN - SECOND),
+    ]
     return case, memory
 
 
@@ -172,6 +177,10 @@ def test_a_cached_copy_from_the_first_read_has_the_newest_edit(
     name: str, outcomes: Outcomes
 ) -> None:
     assert outcomes[name] == (edited(name), "")
+
+
+def test_another_s_deletion_excuses_no_file_that_was_made_again_unseen(outcomes: Outcomes) -> None:
+    assert outcomes["remade"][0] == original("remade") and "removed" not in outcomes
 
 
 def test_data_that_overtook_its_stamp_loses_to_an_earlier_point(outcomes: Outcomes) -> None:

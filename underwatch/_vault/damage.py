@@ -103,11 +103,14 @@ class Damage:
             for tree in self._before(path)[:1]:
                 entry = tree.find(path)
                 if entry and stat.S_ISDIR(entry.mode):
-                    yield from (it for it in tree.walk(path) if not self._was_removed(it))
+                    for name in tree.walk(path):
+                        if not (name in self._others and self._was_removed(name, tree.find(name))):
+                            yield name
 
-    def _was_removed(self, path: bytes) -> bool:
-        """By another process."""
-        return path in self._others and not self._others[path].inode
+    def _was_removed(self, path: bytes, entry: Entry | None) -> bool:
+        """By another process. A file that is newer than that was made again, unseen."""
+        change = self._others.get(path)
+        return bool(change and not change.inode and not (entry and entry.ctime > change.guest_time))
 
     def _is_theirs(self, path: bytes, changed: int) -> bool:
         return path in self._others and self._others[path].guest_time >= changed
@@ -150,7 +153,7 @@ class Damage:
         newest = trees[-1].listing(folder)
         for name, entry in known.items():
             path = folder + b"/" + name
-            if not self._was_removed(path) and self._differs(path, entry, newest.get(name)):
+            if not self._was_removed(path, entry) and self._differs(path, entry, newest.get(name)):
                 yield path
 
     def _differs(self, path: bytes, old: Entry, new: Entry | None) -> bool:
