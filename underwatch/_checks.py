@@ -24,6 +24,14 @@ class Check:
     fix: str | None = None
 
 
+_ABANDONED = Check(
+    "traps",
+    "failed",
+    "an underwatch that was killed has left traps, and a hit freezes the guest",
+    "run `trace` or `protect` on it, which lifts them",
+)
+
+
 def of_host() -> Iterator[Check]:
     yield _privileges()
     cores = len(os.sched_getaffinity(0))
@@ -70,8 +78,7 @@ def of_guest(facts: Mapping[str, Any]) -> Iterator[Check]:
         finding = "the guest does not count reads and writes, so `missed` stays 0"
         yield Check("counters", "limited", finding, "boot a kernel with CONFIG_TASK_XACCT")
     if qemu["abandoned"]:
-        finding = "an underwatch that was killed has left traps, and a hit freezes the guest"
-        yield Check("traps", "failed", finding, "run `trace` or `protect` on it, which lifts them")
+        yield _ABANDONED
     elif qemu["no_traps"]:
         yield Check("traps", "limited", qemu["no_traps"])
     elif qemu["channel"]:
@@ -98,3 +105,37 @@ def _memory(facts: Mapping[str, Any]) -> Check:
         f"at the next start, give QEMU -object memory-backend-memfd,id=ram,size={mib}M,share=on "
         "-machine memory-backend=ram",
     )
+
+
+def of_driver(facts: Mapping[str, Any]) -> Iterator[Check]:
+    """Of a guest that is reached through Xen or LibVMI."""
+    driver = facts["other"]
+    found = f"{driver['version']}; vCPUs: {facts['vcpus']}"
+    if driver["untried"]:
+        yield Check("driver", "limited", f"{found}; {driver['untried']} is experimental")
+    else:
+        yield Check("driver", "ok", found)
+    mib = facts["memory"] // 2**20
+    if facts["shared"]:
+        yield Check("RAM", "ok", f"{mib} MiB, mapped")
+    else:
+        finding = f"{mib} MiB, read through LibVMI, so polling misses more short calls"
+        yield Check("RAM", "limited", finding, "use --qmp or --xen, which map it")
+    yield _traps_of_driver(driver)
+    if driver["only_reads"]:
+        finding = "not through a file, so an alarm can only be logged"
+        yield Check("pause and kill", "limited", finding, "use --qmp")
+    else:
+        yield Check("pause and kill", "ok", "both work")
+    finding = "none: they need QEMU's block layer, so --vault and `recover` cannot be used"
+    fix = "take snapshots of the guest's disks in their storage, such as LVM or ZFS"
+    yield Check("restore points", "limited", finding, fix)
+
+
+def _traps_of_driver(driver: Mapping[str, Any]) -> Check:
+    if driver["abandoned"]:
+        return _ABANDONED
+    if driver["no_traps"]:
+        return Check("traps", "limited", driver["no_traps"])
+    finding = "int3, which every process hits while one is trapped; do not save or migrate then"
+    return Check("traps", "ok", finding)

@@ -1,6 +1,7 @@
 """The control socket, through which other commands reach the process that owns a guest."""
 
 import errno
+import hashlib
 import json
 import os
 import secrets
@@ -32,6 +33,12 @@ def folder() -> Path:
             f"{path} is not a folder of this user's alone: remove it, or set UNDERWATCH_RUNTIME"
         )
     return path
+
+
+def file_of(guest: Path, kind: str) -> Path:
+    """A file in `folder` for one guest, however its socket's path is spelt."""
+    digest = hashlib.sha256(os.fsencode(os.path.realpath(guest))).hexdigest()
+    return folder() / f"{digest[:16]}.{kind}"
 
 
 def next_client(listener: socket.socket) -> socket.socket:

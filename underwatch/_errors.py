@@ -22,3 +22,7 @@ class GuestError(Error):
 
 class NotRunning(GuestError):
     """There is no such guest, or it is shut off."""
+
+
+def exit_status(error: Exception) -> int:
+    return 3 if isinstance(error, GuestError) else 2

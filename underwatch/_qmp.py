@@ -10,7 +10,7 @@ from typing import Any, Protocol
 
 from underwatch import _core
 from underwatch._errors import GuestError, NotRunning
-from underwatch._host.domain import Domain
+from underwatch._libvirt.domain import Domain
 
 _GREETING = 3
 _PATIENCE = 30

@@ -23,3 +23,7 @@ def defused(text: str) -> str:
     whole = re.sub("[\ud800-\udc7f\udd00-\udfff]", "\ufffd", text)
     parts = whole.encode(errors="surrogateescape").split(b"\\")
     return "\\".join(map(escaped, parts))
+
+
+def defused_lines(text: str) -> str:
+    return "\n".join(map(defused, text.split("\n")))

@@ -130,7 +130,7 @@ def test_stock_traps_warn_and_their_death_leaves_the_domain_running_with_its_lea
 DYING_AMID_A_KILL = """
 import os, signal, time
 from underwatch._cli.main import main
-from underwatch._host.libvirt import Handle
+from underwatch._libvirt.library import Handle
 
 Handle.resume = lambda _: (os.kill(os.getpid(), signal.{}), time.sleep(60))
 main()

@@ -4,7 +4,6 @@ import asyncio
 import functools
 import signal
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -86,8 +85,3 @@ def run(work: Callable[[Broker], Awaitable[_Outcome]], role: str = "fleet") -> _
             await broker.close()
 
     return asyncio.run(main())
-
-
-def notice(text: str) -> None:
-    with suppress(OSError):
-        click.echo(f"underwatch: {text}", err=True)

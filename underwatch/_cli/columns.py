@@ -14,13 +14,6 @@ def name(guest: Status) -> str:
     return escaped(os.fsencode(guest.name))
 
 
-def duration(seconds: float) -> str:
-    for unit, length in (("d", 86400), ("h", 3600), ("m", 60)):
-        if seconds >= 2 * length:
-            return f"{seconds // length:.0f}{unit}"
-    return f"{max(0, int(seconds))}s"
-
-
 def watch(guest: Status) -> str:
     if guest.mode == "hybrid":
         return "poll+channel" if guest.driver == "qemu-channel" else "poll+trap"

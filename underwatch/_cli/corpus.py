@@ -14,6 +14,8 @@ import click
 from underwatch._classifier.corpus import catalogue, guests, index, live, record
 from underwatch._classifier.corpus.catalogue import Workload
 from underwatch._classifier.corpus.run import WorkloadError
+from underwatch._cli import options
+from underwatch._cli.asides import aside
 from underwatch._errors import InputError
 from underwatch._lab import Guest
 
@@ -21,7 +23,6 @@ _T = TypeVar("_T")
 _SEED = click.IntRange(1, 2**31 - 1)
 _names = click.argument("names", metavar="[NAME]...", nargs=-1)
 _kind = click.option("--kind", type=click.Choice(["attack", "benign"]), help="Only this kind.")
-_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")
 
 
 @click.group("corpus", hidden=True)
@@ -34,7 +35,7 @@ def command() -> None:
 
 @command.command("list")
 @_kind
-@_json
+@options.as_json
 def _list(kind: str | None, as_json: bool) -> None:
     """Show the workloads, their groups, their side of the split and their recorded runs."""
     runs = Counter(recording.workload for recording in index.recordings())
@@ -91,7 +92,7 @@ def _record(names: Sequence[str], kind: str | None, seeds: Sequence[int], folder
 @click.option(
     "--model", type=click.Path(exists=True, dir_okay=False), help="In place of the shipped model."
 )
-@_json
+@options.as_json
 def _live(
     names: Sequence[str],
     kind: str | None,
@@ -108,11 +109,11 @@ def _live(
     chosen = _chosen(names, kind)
     seed = seed or random.randrange(1000, 1_000_000)
     given = {"--escalate": escalate, "--model": model}
-    options = [f"{flag}={value}" for flag, value in given.items() if value]
+    flags = [f"{flag}={value}" for flag, value in given.items() if value]
     click.echo(f"Seed {seed}", err=True)
     outcomes = []
     try:
-        for outcome in _each(chosen, [seed], lambda guest, x: live.protect(guest, x, options)):
+        for outcome in _each(chosen, [seed], lambda guest, x: live.protect(guest, x, flags)):
             outcomes.append(outcome)
             if as_json:
                 _emit("run", **asdict(outcome))
@@ -145,7 +146,7 @@ def _each(
                     try:
                         yield work(guest, workload)
                     except WorkloadError as error:
-                        click.echo(f"underwatch: {error}", err=True)
+                        aside(str(error))
                         failed.append(workload.name)
     if failed:
         raise WorkloadError(f"these workloads failed and were left out: {' '.join(failed)}")

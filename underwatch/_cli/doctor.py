@@ -10,8 +10,7 @@ import click
 
 from underwatch import _checks
 from underwatch._cli import options
-from underwatch._driver_checks import of_driver
-from underwatch._errors import Error, GuestError
+from underwatch._errors import Error, exit_status
 from underwatch._host import checks, fitness, proxmox
 from underwatch._host.place import Place
 from underwatch._vault.checks import of_disks
@@ -38,7 +37,7 @@ def command(place: Place | None, as_json: bool) -> None:
             show(check)
     except Error as error:
         show(_checks.Check("guest", "failed", str(error)))
-        sys.exit(3 if isinstance(error, GuestError) else 2)
+        sys.exit(exit_status(error))
 
 
 def _of_guest(place: Place) -> Iterator[_checks.Check]:
@@ -53,7 +52,7 @@ def _of_guest(place: Place) -> Iterator[_checks.Check]:
         else:
             yield from _checks.of_guest(facts)
         if facts["other"]:
-            yield from of_driver(facts)
+            yield from _checks.of_driver(facts)
         if way.qmp:
             yield from of_disks(way.qmp)
             yield checks.of_block_jobs(way.domain.name if way.domain else "GUEST")

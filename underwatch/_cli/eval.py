@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from underwatch._cli import lab, options
+from underwatch._cli import additions, options
 from underwatch._errors import GuestError, InputError
 from underwatch._eval import registry
 from underwatch._eval.frame import chapters, machine, publishing, running, store, text
@@ -18,7 +18,7 @@ from underwatch._eval.frame.own_workload import OwnWorkload
 from underwatch._eval.frame.pinning import Pinning
 from underwatch._eval.frame.settings import Settings
 from underwatch._lab import Spec, apt, progress
-from underwatch._text import defused
+from underwatch._text import defused_lines
 
 
 @click.command(epilog=f"NAME is one of: {', '.join(registry.NAMES)}.")
@@ -41,7 +41,7 @@ from underwatch._text import defused
     help="Measure each experiment for about this long, in place of its usual number of runs.",
 )
 @click.option("--workload", metavar="CMD", help="Measure this command, run by bash in the guest.")
-@lab.additions
+@additions.options
 @click.option(
     "--pin", metavar="CORES:CORES", help="Host cores for the guest and for underwatch, such as 0:1."
 )
@@ -141,6 +141,5 @@ def _evaluate(
         causes = (f"{it}: {written[it].standing.reason or written[it].trouble}" for it in failures)
         is_input = all(isinstance(it, InputError) for it in failures.values())
         raise (InputError if is_input else GuestError)(
-            "\n".join(map(defused, "\n".join(causes).split("\n")))
-            + "\nThe same command tries again what failed."
+            defused_lines("\n".join((*causes, "The same command tries again what failed.")))
         )

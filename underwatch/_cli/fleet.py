@@ -1,12 +1,12 @@
 """`underwatch fleet`"""
 
 import json
-import math
 
 import click
 
-from underwatch._cli import brokered, options
-from underwatch._fleet import overview, streams, tables
+from underwatch._cli import brokered, options, roster
+from underwatch._cli.asides import aside
+from underwatch._fleet import overview, streams
 
 
 class _Commands(click.Group):
@@ -26,7 +26,7 @@ class _Commands(click.Group):
 @click.group(cls=_Commands, invoke_without_command=True, subcommand_metavar="[COMMAND]")
 @click.option(
     "--days",
-    type=click.FloatRange(0, 3650),
+    type=options.Number(0, 3650),
     metavar="DAYS",
     help="How far back to show incidents.  [default: 7, or 0 with --follow]",
 )
@@ -38,20 +38,18 @@ def command(days: float | None, follow: bool, as_json: bool) -> None:
     if click.get_current_context().invoked_subcommand:
         return
     back = (0 if follow else 7) if days is None else days
-    if math.isnan(back):
-        raise click.UsageError("--days takes a number")
 
     def show(event: overview.Event) -> None:
-        click.echo(json.dumps(event) if as_json else tables.line(event))
+        click.echo(json.dumps(event) if as_json else roster.line(event))
 
     if follow:
-        brokered.run(lambda broker: overview.follow(broker, back, show, brokered.notice))
+        brokered.run(lambda broker: overview.follow(broker, back, show, aside))
         return
-    events = brokered.run(lambda broker: overview.snapshot(broker, back, brokered.notice))
+    events = brokered.run(lambda broker: overview.snapshot(broker, back, aside))
     if as_json:
         click.echo("".join(f"{json.dumps(event)}\n" for event in events or ()), nl=False)
     elif events is not None:
-        click.echo(tables.overview(events, back))
+        click.echo(roster.overview(events, back))
 
 
 @command.command()

@@ -8,8 +8,9 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
+from underwatch._cli.asides import aside
 from underwatch._cli.outlet import Outlet
-from underwatch._cli.telling import aside, tell
+from underwatch._cli.telling import tell
 from underwatch._errors import Error
 from underwatch._host import status
 from underwatch._host.lifting import Leases

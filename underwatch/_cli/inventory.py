@@ -2,14 +2,26 @@
 
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
+from underwatch._cli.wording import count
+from underwatch._errors import InputError
 from underwatch._text import escaped
+from underwatch._vault import storage
 from underwatch._vault.chain import clock
 from underwatch._vault.incidents import Dossier
 from underwatch._vault.schema import Original, Points
 
 Event = Mapping[str, Any]
+
+
+def guests(vault: Path, name: str | None) -> list[str]:
+    """The folder of the guest that is named, or else of each."""
+    names = storage.guests(vault)
+    if name is not None and storage.safe_name(name) not in names:
+        raise InputError(f"the vault has no guest {name!r}: it has {', '.join(names) or 'none'}")
+    return names if name is None else [storage.safe_name(name)]
 
 
 def file(incident: str, original: Original) -> Event:
@@ -62,10 +74,6 @@ def events(guest: str, dossiers: Sequence[Dossier], points: Points) -> Iterator[
         for link in disk.links:
             if not link.absorbed:
                 yield {"type": "point", "id": link.name, "disk": disk.name, "time": link.time / 1e9}
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
 
 
 def _incident_lines(event: Event) -> Iterator[str]:

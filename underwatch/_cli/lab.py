@@ -4,59 +4,16 @@ import shlex
 import signal
 import sys
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import click
 
+from underwatch._cli import additions
 from underwatch._lab import KERNELS, Guest, Spec, boot, progress, session
 
 _DEFAULT = Spec()
-
-
-def parse_files(
-    _context: click.Context, _option: object, values: tuple[str, ...]
-) -> dict[str, Path]:
-    files = {}
-    for value in values:
-        source, colon, target = value.rpartition(":")
-        if not colon or Path(value).exists():
-            source, target = value, f"/home/user/{Path(value).resolve().name}"
-        elif target.endswith("/"):
-            target += Path(source).resolve().name
-        if not source or not Path(source).expanduser().exists():
-            raise click.BadParameter(f"there is no file or folder {source!r}")
-        if target in files:
-            raise click.BadParameter(f"two files would both become {target}")
-        files[target] = Path(source).expanduser()
-    return files
-
-
-def parse_packages(_context: click.Context, _option: object, values: tuple[str, ...]) -> list[str]:
-    return [name for value in values for name in value.replace(",", " ").split()]
-
-
-def additions(command: Callable[..., None]) -> Callable[..., None]:
-    """Adds the options for what a guest gets, and passes them on as `packages` and `files`."""
-    packages = click.option(
-        "--package",
-        "packages",
-        multiple=True,
-        callback=parse_packages,
-        metavar="NAME",
-        help="Add a Debian package. Repeat it, or separate names with commas.",
-    )
-    files = click.option(
-        "--file",
-        "files",
-        multiple=True,
-        callback=parse_files,
-        metavar="HOST[:GUEST]",
-        help="Copy a file or folder in, by default to /home/user.",
-    )
-    return packages(files(command))
 
 
 @click.command(context_settings={"show_default": True, "allow_interspersed_args": False})
@@ -66,7 +23,7 @@ def additions(command: Callable[..., None]) -> Callable[..., None]:
 @click.option("--vcpus", default=_DEFAULT.vcpus, metavar="N", help="Virtual CPUs.")
 @click.option("--memory", "memory_mib", default=_DEFAULT.memory_mib, metavar="MIB", help="RAM.")
 @click.option("--private-ram", is_flag=True, help="Do not share RAM, as most VMs do not.")
-@additions
+@additions.options
 @click.option("--documents", default=_DEFAULT.documents, metavar="N", help="Documents to generate.")
 @click.option("--seed", default=_DEFAULT.seed, metavar="N", help="Chooses the documents.")
 @click.option("--append", default="", metavar="TEXT", help="Add to the kernel's command line.")

@@ -1,6 +1,5 @@
 """`underwatch lift`"""
 
-import math
 import os
 import signal
 import subprocess
@@ -9,6 +8,8 @@ from contextlib import suppress
 
 import click
 
+from underwatch._cli import options
+from underwatch._cli.asides import aside
 from underwatch._errors import Error, InputError
 from underwatch._host import status
 
@@ -21,7 +22,7 @@ _MOST_MINUTES = 7 * 24 * 60
 @click.argument("line", nargs=-1, metavar="[-- COMMAND...]")
 @click.option(
     "--minutes",
-    type=click.FloatRange(0, _MOST_MINUTES),
+    type=options.Number(0, _MOST_MINUTES),
     metavar="N",
     help="For how long, if there is no command. 0 ends a lift.  [default: 60]",
 )
@@ -31,7 +32,7 @@ def command(guest: str, line: tuple[str, ...], minutes: float | None) -> None:
     With a COMMAND, they are out for as long as it runs, and its status is ours. Detection goes on.
     The points taken so far are given up, and the originals in the vault stay.
     """
-    if minutes is not None and (line or math.isnan(minutes)):
+    if minutes is not None and line:
         raise click.UsageError("give either a command, or a number of --minutes")
     if line:
         sys.exit(_around(guest, line))
@@ -57,10 +58,10 @@ def _around(guest: str, line: tuple[str, ...]) -> int:
         try:
             status.lift(guest, holder, seconds)
         except (Error, OSError) as error:
-            click.echo(f"underwatch: {error}", err=True)
+            aside(str(error))
 
     if not status.lift(guest, holder, _LEASE_SECONDS):
-        click.echo(f"underwatch: {_unknown(guest)}; running the command anyway", err=True)
+        aside(f"{_unknown(guest)}; running the command anyway")
     try:
         child = subprocess.Popen(line)
         signal.signal(signal.SIGINT, signal.SIG_IGN)

@@ -8,12 +8,12 @@ from typing import Any
 
 import click
 
-from underwatch._errors import Error, GuestError
+from underwatch._cli.asides import aside
+from underwatch._errors import Error, exit_status
 
 _DECISIONS = ("allow", "kill", "resume")
 _COMMANDS = (
     *_DECISIONS,
-    "recover",
     "corpus",
     "doctor",
     "eval",
@@ -23,6 +23,7 @@ _COMMANDS = (
     "profile",
     "protect",
     "ps",
+    "recover",
     "replay",
     "report",
     "sandbox",
@@ -73,6 +74,6 @@ def main() -> None:
     try:
         _underwatch(prog_name="underwatch")
     except (Error, OSError) as error:
-        click.echo(f"underwatch: {error}", err=True)
+        aside(str(error))
         _give_up_output()
-        sys.exit(3 if isinstance(error, GuestError) else 2)
+        sys.exit(exit_status(error))

@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from underwatch._cli.wording import count
+
 _PATHS_SHOWN = 3
 _ACTIONS = {"log": "logged only", "pause": "the guest is paused", "kill": "killed"}
 _CAUSES = {"missed": "polling missed most of a burst", "calm": "nothing suspicious lately"}
@@ -23,8 +25,7 @@ def _stage(who: str, event: Mapping[str, Any]) -> str:
 
 
 def _alarm(who: str, event: Mapping[str, Any]) -> str:
-    files = event["files"]
-    headline = f"ALARM {event['id']}: {who} damaged {files} file{'' if files == 1 else 's'}"
+    headline = f"ALARM {event['id']}: {who} damaged {count(event['files'], 'file')}"
     if action := event.get("action"):
         headline += f"; {_ACTIONS.get(action, action)}"
     lines = [headline, *(f"  - {reason}" for reason in event.get("reasons", ()))]

@@ -1,12 +1,14 @@
 """The options that several commands share."""
 
 import functools
+import math
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import click
 
+from underwatch._cli.asides import aside
 from underwatch._host.place import Place
 
 _Command = Callable[..., None]
@@ -14,6 +16,15 @@ _Command = Callable[..., None]
 PATH = click.Path(path_type=Path, readable=False)
 
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")
+
+
+class Number(click.FloatRange):
+    """click takes `nan` to be within any range."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if math.isnan(number := super().convert(value, param, ctx)):
+            self.fail("it takes a number", param, ctx)
+        return number
 
 
 def place(*, dumps: bool, required: bool = True) -> Callable[[_Command], _Command]:
@@ -59,14 +70,11 @@ def target(*, dumps: bool) -> Callable[[_Command], _Command]:
     A command's `--mode` says whether it wants traps.
     """
 
-    def warn(message: str) -> None:
-        click.echo(f"underwatch: {message}", err=True)
-
     def decorate(command: _Command) -> _Command:
         @place(dumps=dumps)
         @functools.wraps(command)
         def reached(place: Place, **rest: Any) -> None:
-            with place.reach(traps=None if rest.get("mode", "poll") == "poll" else warn) as way:
+            with place.reach(traps=None if rest.get("mode", "poll") == "poll" else aside) as way:
                 command(target=way.target, **rest)
 
         return reached

@@ -1,7 +1,6 @@
 """`underwatch protect`"""
 
 import json
-import math
 import re
 from pathlib import Path
 from typing import Any
@@ -10,6 +9,7 @@ import click
 
 from underwatch import _core, _jobs
 from underwatch._cli import guarding, options
+from underwatch._cli.asides import aside
 from underwatch._errors import InputError
 from underwatch._host import config, settings
 from underwatch._host.place import Place
@@ -21,12 +21,6 @@ def _size(_context: click.Context, _option: click.Parameter, text: str | None) -
         return None if text is None else settings.size(text)
     except InputError as error:
         raise click.BadParameter(str(error)) from None
-
-
-def _number(_context: click.Context, _option: click.Parameter, value: float | None) -> float | None:
-    if value and math.isnan(value):
-        raise click.BadParameter("it takes a number")
-    return value
 
 
 def _percent(_context: click.Context, _option: click.Parameter, text: str | None) -> float | None:
@@ -85,8 +79,7 @@ def _percent(_context: click.Context, _option: click.Parameter, text: str | None
 )
 @click.option(
     "--keep-days",
-    type=click.FloatRange(0, retention.MAX_DAYS, min_open=True),
-    callback=_number,
+    type=options.Number(0, retention.MAX_DAYS, min_open=True),
     metavar="DAYS",
     help="How long restore points are kept.  [default: 2]",
 )
@@ -135,8 +128,7 @@ def command(
 def _show(loaded: config.Config, as_json: bool) -> None:
     for rule in (rule for layer in loaded.layers for rule in layer.allow):
         if rule.user is None and rule.cgroup is None:
-            warning = f"any user can run code as the {rule}: give its rule a user or a cgroup"
-            click.echo(f"underwatch: warning: {warning}", err=True)
+            aside(f"warning: any user can run code as the {rule}: give its rule a user or a cgroup")
     for kind, fields in loaded.meaning():
         if as_json:
             click.echo(json.dumps({"type": kind, **fields}, default=str))

@@ -9,6 +9,7 @@ import click
 
 from underwatch import _core
 from underwatch._classifier import SHIPPED_MODEL
+from underwatch._cli import options
 from underwatch._cli.narration import describe, shortfalls
 
 _TOTALS = ("seen", "missed", "dropped", "trapped", "operations")
@@ -22,7 +23,7 @@ _TOTALS = ("seen", "missed", "dropped", "trapped", "operations")
     default=SHIPPED_MODEL,
     help="A model from `underwatch train`, in place of the shipped one.",
 )
-@click.option("--json", "as_json", is_flag=True, help="Print one JSON object a line.")
+@options.as_json
 def command(file: Path, model: Path, as_json: bool) -> None:
     """Run the detector over a recorded trace or an strace log. Exits 1 if it raises an alarm."""
     replay = _core.Replay(Path("/dev/stdin") if file == Path("-") else file, _core.Model(model))

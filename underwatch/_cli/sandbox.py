@@ -5,7 +5,6 @@ import signal
 import sys
 import threading
 import time
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,7 +12,8 @@ from typing import Any
 import click
 
 from underwatch import _core
-from underwatch._cli import lab, options, report
+from underwatch._cli import additions, options, reporting
+from underwatch._cli.asides import aside
 from underwatch._errors import Error, InputError
 from underwatch._lab import KERNELS, progress
 from underwatch._report import Summary, exit_status, output
@@ -27,7 +27,7 @@ _ALIKE = 3
 @click.command(context_settings={"show_default": True})
 @click.argument("program", type=options.PATH)
 @click.argument("arguments", nargs=-1, metavar="[-- ARGS]")
-@report.report_options
+@reporting.report_options
 @click.option(
     "--timeout", type=float, default=_DEFAULT.timeout, metavar="S", help="Seconds that it may run."
 )
@@ -36,7 +36,7 @@ _ALIKE = 3
     "--file",
     "files",
     multiple=True,
-    callback=lab.parse_files,
+    callback=additions.parse_files,
     metavar="SRC[:DEST]",
     help="Copy a file or folder in, by default to /home/user. Repeatable.",
 )
@@ -53,7 +53,7 @@ _ALIKE = 3
     "--package",
     "packages",
     multiple=True,
-    callback=lab.parse_packages,
+    callback=additions.parse_packages,
     metavar="NAME",
     help="Add a Debian package to the lab guest. Repeatable.",
 )
@@ -82,7 +82,7 @@ def command(program: Path, folder: Path | None, as_json: bool, **fields: Any) ->
     detector raised its alarm, and 4 if the run was inconclusive.
     """
     settings, stop = Settings(**fields), threading.Event()
-    folder = folder or report.default_folder(program.resolve().name)
+    folder = folder or reporting.default_folder(program.resolve().name)
     progress.show()
 
     def interrupt(*_signal: object) -> None:
@@ -90,8 +90,7 @@ def command(program: Path, folder: Path | None, as_json: bool, **fields: Any) ->
         if stop.is_set():
             sys.exit(130)
         stop.set()
-        with suppress(OSError):
-            click.echo("underwatch: ending the run; interrupt again to skip the report", err=True)
+        aside("ending the run; interrupt again to skip the report")
 
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         # nohup has it ignored.
@@ -103,7 +102,7 @@ def command(program: Path, folder: Path | None, as_json: bool, **fields: Any) ->
         if sys.stderr.isatty():
             click.echo(f"Running {_name(program)} for up to {settings.timeout:g} s", err=True)
         summaries = [run_sample(program, folder, settings, stop)]
-        report.tell(summaries[0], as_json)
+        reporting.tell(summaries[0], as_json)
     status = exit_status(summaries)
     sys.exit(0 if stop.is_set() and status != 1 else status)
 
@@ -140,9 +139,9 @@ def _batch(
                 if failures.count(str(error)) == _ALIKE:
                     raise
             summaries.append(summary)
-            report.tell(summary, as_json)
+            reporting.tell(summary, as_json)
     finally:
-        report.index(folder, summaries, as_json)
+        reporting.index(folder, summaries, as_json)
         if unrun := len(found) - len(summaries):
-            click.echo(f"underwatch: {unrun} of {len(found)} samples were not run", err=True)
+            aside(f"{unrun} of {len(found)} samples were not run")
     return summaries

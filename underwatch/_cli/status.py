@@ -7,6 +7,8 @@ import time
 import click
 
 from underwatch._cli import columns, options
+from underwatch._cli.asides import aside
+from underwatch._cli.wording import span, table
 from underwatch._errors import GuestError
 from underwatch._host import status
 
@@ -24,15 +26,13 @@ def command(as_json: bool) -> None:
                 fields = dataclasses.asdict(guest)
                 click.echo(json.dumps({"type": "status", "monitor": monitor, **fields}))
         return
-    rows = [("GUEST", "STATE", "FOR", "ACTION", "WATCH", "POINTS", "ALARMS", "NOTE")]
+    rows = []
     for guest in sorted((it for _, guests in monitors for it in guests), key=lambda it: it.name):
-        age = columns.duration(time.time() - guest.since)
+        age = span(time.time() - guest.since)
         how = guest.action or "-", columns.watch(guest), columns.points(guest)
         rows.append(
-            (columns.name(guest), guest.state, age, *how, str(guest.alarms), columns.note(guest))
+            (columns.name(guest), guest.state, age, *how, guest.alarms, columns.note(guest))
         )
-    widths = [max(len(row[at]) for row in rows) for at in range(len(rows[0]))]
-    for row in rows:
-        click.echo("  ".join(map(str.ljust, row, widths)).rstrip())
-    if len(rows) == 1:
-        click.echo("underwatch: the service runs, and no guest matches its file", err=True)
+    click.echo(table("GUEST,STATE,FOR,ACTION,WATCH,POINTS,ALARMS,NOTE", rows))
+    if not rows:
+        aside("the service runs, and no guest matches its file")

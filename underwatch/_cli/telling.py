@@ -3,13 +3,12 @@
 import json
 import os
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Any
 
-import click
-
+from underwatch._cli.asides import aside
 from underwatch._cli.narration import describe
 from underwatch._cli.outlet import Outlet
+from underwatch._cli.wording import count
 from underwatch._text import defused, escaped
 
 _MODES = {
@@ -33,7 +32,7 @@ def tell(event: Mapping[str, Any], as_json: bool, outlet: Outlet) -> None:
 def _wording(event: Mapping[str, Any]) -> str:
     match event["type"]:
         case "ready":
-            vcpus = f"{event['vcpus']} vCPU{'' if event['vcpus'] == 1 else 's'}"
+            vcpus = count(event["vcpus"], "vCPU")
             slow = "" if event["shared_ram"] else " (its RAM is not shared: see `doctor`)"
             return f"watching Linux {event['kernel']} on {vcpus} {_MODES[event['mode']]}{slow}"
         case "coverage":
@@ -41,7 +40,7 @@ def _wording(event: Mapping[str, Any]) -> str:
         case "blind_spot":
             return f"blind spot in {event['comm']} (pid {event['pid']}): {event['reason']}"
         case "vault":
-            kept = f"{event['kept']} original{'' if event['kept'] == 1 else 's'}"
+            kept = count(event["kept"], "original")
             return f"incident {event['id']}: {kept} in the vault, {event['lost']} lost"
         case "decision":
             return f"incident {event['id']}: a person chose to {event['decision']}"
@@ -55,8 +54,3 @@ def _wording(event: Mapping[str, Any]) -> str:
                 f"{event['missed']} reads and writes missed; {event['dropped']} dropped"
             )
     return str(event["message"])
-
-
-def aside(text: str) -> None:
-    with suppress(OSError):
-        click.echo(f"underwatch: {text}", err=True)

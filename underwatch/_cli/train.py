@@ -28,7 +28,9 @@ _FILE = click.Path(dir_okay=False, path_type=Path)
 
 
 @click.command("train")
-@click.option("-o", "--output", type=_FILE, default="model.uwm", show_default=True)
+@click.option(
+    "-o", "--output", type=_FILE, default="model.uwm", show_default=True, help="The new model."
+)
 @click.option("--benign", type=_FILE, multiple=True, help="Also learn from this trace or log.")
 @click.option("--attack", type=_FILE, multiple=True, help="Also learn from this trace or log.")
 @click.option("--add-benign", type=_FILE, multiple=True, help="Teach a model this false alarm.")
@@ -40,10 +42,14 @@ _FILE = click.Path(dir_okay=False, path_type=Path)
     help="Recordings to use in place of the shipped ones.",
 )
 @click.option("--parameters", "stored", type=_FILE, help="What an earlier search wrote.")
-@click.option("--features", type=click.Choice(list(FEATURE_SETS)))
-@click.option("--architecture", type=click.Choice(ARCHITECTURES, case_sensitive=False))
-@click.option("--windows", type=click.Choice(list(WINDOWS)))
-@click.option("--seed", type=click.IntRange(0, 2**31))
+@click.option("--features", type=click.Choice(list(FEATURE_SETS)), help="What the forests see.")
+@click.option(
+    "--architecture",
+    type=click.Choice(ARCHITECTURES, case_sensitive=False),
+    help="The stages, and what each watches.",
+)
+@click.option("--windows", type=click.Choice(list(WINDOWS)), help="What ends a window.")
+@click.option("--seed", type=click.IntRange(0, 2**31), help="For the forests' random choices.")
 @click.option(
     "--search",
     "trials",

@@ -11,7 +11,8 @@ import click
 from pure_protobuf.annotations import double
 
 from underwatch import _core
-from underwatch._cli import brokered, report, sandbox
+from underwatch._cli import brokered, reporting, sandbox
+from underwatch._cli.asides import aside
 from underwatch._errors import InputError
 from underwatch._fleet.batch import Batch
 from underwatch._fleet.messages import Job
@@ -47,7 +48,7 @@ def command(**fields: Any) -> None:
         )
         run_sample(sample, folder, settings, stop)
 
-    brokered.run(lambda broker: Worker(broker, run, brokered.notice).serve(), "worker")
+    brokered.run(lambda broker: Worker(broker, run, aside).serve(), "worker")
 
 
 @click.command(
@@ -58,11 +59,11 @@ def command(**fields: Any) -> None:
 @brokered.options
 def batch(program: Path, folder: Path | None, as_json: bool, **fields: Any) -> None:
     """Spread a folder of samples over the workers."""
-    settings, top = Settings(**fields), folder or report.default_folder(program.resolve().name)
+    settings, top = Settings(**fields), folder or reporting.default_folder(program.resolve().name)
     if program.is_dir():
         samples = [(path, top / place) for path, place in samples_in(program, but=top)]
     elif program.is_file():
-        samples = [(program, top / report.default_folder(program.name))]
+        samples = [(program, top / reporting.default_folder(program.name))]
     else:
         raise InputError(f"{defused(str(program))} is no file or folder: name the samples")
     if top.exists() and any(top.iterdir()):
@@ -73,7 +74,7 @@ def batch(program: Path, folder: Path | None, as_json: bool, **fields: Any) -> N
     def done(sample: Path, place: Path, problem: str | None) -> None:
         name = escaped(os.fsencode(sample.relative_to(program) if sample != program else sample))
         summaries[place] = Summary.of_error(name, problem) if problem else _load(name, place)
-        report.tell(summaries[place], as_json)
+        reporting.tell(summaries[place], as_json)
 
     job = Job(
         arguments=list(map(os.fsencode, settings.arguments)),
@@ -81,8 +82,8 @@ def batch(program: Path, folder: Path | None, as_json: bool, **fields: Any) -> N
         user=settings.user,
         network=settings.network,
     )
-    brokered.run(lambda broker: Batch(broker, done, brokered.notice).run(samples, job), "batch")
-    report.index(top, [summaries[place] for _, place in samples if place in summaries], as_json)
+    brokered.run(lambda broker: Batch(broker, done, aside).run(samples, job), "batch")
+    reporting.index(top, [summaries[place] for _, place in samples if place in summaries], as_json)
     status = exit_status(summaries.values())
     sys.exit(0 if len(summaries) < len(samples) and status != 1 else status)
 

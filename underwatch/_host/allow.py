@@ -1,4 +1,4 @@
-"""Allow rules: which culprits an operator has vouched for."""
+"""Allow rules: which processes an operator has vouched for."""
 
 import hashlib
 import os

@@ -13,7 +13,7 @@ from underwatch import _checks, _qmp
 from underwatch._checks import Check
 from underwatch._errors import GuestError
 from underwatch._host import proxmox
-from underwatch._host.domain import Domain
+from underwatch._libvirt.domain import Domain
 from underwatch._text import defused
 
 SHARED_RAM = """\

@@ -11,10 +11,11 @@ from pathlib import Path
 from typing import Any
 
 from underwatch import _core, _jobs, _sinks
-from underwatch._host import domain, proxmox, settings
+from underwatch._host import proxmox, settings
 from underwatch._host.allow import Rule
 from underwatch._host.document import Document
 from underwatch._host.settings import Settings
+from underwatch._libvirt import domain
 from underwatch._sinks.table import SettingError, Table
 from underwatch._vault.retention import MAX_DAYS
 

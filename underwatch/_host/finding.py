@@ -11,8 +11,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from underwatch._errors import GuestError
-from underwatch._host import libvirt, proxmox
+from underwatch._host import proxmox
 from underwatch._host.place import Place
+from underwatch._libvirt import library
 
 # Events announce every change. This notices that libvirt has gone, or has come back.
 _RELIST_SECONDS = 5
@@ -66,7 +67,7 @@ class Domains:
     def _run(self) -> None:
         while not self._is_closed:
             try:
-                with closing(libvirt.Connection(self.uri)) as connection:
+                with closing(library.Connection(self.uri)) as connection:
                     connection.on_lifecycle(self._wake.set)
                     self._follow(connection)
             except GuestError as error:
@@ -76,7 +77,7 @@ class Domains:
                 self._wake.clear()
                 self._wake.wait(1)
 
-    def _follow(self, connection: libvirt.Connection) -> None:
+    def _follow(self, connection: library.Connection) -> None:
         while not self._is_closed:
             self._wake.clear()
             found = [

@@ -5,8 +5,8 @@ import time
 from collections.abc import Callable
 
 from underwatch._errors import Error
+from underwatch._host.response import Response
 from underwatch._qmp import Qmp
-from underwatch._response import Response
 
 _RETRY_SECONDS = 5
 _SETTLED = ("none", "completed", "failed", "cancelled")

@@ -12,7 +12,7 @@ from pathlib import Path
 from underwatch import _control, _jobs, _qmp
 from underwatch._errors import Error, GuestError
 from underwatch._host.bridge import Answer, Bridge
-from underwatch._host.domain import Domain
+from underwatch._libvirt.domain import Domain
 
 
 def _new_path() -> Path:

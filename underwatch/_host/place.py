@@ -10,7 +10,7 @@ from pathlib import Path
 from underwatch import _control, _core, _qmp
 from underwatch._errors import GuestError, InputError
 from underwatch._host import passage, proxmox, relay
-from underwatch._host.domain import Domain, default_uri
+from underwatch._libvirt.domain import Domain, default_uri
 
 _STOCK_TRAPS = (
     "warning: this QEMU has no channel, so each trap stops the whole domain: libvirt sends two "

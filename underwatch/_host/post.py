@@ -12,12 +12,12 @@ from contextlib import closing
 from underwatch import _qmp
 from underwatch._errors import Error, GuestError, NotRunning
 from underwatch._host import fitness, memory, relay
-from underwatch._host.domain import Domain
 from underwatch._host.finding import Sighting
 from underwatch._host.lifting import Leases
 from underwatch._host.protection import Event, Protection
 from underwatch._host.settings import Settings, prepare_vault
 from underwatch._host.status import Status
+from underwatch._libvirt.domain import Domain
 from underwatch._vault import storage
 
 _SOONEST, _LATEST = 0.25, 60.0

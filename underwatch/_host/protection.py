@@ -16,9 +16,9 @@ from underwatch._host import disks, fitness, relay
 from underwatch._host.allow import Arbiter, Programs
 from underwatch._host.lifting import Leases, Lift
 from underwatch._host.place import Place
+from underwatch._host.response import Keeping, Response
 from underwatch._host.settings import Settings
 from underwatch._host.status import Meter, Status
-from underwatch._response import Keeping, Response
 
 Event = Mapping[str, Any]
 _SHEDDING_SECONDS = 60

@@ -1,7 +1,5 @@
 """Lets `ps`, `trace` and `doctor` read a guest whose one QMP socket `protect` holds."""
 
-import hashlib
-import os
 import socket
 import struct
 from collections.abc import Sequence
@@ -19,8 +17,7 @@ _GREETING_SECONDS = 1
 
 
 def _path(qmp: Path) -> Path:
-    digest = hashlib.sha256(os.fsencode(os.path.realpath(qmp))).hexdigest()
-    return _control.folder() / f"{digest[:16]}.relay"
+    return _control.file_of(qmp, "relay")
 
 
 def listener_of(qmp: Path) -> int | None:

@@ -117,10 +117,8 @@ class Service:
                 idle[sighting.name] = "stopped", "shut off"
             else:
                 running[sighting.name] = sighting
-        posts, leaving = (
-            {},
-            {name: it for name, it in self._leaving.items() if it.thread.is_alive()},
-        )
+        posts = {}
+        leaving = {name: it for name, it in self._leaving.items() if it.thread.is_alive()}
         for name, post in self._posts.items():
             if running.get(name) == post.sighting:
                 posts[name] = post

@@ -25,8 +25,6 @@ class Status(GuestStatus):
     alarms: int = 0
     suspects: Sequence[Mapping[str, Any]] = ()
     """The processes above the first stage."""
-    points: str = "off"
-    """`on`, `off` or `lifted`."""
 
 
 class Meter:

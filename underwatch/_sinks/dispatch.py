@@ -5,10 +5,10 @@ import time
 from collections import Counter
 from collections.abc import Callable, Collection
 
-from underwatch._sinks import records, settings
+from underwatch._sinks import kinds, records, settings
 from underwatch._sinks.courier import Courier
 from underwatch._sinks.sink import Sink
-from underwatch._sinks.spool import VITAL, Spool
+from underwatch._sinks.spool import Spool
 from underwatch._sinks.status import HostStatus, OutputStatus
 
 # Events on their way to the spool. Those of an incident have as much room again.
@@ -42,11 +42,8 @@ class Dispatch:
                 courier.stop(time.monotonic(), leaving=renamed or name not in wanted.destinations)
                 self._retired[name] = courier
         for name in wanted.destinations.keys() - couriers.keys():
-            sink, before = (
-                self._sink(wanted.destinations[name], wanted.host),
-                self._retired.get(name),
-            )
-            couriers[name] = Courier(name, sink, self.spool, self._notice, before)
+            sink = self._sink(wanted.destinations[name], wanted.host)
+            couriers[name] = Courier(name, sink, self.spool, self._notice, self._retired.get(name))
         self._host, self._couriers, self._destinations = wanted.host, couriers, wanted.destinations
         self._wake()
         self.name_the_stranded(wanted.destinations)
@@ -85,7 +82,7 @@ class Dispatch:
         kind = event["type"]
         names = [n for n, it in self._destinations.items() if not it.events or kind in it.events]
         with self._changed:
-            if len(self._intake) >= _INTAKE * (2 if kind in VITAL else 1):
+            if len(self._intake) >= _INTAKE * (2 if kind in kinds.INCIDENTS else 1):
                 self._refused.update(names)
             elif names:
                 self._intake.append((names, guest, dict(event), time.time()))

@@ -7,6 +7,8 @@ no class of their own, and are Base Events. What the schema has no name for is u
 from collections.abc import Mapping
 from typing import Any
 
+from underwatch._sinks import kinds
+
 VERSION = "1.5.0"
 
 _Json = Mapping[str, Any]
@@ -56,7 +58,7 @@ def event(record: _Json) -> _Json:
         "device": device if record["guest"] else {"type_id": 1, "name": record["host"]},
         "unmapped": {key: value for key, value in record.items() if key not in _MAPPED},
     }
-    if record["type"] in ("alarm", "vault", "decision"):
+    if record["type"] in kinds.INCIDENTS:
         fields |= _finding(record)
     else:
         fields["activity_name"] = record["type"]

@@ -10,11 +10,9 @@ from urllib.parse import SplitResult, urlsplit
 
 from underwatch._credentials import Tls, is_loopback, read_secret
 from underwatch._fleet.access import HOST_NAME, Access, Login
+from underwatch._sinks import kinds
 from underwatch._sinks.table import Table
 
-_INCIDENTS = frozenset({"alarm", "vault", "decision"})
-_TROUBLE = _INCIDENTS | {"coverage", "blind_spot", "guest"}
-_KINDS = _TROUBLE | {"stage", "ready", "notice", "summary", "allowed", "reload"}
 _FACILITIES = {"user": 1, "daemon": 3, "auth": 4, "authpriv": 10} | {
     f"local{number}": 16 + number for number in range(8)
 }
@@ -101,7 +99,7 @@ def _syslog(outputs: Table) -> Syslog:
         transport, address = url.scheme, (url.hostname or "", url.port or _SYSLOG_PORTS[url.scheme])
     facility = _FACILITIES[table.choice("facility", tuple(_FACILITIES), "daemon")]
     tls = _tls(table, None if transport in ("tls", "relps") else "a tls:// or relps:// address")
-    events = _events(table, _KINDS - {"stage"})
+    events = _events(table, kinds.ALL - {"stage"})
     return Syslog(transport, address, facility, tls, events=events, format=_format(table))
 
 
@@ -127,7 +125,7 @@ def _webhook(outputs: Table) -> Webhook:
         if url.scheme == "http" and not is_loopback(url.hostname or ""):
             raise table.error("url", "the token would cross the network in the clear: use https://")
     tls = _tls(table, None if url.scheme == "https" else "an https:// URL")
-    events = _events(table, _TROUBLE)
+    events = _events(table, kinds.TROUBLE)
     return Webhook(url, key, authorization, tls, events=events, format=_format(table))
 
 
@@ -139,7 +137,7 @@ def _nats(outputs: Table) -> Nats:
             login = Login.read(table.path("credentials_file"))
     with table.blaming("servers"):
         access = Access.checked(table.texts("servers"), login, _tls(table, None))
-    return Nats(access, table.number("heartbeat_seconds", 1, 60, 10), events=_INCIDENTS)
+    return Nats(access, table.number("heartbeat_seconds", 1, 60, 10), events=kinds.INCIDENTS)
 
 
 def _metrics(outputs: Table) -> tuple[str, int]:
@@ -153,9 +151,9 @@ def _metrics(outputs: Table) -> tuple[str, int]:
 def _events(table: Table, default: frozenset[str] | None) -> frozenset[str] | None:
     if "events" not in table:
         return default
-    if (kinds := frozenset(map(str.lower, table.texts("events")))) - _KINDS:
-        raise table.error("events", f"may list only {', '.join(sorted(_KINDS))}")
-    return kinds
+    if (chosen := frozenset(map(str.lower, table.texts("events")))) - kinds.ALL:
+        raise table.error("events", f"may list only {', '.join(sorted(kinds.ALL))}")
+    return chosen
 
 
 def _format(table: Table) -> str:

@@ -10,10 +10,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from underwatch._errors import InputError
+from underwatch._sinks import kinds
 from underwatch._sinks.records import Record
 from underwatch._sinks.store import Row, Store
 
-VITAL = ("alarm", "vault", "decision")
 _MEMORY_BOUND = 4 << 20
 _DAMAGED = (sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_CORRUPT)
 
@@ -81,7 +81,7 @@ class Spool:
                     next(self._numbers),
                     output,
                     record["guest"] or "",
-                    record["type"] in VITAL,
+                    record["type"] in kinds.INCIDENTS,
                     json.dumps(record, separators=(",", ":"), default=str).encode(),
                 )
                 for output, record in parcels

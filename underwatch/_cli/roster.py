@@ -4,6 +4,7 @@ import time
 from collections import Counter
 from collections.abc import Sequence
 
+from underwatch._cli.wording import count, span, table
 from underwatch._fleet.overview import Event
 
 _WIDEST = 40
@@ -20,8 +21,8 @@ def overview(events: Sequence[Event], days: float) -> str:
     )
     watched = sum(guest["state"] == "watched" for guest in guests)
     headline = (
-        f"{_count(len(hosts), 'host')}{trouble}; {watched} of {_count(len(guests), 'guest')} "
-        f"watched; {_count(len(incidents), 'incident')} in {_count(days, 'day')}"
+        f"{count(len(hosts), 'host')}{trouble}; {watched} of {count(len(guests), 'guest')} "
+        f"watched; {count(len(incidents), 'incident')} in {count(days, 'day')}"
     )
     # What needs a person comes last, where a long listing leaves it in view.
     hosts.sort(key=lambda host: host["state"] != "alive")
@@ -48,14 +49,14 @@ def _guest(guest: Event) -> Sequence[object]:
 
 
 def _host(host: Event) -> Sequence[object]:
-    heard, watched = f"{_span(host['quiet_seconds'])} ago", f"{host['watched']}/{host['guests']}"
+    heard, watched = f"{span(host['quiet_seconds'])} ago", f"{host['watched']}/{host['guests']}"
     counts = host["waiting"], host["dropped"]
     return host["name"], host["state"], heard, watched, *counts, host["version"]
 
 
 def _incident(it: Event) -> Sequence[object]:
     outcome = [
-        it["files"] is not None and f"{_count(it['files'], 'file')} damaged",
+        it["files"] is not None and f"{count(it['files'], 'file')} damaged",
         {"kill": "killed", "pause": "paused", "log": "logged"}.get(it["action"], it["action"]),
         it.get("kept") is not None and f"{it['kept']} kept, {it['lost']} lost",
         it.get("decision") and f"a person chose to {it['decision']}",
@@ -68,19 +69,5 @@ def _incident(it: Event) -> Sequence[object]:
     )
 
 
-def _count(number: float, noun: str) -> str:
-    return f"{number:.10g} {noun}{'s' * (number != 1)}"
-
-
-def _span(seconds: float) -> str:
-    for unit, length in (("d", 86400), ("h", 3600), ("min", 60)):
-        if seconds >= 2 * length:
-            return f"{seconds // length:.0f} {unit}"
-    return f"{seconds:.0f} s"
-
-
 def _table(heads: str, rows: Sequence[Sequence[object]]) -> str:
-    cells = [heads.split(","), *([str(cell) for cell in row] for row in rows)]
-    widths = [min(_WIDEST, max(map(len, column))) for column in zip(*cells, strict=True)]
-    lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
-    return "\n".join(lines) if rows else ""
+    return table(heads, rows, _WIDEST) if rows else ""

@@ -1,7 +1,5 @@
 """The alarms for which a guest is paused, noted where the next `protect` finds them."""
 
-import hashlib
-import os
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -11,8 +9,7 @@ from underwatch._errors import Error
 
 
 def _note(guest: Path) -> Path:
-    digest = hashlib.sha256(os.fsencode(os.path.realpath(guest))).hexdigest()
-    return _control.folder() / f"{digest[:16]}.paused"
+    return _control.file_of(guest, "paused")
 
 
 def recall(guest: Path) -> list[str]:

@@ -12,7 +12,7 @@ from typing import Any, Self
 from urllib.parse import quote, unquote, urlsplit
 
 from underwatch._errors import GuestError, InputError, NotRunning
-from underwatch._host import libvirt
+from underwatch._libvirt import library
 
 # No socket can lie here, so such a path can stand wherever a QMP socket's is kept.
 _ADDRESSES = Path("/dev/null/libvirt")
@@ -50,7 +50,7 @@ class Domain:
         self.uri = uri
         self._lock = threading.RLock()
         self._on_reset: Callable[[], object] | None = None
-        self._connection: libvirt.Connection | None = libvirt.Connection(uri)
+        self._connection: library.Connection | None = library.Connection(uri)
         self._is_closed = False
         try:
             self._handle = self._find(self._connection, name)
@@ -60,11 +60,11 @@ class Domain:
         self.name, self.uuid, self._run = self._handle.listed
 
     @staticmethod
-    def _find(connection: libvirt.Connection, name: str) -> libvirt.Handle:
+    def _find(connection: library.Connection, name: str) -> library.Handle:
         for by_uuid in (True, False) if _UUID.fullmatch(name) else (False,):
             try:
                 handle = connection.find(name, by_uuid=by_uuid)
-            except libvirt.Failure as error:
+            except library.Failure as error:
                 if error.is_no_domain:
                     continue
                 raise
@@ -85,7 +85,7 @@ class Domain:
         return _ADDRESSES / f"uri={quote(self.uri, safe='')}" / self.uuid
 
     @contextmanager
-    def _held(self) -> Iterator[libvirt.Handle]:
+    def _held(self) -> Iterator[library.Handle]:
         with self._lock:
             if self._is_closed:
                 raise NotRunning(f"the domain {self.name!r} has stopped")
@@ -95,7 +95,7 @@ class Domain:
 
     def _reconnect(self) -> None:
         self._disconnect()
-        self._connection = libvirt.Connection(self.uri)
+        self._connection = library.Connection(self.uri)
         try:
             self._handle = self._find(self._connection, self.uuid)
             if self._handle.listed.run != self._run:
@@ -149,9 +149,9 @@ class Domain:
             try:
                 with self._held() as handle:
                     return handle.resume()
-            except libvirt.Failure:
+            except library.Failure:
                 # Unlike QEMU, libvirt takes resuming a running domain for an error.
-                with suppress(libvirt.Failure):
+                with suppress(library.Failure):
                     if self.is_running():
                         return
                 if time.monotonic() > deadline:

@@ -7,20 +7,21 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from underwatch import _control, _core, _pauses, _usher
+from underwatch import _control, _core, _usher
 from underwatch import _qmp as qmp
 from underwatch._errors import Error, InputError
+from underwatch._host import pauses
 from underwatch._vault import storage
 from underwatch._vault.chain import Limits
 from underwatch._vault.guardian import Guardian
 
-_FILING_SECONDS = 2
+_LONGEST_ALARM_DELAY = 2
 
 
 @dataclass(frozen=True)
 class Keeping:
     vault: Path
-    name: str | None
+    name: str
     limits: Limits
     is_lifted: bool = False
 
@@ -32,14 +33,13 @@ class Response:
         self._news: queue.SimpleQueue[Mapping[str, Any]] = queue.SimpleQueue()
         self._actions: dict[str, str] = {}
         self._guardian: Guardian | None = None
-        self._socket, self._inherited = socket, _pauses.recall(socket) if socket else []
+        self._socket, self._inherited = socket, pauses.recall(socket) if socket else []
         self._inherit_pause()
         with ExitStack() as cleanup:
             if socket:
                 cleanup.enter_context(_usher.standing_by(self._desk, socket))
             if keeping and socket:
-                name = keeping.name or self._qmp("query-name").get("name") or socket.stem
-                folder = keeping.vault / storage.safe_name(name)
+                folder = keeping.vault / storage.safe_name(keeping.name)
                 cleanup.enter_context(storage.claim(folder))
                 self._guardian = Guardian(folder, self._desk, keeping.limits, self._news.put)
                 cleanup.callback(self._guardian.close)
@@ -62,7 +62,7 @@ class Response:
     def await_vault(self) -> None:
         """For a moment at most, until the alarms that were heard would outlast a crash."""
         if self._guardian:
-            self._guardian.await_filing(_FILING_SECONDS)
+            self._guardian.await_filing(_LONGEST_ALARM_DELAY)
 
     def _inherit_pause(self) -> None:
         self._actions |= dict.fromkeys(self._inherited, "pause")
@@ -83,7 +83,7 @@ class Response:
 
     def _note_pauses(self) -> None:
         if self._socket:
-            _pauses.remember(self._socket, self.waiting())
+            pauses.remember(self._socket, self.waiting())
 
     def news(self) -> Iterator[Mapping[str, Any]]:
         while not self._news.empty():

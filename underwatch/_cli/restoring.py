@@ -1,0 +1,82 @@
+"""Chooses among the originals of several incidents, writes them, and says how it went."""
+
+import functools
+import sys
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from underwatch._cli import inventory
+from underwatch._cli.asides import aside
+from underwatch._cli.wording import count
+from underwatch._text import escaped
+from underwatch._vault import restore
+from underwatch._vault.incidents import Corrupt, Dossier
+from underwatch._vault.schema import EARLIER, Original
+
+_STRAYS_NAMED = 10
+
+
+class Meter:
+    """A line a second on a terminal, and one every five elsewhere."""
+
+    def __init__(self, wording: str) -> None:
+        self._wording, self._shown = wording, time.monotonic()
+
+    def __call__(self, done: int, total: int) -> None:
+        if time.monotonic() - self._shown > (1 if sys.stderr.isatty() else 5):
+            self._shown = time.monotonic()
+            aside(self._wording.format(done, total))
+
+
+def write(dossiers: Sequence[Dossier], to: Path, undo_earlier: bool) -> Iterator[Mapping[str, Any]]:
+    """Of a file that several incidents damaged, the first has the original."""
+    kept = [(d, it) for d in reversed(dossiers) for it in d.incident.originals]
+    originals = {it.path: (d, it) for d, it in kept if undo_earlier or it.how != EARLIER}
+    if left := len({it.path for _, it in kept} - originals.keys()):
+        aside(
+            f"left out {count(left, 'file')} that other programs of a guilty shell "
+            "changed before the attack: --list names them, and --earlier writes them"
+        )
+    if strays := sorted({path for d in dossiers for path in d.incident.strays} - originals.keys()):
+        names = ", ".join(map(escaped, strays[:_STRAYS_NAMED]))
+        rest = ", and more that --list names" if len(strays) > _STRAYS_NAMED else ""
+        aside(
+            f"no restore point has {count(len(strays), 'file')} that the family may "
+            f"have made itself: {names}{rest}"
+        )
+    for dossier, it in kept:
+        first = originals.get(it.path, (dossier, it))[1]
+        if first.sha256 != it.sha256 and it.how != EARLIER and not first.doubt:
+            first.doubt = f"--incident {dossier.incident.id} has a later version"
+    losses = {it.path: it.reason for d in dossiers for it in d.incident.losses}
+    for path in losses.keys() & originals.keys():
+        dossier, original = originals[path]
+        earlier = dossiers[: dossiers.index(dossier)]
+        if any(loss.path == path for it in earlier for loss in it.incident.losses):
+            original.doubt = "an earlier incident had damaged it already"
+        del losses[path]
+    total, done, files = sum(it.size for _, it in originals.values()), 0, 0
+    meter = Meter("wrote {} of {} MiB")
+
+    def metered(dossier: Dossier, original: Original) -> Iterator[bytes]:
+        nonlocal done
+        for chunk in dossier.read(original):
+            done += len(chunk)
+            meter(done >> 20, total >> 20)
+            yield chunk
+
+    with restore.writer(to) as put:
+        for path, (dossier, original) in sorted(originals.items(), key=lambda item: item[0]):
+            try:
+                put(original, functools.partial(metered, dossier, original))
+            except (Corrupt, restore.Unwritable) as error:
+                losses[path] = str(error)
+                continue
+            files += 1
+            if original.doubt:
+                yield inventory.file(dossier.incident.id, original)
+    for path, reason in sorted(losses.items()):
+        yield {"type": "lost", "path": escaped(path), "reason": reason}
+    yield {"type": "recovered", "files": files, "lost": len(losses), "to": str(to)}
