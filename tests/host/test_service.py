@@ -3,6 +3,7 @@
 import hashlib
 import os
 import pty
+import shutil
 import signal
 import socket
 import subprocess
@@ -16,6 +17,7 @@ import pytest
 from guests import eventually, one_error
 from hosting import SCRAMBLE, SCRAMBLER, Service, attackable
 
+from underwatch._classifier import SHIPPED_MODEL
 from underwatch._classifier.corpus import scrambler
 from underwatch._host import checks, fitness
 from underwatch._lab import Spec, boot
@@ -70,6 +72,28 @@ def test_a_reload_takes_effect_without_attaching_and_a_bad_one_not_at_all(
     service.reload(settings(folder, '[[guest]]\nname = "w*"\nwatch = false'))
     service.expect("guest", state="skipped")
     assert service.command.stop(signal.SIGTERM) == 0
+
+
+def test_a_missing_model_costs_only_its_guests_their_watch_until_it_is_there(
+    underwatch, tmp_path, folder, web
+):
+    service = Service(
+        underwatch, tmp_path, settings(folder, '[[guest]]\nname = "web"\nmodel = "m"')
+    )
+    assert "line 6, key guest.model" in service.expect("notice")["message"]
+    assert str(tmp_path / "m") in service.expect("guest", guest="web", state="lost")["reason"]
+    assert "guest.model" in one_error(underwatch("protect", "--config", service.file, "--check"), 2)
+    shutil.copy(SHIPPED_MODEL, tmp_path / "m")
+    service.expect("guest", guest="web", state="watched")
+
+
+def test_status_gives_the_latest_reason_why_domains_cannot_be_listed(underwatch, tmp_path):
+    uri = f"qemu+unix:///system?socket={tmp_path}/absent"
+    service = Service(underwatch, tmp_path, f'[libvirt]\nuri = "{uri}"\n')
+    assert "No such file" in service.expect("notice")["message"]
+    with socket.socket(socket.AF_UNIX) as deaf:
+        deaf.bind(str(tmp_path / "absent"))
+        eventually(lambda: "Connection refused" in service.status()["(libvirt)"]["reason"])
 
 
 def test_a_rule_allows_only_its_program_user_and_cgroup(underwatch, tmp_path, folder, web):

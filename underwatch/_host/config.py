@@ -23,6 +23,7 @@ _VERSION = 1
 _TOP = ("version", "cpu_budget", "libvirt", "qmp", "defaults", "guest", "outputs")
 _RULE = ("executable", "sha256", "user", "cgroup")
 _NAMES = ("name", "comm", "process")
+_Excuse = Callable[[SettingError], None]
 
 
 @dataclass(frozen=True)
@@ -119,16 +120,6 @@ class _Table(Table):
             return None
         return self.path(name)
 
-    def model(self, name: str) -> Path:
-        with self.blaming(name):
-            _core.Model(self.path(name))
-        return self.path(name)
-
-    def file(self, name: str) -> Path:
-        if not self.path(name).is_file():
-            raise self.error(name, f"there is no file {self.path(name)}")
-        return self.path(name)
-
     def guest_path(self, name: str) -> str | None:
         if name not in self:
             return None
@@ -148,8 +139,8 @@ _READERS: Mapping[str, Callable[[_Table, str], object]] = {
     "on_alarm": lambda table, name: table.choice(name, settings.ACTIONS, ""),
     "escalate": lambda table, name: table.choice(name, settings.ESCALATIONS, ""),
     "polling": lambda table, name: table.choice(name, settings.POLLINGS, ""),
-    "model": _Table.model,
-    "profile": _Table.file,
+    "model": _Table.path,
+    "profile": _Table.path,
     "cpu_budget": _Table.budget,
     "vault": _Table.vault,
     "keep_days": lambda table, name: table.amount(name, MAX_DAYS),
@@ -183,10 +174,24 @@ def _rule(table: _Table) -> Rule:
     return rule
 
 
-def _layer(table: _Table, names: Sequence[str]) -> Layer:
-    changes = {name: read(table, name) for name, read in _READERS.items() if name in table}
+def _check_files(table: _Table) -> None:
     if "model" in table:
-        changes["model_version"] = hash(table.path("model").read_bytes())
+        with table.blaming("model"):
+            _core.Model(table.path("model"))
+    if "profile" in table and not table.path("profile").is_file():
+        raise table.error("profile", f"there is no file {table.path('profile')}")
+
+
+def _layer(table: _Table, names: Sequence[str], excuse: _Excuse | None = None) -> Layer:
+    changes = {name: read(table, name) for name, read in _READERS.items() if name in table}
+    try:
+        _check_files(table)
+        if "model" in table:
+            changes["model_version"] = hash(table.path("model").read_bytes())
+    except SettingError as error:
+        if not excuse:
+            raise
+        excuse(error)
     return Layer(names, changes, tuple(map(_rule, table.parts("allow", _RULE + _NAMES))))
 
 
@@ -209,7 +214,7 @@ def _check_version(version: object) -> None:
         raise SettingError(("version",), problem)
 
 
-def _config(values: Mapping[str, Any], base: Path) -> Config:
+def _config(values: Mapping[str, Any], base: Path, excuse: _Excuse) -> Config:
     _check_version(values.get("version", 1))
     for name in values.keys() & _READERS.keys() - set(_TOP):
         raise SettingError((name,), "belongs under [defaults] or a [[guest]]")
@@ -228,7 +233,7 @@ def _config(values: Mapping[str, Any], base: Path) -> Config:
         sockets=_sockets(top.part("qmp", ("sockets",)), base) if "qmp" in top else [],
         layers=[
             _layer(top.part("defaults", known), ["*"]),
-            *(_layer(guest, guest.texts("name")) for guest in guests),
+            *(_layer(guest, guest.texts("name"), excuse) for guest in guests),
         ],
         outputs=_sinks.parse(values.get("outputs", {}), base),
     )
@@ -237,10 +242,20 @@ def _config(values: Mapping[str, Any], base: Path) -> Config:
     return config
 
 
-def load(path: Path) -> Config:
-    """Changes nothing on the host."""
+def load(path: Path, notice: Callable[[str], None] | None = None) -> Config:
+    """Changes nothing on the host.
+
+    With a `notice`, a `[[guest]]` whose model or profile cannot be had is told of, not refused:
+    at the start there are no old settings to keep, and the other guests must be watched.
+    """
     document = Document(path)
+
+    def excuse(error: SettingError) -> None:
+        if not notice:
+            raise error
+        notice(f"{document.blame(error.key, error.problem)}; its guests wait for that file")
+
     try:
-        return _config(document.values, path.absolute().parent)
+        return _config(document.values, path.absolute().parent, excuse)
     except SettingError as error:
         raise document.blame(error.key, error.problem) from None

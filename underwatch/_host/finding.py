@@ -71,8 +71,8 @@ class Domains:
                     connection.on_lifecycle(self._wake.set)
                     self._follow(connection)
             except GuestError as error:
-                if not self._problem:
-                    self._problem = f"domains cannot be listed: {error}"
+                if (problem := f"domains cannot be listed: {error}") != self._problem:
+                    self._problem = problem
                     self._changed()
                 self._wake.clear()
                 self._wake.wait(1)

@@ -27,7 +27,7 @@ class Service:
 
     def __init__(self, path: Path, show: Callable[[str | None, Event], None]) -> None:
         self._path, self._show = path, show
-        self._config = config.load(path)
+        self._config = config.load(path, self._say)
         self._outputs = _sinks.Outputs(self._survey, self._say)
         self._requests: queue.SimpleQueue[str] = queue.SimpleQueue()
         self._domains: finding.Domains | None = None
@@ -140,9 +140,10 @@ class Service:
         self._idle = {name: self._idle_status(name, *facts) for name, facts in idle.items()}
 
     def _idle_status(self, name: str, state: str, reason: str) -> Status:
-        if name not in self._idle and state == "lost":
+        before = self._idle.get(name)
+        if not before and state == "lost":
             self._tell(None, {"type": "notice", "message": reason})
-        return self._idle.get(name) or Status(name, state, reason, since=time.time())
+        return Status(name, state, reason, since=before.since if before else time.time())
 
     def _survey(self) -> list[Status]:
         found = self._idle | {name: post.status() for name, post in self._posts.items()}

@@ -145,6 +145,8 @@ def _metrics(outputs: Table) -> tuple[str, int]:
     address = table.text("address", "127.0.0.1").strip("[]")
     if address.count(":") == 1 or "/" in address:
         raise table.error("address", "must be an address alone: the port is a setting of its own")
+    if not address.isascii():
+        raise table.error("address", "must be in ASCII")
     return address, table.number("port", 1, 65535, 9753)
 
 
