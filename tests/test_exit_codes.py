@@ -1,8 +1,14 @@
 """Exit 1 stands for an alarm, and nothing else gives it."""
 
 import os
+import shutil
+import signal
 import subprocess
 import sys
+from pathlib import Path
+
+import pytest
+from guests import eventually, one_error
 
 from underwatch._classifier import SHIPPED_MODEL
 
@@ -23,3 +29,23 @@ def test_an_interrupt_is_no_alarm(underwatch, tmp_path):
     command = underwatch("protect", "--config", tmp_path / "config", "--check")
     with (tmp_path / "config").open("w"):
         assert (command.stop(), command.stderr) == (130, "")
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP])
+def test_a_signal_leaves_no_half_of_a_recovery(underwatch, tmp_path, number):
+    vault = shutil.copytree(Path(__file__).parent / "recovery/version-1", tmp_path / "vault")
+    [originals] = vault.glob("*/incidents/*/originals")
+    originals.unlink()
+    os.mkfifo(originals)
+    command = underwatch(
+        *("recover", "--vault", vault, "--to", tmp_path / "out.tar"),
+        preexec_fn=lambda: signal.signal(number, signal.SIG_DFL),
+    )
+    eventually(lambda: list(tmp_path.glob("out.tar.*")))
+    assert command.stop(number) == 128 + number
+    assert list(tmp_path.iterdir()) == [vault]
+
+
+def test_an_error_that_quotes_a_path_keeps_it_as_text(underwatch, tmp_path):
+    said = one_error(underwatch("recover", "--vault", tmp_path / "\x1b[2J", "--list"), 2)
+    assert "\\x1b[2J" in said and "\x1b" not in said

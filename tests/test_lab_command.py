@@ -28,9 +28,15 @@ def test_a_command_gets_the_streams_and_files_and_gives_its_status(underwatch, t
     assert lab.stdout == "copied\npiped\n2\n"
 
 
-def test_without_a_terminal_it_waits_and_qemu_dies_with_it(underwatch, tmp_path):
-    lab = underwatch("lab", "--qmp", tmp_path / "a,b")
+def test_without_a_terminal_it_waits_through_an_ignored_hangup_and_qemu_dies_with_it(
+    underwatch, tmp_path
+):
+    def as_under_nohup():
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)
+
+    lab = underwatch("lab", "--qmp", tmp_path / "a,b", preexec_fn=as_under_nohup)
     lab.expect_text(f"underwatch protect --qmp {tmp_path}/a,b", 300)
+    lab.signal(signal.SIGHUP)
     assert (tmp_path / "a,b").is_socket()
     rival = underwatch("lab", "--qmp", tmp_path / "a,b")
     assert rival.wait() == 2

@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from underwatch._cli import additions, options
+from underwatch._cli import additions, options, signals
 from underwatch._errors import GuestError, InputError
 from underwatch._eval import registry
 from underwatch._eval.frame import chapters, machine, publishing, running, store, text
@@ -69,8 +69,7 @@ def command(
     settings = _settings(**fields)
     wanted = _wanted(names, settings)
     progress.show()
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, signal.default_int_handler)
+    signals.on_ending(signal.default_int_handler)
     with suppress(KeyboardInterrupt):
         if windows:
             click.echo(f"{windows} has {_export(windows, settings):,} windows", err=True)

@@ -10,7 +10,7 @@ from typing import Any
 
 import click
 
-from underwatch._cli import additions
+from underwatch._cli import additions, signals
 from underwatch._lab import KERNELS, Guest, Spec, boot, progress, session
 
 _DEFAULT = Spec()
@@ -40,8 +40,7 @@ def command(words: tuple[str, ...], private_ram: bool, qmp: Path | None, **field
     """
     spec = Spec(shared_ram=not private_ram, qmp=qmp and qmp.absolute(), **fields)
     progress.show()
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, signal.default_int_handler)
+    signals.on_ending(signal.default_int_handler)
     with suppress(KeyboardInterrupt), boot(spec) as guest:
         _announce(guest, to_stderr=bool(words))
         if words:

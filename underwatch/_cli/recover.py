@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from underwatch._cli import inventory, options, restoring
+from underwatch._cli import inventory, options, restoring, signals
 from underwatch._cli.asides import aside
 from underwatch._errors import Error, InputError
 from underwatch._vault import access, incidents
@@ -56,6 +56,7 @@ def command(
     def show(event: Mapping[str, Any]) -> None:
         click.echo(json.dumps(event) if as_json else inventory.wording(event))
 
+    signals.unwind()
     folders = _guests(vault, guest, several=listing)
     if to and point:
         if doubt := access.export(folders[0], point, to, aside):

@@ -1,13 +1,12 @@
 """`underwatch report`"""
 
-import signal
 import sys
 from pathlib import Path
 
 import click
 
 from underwatch import _report
-from underwatch._cli import inventory, options, reporting
+from underwatch._cli import inventory, options, reporting, signals
 from underwatch._cli.asides import aside
 from underwatch._errors import InputError
 from underwatch._report import output, sources
@@ -36,8 +35,7 @@ def command(
     """
     if bool(file) == bool(vault) or (file and (guest or incident)):
         raise click.UsageError("give either FILE, or --vault DIR with --guest or --incident")
-    # Unwinding removes the half-written report.
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    signals.unwind()
     compiled = output.compiled(rules)
     if file:
         evidence = sources.of_trace(Path("/dev/stdin") if file == Path("-") else file)

@@ -1,7 +1,6 @@
 """`underwatch sandbox`"""
 
 import os
-import signal
 import sys
 import threading
 import time
@@ -12,7 +11,7 @@ from typing import Any
 import click
 
 from underwatch import _core
-from underwatch._cli import additions, options, reporting
+from underwatch._cli import additions, options, reporting, signals
 from underwatch._cli.asides import aside
 from underwatch._errors import Error, InputError
 from underwatch._lab import KERNELS, progress
@@ -92,10 +91,7 @@ def command(program: Path, folder: Path | None, as_json: bool, **fields: Any) ->
         stop.set()
         aside("ending the run; interrupt again to skip the report")
 
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        # nohup has it ignored.
-        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
-            signal.signal(number, interrupt)
+    signals.on_ending(interrupt)
     if program.is_dir():
         summaries = _batch(program, folder, settings, stop, as_json)
     else:
