@@ -26,9 +26,9 @@ from typing import TYPE_CHECKING
 
 from underwatch._classifier.design import KINDS, MONITORED, OFF, Rung
 from underwatch._errors import GuestError
-from underwatch._eval import charts, papers, qemus, unprinted
-from underwatch._eval.effects import effects
-from underwatch._eval.frame import Bench, Chart, Figure, Result, Sample, Samples
+from underwatch._eval import papers, qemus, unprinted
+from underwatch._eval.frame import Bench, Chart, Figure, Result, Sample, Samples, bars
+from underwatch._eval.frame.effects import effects
 from underwatch._eval.monitor import monitoring
 from underwatch._eval.paired import Rounds
 from underwatch._eval.runner import Runner, serving
@@ -179,7 +179,7 @@ def prices(samples: Samples) -> Prices | None:
 def _draw(rounds: Rounds[Sample], names: Sequence[str], unit: str, canvas: "Canvas") -> None:
     panels = canvas.subplots(2, len(names) // 2, sharey=True)
     for axes, name in zip(panels.flat, names, strict=True):
-        charts.bars(axes, {"": {way: rounds.of(name).typical(way) for way in rounds.samples}}, unit)
+        bars(axes, {"": {way: rounds.of(name).typical(way) for way in rounds.samples}}, unit)
         axes.set_title(name)
 
 

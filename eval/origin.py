@@ -20,9 +20,8 @@ from functools import partial
 from operator import mul
 from typing import TYPE_CHECKING
 
-from underwatch._eval import charts, papers
-from underwatch._eval.frame import Bench, Chart, Figure, Result, Sample, Samples, Table
-from underwatch._eval.frame.results import Cell
+from underwatch._eval import papers
+from underwatch._eval.frame import Bench, Cell, Chart, Figure, Result, Sample, Samples, Table, bars
 from underwatch._eval.monitor import Monitor, monitoring
 from underwatch._eval.paired import Rounds
 from underwatch._eval.runner import Runner, serving
@@ -153,7 +152,7 @@ def _against_polling(what: str, rounds: Rounds[Sample]) -> Iterator[Figure]:
 def _draw(rounds: Rounds[Sample], canvas: "Canvas") -> None:
     for axes, name in zip(canvas.subplots(1, len(_TIMES), sharey=True), _TIMES, strict=True):
         times = {way: rounds.of(name).typical(way) for way in rounds.samples}
-        charts.bars(axes, {"": times}, f"{name} time, s")
+        bars(axes, {"": times}, f"{name} time, s")
 
 
 def report(samples: Samples) -> Iterator[Result]:

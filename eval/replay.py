@@ -59,7 +59,7 @@ def report(samples: Samples) -> Iterator[Result]:
     rounds = samples.rounds("replay")
     for way, unit in ((_WHOLE, "calls"), (_CORPUS, "operations")):
         rate = rounds.map(partial(_millions_a_second, unit)).typical(way)
-        is_met = True if rate.low >= _MILLIONS else False if rate.high < _MILLIONS else None
+        is_met = rate.at_least(_MILLIONS)
         yield Figure(way, f"{rate:.2f} million a second", f"at least {_MILLIONS} million", is_met)
     it = rounds.samples[_WHOLE][-1]
     calls, operations = (it[name] / it["passes"] for name in ("calls", "operations"))

@@ -11,8 +11,7 @@ from functools import partial
 from pathlib import Path
 
 from underwatch._errors import GuestError
-from underwatch._eval import charts
-from underwatch._eval.frame import Bench, Chart, Figure, Result, Sample, Samples
+from underwatch._eval.frame import Bench, Chart, Figure, Result, Sample, Samples, bars
 from underwatch._eval.monitor import Monitor, monitoring
 from underwatch._eval.paired import Estimate, Rounds
 from underwatch._eval.workloads import QUICK_WORKLOADS, WORKLOADS, Workload
@@ -104,6 +103,6 @@ def report(samples: Samples) -> Iterator[Result]:
     yield Chart(
         "slowdown",
         "How much longer each workload takes under protect. The line is the target for each.",
-        lambda canvas: charts.bars(canvas.subplots(), groups, "% longer", _EACH * 100),
+        lambda canvas: bars(canvas.subplots(), groups, "% longer", _EACH * 100),
         (9, 1.2 + 0.4 * len(groups["cold"])),
     )

@@ -1,10 +1,11 @@
-"""What the tests of a watched guest have in common."""
+"""Tracing a lab guest whose calls a test knows, and judging how a command ended."""
 
 import time
 from pathlib import Path
 
 from underwatch._lab import program
 
+TRAP = ("--comm", "calls", "--mode", "trap")
 _SOURCE = Path(__file__).parent / "programs" / "calls.c"
 
 
@@ -29,6 +30,13 @@ def traced(underwatch, guest, line, *arguments, timeout=120):
     guest.run(line, timeout)
     assert command.stop() == 0, command.stderr
     return command.events("syscall"), command.events("summary")[0]
+
+
+def checks(underwatch, guest):
+    """What `doctor` finds, by name."""
+    command = underwatch("doctor", "--qmp", guest.qmp, "--json")
+    assert command.wait() == 0
+    return {check["name"]: check for check in command.events("check")}
 
 
 def named(calls, name):

@@ -7,12 +7,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from underwatch._lab import Spec, boot, cache, disk
+from underwatch._lab.qemu import option_value
 
 _BUILD = Path(__file__).parents[1] / "qemu-patches" / "build.py"
-
-
-def option_value(path):
-    return str(path).replace(",", ",,")
 
 
 @contextmanager

@@ -8,12 +8,12 @@ import sys
 from pathlib import Path
 
 import pytest
+from recovery.attacks import SCRAMBLE, protect
 
 from underwatch._classifier import corpus
 from underwatch._lab import program
 
 FILE = "/home/user/changed"
-SCRAMBLE = "scrambler /home/user/documents"
 
 
 @pytest.fixture
@@ -28,12 +28,6 @@ def guest_with(shared_guest):
         return guest
 
     return prepared
-
-
-def protect(underwatch, guest, *arguments):
-    command = underwatch("protect", "--qmp", guest.qmp, "--json", *arguments)
-    command.expect("ready")
-    return command
 
 
 def summary_of(underwatch, guest, line, *arguments):

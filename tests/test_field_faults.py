@@ -10,14 +10,12 @@ import sys
 import time
 from contextlib import contextmanager
 from itertools import takewhile
-from pathlib import Path
 
 import pytest
-from guests import eventually, named, start_trace, with_calls
+from descendants import children
+from guests import TRAP, eventually, named, start_trace, with_calls
 
 from underwatch._lab import Spec, boot
-
-TRAP = ("--comm", "calls", "--mode", "trap")
 
 
 @pytest.fixture
@@ -95,18 +93,13 @@ def test_a_monitor_that_was_stopped_reports_the_hole_and_goes_on(underwatch, gue
     assert command.stop() == 0
 
 
-def warden_of(command):
-    tasks = Path(f"/proc/{command.process.pid}/task").iterdir()
-    return [int(pid) for task in tasks for pid in (task / "children").read_text().split()]
-
-
 @pytest.mark.stock_qemu
 def test_the_warden_outlives_a_service_managers_sigterm_and_is_replaced(underwatch, guest, busy):
     command = start_trace(underwatch, guest, *TRAP)
-    os.kill(*warden_of(command), signal.SIGKILL)
+    os.kill(*children(command.process.pid), signal.SIGKILL)
     command.expect("coverage", state="restored")
     command.expect("syscall", name="getppid")
-    os.kill(*warden_of(command), signal.SIGTERM)
+    os.kill(*children(command.process.pid), signal.SIGTERM)
     command.stop(signal.SIGKILL)
     assert guest.run("calls getppid 200000; echo alive", timeout=30).output == "alive\n"
 
@@ -259,9 +252,7 @@ def test_traps_that_outlived_the_warden_are_reported_and_polling_lifts_them(
 ):
     guest = shared_guest(**with_calls())
     command = start_trace(underwatch, guest, *TRAP)
-    threads = Path(f"/proc/{command.process.pid}/task").iterdir()
-    (warden,) = "".join((thread / "children").read_text() for thread in threads).split()
-    os.kill(int(warden), signal.SIGKILL)
+    os.kill(*children(command.process.pid), signal.SIGKILL)
     command.stop(signal.SIGKILL)
     job = guest.start("calls getppid 1")
     eventually(lambda: status(guest) == "debug")

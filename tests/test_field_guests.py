@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 import pytest
-from guests import named, one_error, start_trace, traced, with_calls
+from guests import checks, named, one_error, start_trace, traced, with_calls
 
 from underwatch._lab import Spec, boot
 
@@ -16,12 +16,6 @@ SHAPES = {
     "six GiB on pc": {"memory_mib": 6144, "machine": "pc"},
     "six GiB on q35": {"memory_mib": 6144, "machine": "q35"},
 }
-
-
-def checks(underwatch, guest):
-    command = underwatch("doctor", "--qmp", guest.qmp, "--json")
-    assert command.wait() == 0
-    return {check["name"]: check for check in command.events("check")}
 
 
 def assert_both_modes_read_buffers(underwatch, guest):

@@ -11,6 +11,7 @@ import termios
 from pathlib import Path
 
 import pytest
+from descendants import qemu_of
 
 from underwatch._lab import scratch
 
@@ -42,9 +43,9 @@ def test_without_a_terminal_it_waits_through_an_ignored_hangup_and_qemu_dies_wit
     assert rival.wait() == 2
     assert "in use" in rival.stderr
 
-    pid = subprocess.check_output(["pgrep", "-P", str(lab.process.pid)], text=True).strip()
+    pid = qemu_of(lab.process.pid)
     folder = Path(re.search(r"file:(.*?)/console", Path(f"/proc/{pid}/cmdline").read_text())[1])
-    qemu = os.pidfd_open(int(pid))
+    qemu = os.pidfd_open(pid)
     lab.stop(signal.SIGKILL)
     assert select.select([qemu], [], [], 30)[0]
     os.close(qemu)

@@ -3,11 +3,9 @@ import time
 
 import pytest
 from guests import one_error
-from recovery.attacks import protect, with_scrambler
+from recovery.attacks import SCRAMBLE, protect, with_scrambler
 
 from underwatch._classifier import SHIPPED_MODEL
-
-SCRAMBLE = "scrambler /home/user/documents"
 
 
 def scrambler_guest(shared_guest, **fields):

@@ -16,7 +16,7 @@ from underwatch._classifier.measures import Outcome, play
 from underwatch._errors import InputError
 from underwatch._eval import fileops
 from underwatch._eval.levels import Prices
-from underwatch._eval.standings import Standing, Trial, pareto_front
+from underwatch._eval.stages.standings import Standing, Trial, pareto_front
 from underwatch._eval.windows import export
 
 QUIET = Outcome("a.1", "a", False, 0, False, False, 0, 0, [[0] * 6] * 3, 0)

@@ -2,9 +2,8 @@ import re
 from collections import Counter
 
 import pytest
-from guests import named, one_error, start_trace, traced, with_calls
+from guests import TRAP, named, one_error, start_trace, traced, with_calls
 
-TRAP = ("--comm", "calls", "--mode", "trap")
 POLL = ("--comm", "calls", "--mode", "poll")
 
 

@@ -6,11 +6,11 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from underwatch._classifier.corpus.catalogue import Workload
-from underwatch._lab import Guest, Spec, boot, program
+from underwatch._lab import Guest, Spec, boot, documents, program
 
 FIXTURES = Path(__file__).resolve().with_name("fixtures")
 GUEST_FIXTURES = "/usr/local/lib/corpus"
-DOCUMENTS = "/home/user/documents"
+DOCUMENTS = documents.FOLDER
 ORIGINALS = "/home/originals"
 DOCUMENT_COUNT = 400
 

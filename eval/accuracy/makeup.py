@@ -12,7 +12,7 @@ from underwatch._eval.frame import DIM, SERIES, Bench, Chart, Result, Samples, T
 from underwatch._eval.monitor import monitoring
 from underwatch._eval.runner import serving
 from underwatch._lab import Guest
-from underwatch._report.calls import digest
+from underwatch._report.digest import digest
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure as Canvas

@@ -1,15 +1,8 @@
 """What an experiment is written with. `experiment.Experiment` says how."""
 
 from underwatch._eval.frame.bench import Bench, NotRun
-from underwatch._eval.frame.results import (
-    DIM,
-    INK,
-    SERIES,
-    Chart,
-    Figure,
-    Result,
-    Table,
-)
+from underwatch._eval.frame.charts import bars
+from underwatch._eval.frame.results import DIM, INK, SERIES, Cell, Chart, Figure, Result, Table
 from underwatch._eval.frame.samples import Samples
 from underwatch._eval.frame.store import Sample
 
@@ -18,6 +11,7 @@ __all__ = [
     "INK",
     "SERIES",
     "Bench",
+    "Cell",
     "Chart",
     "Figure",
     "NotRun",
@@ -25,4 +19,5 @@ __all__ = [
     "Sample",
     "Samples",
     "Table",
+    "bars",
 ]

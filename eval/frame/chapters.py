@@ -5,9 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from underwatch._eval.frame import drawing
-from underwatch._eval.frame.experiment import Experiment
+from underwatch._eval.frame.experiment import Experiment, explained
 from underwatch._eval.frame.results import Cell, Chart, Figure, Table
-from underwatch._eval.frame.running import explained
 from underwatch._eval.frame.samples import Missing, Samples
 from underwatch._eval.frame.store import Sheet, Standing
 

@@ -1,8 +1,10 @@
-"""What a module must have to be an experiment."""
+"""What a module must have to be an experiment, and what is said when it fails."""
 
+import traceback
 from collections.abc import Iterable
 from typing import Protocol
 
+from underwatch._errors import Error
 from underwatch._eval.frame.bench import Bench
 from underwatch._eval.frame.results import Result
 from underwatch._eval.frame.samples import Samples
@@ -19,3 +21,11 @@ class Experiment(Protocol):
 
     def report(self, samples: Samples) -> Iterable[Result]:
         """Works from the samples alone, perhaps days later and on another host."""
+
+
+def explained(error: Exception) -> str:
+    """What an experiment raised, for its user."""
+    if isinstance(error, Error | OSError):
+        return str(error)
+    place = traceback.extract_tb(error.__traceback__)[-1]
+    return f"a bug in underwatch: {error!r} at {place.filename}:{place.lineno}"

@@ -9,9 +9,8 @@ from typing import Self
 from underwatch._errors import InputError
 from underwatch._eval.monitor import monitoring
 from underwatch._eval.workloads import Workload
-from underwatch._lab import CommandError, Guest
+from underwatch._lab import CommandError, Guest, recipe
 
-_HOME = "/home/user"
 _SCRIPT = "/usr/local/bin/workload"
 # A program there is the guest's own, since the host's would want the host's libraries.
 _DEBIANS = ("/bin/", "/sbin/", "/usr/bin/", "/usr/sbin/")
@@ -29,7 +28,7 @@ class OwnWorkload(Workload):
             raise InputError(
                 f"--workload takes a command for bash, of 1 to {_MAX_BYTES} bytes of UTF-8"
             )
-        script = shlex.quote(f"#!/bin/bash\ncd {_HOME}\n{command}\n")
+        script = shlex.quote(f"#!/bin/bash\ncd {recipe.HOME}\n{command}\n")
         prepare = f"printf %s {script} > {_SCRIPT}; chmod +x {_SCRIPT}"
         return cls("workload", f"{_SCRIPT} > /dev/null", prepare, command=command)
 
@@ -45,7 +44,7 @@ class OwnWorkload(Workload):
             return {}
         name = first.removeprefix("~/")
         source = Path(name) if name == first else Path.home() / name
-        return {normpath(PurePosixPath(_HOME, name)): source} if source.is_file() else {}
+        return {normpath(PurePosixPath(recipe.HOME, name)): source} if source.is_file() else {}
 
     def install(self, guest: Guest) -> None:
         try:

@@ -2,12 +2,11 @@
 
 import sqlite3
 import time
-import traceback
 from collections.abc import Iterator, Mapping
 
-from underwatch._errors import Error, InputError
+from underwatch._errors import InputError
 from underwatch._eval.frame.bench import Bench, NotRun
-from underwatch._eval.frame.experiment import Experiment
+from underwatch._eval.frame.experiment import Experiment, explained
 from underwatch._eval.frame.guests import Guests
 from underwatch._eval.frame.progress import Progress
 from underwatch._eval.frame.settings import Settings
@@ -81,10 +80,3 @@ def _measure(experiment: Experiment, bench: Bench, sheet: Sheet) -> Exception | 
         sheet.end(state, reason, seconds := time.monotonic() - began)
     bench.say(f"{state} after {seconds:.0f} s" + f": {reason}" * bool(reason))
     return failure
-
-
-def explained(error: Exception) -> str:
-    if isinstance(error, Error | OSError):
-        return str(error)
-    place = traceback.extract_tb(error.__traceback__)[-1]
-    return f"a bug in underwatch: {error!r} at {place.filename}:{place.lineno}"

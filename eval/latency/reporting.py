@@ -6,8 +6,18 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from underwatch._eval import programs
-from underwatch._eval.frame import DIM, INK, SERIES, Chart, Figure, Result, Sample, Samples, Table
-from underwatch._eval.frame.results import Cell
+from underwatch._eval.frame import (
+    DIM,
+    INK,
+    SERIES,
+    Cell,
+    Chart,
+    Figure,
+    Result,
+    Sample,
+    Samples,
+    Table,
+)
 from underwatch._eval.latency import ways
 from underwatch._eval.paired import Effect, Estimate, Rounds
 

@@ -1,7 +1,6 @@
 """A small domain of Xen to measure in: the lab's kernel, with BusyBox's programs in RAM."""
 
 import os
-import stat
 import subprocess
 import tempfile
 import threading
@@ -16,8 +15,7 @@ from underwatch._errors import GuestError
 from underwatch._eval import programs, tracers
 from underwatch._eval.runner import Runner
 from underwatch._eval.workloads import load
-from underwatch._lab import Spec, cache, kernel, qemu, recipe, tools
-from underwatch._lab.apt import Archive
+from underwatch._lab import Spec, cache, domu, kernel, tools
 
 # A PVH domain has no PCI bus, and BusyBox takes fewer options.
 PROGRAMS = {"netstat": "netstat -an", "ps": "ps", **programs.SCRAMBLERS}
@@ -45,11 +43,8 @@ def initramfs() -> Path:
     linux, own = kernel.image(Spec().kernel), (load(), scrambler())
 
     def build(into: Path) -> None:
-        (busybox,) = Archive(recipe.ROOT["suite"]).unpack(["busybox-static"], dependencies=False)
-        files = {f"bin/{it.name}": it.read_bytes() for it in (busybox / "files/bin/busybox", *own)}
-        files |= {"init": _INIT, "bin/fill": f"#!/bin/sh\n{programs.FILL}\n".encode()}
-        members = [(name, stat.S_IFREG, data) for name, data in files.items()]
-        (into / "initramfs").write_bytes(kernel._cpio([("bin", stat.S_IFDIR, b""), *members]))
+        files = {"init": _INIT, "bin/fill": f"#!/bin/sh\n{programs.FILL}\n".encode()}
+        (into / "initramfs").write_bytes(domu.initramfs(own, files))
         (into / "vmlinuz").write_bytes(linux.read_bytes())
 
     return cache.entry("domains", cache.key(linux.name, *own, _INIT, programs.FILL), build)
@@ -94,7 +89,7 @@ def domain(images: Path) -> Iterator[Domain]:
         "memory": 256,
         "kernel": str(images / "vmlinuz"),
         "ramdisk": str(images / "initramfs"),
-        "cmdline": f"{qemu.COMMAND_LINE.replace('ttyS0', 'hvc0')} loglevel=1 panic=-1",
+        "cmdline": f"{domu.COMMAND_LINE} loglevel=1 panic=-1",
         "on_reboot": "destroy",
     }
     with ExitStack() as cleanup:

@@ -2,13 +2,11 @@
 
 from collections import Counter
 from contextlib import closing
-from pathlib import Path
 
 import pytest
-from guests import named, one_error, start_trace, traced, with_calls
+from descendants import children
+from guests import TRAP, checks, named, one_error, start_trace, traced, with_calls
 from wire import Monitor, Qmp
-
-TRAP = ("--comm", "calls", "--mode", "trap")
 
 
 @pytest.fixture
@@ -22,17 +20,10 @@ def operator(guest):
         yield client
 
 
-def traps_check(underwatch, guest):
-    doctor = underwatch("doctor", "--qmp", guest.qmp, "--json")
-    doctor.wait()
-    return next(check for check in doctor.events() if check.get("name") == "traps")
-
-
 def test_traps_use_the_channel_unasked_with_no_stop_and_no_warden(underwatch, guest, operator):
     command = start_trace(underwatch, guest, *TRAP)
     guest.run("calls pwrite 1000 4; calls fork 10")
-    threads = Path(f"/proc/{command.process.pid}/task").iterdir()
-    assert not any((thread / "children").read_text() for thread in threads)
+    assert children(command.process.pid) == []
     assert command.stop() == 0
     assert command.events("ready")[0]["driver"] == "qemu-channel"
     assert len(named(command.events("syscall"), "pwrite64")) == 4000
@@ -40,7 +31,7 @@ def test_traps_use_the_channel_unasked_with_no_stop_and_no_warden(underwatch, gu
 
 
 def test_doctor_names_the_channel(underwatch, guest):
-    check = traps_check(underwatch, guest)
+    check = checks(underwatch, guest)["traps"]
     assert check["state"] == "ok" and "channel" in check["finding"]
 
 
@@ -75,6 +66,6 @@ def test_vcpus_are_told_apart_where_their_apic_ids_have_gaps(underwatch, shared_
 
 def test_a_channel_in_use_is_left_alone_and_named(underwatch, guest, operator):
     with closing(Monitor(operator)) as other:
-        assert "another monitor" in traps_check(underwatch, guest)["finding"]
+        assert "another monitor" in checks(underwatch, guest)["traps"]["finding"]
         assert "another monitor" in one_error(underwatch("trace", "--qmp", guest.qmp, *TRAP), 3)
         other.hold()

@@ -69,7 +69,7 @@ class Monitor:
             self.socket.close()
             raise RefusedError(error["desc"])
         hello, (self.memory,), _, _ = socket.recv_fds(self.socket, 16, 1)
-        kind, version, self.capacity, self.vcpus = struct.unpack("4I", hello)
+        kind, version, _capacity, self.vcpus = struct.unpack("4I", hello)
         assert (kind, version) == (HELLO, VERSION)
         self.shared = mmap.mmap(self.memory, _HEADER + _SLOT * self.vcpus)
 

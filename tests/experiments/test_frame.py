@@ -1,14 +1,11 @@
 """`underwatch eval` around experiments that need no guest."""
 
-import csv
 import json
 import os
 import shutil
 import signal
-import sqlite3
 import subprocess
 import sys
-from contextlib import closing
 from pathlib import Path
 from types import SimpleNamespace
 from xml.etree import ElementTree
@@ -16,6 +13,7 @@ from xml.etree import ElementTree
 import click
 import pytest
 
+from experiments.reports import query, table
 from underwatch._cli.eval import command
 from underwatch._errors import GuestError, InputError
 from underwatch._eval import registry
@@ -66,16 +64,6 @@ def evaluate(tmp_path, monkeypatch):
         signal.signal(number, handler)
 
 
-def query(folder, statement):
-    with closing(sqlite3.connect(folder / "samples.sqlite")) as database, database:
-        return database.execute(statement).fetchall()
-
-
-def rows(path):
-    with path.open(newline="") as file:
-        return list(csv.reader(file))
-
-
 def test_each_round_runs_every_way_once_and_the_baseline_twice_in_changing_order(
     evaluate, tmp_path
 ):
@@ -92,9 +80,10 @@ def test_a_missed_target_is_a_result_beside_the_papers_figure(evaluate, tmp_path
     evaluate("--json", cpu=Counting())
     figure, ending = map(json.loads, capsys.readouterr().out.splitlines())
     assert (figure["verdict"], figure["paper"], ending["state"]) == ("missed", "+1%", "finished")
-    assert rows(tmp_path / "cpu/figures.csv")[1][2:] == ["+1%", "at most 5%", "missed"]
-    assert float(rows(tmp_path / "cpu/thirds.csv")[1][1]) == 1 / 3
-    assert len(rows(tmp_path / "cpu/samples.csv")) == 1 + 40
+    (row,) = table(tmp_path / "cpu/figures.csv")
+    assert (row["the paper's"], row["target"], row["verdict"]) == ("+1%", "at most 5%", "missed")
+    assert float(table(tmp_path / "cpu/thirds.csv")[0]["value"]) == 1 / 3
+    assert len(table(tmp_path / "cpu/samples.csv")) == 40
     assert ElementTree.parse(tmp_path / "cpu/line.svg").getroot().tag.endswith("svg")
 
 
@@ -108,7 +97,7 @@ def test_the_user_says_how_long_to_measure(evaluate, options, runs):
 
 def test_a_quick_run_judges_no_target(evaluate, tmp_path):
     evaluate("--quick", cpu=Counting())
-    assert rows(tmp_path / "cpu/figures.csv")[1][-1] == "not judged"
+    assert table(tmp_path / "cpu/figures.csv")[0]["verdict"] == "not judged"
 
 
 def test_an_interrupt_keeps_whole_rounds_and_the_same_command_does_only_the_rest(

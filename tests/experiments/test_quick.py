@@ -1,30 +1,18 @@
 """The real experiments on real guests. `make test-eval` runs these on the QEMU with the channel."""
 
-import csv
 import os
 import signal
-import sqlite3
-from contextlib import closing
-from pathlib import Path
 
 import pytest
 from conftest import Command
+from descendants import qemu_of
 from playwright.sync_api import sync_playwright
 from sandbox.runs import chromium
 
+from experiments.reports import query, table
 from underwatch._eval import registry
 
 pytestmark = pytest.mark.experiments
-
-
-def query(folder, statement, *values):
-    with closing(sqlite3.connect(folder / "samples.sqlite")) as database:
-        return database.execute(statement, values).fetchall()
-
-
-def table(path):
-    with path.open(newline="") as file:
-        return list(csv.DictReader(file))
 
 
 @pytest.fixture(scope="module")
@@ -110,12 +98,6 @@ def test_the_page_stands_alone_and_shows_every_chart_in_the_readers_colours(
     assert complaints == []
 
 
-def descendants(pid):
-    for listing in Path(f"/proc/{pid}/task").glob("*/children"):
-        for child in listing.read_text().split():
-            yield Path(f"/proc/{child}/comm").read_text().strip(), int(child)
-
-
 def test_a_users_program_is_measured_on_pinned_cores_and_resumes_after_a_kill(underwatch, tmp_path):
     (program := tmp_path / "mine").write_text("#!/bin/sh\ncp input output\n")
     program.chmod(0o755)
@@ -132,7 +114,7 @@ def test_a_users_program_is_measured_on_pinned_cores_and_resumes_after_a_kill(un
     killed, folder = underwatch(*line, cwd=tmp_path), tmp_path / "eval-report"
     killed.expect_text("steady: 1 round", 240)
     killed.signal(signal.SIGSTOP)
-    (qemu,) = (pid for name, pid in descendants(killed.process.pid) if name.startswith("qemu"))
+    qemu = qemu_of(killed.process.pid)
     assert (os.sched_getaffinity(qemu), os.sched_getaffinity(killed.process.pid)) == (
         {first},
         {last},

@@ -5,6 +5,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from descendants import family
+
 
 class Footprint(NamedTuple):
     cpu_seconds: float
@@ -16,14 +18,6 @@ class Footprint(NamedTuple):
     processes: int
 
 
-def _family(pid):
-    yield pid
-    for children in Path(f"/proc/{pid}/task").glob("*/children"):
-        with suppress(OSError):
-            for child in children.read_text().split():
-                yield from _family(int(child))
-
-
 def cpu_seconds(pid):
     """With that of the children that it has reaped."""
     times = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:15]
@@ -32,7 +26,7 @@ def cpu_seconds(pid):
 
 def of(pid):
     rows = []
-    for member in _family(pid):
+    for member in family(pid):
         with suppress(OSError, KeyError):
             lines = Path(f"/proc/{member}/status").read_text().splitlines()
             status = {line.partition(":")[0]: line.split()[1:] for line in lines}

@@ -1,4 +1,4 @@
-"""What the tests of the service have in common."""
+"""The service as a test runs it, and guests that it can be made to save."""
 
 import hashlib
 import signal

@@ -1,7 +1,5 @@
 """The service's file: what it means, and what is said of a bad one."""
 
-import hashlib
-import os
 from pathlib import Path
 
 import pytest
@@ -11,7 +9,7 @@ from hypothesis import strategies as st
 
 from underwatch import InputError
 from underwatch._host import config, finding
-from underwatch._host.allow import PAGE, Arbiter, Programs, Rule
+from underwatch._host.allow import Rule
 
 HASH = "ab" * 32
 GOOD = f"""\
@@ -142,7 +140,7 @@ def test_no_edit_gives_anything_but_settings_or_one_line(tmp_path_factory, edits
     try:
         load(tmp_path_factory.getbasetemp(), "\n".join(lines).encode(errors="replace")).of("db")
     except InputError as error:
-        assert str(error).isprintable() or "\n" not in str(error)
+        assert not set(str(error)) & set("\n\r\x1b")
         assert "config.toml" in str(error)
 
 
@@ -157,35 +155,3 @@ def test_no_edit_gives_anything_but_settings_or_one_line(tmp_path_factory, edits
 )
 def test_a_socket_is_named_by_what_its_pattern_leaves_open(pattern, path, name):
     assert finding._name(Path(pattern), Path(path)) == name
-
-
-PROGRAM = os.urandom(5 * PAGE + 100)
-RULE = Rule(
-    executable="/bin/b", sha256=frozenset([hashlib.sha256(PROGRAM).hexdigest()]), cgroup="/a/b"
-)
-
-
-def judged(runs, *, known, executable=b"/bin/b", cgroup=b"/a/b/c"):
-    programs, events = Programs(), []
-    if known:
-        programs.learn(PROGRAM, RULE.sha256)
-    arbiter = Arbiter([RULE], programs, events.append, lambda: None)
-    return arbiter(7, "b", executable, 0, cgroup, (len(PROGRAM), runs))
-
-
-@settings(max_examples=60, derandomize=True, deadline=None, database=None)
-@given(st.sets(st.integers(0, 5), min_size=1), st.data())
-def test_the_pages_in_ram_must_be_those_of_a_file_with_the_hash(pages, data):
-    runs = [(page * PAGE, PROGRAM[page * PAGE :][:PAGE]) for page in sorted(pages)]
-    assert judged(runs, known=True)
-    assert not judged(runs, known=False)
-    at, page = runs.pop(data.draw(st.integers(0, len(runs) - 1)))
-    assert not judged([*runs, (at, bytes([page[0] ^ 1]) + page[1:])], known=True)
-
-
-def test_every_part_of_a_rule_must_hold():
-    whole = [(0, PROGRAM)]
-    assert judged(whole, known=False)
-    assert not judged([], known=True)
-    for change in ({"cgroup": b"/a/bc"}, {"cgroup": None}, {"executable": b"/tmp/b"}):
-        assert not judged(whole, known=True, **change)

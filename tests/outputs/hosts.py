@@ -3,11 +3,13 @@
 import json
 import time
 import tomllib
+from pathlib import Path
 
 from guests import eventually
 
 from underwatch import _sinks
 
+UNIT = Path(__file__).parents[2] / "packaging/underwatch.service"
 SECRET = "whsec_bm90IGEgcmVhbCBzZWNyZXQsIGEgdGVzdCdz"
 # Each piece would end a field, a line or a label, or steer a terminal.
 AWKWARD = 'a"b\\c\n<1>x\r\x1b[2J}{,=* >.\u202e\x9b\udcff'

@@ -16,9 +16,8 @@ from host.hosting import SCRAMBLE, attackable
 
 from outputs import servers
 from outputs.fleets import prepare, seen
-from outputs.hosts import lines
-from outputs.test_metrics import samples, scrape
-from outputs.test_packaging import UNIT
+from outputs.hosts import UNIT, lines
+from outputs.scraping import samples, scrape
 from underwatch._credentials import Tls
 from underwatch._fleet.access import Login
 from underwatch._lab import Spec, boot

@@ -1,18 +1,16 @@
 """The metrics and the alert rules, as Prometheus's own tool reads them."""
 
-import http.client
 import re
 import socket
 import subprocess
-from contextlib import closing
 from pathlib import Path
 
 import pytest
 from guests import eventually
-from prometheus_client.parser import text_string_to_metric_families
 
 from outputs import servers
 from outputs.hosts import AWKWARD, alarm, vault
+from outputs.scraping import samples, scrape
 from underwatch import InputError
 from underwatch._sinks import GuestStatus
 
@@ -24,24 +22,6 @@ def promtool(*arguments, given=""):
     command = [servers.unpacked() / "usr/bin/promtool", *arguments]
     done = subprocess.run(command, input=given, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
-
-
-def scrape(port):
-    with closing(http.client.HTTPConnection("127.0.0.1", port, timeout=30)) as connection:
-        connection.request("GET", "/metrics")
-        return connection.getresponse().read().decode()
-
-
-def samples(page):
-    families = text_string_to_metric_families(page)
-    return {
-        (
-            it.name.removeprefix("underwatch_"),
-            *(it.labels[key] for key in sorted(it.labels)),
-        ): it.value
-        for family in families
-        for it in family.samples
-    }
 
 
 def test_promtool_accepts_the_page_and_it_has_all_that_the_rules_use(host):

@@ -6,8 +6,9 @@ import sys
 import tomllib
 from pathlib import Path
 
+from outputs.hosts import UNIT
+
 ROOT = Path(__file__).parents[2]
-UNIT = ROOT / "packaging/underwatch.service"
 BIN = Path(sys.executable).parent
 
 

@@ -8,7 +8,7 @@ import pytest
 from guests import eventually
 from kvm import nest
 
-from outputs.test_packaging import UNIT
+from outputs.hosts import UNIT
 from underwatch._classifier.corpus.guests import DOCUMENTS, scrambler
 
 pytestmark = pytest.mark.fleet

@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 
 import pytest
+from descendants import qemu_of
 from guests import eventually
 
 from underwatch._lab import tools
@@ -63,19 +64,12 @@ def test_hostile_names_stay_text_in_the_terminal_and_on_the_hosts_disk(hostile):
     assert "\\u001b" not in json.dumps(hostile.report).replace("\\\\", "")
 
 
-def _qemu_of(command):
-    threads = Path(f"/proc/{command.process.pid}/task").iterdir()
-    children = [pid for it in threads for pid in (it / "children").read_text().split()]
-    lines = {pid: Path(f"/proc/{pid}/cmdline").read_bytes().split(b"\0") for pid in children}
-    return next((pid for pid, line in lines.items() if b"qemu-system" in line[0]), None)
-
-
 def _running_sample(underwatch, scratch, monkeypatch):
     """The command, and the PID of its QEMU, once the trace has begun."""
     monkeypatch.setenv("TMPDIR", str(scratch))
     command = underwatch("sandbox", script(scratch, "sleep 999"), "--report", scratch / "report")
     eventually(lambda: list(scratch.glob("underwatch-lab-*/trace")), within=200)
-    return command, _qemu_of(command)
+    return command, qemu_of(command.process.pid)
 
 
 def test_qemu_is_confined_and_an_interrupt_still_gives_a_report(
@@ -105,7 +99,7 @@ def test_the_death_of_qemu_still_gives_a_report(underwatch, tmp_path_factory, mo
     scratch = tmp_path_factory.mktemp("q")
     command, qemu = _running_sample(underwatch, scratch, monkeypatch)
     time.sleep(1)
-    os.kill(int(qemu), signal.SIGKILL)
+    os.kill(qemu, signal.SIGKILL)
     assert command.wait() == 4, command.stderr
     assert "QEMU exited" in command.stdout
 

@@ -20,11 +20,13 @@ from unittest import mock
 
 from domu import stage_domu
 from drivers.rig import TIMEOUT
-from nested import nested_host, option_value
+from nested import nested_host
 
 import underwatch
-from underwatch._lab import kernel, qemu, recipe
+from underwatch._lab import kernel, recipe
 from underwatch._lab.apt import Archive
+from underwatch._lab.domu import COMMAND_LINE
+from underwatch._lab.qemu import option_value
 
 _SUITE = "bookworm"
 # The lab's cloud kernels cannot be a dom0.
@@ -145,7 +147,7 @@ def dom0(libvmi=None):
         xen.write(gzip.decompress((package / "files/boot/xen-4.17-amd64.gz").read_bytes()))
         xen.flush()
         (name,), modules = _KERNEL, ["xen_evtchn", "xen_privcmd", "xenfs", "xen_gntdev"]
-        linux = f"{option_value(kernel.image(name))} {qemu.COMMAND_LINE.replace('ttyS0', 'hvc0')}"
+        linux = f"{option_value(kernel.image(name))} {COMMAND_LINE}"
         with nested_host(
             stage,
             kernel=name,

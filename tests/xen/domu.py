@@ -1,13 +1,11 @@
 """A guest of the nested Xen: the lab's kernel, with BusyBox and the documents in RAM."""
 
 import shutil
-import stat
 from pathlib import Path
 
 from drivers.rig import DOCUMENTS, TIMEOUT, Shell, programs
 
-from underwatch._lab import documents, kernel, program, qemu
-from underwatch._lab.apt import Archive
+from underwatch._lab import documents, domu, kernel, program
 
 _INIT = b"""#!/bin/busybox sh
 /bin/busybox --install -s /bin
@@ -19,7 +17,7 @@ stty raw -echo
 echo booted
 sh /dev/console
 """
-_COMMAND_LINE = f"{qemu.COMMAND_LINE.replace('ttyS0', 'hvc0')} loglevel=4"
+_COMMAND_LINE = f"{domu.COMMAND_LINE} loglevel=4"
 _BOOT_DISK = f"""
 set -e; cd /tmp
 echo 'default vmlinuz initrd=initramfs {_COMMAND_LINE}' > syslinux.cfg
@@ -30,22 +28,10 @@ syslinux --install boot.img
 
 
 def stage_domu(folder):
-    (busybox,) = Archive("bookworm").unpack(["busybox-static"], dependencies=False)
-    files = {
-        "init": _INIT,
-        "documents.tar": documents.generate(DOCUMENTS, 1).archive.read_bytes(),
-        **{
-            f"bin/{path.name}": path.read_bytes()
-            for path in (
-                busybox / "files/bin/busybox",
-                *programs(),
-                program(Path(__file__).with_name("oddities.c")),
-            )
-        },
-    }
-    members = [(name, stat.S_IFREG, data) for name, data in files.items()]
+    files = {"init": _INIT, "documents.tar": documents.generate(DOCUMENTS, 1).archive.read_bytes()}
+    oddities = program(Path(__file__).with_name("oddities.c"))
     folder.mkdir()
-    (folder / "initramfs").write_bytes(kernel._cpio([("bin", stat.S_IFDIR, b""), *members]))
+    (folder / "initramfs").write_bytes(domu.initramfs([*programs(), oddities], files))
     shutil.copy(kernel.image("6.1"), folder / "vmlinuz")
 
 

@@ -1,7 +1,6 @@
 """Booting a lab guest, and working in it."""
 
 import io
-import os
 import shlex
 import socket
 import tarfile
@@ -11,9 +10,10 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from underwatch._errors import GuestError, InputError
-from underwatch._lab import disk, documents, qemu, root, scratch
+from underwatch._lab import disk, documents, qemu, recipe, root, scratch
 from underwatch._lab.agent import Agent, CommandTimeout, Job, Result, Sink
 from underwatch._lab.spec import Spec
+from underwatch._text import defused
 
 _BOOT_TIMEOUT = 300
 _TRANSFER_TIMEOUT = 600
@@ -66,7 +66,7 @@ class Guest:
             log = console.read().decode(errors="replace")
         if (at := log.find("Kernel panic")) >= 0 and "\n" in log[at:]:
             lines = log[: log.index("\n", at)].splitlines()[-8:]
-            raise GuestError("the guest's kernel panicked:\n" + "\n".join(map(_printable, lines)))
+            raise GuestError("the guest's kernel panicked:\n" + "\n".join(map(defused, lines)))
 
     def operator(self, command: str, arguments: Mapping[str, object] | None = None) -> Any:
         """Runs a QMP command as the VM's operator would, leaving `qmp` free."""
@@ -122,7 +122,7 @@ class Guest:
     def put(self, path: str, data: bytes | str | Path, mode: int = 0o644) -> None:
         """Writes a file. A `Path` is a file or folder of the host, and keeps its own modes."""
         if isinstance(data, Path):
-            self._unpack(_archive({str(PurePosixPath("/home/user", path)): data}))
+            self._unpack(_archive({str(PurePosixPath(recipe.HOME, path)): data}))
             return
         target, folder = shlex.quote(path), shlex.quote(str(PurePosixPath(path).parent))
         self.run(
@@ -179,16 +179,12 @@ class Guest:
     def _await_boot(self, number: int) -> None:
         if not self._agent.until(lambda: self._agent.boots >= number, _BOOT_TIMEOUT):
             lines = self.console.read_text(errors="replace").splitlines()[-8:]
-            log = "\n".join(map(_printable, lines))
+            log = "\n".join(map(defused, lines))
             raise GuestError(f"the guest did not boot within {_BOOT_TIMEOUT} s:\n{log}")
 
     def _unpack(self, archive: bytes) -> None:
         command = "tar -xf - -b 128 -C / --keep-directory-symlink --warning=no-timestamp"
         self.run(command, _TRANSFER_TIMEOUT, stdin=archive)
-
-
-def _printable(line: str) -> str:
-    return "".join(character if character.isprintable() else "?" for character in line)
 
 
 def _archive(files: Mapping[str, Path]) -> bytes:
@@ -207,30 +203,11 @@ def _archive(files: Mapping[str, Path]) -> bytes:
     return data.getvalue()
 
 
-def _check_socket(path: Path) -> None:
-    """QEMU would delete whatever is in the way."""
-    qemu.check_socket_path(path, "choose a shorter path")
-    if not path.parent.is_dir():
-        raise InputError(f"the folder {path.parent} does not exist: create it first")
-    if not os.path.lexists(path):
-        return
-    if path.is_socket():
-        with socket.socket(socket.AF_UNIX) as probe:
-            probe.setblocking(False)
-            try:
-                probe.connect(str(path))
-            except ConnectionRefusedError:
-                return
-            except OSError:
-                pass
-    raise InputError(f"{path} is in use: choose another path for the QMP socket")
-
-
 @contextmanager
 def boot(spec: Spec) -> Iterator[Guest]:
     """A running guest. It ends with the block, and everything it wrote is thrown away."""
     if spec.qmp:
-        _check_socket(spec.qmp)
+        qemu.check_socket_is_free(spec.qmp)
     files = _archive(spec.files)
     with ExitStack() as cleanup:
         folder = cleanup.enter_context(scratch.folder())

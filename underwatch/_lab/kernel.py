@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from underwatch._errors import InputError
-from underwatch._lab import cache, recipe
+from underwatch._lab import cache, cpio, recipe
 from underwatch._lab.apt import Archive
 from underwatch._lab.compiler import program
 
@@ -39,7 +39,7 @@ def initramfs(kernel: str, modules: Sequence[str], successor: Path | None = None
             members.append(("successor", stat.S_IFREG, successor.read_bytes()))
         for order, (name, code) in enumerate(_in_load_order(kernel, names).items()):
             members.append((f"modules/{order:03}-{name}", stat.S_IFREG, code))
-        (into / "initramfs").write_bytes(_cpio(members))
+        (into / "initramfs").write_bytes(cpio.archive(members))
 
     inputs = cache.key(init.parent.name, files(kernel).parent.name, names, successor)
     return cache.entry("initramfs", inputs, build) / "initramfs"
@@ -71,15 +71,3 @@ def _in_load_order(kernel: str, names: Sequence[str]) -> dict[str, bytes]:
     for name in names:
         add(_module_name(name))
     return ordered
-
-
-def _cpio(members: Sequence[tuple[str, int, bytes]]) -> bytes:
-    """The `newc` format, the only one that Linux unpacks."""
-    archive = bytearray()
-    for inode, (name, kind, data) in enumerate([*members, ("TRAILER!!!", 0, b"")]):
-        fields = (inode, kind | 0o755, 0, 0, 1, 0, len(data), 0, 0, 0, 0, len(name) + 1, 0)
-        header = "070701" + "".join(f"{field:08x}" for field in fields) + name + "\0"
-        for part in (header.encode(), data):
-            archive += part
-            archive += bytes(-len(archive) % 4)
-    return bytes(archive)

@@ -2,6 +2,7 @@
 
 import os
 import re
+import socket
 import subprocess
 import threading
 from collections.abc import Mapping, Sequence
@@ -46,7 +47,26 @@ def check_socket_path(path: Path, fix: str) -> None:
         raise InputError(f"{path} is longer than a socket's {_MAX_SOCKET_PATH} bytes: {fix}")
 
 
-def _value(path: Path) -> str:
+def check_socket_is_free(path: Path) -> None:
+    """QEMU would delete whatever is in the way."""
+    check_socket_path(path, "choose a shorter path")
+    if not path.parent.is_dir():
+        raise InputError(f"the folder {path.parent} does not exist: create it first")
+    if not os.path.lexists(path):
+        return
+    if path.is_socket():
+        with socket.socket(socket.AF_UNIX) as probe:
+            probe.setblocking(False)
+            try:
+                probe.connect(str(path))
+            except ConnectionRefusedError:
+                return
+            except OSError:
+                pass
+    raise InputError(f"{path} is in use: choose another path for the QMP socket")
+
+
+def option_value(path: Path) -> str:
     return str(path).replace(",", ",,")
 
 
@@ -74,16 +94,16 @@ def arguments(
     ]
     if spec.ram_file:
         options.append(
-            ("-object", f"memory-backend-file,{memory},mem-path={_value(spec.ram_file)}")
+            ("-object", f"memory-backend-file,{memory},mem-path={option_value(spec.ram_file)}")
         )
     elif spec.shared_ram:
         options.append(("-object", f"memory-backend-memfd,{memory}"))
     if spec.ram_file or spec.shared_ram:
         options.append(("-machine", "memory-backend=ram"))
     for name, path in disks.items():
-        drive = f"if=none,id={name}-disk,format=qcow2,cache=unsafe,file={_value(path)}"
+        drive = f"if=none,id={name}-disk,format=qcow2,cache=unsafe,file={option_value(path)}"
         options += [("-drive", drive), ("-device", f"virtio-blk-pci,id={name},drive={name}-disk")]
-    options += [("-qmp", f"unix:{_value(path)},server=on,wait=off") for path in monitors]
+    options += [("-qmp", f"unix:{option_value(path)},server=on,wait=off") for path in monitors]
     words = [word for option in options for word in option]
     return ["-nodefaults", "-no-user-config", *words, *spec.extra]
 

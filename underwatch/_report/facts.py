@@ -16,7 +16,7 @@ from underwatch._report import (
     processes,
     verdict,
 )
-from underwatch._report.calls import Digest
+from underwatch._report.digest import Digest
 from underwatch._report.evidence import Evidence, Fact
 from underwatch._report.wording import count, sentence
 

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING
 
 from underwatch._classifier import SHIPPED_MODEL
 from underwatch._errors import InputError
-from underwatch._report import artefacts, calls, content, facts, page
+from underwatch._report import artefacts, content, facts, page
+from underwatch._report.digest import digest
 from underwatch._report.evidence import Evidence
 from underwatch._report.summary import Summary
 
@@ -60,14 +61,14 @@ def write(
     evidence: Evidence, folder: Path, model: Path = SHIPPED_MODEL, rules: "Rules | None" = None
 ) -> Summary:
     """What was in the folder stays until the new report is whole."""
-    digest = calls.digest(evidence.trace, model, from_exec=evidence.kind == "sandbox")
+    read = digest(evidence.trace, model, from_exec=evidence.kind == "sandbox")
     prepare(folder, evidence.trace)
     with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder) as name:
         fresh = Path(name)
-        report = facts.gather(evidence, digest, rules, fresh)
-        (fresh / facts.CALL_LIST).write_bytes(b"".join(it.packed for it in digest.chunks))
+        report = facts.gather(evidence, read, rules, fresh)
+        (fresh / facts.CALL_LIST).write_bytes(b"".join(it.packed for it in read.chunks))
         (fresh / "report.json").write_text(json.dumps(report, indent=1) + "\n", encoding="utf-8")
-        (fresh / "report.html").write_text(page.report(report, digest.chunks), encoding="utf-8")
+        (fresh / "report.html").write_text(page.report(report, read.chunks), encoding="utf-8")
         (fresh / "report.json").replace(folder / "report.json")
         for old in (folder / it for it in _OURS):
             if old.is_dir() and not old.is_symlink():

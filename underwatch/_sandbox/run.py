@@ -8,7 +8,7 @@ from pathlib import Path
 
 from underwatch import _core, _report
 from underwatch._errors import Error
-from underwatch._lab import scratch
+from underwatch._lab import recipe, scratch
 from underwatch._report import content, output
 from underwatch._report.evidence import Core, Evidence, Run
 from underwatch._sandbox import network, sample, scene, survey, system
@@ -31,7 +31,7 @@ def run_sample(
     _core.Model(settings.model)
     output.prepare(folder, program)
     # The documents' folder is the one name that the home folder already has.
-    path = f"{scene.HOME}/{program.name}" + ".sample" * (program.name == "documents")
+    path = f"{recipe.HOME}/{program.name}" + ".sample" * (program.name == "documents")
     command = [*inspected.launcher, path, *settings.arguments]
     run = Run(
         command=list(map(_text, command)),

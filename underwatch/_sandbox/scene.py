@@ -16,7 +16,6 @@ from typing import IO
 from underwatch._errors import InputError
 from underwatch._lab import program, recipe
 
-HOME = "/home/user"
 MAX_BYTES = 3 << 30
 _STEP = struct.Struct("<IIIIQ")
 
@@ -105,7 +104,7 @@ def written(path: Path, user: str, command: Sequence[str]) -> Iterator[Scene]:
     with path.open("wb") as disk:
         scene = Scene(disk)
         scene.step(_Kind.USER, user)
-        scene.step(_Kind.FOLDER, HOME, 0o755)
+        scene.step(_Kind.FOLDER, recipe.HOME, 0o755)
         yield scene
         for word in command:
             scene.step(_Kind.ARGUMENT, word)

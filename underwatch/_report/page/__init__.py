@@ -13,7 +13,7 @@ import jinja2
 from markupsafe import Markup
 
 from underwatch._report import connections, processes, wording
-from underwatch._report.calls import Chunk
+from underwatch._report.digest import Chunk
 from underwatch._report.evidence import Fact
 from underwatch._report.page import charts
 

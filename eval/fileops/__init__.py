@@ -26,9 +26,10 @@ from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING
 
 from underwatch._errors import GuestError
-from underwatch._eval import clamav, papers, qemus, specimens
-from underwatch._eval.effects import effects
+from underwatch._eval import papers, qemus
+from underwatch._eval.fileops import clamav, specimens
 from underwatch._eval.frame import SERIES, Bench, Chart, Figure, Result, Sample, Samples
+from underwatch._eval.frame.effects import effects
 from underwatch._eval.monitor import monitoring
 from underwatch._eval.paired import Rounds
 from underwatch._eval.runner import serving

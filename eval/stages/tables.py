@@ -3,10 +3,9 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 
-from underwatch._eval.frame import Table
-from underwatch._eval.frame.results import Cell
+from underwatch._eval.frame import Cell, Table
 from underwatch._eval.levels import Prices
-from underwatch._eval.standings import Standing, pareto_front
+from underwatch._eval.stages.standings import Standing, pareto_front
 
 _MOST_STAGES = 5
 
@@ -45,7 +44,7 @@ def _shares(it: Standing) -> list[Cell]:
     return row
 
 
-def tables(
+def report(
     standings: Sequence[Standing],
     importances: Mapping[str, Mapping[str, float]],
     prices: Prices | None,

@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
-from underwatch._eval.frame import Table
-from underwatch._eval.frame.results import Cell
+from underwatch._eval.frame.results import Cell, Table
 from underwatch._eval.paired import Rounds
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from underwatch._eval.frame import INK, SERIES
+from underwatch._eval.frame.results import INK, SERIES
 from underwatch._eval.paired import Estimate
 
 if TYPE_CHECKING:

@@ -4,10 +4,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
-from underwatch._eval import charts as kinds
-from underwatch._eval.frame import DIM, INK, SERIES, Chart
+from underwatch._eval.frame import DIM, INK, SERIES, Chart, bars
 from underwatch._eval.paired import Estimate
-from underwatch._eval.standings import Standing, pareto_front
+from underwatch._eval.stages.standings import Standing, pareto_front
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -44,7 +43,7 @@ def _detection(standings: Sequence[Standing], canvas: "Canvas") -> None:
             features: {it.design.architecture: Estimate.of([figure(it)]) for it in designs}
             for features, designs in _by_features(standings).items()
         }
-        kinds.bars(axes, groups, unit)
+        bars(axes, groups, unit)
     for axes in canvas.axes[:-1]:
         axes.legend().remove()
 
@@ -121,7 +120,7 @@ def _pareto(standings: Sequence[Standing], canvas: "Canvas") -> None:
     canvas.legend(loc="outside upper center", ncols=4)
 
 
-def charts(
+def report(
     standings: Sequence[Standing], importances: Mapping[str, Mapping[str, float]]
 ) -> Iterator[Chart]:
     yield Chart("detection", "Each design on the test set", partial(_detection, standings))

@@ -36,9 +36,10 @@ from underwatch import _core
 from underwatch._classifier import SHIPPED_MODEL, corpus, runs
 from underwatch._classifier.design import COMPARED, Growth, Parameters
 from underwatch._classifier.measures import Measures, play
-from underwatch._eval import levels, papers, stage_charts, stage_tables
+from underwatch._eval import levels, papers
 from underwatch._eval.frame import Bench, Figure, Result, Samples
-from underwatch._eval.standings import Standing, importance_note, measures
+from underwatch._eval.stages import charts, tables
+from underwatch._eval.stages.standings import Standing, importance_note, measures
 
 if TYPE_CHECKING:
     from underwatch._classifier.fitting import Fitter
@@ -138,5 +139,5 @@ def report(samples: Samples) -> Iterator[Result]:
     importances = {
         it.design.features: samples.note(importance_note(it.design.features)) for it in standings
     }
-    yield from stage_charts.charts(standings, importances)
-    yield from stage_tables.tables(standings, importances, prices)
+    yield from charts.report(standings, importances)
+    yield from tables.report(standings, importances, prices)

@@ -1,0 +1,50 @@
+"""One pass over a trace: its facts, and its list of calls."""
+
+import gzip
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+from underwatch import _core
+from underwatch._report.evidence import Fact
+
+_MAX_LISTED = 2_000_000
+_MAX_LISTED_BYTES = 384 << 20
+_IN_JSON = 10_000
+_NOTABLE = (
+    "/^execve,/^open,creat,ptrace,prctl,process_vm_writev,/init_module,reboot,kill,/chmod,"
+    "memfd_create"
+)
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """Whole rows of the call list, as one gzip member."""
+
+    rows: int
+    packed: bytes
+
+
+@dataclass(frozen=True)
+class Digest:
+    facts: Fact
+    chunks: list[Chunk]
+    first: list[Fact]
+
+
+def digest(trace: Path | None, model: Path, from_exec: bool) -> Digest:
+    reading = _core.Digest(trace, _core.Model(model), _NOTABLE, from_exec)
+    chunks, first, rows, size = list[Chunk](), list[Fact](), 0, 0
+    for text in reading:
+        if rows < _MAX_LISTED and size < _MAX_LISTED_BYTES:
+            chunks.append(Chunk(text.count(b"\n"), gzip.compress(text, 3, mtime=0)))
+            if len(first) < _IN_JSON:
+                first += map(_row, text.decode().split("\n")[:-1][: _IN_JSON - len(first)])
+            rows, size = rows + chunks[-1].rows, size + len(text)
+    return Digest(json.loads(reading.finish()), chunks, first)
+
+
+def _row(line: str) -> Fact:
+    time, pid, category, origin, text = line.split("\t", 4)
+    facts = {"time": float(time), "pid": int(pid), "category": category}
+    return {**facts, "origin": origin or None, "text": text}
