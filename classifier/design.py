@@ -112,6 +112,11 @@ class Thresholds:
     min_windows: int = 2
 
 
+def _is_sound(it: Thresholds) -> bool:
+    are_numbers = {type(it.up), type(it.down)} <= {int, float} and type(it.min_windows) is int
+    return are_numbers and 0 <= it.down < it.up <= 1 and 1 <= it.min_windows < 2**32
+
+
 @dataclass(frozen=True)
 class Growth:
     """How each forest is grown."""
@@ -154,6 +159,8 @@ class Parameters:
             thresholds = tuple(Thresholds(**stage) for stage in stored["thresholds"])
             if len(thresholds) != len(design.rungs):
                 raise ValueError(f"{design.architecture} has {len(design.rungs)} stages")
+            if not all(map(_is_sound, thresholds)):
+                raise ValueError("a stage needs 0 <= down < up <= 1, and min_windows of 1 or more")
             if not all(type(n) is int and 1 <= n <= 1000 for n in asdict(growth).values()):
                 raise ValueError("trees, depth and leaf must be from 1 to 1000")
             if not (type(stored["seed"]) is int and 0 <= stored["seed"] < 2**32):

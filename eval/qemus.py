@@ -4,8 +4,8 @@ from underwatch._lab import Spec, qemu, tools
 
 NO_CHANNEL = "this QEMU has no channel: run `make qemu`, and set UNDERWATCH_QEMU to what it built"
 NO_STOCK = "qemu-system-x86_64 on the PATH has the channel: put a stock QEMU there"
-_STOCK = "qemu-system-x86_64"
-STOCK_GUEST = Spec(qemu=_STOCK)
+STOCK = "qemu-system-x86_64"
+STOCK_GUEST = Spec(qemu=STOCK)
 
 
 def has_channel(binary: str | None = None) -> bool:
@@ -14,4 +14,4 @@ def has_channel(binary: str | None = None) -> bool:
 
 
 def has_stock() -> bool:
-    return not has_channel(_STOCK)
+    return not has_channel(STOCK)

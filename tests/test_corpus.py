@@ -213,7 +213,25 @@ def test_an_unknown_workload_gets_one_clear_error(action):
     assert "no workload named 'nonesuch'" in result.stderr
 
 
-@pytest.mark.parametrize("text", ["", "{", "{}", '{"version": 1}\n{"seed": 1}'])
+def index_with(**fields):
+    header, first = (index.FOLDER / "index.jsonl").read_text().splitlines()[:2]
+    return f"{header}\n{json.dumps(json.loads(first) | fields)}\n"
+
+
+def test_an_index_saved_on_windows_reads_the_same(tmp_path):
+    (tmp_path / "index.jsonl").write_text(f"{index_with()}\n", "utf-8-sig", newline="\r\n")
+    assert index.entries(tmp_path) == index.entries(index.FOLDER)[:1]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *("", "{", "{}", '{"version": 1}\n{"seed": 1}', "[" * 100_000),
+        *(index_with(root_pid=pid) for pid in ("7", -1, 2**40)),
+        *(index_with(workload=[]), index_with(attack_begins=1.5)),
+    ],
+    ids=range(10),
+)
 def test_a_damaged_index_gets_a_clear_error(text, tmp_path):
     (tmp_path / "index.jsonl").write_text(text)
     with pytest.raises(InputError, match="record again"):

@@ -135,7 +135,12 @@ def test_one_kind_of_run_is_not_enough(fitter: Fitter) -> None:
 
 
 @pytest.mark.parametrize(
-    "edit", [('"version": 1', '"version": 0'), ('"N5"', '"N3"'), ('"trees"', '"bushes"'), ("{", "")]
+    "edit",
+    [
+        *(('"version": 1', '"version": 0'), ('"N5"', '"N3"'), ('"trees"', '"bushes"'), ("{", "")),
+        *(("0.7", up) for up in ('"0.7"', "70", "NaN")),
+        ('"min_windows": 2', '"min_windows": 0'),
+    ],
 )
 def test_spoiled_parameters_are_refused(tmp_path: Path, edit: tuple[str, str]) -> None:
     path = tmp_path / "parameters.json"

@@ -1,5 +1,6 @@
 """A guest's bytes as text that a terminal or a log cannot mistake, in the engine's notation."""
 
+import os
 import re
 
 _UNSAFE = re.compile(
@@ -14,6 +15,11 @@ def escaped(data: bytes) -> str:
         return "".join(f"\\x{byte:02x}" for byte in match[0].encode(errors="surrogateescape"))
 
     return _UNSAFE.sub(spell, data.decode(errors="surrogateescape"))
+
+
+def shown(name: str | os.PathLike[str]) -> str:
+    """A name of the host's, which may hold any bytes."""
+    return escaped(os.fsencode(name))
 
 
 def defused(text: str) -> str:

@@ -42,6 +42,13 @@ class Entry:
     seen: int
     missed: int
 
+    def __post_init__(self) -> None:
+        if not isinstance(self.workload, str):
+            raise ValueError("a workload must be a name")
+        for value, bits in ((self.root_pid, 31), (self.attack_begins or 0, 63)):
+            if type(value) is not int or not 0 <= value < 1 << bits:
+                raise ValueError(f"{value!r} is neither a PID nor a time")
+
 
 def trace_path(folder: Path, workload: str, seed: int) -> Path:
     return folder / f"{workload}.{seed}.trace"
@@ -52,13 +59,14 @@ def entries(folder: Path) -> list[Entry]:
     if not path.exists():
         return []
     try:
-        header, *rows = map(json.loads, path.read_text().splitlines())
+        lines = path.read_text(encoding="utf-8-sig").splitlines()
+        header, *rows = map(json.loads, filter(str.strip, lines))
         if header["version"] > _VERSION:
             raise TooNew(path, header["version"])
         if header != {"version": _VERSION}:
             raise ValueError(f"it is not of version {_VERSION}")
         return [Entry(**row) for row in rows]
-    except (KeyError, TypeError, ValueError) as error:
+    except (KeyError, RecursionError, TypeError, ValueError) as error:
         raise InputError(f"cannot read {path}: {error}; delete it and record again") from None
 
 

@@ -3,10 +3,12 @@
 import os
 import platform
 import re
+import shutil
 from importlib import metadata
 from pathlib import Path
 
 from underwatch import _classifier, _core
+from underwatch._eval import qemus
 from underwatch._lab import Spec, cache, kernel, qemu, tools
 
 
@@ -28,13 +30,18 @@ def host() -> dict[str, str]:
 
 def builds() -> dict[str, str]:
     """These may differ between experiments, though not within one."""
-    binary = qemu.binary()
-    version = tools.run(binary, "--version").partition("\n")[0]
+    binary, stock = qemu.binary(), shutil.which(qemus.STOCK)
     return {
-        "QEMU": f"{version.removeprefix('QEMU emulator version ')}, {_short(Path(binary))}",
+        "QEMU": _described(binary),
+        **({"stock QEMU": _described(stock)} if stock and stock != binary else {}),
         "engine": _short(Path(_core.__file__)),
         "model": _short(_classifier.SHIPPED_MODEL),
     }
+
+
+def _described(binary: str) -> str:
+    version = tools.run(binary, "--version").partition("\n")[0]
+    return f"{version.removeprefix('QEMU emulator version ')}, {_short(Path(binary))}"
 
 
 def _short(path: Path) -> str:

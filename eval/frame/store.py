@@ -2,6 +2,7 @@
 
 import fcntl
 import json
+import os
 import sqlite3
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from underwatch._errors import InputError
+from underwatch._errors import InputError, TooNew
 
 FILE = "samples.sqlite"
 _APPLICATION = int.from_bytes(b"UWev")
@@ -172,8 +173,14 @@ class Sheet:
 
 
 @contextmanager
-def writing(folder: Path) -> Iterator[Store]:
-    """Makes the store if there is none, and keeps other writers out."""
+def writing(folder: Path, beside: Sequence[str] = ()) -> Iterator[Store]:
+    """Makes the store if there is none, and keeps other writers out.
+
+    `beside` names what will be written with it, which without a store is someone else's.
+    """
+    taken = [name for name in beside if os.path.lexists(folder / name)]
+    if taken and not (folder / FILE).exists():
+        raise InputError(f"{folder / taken[0]} is in the way: give --report another folder")
     try:
         folder.mkdir(parents=True, exist_ok=True)
         lock = (folder / ".lock").open("w")
@@ -205,13 +212,11 @@ def _opened(path: Path, mode: str) -> Iterator[Store]:
         with closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode={mode}", uri=True)) as it:
             if mode != "ro" and not it.execute("select 1 from sqlite_master").fetchone():
                 it.executescript(_SCHEMA)
-            if it.execute("pragma application_id").fetchone()[0] != _APPLICATION:
+            (version,) = it.execute("pragma user_version").fetchone()
+            if it.execute("pragma application_id").fetchone()[0] != _APPLICATION or version < 1:
                 raise InputError(f"{path} was not written by `underwatch eval`: {fix}")
-            if (version := it.execute("pragma user_version").fetchone()[0]) != _VERSION:
-                raise InputError(
-                    f"{path} has format {version}, and this underwatch knows {_VERSION}: "
-                    f"upgrade it, or {fix}"
-                )
+            if version > _VERSION:
+                raise TooNew(path, version)
             yield Store(it)
     except sqlite3.Error as error:
         raise InputError(f"cannot use {path} ({error}): {fix}") from error

@@ -153,6 +153,25 @@ def test_samples_of_other_hardware_or_versions_are_refused(evaluate, monkeypatch
         evaluate("--afresh", memory=Counting())
 
 
+@pytest.mark.parametrize("name", ["report.html", "memory/figures.csv"])
+def test_files_that_only_have_the_names_of_a_report_are_left_alone(evaluate, tmp_path, name):
+    (tmp_path / name).parent.mkdir(exist_ok=True)
+    (tmp_path / name).write_text("mine")
+    with pytest.raises(InputError, match="is in the way"):
+        evaluate(memory=Counting())
+    assert [path.read_text() for path in tmp_path.rglob("*") if path.is_file()] == ["mine"]
+
+
+def test_the_stock_qemu_is_noted_when_another_is_measured_against_it(tmp_path, monkeypatch):
+    monkeypatch.delenv("UNDERWATCH_QEMU", raising=False)
+    alone = machine.builds()
+    (other := tmp_path / "qemu").write_text("#!/bin/sh\necho QEMU emulator version 99\n")
+    other.chmod(0o755)
+    monkeypatch.setenv("UNDERWATCH_QEMU", str(other))
+    both = machine.builds()
+    assert "stock QEMU" not in alone and both["stock QEMU"] == alone["QEMU"] != both["QEMU"]
+
+
 def test_a_folder_in_use_is_refused(evaluate, tmp_path):
     with store.writing(tmp_path), pytest.raises(InputError, match="another `underwatch eval`"):
         evaluate(cpu=Counting())

@@ -7,6 +7,7 @@ import shutil
 import pytest
 from recovery import attacks
 
+from underwatch import InputError
 from underwatch._classifier import SHIPPED_MODEL
 from underwatch._report import Summary
 
@@ -84,6 +85,26 @@ def test_an_incident_of_the_first_vault_format_has_a_report(tmp_path):
 def test_the_first_report_format_can_still_be_read():
     summary = Summary.load(HERE / "version-1")
     assert (summary.name, summary.verdict) == ("bot", "inconclusive")
+
+
+def loaded_with(scratch, **fields):
+    report = json.loads((HERE / "version-1" / "report.json").read_bytes())
+    (scratch / "report.json").write_text(json.dumps(report | fields))
+    return Summary.load(scratch)
+
+
+def test_a_workers_report_cannot_steer_the_terminal(tmp_path):
+    texts = {"headline": "a\x1b[2J", "reasons": ["b\x1b[2J"], "caveats": ["c\x1b[2J"]}
+    said = loaded_with(tmp_path, subject={"name": "d\x1b[2J"}, **texts).describe()
+    assert "\x1b" not in said and said.count("\\x1b[2J") == 4
+
+
+@pytest.mark.parametrize(
+    "fields", [{"caveats": None}, {"reasons": [7]}, {"subject": {"name": "a", "sha256": 7}}]
+)
+def test_a_workers_report_of_the_wrong_shape_is_refused(tmp_path, fields):
+    with pytest.raises(InputError, match="not a report that can be read"):
+        loaded_with(tmp_path, **fields)
 
 
 @pytest.mark.thorough

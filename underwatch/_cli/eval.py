@@ -74,7 +74,7 @@ def command(
         if windows:
             click.echo(f"{windows} has {_export(windows, settings):,} windows", err=True)
         if names or not windows:
-            with store.writing(folder) as kept:
+            with store.writing(folder, [publishing.PAGE, *wanted]) as kept:
                 setup = machine.builds() | settings.described()
                 running.admit(kept, wanted, machine.host(), setup, afresh)
                 _evaluate(kept, wanted, settings, folder, as_json)

@@ -89,10 +89,7 @@ def batch(program: Path, folder: Path | None, as_json: bool, **fields: Any) -> N
 
 
 def _load(name: str, place: Path) -> Summary:
-    """The report is another machine's word, so its text is defused again."""
     try:
-        it = Summary.load(place)
-        reasons = [defused(reason) for reason in it.reasons]
-        return dataclasses.replace(it, name=name, headline=defused(it.headline), reasons=reasons)
-    except (InputError, AttributeError, TypeError) as error:
+        return dataclasses.replace(Summary.load(place), name=name)
+    except InputError as error:
         return Summary.of_error(name, defused(str(error)))

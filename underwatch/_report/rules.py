@@ -1,6 +1,5 @@
 """YARA rules, through yara-x."""
 
-import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -9,7 +8,7 @@ import yara_x
 from underwatch._errors import InputError
 from underwatch._report import content
 from underwatch._report.evidence import Fact
-from underwatch._text import escaped
+from underwatch._text import escaped, shown
 
 _SUFFIXES = (".yar", ".yara")
 _SECONDS_PER_FILE = 20
@@ -26,9 +25,9 @@ class Rules:
                 data = path.read_bytes()
                 is_wide = data.startswith((b"\xff\xfe", b"\xfe\xff"))
                 compiler.add_include_dir(str(path.parent))
-                compiler.new_namespace(escaped(os.fsencode(path)))
+                compiler.new_namespace(shown(path))
                 source = data.decode("utf-16" if is_wide else "utf-8-sig", errors="replace")
-                compiler.add_source(source, origin=escaped(os.fsencode(path)))
+                compiler.add_source(source, origin=shown(path))
             except OSError as error:
                 raise InputError(f"cannot read the rules {path}: {error.strerror}") from error
             except yara_x.CompileError as error:

@@ -1,19 +1,18 @@
 """The evidence in a recorded trace, and in an incident of a vault."""
 
-import os
 from pathlib import Path
 
 from underwatch._errors import InputError
 from underwatch._report import content
 from underwatch._report.evidence import Core, Evidence, Fact, State
 from underwatch._report.wording import count
-from underwatch._text import escaped
+from underwatch._text import escaped, shown
 from underwatch._vault import schema, storage
 from underwatch._vault.incidents import Corrupt, Dossier
 
 
 def of_trace(path: Path) -> Evidence:
-    subject: Fact = {"name": escaped(os.fsencode(path.name))}
+    subject: Fact = {"name": shown(path.name)}
     # A pipe can be read only once.
     if path.is_file():
         try:

@@ -2,15 +2,24 @@
 
 import json
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from underwatch._errors import InputError, TooNew
 from underwatch._report.evidence import Fact
 from underwatch._report.facts import VERSION
-from underwatch._text import escaped
+from underwatch._text import defused, shown
 
 _VERDICTS = ("ransomware", "suspicious", "inconclusive", "clean")
+_UNREADABLE = (
+    OSError,
+    ValueError,
+    LookupError,
+    TypeError,
+    AttributeError,
+    RecursionError,
+    OverflowError,
+)
 _STATUSES = {"ransomware": 1, "error": 2, "inconclusive": 4}
 
 
@@ -44,13 +53,22 @@ class Summary:
 
     @classmethod
     def load(cls, folder: Path) -> "Summary":
+        """It may be another machine's word, so its text is defused again."""
         path = folder / "report.json"
         try:
             report = json.loads(path.read_bytes())
             if report["version"] > VERSION:
                 raise TooNew(path, report["version"])
-            summary = cls.of(report, folder)
-        except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
+            it = cls.of(report, folder)
+            summary = replace(
+                it,
+                name=defused(it.name),
+                headline=defused(it.headline),
+                reasons=list(map(defused, it.reasons)),
+                sha256=None if it.sha256 is None else defused(it.sha256),
+                caveats=list(map(defused, it.caveats)),
+            )
+        except _UNREADABLE as error:
             raise InputError(f"{path} is not a report that can be read ({error})") from error
         if summary.verdict not in _VERDICTS:
             raise InputError(f"{path} has a verdict that this version does not know")
@@ -70,7 +88,7 @@ class Summary:
         lines += (f"  - {reason}" for reason in self.reasons)
         lines += (f"  note: {it}" for it in self.caveats if it not in self.reasons)
         if self.folder:
-            lines.append(f"  report: {escaped(bytes(self.folder / 'report.html'))}")
+            lines.append(f"  report: {shown(self.folder / 'report.html')}")
         return "\n".join(lines)
 
 

@@ -1,7 +1,6 @@
 """One sample, from its file to its report."""
 
 import json
-import os
 import threading
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -17,7 +16,7 @@ from underwatch._sandbox.machine import Hardware, Machine
 from underwatch._sandbox.sample import Sample
 from underwatch._sandbox.settings import Settings
 from underwatch._sandbox.trial import Trial
-from underwatch._text import escaped
+from underwatch._text import shown
 
 _BOOT_WRITES_MIB = 2048
 _DEFAULT = Settings()
@@ -34,16 +33,16 @@ def run_sample(
     path = f"{recipe.HOME}/{program.name}" + ".sample" * (program.name == "documents")
     command = [*inspected.launcher, path, *settings.arguments]
     run = Run(
-        command=list(map(_text, command)),
-        path=_text(path),
+        command=list(map(shown, command)),
+        path=shown(path),
         interpreter=inspected.needs,
         user=settings.user,
         network=settings.network,
-        image=_text(settings.image.name) if settings.image else None,
+        image=shown(settings.image.name) if settings.image else None,
         timeout=settings.timeout,
         detail=inspected.refusal or "",
     )
-    subject = {"name": _text(program.name), "type": inspected.kind, **content.hashes(program)}
+    subject = {"name": shown(program.name), "type": inspected.kind, **content.hashes(program)}
     evidence = Evidence(kind="sandbox", subject=subject, sample=program, run=run)
     stop = stop or threading.Event()
     with scratch.folder() as private:
@@ -60,10 +59,6 @@ def run_sample(
                 raise
             run.ending, run.detail = "interrupted", "the run was interrupted before it began"
         return _report.write(evidence, folder, settings.model, rules)
-
-
-def _text(name: str) -> str:
-    return escaped(os.fsencode(name))
 
 
 def _set_scene(

@@ -1,7 +1,6 @@
 """What kind of file a sample is, and how it is started. Only its first bytes are looked at."""
 
 import codecs
-import os
 import re
 import stat
 import struct
@@ -10,11 +9,9 @@ from pathlib import Path
 
 from underwatch._errors import InputError
 from underwatch._report import content
-from underwatch._text import escaped
-from underwatch._vault import storage
+from underwatch._text import escaped, shown
 
 MAX_BYTES = 1 << 30
-MAX_SAMPLES = 100_000
 _HEAD = 64 << 10
 _LONGEST_SCRIPT = 16 << 20
 _MACHINES = {
@@ -56,20 +53,16 @@ def inspect(path: Path) -> Sample:
     try:
         facts = path.stat()
         if not stat.S_ISREG(facts.st_mode):
-            raise InputError(f"{_shown(path)} is not a regular file: give a program or a script")
+            raise InputError(f"{shown(path)} is not a regular file: give a program or a script")
         if facts.st_size > MAX_BYTES:
-            raise InputError(f"{_shown(path)} is too large: a sample has at most 1 GiB")
+            raise InputError(f"{shown(path)} is too large: a sample has at most 1 GiB")
         head = content.head(path, _HEAD)
         if head.startswith(b"\x7fELF"):
             return _elf(path, head)
         mended = _mended(path, head) if facts.st_size <= _LONGEST_SCRIPT else None
     except OSError as error:
-        raise InputError(f"cannot read the sample {_shown(path)}: {error.strerror}") from error
+        raise InputError(f"cannot read the sample {shown(path)}: {error.strerror}") from error
     return replace(_script(path, (mended or head)[:_HEAD]), mended=mended)
-
-
-def _shown(path: Path) -> str:
-    return escaped(os.fsencode(path))
 
 
 def _elf(path: Path, head: bytes) -> Sample:
@@ -124,32 +117,3 @@ def _script(path: Path, head: bytes) -> Sample:
     interpreter = _INTERPRETERS.get(path.suffix.lower(), guess)
     launcher = f"/usr/bin/{interpreter}" if interpreter != "bash" else "/bin/bash"
     return Sample(path, f"script for {interpreter}", needs=launcher, launcher=(launcher,))
-
-
-def samples_in(folder: Path, but: Path | None = None) -> list[tuple[Path, str]]:
-    """Every file below `folder` that is not hidden, and a name for its report's folder.
-
-    Links are passed over: one from an unpacked archive could point at any file of the host.
-    """
-
-    def refuse(error: OSError) -> None:
-        raise InputError(f"cannot read the folder {_shown(Path(error.filename))}: {error.strerror}")
-
-    found, taken = list[tuple[Path, str]](), {"index.html", "index.json"}
-    for parent, folders, names in os.walk(folder, onerror=refuse):
-        wanted = (it for it in folders if not it.startswith(".") and it != "__MACOSX")
-        folders[:] = sorted(
-            it for it in wanted if not but or Path(parent, it).resolve() != but.resolve()
-        )
-        for path in (Path(parent, name) for name in sorted(names) if not name.startswith(".")):
-            if stat.S_ISREG(path.lstat().st_mode):
-                name = storage.safe_name(str(path.relative_to(folder)))
-                while name.lower() in taken:
-                    name += f"-{len(found) + 1}"
-                taken.add(name.lower())
-                found.append((path, name))
-        if len(found) > MAX_SAMPLES:
-            raise InputError(f"{_shown(folder)} holds over {MAX_SAMPLES:,} files: split it")
-    if not found:
-        raise InputError(f"{_shown(folder)} holds no sample: give a file, or a folder of files")
-    return found
