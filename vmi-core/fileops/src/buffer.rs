@@ -75,3 +75,12 @@ pub(crate) fn field(bytes: &[u8], offset: usize, size: usize) -> u64 {
 pub(crate) fn word(memory: &mut impl Fetch, address: u64, size: usize) -> Option<u64> {
     Some(field(memory.memory(address, size)?.get(..size)?, 0, size))
 }
+
+pub(crate) fn words<const N: usize>(
+    memory: &mut impl Fetch,
+    address: u64,
+    size: usize,
+) -> Option<[u64; N]> {
+    let bytes = memory.memory(address, N * size)?.get(..N * size)?;
+    Some(std::array::from_fn(|index| field(bytes, index * size, size)))
+}

@@ -18,5 +18,5 @@ mod transfer;
 pub use counted::counted;
 pub use gather::fetch;
 pub use mapper::Mapper;
-pub use path::{is_kernel_path, resolve};
-pub use route::{is_relevant, removes, writes_buffer};
+pub use path::{is_kernel_path, resolve, undeleted};
+pub use route::{is_relevant, removes, writes_buffer, written_descriptor};

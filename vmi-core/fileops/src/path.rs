@@ -37,7 +37,7 @@ pub fn is_kernel_path(path: &[u8]) -> bool {
 }
 
 /// A file keeps its path when it is unlinked, so that operations before and after can be matched.
-pub(crate) fn undeleted(path: &[u8]) -> &[u8] {
+pub fn undeleted(path: &[u8]) -> &[u8] {
     path.strip_suffix(b" (deleted)").unwrap_or(path)
 }
 

@@ -2,7 +2,7 @@
 
 use uw_record::{Abi, CWD, Fetch, Invocation};
 
-use crate::buffer::{Buffer, word, word_size};
+use crate::buffer::{Buffer, word, word_size, words};
 use crate::route::{Direction, Route};
 
 pub(crate) const O_CREAT: u64 = 0o100;
@@ -252,9 +252,4 @@ impl Request {
             length: if length == 0 { u64::MAX } else { length },
         })
     }
-}
-
-fn words<const N: usize>(memory: &mut impl Fetch, address: u64, size: usize) -> Option<[u64; N]> {
-    let bytes = memory.memory(address, N * size)?.get(..N * size)?;
-    Some(std::array::from_fn(|index| crate::buffer::field(bytes, index * size, size)))
 }

@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use uw_record::Abi;
+use uw_record::{Abi, Invocation};
 
 /// Calls that share a route take the same arguments.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -75,6 +75,18 @@ pub fn removes(abi: Abi, number: u32) -> bool {
 pub fn writes_buffer(abi: Abi, number: u32) -> bool {
     use {Direction::Write, Route::*};
     matches!(Route::of(abi, number), Some(Plain(Write) | Positional(Write)))
+}
+
+/// The descriptor that a call writes or copies data to.
+pub fn written_descriptor(call: &Invocation) -> Option<i32> {
+    use {Direction::Write, Route::*};
+    let argument = match Route::of(call.abi, call.number)? {
+        Plain(Write) | Positional(Write) | Sendfile | Sendfile64 => 0,
+        Vectored(Write) | VectoredAt(Write) | VectoredFlags(Write) => 0,
+        Splice | CopyFileRange => 2,
+        _ => return None,
+    };
+    Some(call.args[argument] as i32)
 }
 
 impl Route {

@@ -1,7 +1,7 @@
 //! Copies what tells a call's origin out of its process, without allocating.
 
 use uw_guest::{AddressSpace, Area, Backing, Scratch, Task, VirtAddr};
-use uw_record::{Abi, Invocation};
+use uw_record::Invocation;
 
 use crate::Method;
 use crate::site::{CODE, HEADER, Site};
@@ -13,8 +13,6 @@ const PATH: usize = 4096 + 16;
 const PAGE: u64 = 4096;
 /// The vDSO's `__kernel_vsyscall` has pushed three registers below its return address.
 const GATE_FRAME: usize = 12;
-pub(crate) const SYSCALL: [u8; 2] = [0x0f, 0x05];
-const INT_80: [u8; 2] = [0xcd, 0x80];
 const I386_SIGRETURNS: [u32; 2] = [119, 173];
 
 /// A call, as the thread's saved registers have it.
@@ -88,8 +86,7 @@ impl Copier {
         site.area = task.area(site.address.wrapping_sub(1), &mut self.scratch).ok()?;
         site.area.offset = site.area.offset.wrapping_add(1);
         // Otherwise the program has been replaced since, or the registers are of two calls.
-        let opcode = if invocation.abi == Abi::X86_64 { SYSCALL } else { INT_80 };
-        if !site.area.executable || !(gated || site.code.ends_with(&opcode)) {
+        if !site.area.executable || !(gated || site.code.ends_with(&invocation.abi.opcode())) {
             return None;
         }
         self.encoded.clear();

@@ -7,7 +7,6 @@ use uw_record::{Abi, Flaw, Invocation, Origin, OriginClass};
 
 use crate::Method;
 use crate::caller::Callers;
-use crate::copier::SYSCALL;
 use crate::site::Site;
 use crate::stub::Stub;
 use crate::table::{Known, Table};
@@ -24,7 +23,7 @@ pub struct Inspector<'k> {
 impl<'k> Inspector<'k> {
     pub fn new(kernel: &'k Kernel, method: Method) -> Self {
         // The decoder builds its tables at first use, which takes longer than many calls.
-        std::hint::black_box(Stub::read(&SYSCALL, SYSCALL.len(), true));
+        std::hint::black_box(Stub::read(&Abi::X86_64.opcode(), 2, true));
         Self { method, table: Table::new(kernel), callers: Callers::default() }
     }
 

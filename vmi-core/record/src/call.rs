@@ -12,6 +12,16 @@ pub enum Abi {
     I386,
 }
 
+impl Abi {
+    /// The instruction that makes its calls: `syscall`, or `int 0x80`.
+    pub const fn opcode(self) -> [u8; 2] {
+        match self {
+            Self::X86_64 => [0x0f, 0x05],
+            Self::I386 => [0xcd, 0x80],
+        }
+    }
+}
+
 /// How something came to be seen.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Source {

@@ -13,6 +13,23 @@ pub enum OpKind {
     Listing,
 }
 
+impl OpKind {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Read => "read",
+            Self::Write => "write",
+            Self::Create => "create",
+            Self::Delete => "delete",
+            Self::Rename => "rename",
+            Self::Listing => "listing",
+        }
+    }
+
+    pub fn changes_files(self) -> bool {
+        !matches!(self, Self::Read | Self::Listing)
+    }
+}
+
 /// One operation on a regular file or, for a listing, on a folder. A call that failed is none.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct FileOp {

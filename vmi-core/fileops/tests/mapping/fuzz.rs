@@ -3,7 +3,7 @@ use proptest::test_runner::RngSeed;
 use uw_fileops::{Mapper, counted, is_relevant, resolve};
 use uw_record::*;
 
-use crate::allocations;
+use crate::allocations::peak_of;
 use crate::process::*;
 
 /// Mostly values that mean something to [`Caller::new`], and the extremes.
@@ -65,10 +65,11 @@ proptest! {
     #[test]
     fn fetching_never_allocates(invocation in invocation(), caller in caller()) {
         let mut evidence = Evidence::with_capacity(1 << 17);
-        let before = allocations::so_far();
-        caller.fetch(&Invocation { ret: None, ..invocation }, Phase::Entry, &mut evidence);
-        caller.fetch(&invocation, Phase::Exit, &mut evidence);
-        prop_assert_eq!(allocations::so_far(), before);
+        let peak = peak_of(|| {
+            caller.fetch(&Invocation { ret: None, ..invocation }, Phase::Entry, &mut evidence);
+            caller.fetch(&invocation, Phase::Exit, &mut evidence);
+        });
+        prop_assert_eq!(peak, 0);
     }
 
     #[test]

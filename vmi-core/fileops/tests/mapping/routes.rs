@@ -1,4 +1,4 @@
-use uw_fileops::{Mapper, counted, is_relevant};
+use uw_fileops::{Mapper, counted, is_relevant, written_descriptor};
 use uw_record::{Abi::*, *};
 
 use crate::process::*;
@@ -254,4 +254,13 @@ fn a_number_is_relevant_in_its_own_table_only() {
     assert!(is_relevant(X86_64, 0) && !is_relevant(I386, 0));
     assert!(is_relevant(I386, 4) && !is_relevant(X86_64, 4));
     assert!(!is_relevant(X86_64, u32::MAX));
+}
+
+#[test]
+fn every_form_of_write_and_copy_names_the_descriptor_that_it_writes_to() {
+    let written = |name| written_descriptor(&invoke(X86_64, name, &[3, 4, 5], None));
+    let writes = ["write", "pwrite64", "writev", "pwritev", "pwritev2", "sendfile"];
+    assert_eq!(writes.map(written), [Some(3); 6]);
+    assert_eq!(["splice", "copy_file_range"].map(written), [Some(5); 2]);
+    assert_eq!(["read", "preadv2", "close"].map(written), [None; 3]);
 }

@@ -36,6 +36,12 @@ impl Kernel {
         Task { kernel: self, address: address.0 }
     }
 
+    /// *Hot.* What each CPU is running.
+    pub fn running(&self) -> impl Iterator<Item = Task<'_>> {
+        let tasks = self.cpus().iter().filter_map(|cpu| self.ram().read_u64(cpu.current_task).ok());
+        tasks.map(|address| Task { kernel: self, address })
+    }
+
     /// The leader of every thread group, oldest first, without the idle task.
     pub fn processes(&self) -> Result<Vec<Task<'_>>, ReadError> {
         let link = self.layout.task.tasks;
