@@ -7,20 +7,12 @@ use uw_record::ProcessKey;
 
 use crate::Scope;
 use crate::lineage::Lineage;
-use crate::subject::Subject;
+use crate::subject::{Charge, Subject};
 
 const FILES: usize = 12 << 20;
 const REST: usize = 6 << 20;
 /// Everything is weighed again after this much growth.
 const SLACK: usize = 1 << 20;
-
-/// A subject's entry in the budget.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Charge {
-    /// The most that it has weighed since the last weighing of all.
-    peak: usize,
-    last_active: u64,
-}
 
 #[derive(Default)]
 pub(crate) struct Budget {

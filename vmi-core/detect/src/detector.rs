@@ -16,7 +16,7 @@ pub struct Detector {
 
 /// How closely a process is watched, for its own sake or that of a family.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Watch {
+pub(crate) struct Monitoring {
     pub stage: u8,
     pub trapped: bool,
 }
@@ -60,14 +60,14 @@ impl Detector {
         self.tracker.lineage.revoke_excuses();
     }
 
-    pub fn watch(&self, process: ProcessKey) -> Watch {
+    pub(crate) fn monitoring(&self, process: ProcessKey) -> Monitoring {
         let rules = &self.model.0;
         let lineage = &self.tracker.lineage;
         let own = lineage.get(process).and_then(|member| member.own.as_ref());
         let own = own.map_or(rules.lens.start, |own| own.standing.shown(rules));
         let families = lineage.line(process).filter_map(|member| member.family.as_ref());
         let stage = families.map(|family| family.standing.shown(rules)).fold(own, u8::max);
-        Watch { stage, trapped: rules.stages[usize::from(stage)].trapped }
+        Monitoring { stage, trapped: rules.stages[usize::from(stage)].trapped }
     }
 
     /// The `most` highest of those that are above the lowest stage.

@@ -7,6 +7,7 @@ mod budget;
 mod detector;
 mod features;
 mod forest;
+mod lens;
 mod level;
 mod lineage;
 mod misses;
@@ -27,7 +28,7 @@ pub mod wire {
     include!(concat!(env!("OUT_DIR"), "/underwatch.model.rs"));
 }
 
-pub use detector::{Detector, Watch};
+pub use detector::Detector;
 pub use features::{FEATURES, Feature, Features};
 pub use level::Levels;
 pub use model::Model;

@@ -5,7 +5,8 @@ use rustc_hash::FxBuildHasher;
 use uw_record::{Comm, Process, ProcessKey};
 
 use crate::Scope;
-use crate::subject::{Lens, Subject};
+use crate::lens::Lens;
+use crate::subject::Subject;
 
 /// An operation counts for this many ancestors at most.
 const MAX_ANCESTORS: usize = 12;

@@ -7,8 +7,8 @@ use uw_record::Escaped;
 
 use crate::features::MIX;
 use crate::forest::Forest;
+use crate::lens::Lens;
 use crate::mix::Mix;
-use crate::subject::Lens;
 use crate::{FEATURES, Features, Flaw, Levels, ModelError, model_file, wire};
 
 /// Cheap to clone, and shared between threads.

@@ -1,25 +1,20 @@
 //! A process, or a family, and all the evidence about it.
 
-use crate::budget::Charge;
 use crate::features::{MIX, UNKNOWN};
+use crate::lens::Lens;
 use crate::level::Level;
 use crate::misses::Misses;
 use crate::mix::Mix;
 use crate::standing::Standing;
 use crate::story::{Ledger, Step};
-use crate::{FEATURES, Features, Levels, wire};
+use crate::{FEATURES, Features, Levels};
 
-/// The part of a model that turns operations into windows.
-#[derive(Clone, Debug)]
-pub(crate) struct Lens {
-    pub windows: wire::Windows,
-    /// By stage; never empty.
-    pub levels: Vec<Levels>,
-    pub start: u8,
-    pub families: bool,
-    pub hindsight: bool,
-    /// Whether anything asks for the call mix.
-    pub mix: bool,
+/// A subject's entry in the budget.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Charge {
+    /// The most that it has weighed since the last weighing of all.
+    pub peak: usize,
+    pub last_active: u64,
 }
 
 #[derive(Clone)]

@@ -1,12 +1,13 @@
 //! Hands each event to the process and the families that it counts for.
 
-use uw_record::{Event, FileOp, Gap, OpKind, ProcessKey};
+use uw_record::{Event, FileOp, Gap, ProcessKey};
 
 use crate::Scope;
 use crate::budget::Budget;
+use crate::lens::Lens;
 use crate::lineage::{Identity, Lineage, Member};
 use crate::story::{Sign, Step};
-use crate::subject::{Lens, Subject};
+use crate::subject::Subject;
 
 /// A child's missed calls weigh this much at most with its parent: only many children add up.
 const GAP_PER_CHILD: u64 = 8;
@@ -132,9 +133,8 @@ impl Tracker {
     fn operation(&mut self, op: &FileOp, judge: &mut impl Judge) {
         self.lineage.active(op.process);
         if !self.trace_line(op.process) {
-            let changes = !matches!(op.kind, OpKind::Read | OpKind::Listing);
             let excused = self.lineage.line(op.process).any(|member| member.excused);
-            self.sign = (changes && !excused).then_some(Sign::Culprit);
+            self.sign = (op.kind.changes_files() && !excused).then_some(Sign::Culprit);
             return self.pass(judge);
         }
         let step = Step::new(op);

@@ -2,8 +2,8 @@
 
 use uw_record::Source;
 
-use super::file::Reading;
 use super::losses::Input;
+use super::reading::Reading;
 use super::texture::Texture;
 use super::{Data, Step, names};
 

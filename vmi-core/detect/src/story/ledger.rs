@@ -6,10 +6,12 @@
 use uw_record::OpKind;
 
 use super::echo::RecentReads;
-use super::file::{File, Origin, Reading, Tally};
+use super::file::{File, Origin};
 use super::losses::{Loss, Losses, Outcome, Output};
+use super::reading::Reading;
 use super::sign::{Sign, Signs};
 use super::table::{Slot, Table};
+use super::tally::Tally;
 use super::texture::Texture;
 use super::{Step, names};
 
@@ -239,11 +241,11 @@ impl Ledger {
         let heir = self.heir(file).filter(|(key, _)| *key != step.key).map(|(_, output)| output);
         let wiped = heir.is_some_and(|heir| heir.outcome == Outcome::Random);
         let output = heir.unwrap_or_default();
-        self.losses.push(Loss { in_place, wiped, output, ..Loss::of(file) }, &step.op.path)
+        self.losses.push(Loss { in_place, wiped, output, ..file.lost() }, &step.op.path)
     }
 
     fn replace(&mut self, path: &[u8], file: &File, output: Output) -> u64 {
-        let loss = Loss { output, ..Loss::of(file) };
+        let loss = Loss { output, ..file.lost() };
         let number = self.losses.push(loss, path);
         for _ in 1..(file.size.min(output.bytes) / BULK).min(MAX_BULK) {
             self.losses.push(Loss { new_file: false, ..loss }, path);
@@ -261,7 +263,7 @@ impl Ledger {
                 Output { outcome, bytes, ..self.last_output }
             }
         };
-        let number = self.losses.push(Loss { output, ..Loss::of(file) }, &step.op.path);
+        let number = self.losses.push(Loss { output, ..file.lost() }, &step.op.path);
         self.orphan = (output.bytes == 0 && file.reading.is_some()).then_some(number);
         self.unsettled |= self.orphan.is_some();
         number

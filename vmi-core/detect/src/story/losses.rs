@@ -6,7 +6,6 @@ use std::collections::VecDeque;
 
 use uw_record::ProcessKey;
 
-use super::file::File;
 use super::names;
 use crate::features::{Mean, STORY, UNKNOWN};
 
@@ -64,11 +63,6 @@ pub struct Loss {
 }
 
 impl Loss {
-    pub fn of(file: &File) -> Self {
-        let input = file.reading.map(|reading| reading.input());
-        Self { new_file: file.loss.is_none(), input, ..Self::default() }
-    }
-
     fn sealed(&self) -> bool {
         self.input.is_some_and(|input| input.sealed)
     }

@@ -2,12 +2,15 @@
 
 mod echo;
 mod file;
+mod head;
 mod ledger;
 mod losses;
 pub(crate) mod names;
+mod reading;
 mod sign;
 mod signature;
 mod table;
+mod tally;
 mod texture;
 
 use uw_record::{Content, FileOp, OpKind, Source};

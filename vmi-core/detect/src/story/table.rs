@@ -4,7 +4,8 @@ use std::ops::{Index, IndexMut};
 
 use rustc_hash::FxHashMap;
 
-use super::file::{File, Origin, Tally};
+use super::file::{File, Origin};
+use super::tally::Tally;
 
 /// Seven eighths of 2,048, which is what a hash table of that size holds.
 const GENERATION: usize = 1792;

@@ -4,6 +4,7 @@ use serde::Serialize;
 use uw_record::{Event, OpKind, ProcessKey};
 
 use super::{Recording, Variation};
+use crate::detector::Monitoring;
 use crate::level::KINDS;
 use crate::{Alarm, Detector, Model, Verdict};
 
@@ -24,10 +25,10 @@ pub struct Outcome {
 
 impl Outcome {
     fn count(&mut self, detector: &Detector, process: ProcessKey, kind: OpKind, calls: u64) {
-        let watch = detector.watch(process);
-        let so_far = &mut self.calls[usize::from(watch.stage)][kind as usize];
+        let Monitoring { stage, trapped } = detector.monitoring(process);
+        let so_far = &mut self.calls[usize::from(stage)][kind as usize];
         *so_far = so_far.saturating_add(calls);
-        self.trapped = self.trapped.saturating_add(calls * u64::from(watch.trapped));
+        self.trapped = self.trapped.saturating_add(calls * u64::from(trapped));
     }
 }
 

@@ -5,8 +5,9 @@ use uw_record::ProcessKey;
 
 use super::recording::Truth;
 use super::{Recording, Variation};
+use crate::lens::Lens;
 use crate::lineage::Identity;
-use crate::subject::{Lens, Subject};
+use crate::subject::Subject;
 use crate::tracker::{Judge, Tracker};
 use crate::{Features, Levels, Scope, wire};
 
