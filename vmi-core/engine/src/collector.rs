@@ -9,10 +9,10 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use serde_json::json;
-use uw_guest::{Kernel, Task, VirtAddr};
+use uw_guest::{Kernel, Task};
 use uw_record::{Call, Comm, Escaped, Event, Item, OpKind, Source};
 
-use crate::inside::{Files, core_dump};
+use crate::inside::{self, Cached, Files, core_dump};
 
 const MEMORY_BYTES: usize = 256 << 20;
 const CORE_BYTES: usize = 64 << 20;
@@ -67,17 +67,12 @@ impl Collector {
         self.first.get_or_insert(call.pid);
         self.living.insert(call.pid);
         let kernel = self.kernel.clone();
-        let held = || running(&kernel, call.tid).filter(|_| call.source == Source::Trapped);
+        let held = || inside::held(&kernel, call.tid).filter(|_| call.source == Source::Trapped);
         let invocation = &call.invocation;
         let name = uw_calls::name(invocation.abi, invocation.number).unwrap_or_default();
-        let written = match name {
-            "write" | "writev" | "pwrite64" | "pwritev" | "sendfile" | "sendfile64" => Some(0),
-            "copy_file_range" | "splice" => Some(2),
-            "read" | "pread64" | "recvfrom" | "lseek" => return,
-            _ => None,
-        };
-        match written {
-            Some(argument) => _ = self.mark(call, invocation.args[argument] as i32, held),
+        match uw_fileops::written_descriptor(invocation) {
+            Some(fd) => _ = self.mark(call, fd, held),
+            None if matches!(name, "read" | "pread64" | "recvfrom" | "lseek") => return,
             None => self.save_files(),
         }
         let is_last = name == "exit_group" || (name == "exit" && call.tid == call.pid);
@@ -96,7 +91,7 @@ impl Collector {
             Item::Descriptor { fd: it, file } if it == fd => Some(file.path),
             _ => None,
         })?;
-        let path = path.strip_suffix(b" (deleted)").unwrap_or(path);
+        let path = uw_fileops::undeleted(path);
         let is_new = self.created.contains(path) || IN_RAM.iter().any(|it| path.starts_with(it));
         if is_new && !self.unsaved.contains_key(path) && self.copied < COPIED_BYTES {
             let inode = self.layout.as_ref()?.opened(&self.kernel, held()?, fd.try_into().ok()?)?;
@@ -108,8 +103,7 @@ impl Collector {
     fn save_files(&mut self) {
         for (path, inode) in std::mem::take(&mut self.unsaved) {
             let file = self.layout.as_ref().and_then(|it| it.copy(&self.kernel, inode, FILE_BYTES));
-            let whole = file.filter(|file| file.bytes() as u64 == file.size);
-            let Some((_, bytes)) = whole.and_then(|mut file| file.runs.pop()) else { continue };
+            let Some(bytes) = file.and_then(Cached::whole) else { continue };
             self.copied += bytes.len();
             // A file that is wiped before it is deleted is worth more as it was.
             if bytes.iter().any(|&byte| byte != 0) {
@@ -173,10 +167,4 @@ impl Drop for Collector {
         // Whoever asked for the exhibits finds no index, and says so.
         let _ = self.write();
     }
-}
-
-fn running(kernel: &Kernel, tid: u32) -> Option<Task<'_>> {
-    let tasks = kernel.cpus().iter().filter_map(|cpu| kernel.ram().read_u64(cpu.current_task).ok());
-    let mut tasks = tasks.map(|task| kernel.task(VirtAddr(task)));
-    tasks.find(|task| task.identity().is_ok_and(|it| it.tid == tid))
 }

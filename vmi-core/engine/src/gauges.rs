@@ -1,11 +1,13 @@
 //! What other threads can read of a watch while it runs, over all boots of its guest.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use serde::Serialize;
 use uw_detect::Suspect;
 use uw_observe::{Counts, Dial};
+
+use crate::lock::lock;
 
 #[derive(Default)]
 pub struct Gauges {
@@ -32,13 +34,9 @@ pub struct Reading {
 }
 
 impl Gauges {
-    fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     /// To be called on the watch's thread.
     pub fn set_counts(&self, counts: Counts) {
-        self.lock().current = counts;
+        lock(&self.state).current = counts;
         let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
         // SAFETY: the call writes one `timespec`, which `time` is.
         unsafe { libc::clock_gettime(libc::CLOCK_THREAD_CPUTIME_ID, &mut time) };
@@ -46,18 +44,18 @@ impl Gauges {
     }
 
     pub fn set_stages(&self, stages: Vec<Suspect>) {
-        self.lock().stages = stages;
+        lock(&self.state).stages = stages;
     }
 
     /// A shift has ended with these counts.
     pub fn carry_over(&self, counts: Counts) {
-        let mut state = self.lock();
+        let mut state = lock(&self.state);
         state.earlier += counts;
         (state.current, state.stages) = Default::default();
     }
 
     pub fn counts(&self, dropped_later: u64) -> Counts {
-        let state = self.lock();
+        let state = lock(&self.state);
         let mut counts = state.earlier;
         counts += state.current;
         counts.dropped += dropped_later;
@@ -67,7 +65,7 @@ impl Gauges {
     pub fn read(&self, dropped_later: u64) -> Reading {
         let Counts { seen, missed, dropped, trapped } = self.counts(dropped_later);
         let (cpu_seconds, stages) =
-            (self.dial.cpu_time().as_secs_f64(), self.lock().stages.clone());
+            (self.dial.cpu_time().as_secs_f64(), lock(&self.state).stages.clone());
         Reading { seen, missed, dropped, trapped, cpu_seconds, stages }
     }
 }

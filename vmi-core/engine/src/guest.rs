@@ -1,36 +1,13 @@
-//! Reaching a guest, and reading it without watching it.
+//! Reading a guest without watching it.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use serde::Serialize;
 use uw_driver::Driver;
-use uw_driver::libvmi::Libvmi;
-use uw_driver::qemu::Qemu;
-use uw_driver::xen::Xen;
 use uw_guest::{Dump, Kernel, Profile, Task, VirtAddr};
 use uw_record::Escaped;
 
-use crate::Error;
-
-#[derive(Clone, Debug)]
-pub enum Target {
-    Qmp(PathBuf),
-    Xen(String),
-    Libvmi(String),
-    Dump(PathBuf),
-}
-
-impl Target {
-    pub fn connect(&self) -> Result<Box<dyn Driver>, Error> {
-        Ok(match self {
-            Self::Qmp(socket) => Box::new(Qemu::connect(socket)?),
-            Self::Xen(name) => Box::new(Xen::connect(name)?),
-            Self::Libvmi(name) => Box::new(Libvmi::connect(name)?),
-            Self::Dump(_) => return Err(Error::NotRunning),
-        })
-    }
-}
+use crate::{Error, Target};
 
 /// One boot of a guest.
 #[derive(Clone)]

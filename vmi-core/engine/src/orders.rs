@@ -1,13 +1,14 @@
 //! What to do at an alarm. The operator can change it while the watch runs.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use uw_detect::Alarm;
 use uw_guest::Kernel;
 use uw_observe::{Demand, Observer};
 
 use crate::inside::{Files, cgroup};
+use crate::lock::lock;
 use crate::{Action, Cached};
 
 const LARGEST_PROGRAM: u64 = 256 << 20;
@@ -40,8 +41,7 @@ impl Orders {
     }
 
     pub fn set(&self, action: Action, rules: Option<Rules>) {
-        *self.standing.lock().unwrap_or_else(PoisonError::into_inner) =
-            (action, rules.map(Arc::new));
+        *lock(&self.standing) = (action, rules.map(Arc::new));
         self.changed.store(true, Relaxed);
     }
 
@@ -51,7 +51,7 @@ impl Orders {
     }
 
     fn now(&self) -> (Action, Option<Arc<Rules>>) {
-        self.standing.lock().unwrap_or_else(PoisonError::into_inner).clone()
+        lock(&self.standing).clone()
     }
 
     pub(crate) fn action(&self) -> Action {

@@ -1,12 +1,13 @@
 //! The way from a watch's thread to whoever reads its output. When it is full, calls are dropped.
 
 use std::collections::VecDeque;
-use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Condvar, Mutex, PoisonError};
 use std::time::Duration;
 
 use uw_record::Event;
 
 use crate::Report;
+use crate::lock::lock;
 
 const BYTES: usize = 48 << 20;
 /// Room beyond [`BYTES`] for what the rest of the stream cannot be understood without.
@@ -53,13 +54,9 @@ pub struct Queue {
 }
 
 impl Queue {
-    fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     /// Only a report wakes the reader: waking it for each trap would cost as much as the trap.
     pub fn extend(&self, outputs: impl IntoIterator<Item = Output>) {
-        let mut state = self.lock();
+        let mut state = lock(&self.state);
         for output in outputs {
             if matches!(output, Output::Report(_)) {
                 self.changed.notify_all();
@@ -78,13 +75,13 @@ impl Queue {
     }
 
     pub fn close(&self) {
-        self.lock().closed = true;
+        lock(&self.state).closed = true;
         self.changed.notify_all();
     }
 
     /// Up to `most` outputs. `None` once the queue is closed and empty.
     pub fn take(&self, most: usize, wait: Duration) -> Option<Vec<Output>> {
-        let mut state = self.lock();
+        let mut state = lock(&self.state);
         if state.waiting.is_empty() && !state.closed {
             state =
                 self.changed.wait_timeout(state, wait).unwrap_or_else(PoisonError::into_inner).0;
@@ -96,6 +93,6 @@ impl Queue {
     }
 
     pub fn dropped(&self) -> u64 {
-        self.lock().dropped
+        lock(&self.state).dropped
     }
 }

@@ -7,12 +7,13 @@ use std::time::{Duration, Instant};
 
 use uw_driver::Driver;
 use uw_guest::Kernel;
-use uw_observe::{Demand, Observer};
+use uw_observe::{Demand, Errand, Observer};
 use uw_record::Event;
 
 use crate::equip::{Equipment, equip};
 use crate::gauges::Gauges;
-use crate::policy::{Hands, Policy};
+use crate::hands::Hands;
+use crate::policy::Policy;
 use crate::queue::Queue;
 use crate::response::{Desk, Request};
 use crate::{Error, Guest, Job, Mode, Ready, Report};
@@ -161,7 +162,7 @@ fn serve(
             while done.recv_timeout(DRAIN) == Err(RecvTimeoutError::Timeout) {
                 // A verdict waits for this answer, and a poller outweighs QEMU's main thread by
                 // so much that it can keep it off a shared core for 80 ms.
-                uw_observe::ask_for_way_briefly();
+                uw_observe::ask_for_way(Errand::Command);
                 hands.observer.drain(events);
             }
         }),

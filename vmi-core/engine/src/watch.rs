@@ -2,13 +2,14 @@
 
 use std::ffi::OsString;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, PoisonError, mpsc};
+use std::sync::{Arc, Mutex, mpsc};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use uw_guest::{DiscoveryError, Profile};
 
 use crate::gauges::{Gauges, Reading};
+use crate::lock::lock;
 use crate::queue::{Output, Queue};
 use crate::shift::{Ending, Shift};
 use crate::{Counts, Desk, Dial, Error, Guest, Job, Ready, Report, Target};
@@ -72,7 +73,7 @@ impl Watch {
 
     /// The boot that is being watched. On QEMU, else the last one.
     pub fn guest(&self) -> Option<Guest> {
-        self.shared.guest.lock().unwrap_or_else(PoisonError::into_inner).clone()
+        lock(&self.shared.guest).clone()
     }
 
     pub fn desk(&self) -> &Desk {
@@ -101,7 +102,7 @@ impl Watch {
     /// Detaches, and returns the counts together with the error that ended the watch, if one did.
     pub fn finish(&self) -> (Counts, Outcome) {
         self.stop();
-        let thread = self.thread.lock().unwrap_or_else(PoisonError::into_inner).take();
+        let thread = lock(&self.thread).take();
         let outcome = thread.map_or(Ok(()), join);
         (self.shared.gauges.counts(self.shared.queue.dropped()), outcome)
     }
@@ -130,7 +131,7 @@ impl Runner {
             }
             if !matches!(self.target, Target::Qmp(_)) {
                 // Xen cannot give a domain's RAM to the next while we have it mapped.
-                *self.shared.guest.lock().unwrap_or_else(PoisonError::into_inner) = None;
+                *lock(&self.shared.guest) = None;
             }
             match shift {
                 Ok(ending) => {
@@ -173,7 +174,7 @@ impl Runner {
             }
         }
         let Shared { queue, desk, gauges, stop, guest: current } = &*self.shared;
-        *current.lock().unwrap_or_else(PoisonError::into_inner) = Some(guest.clone());
+        *lock(current) = Some(guest.clone());
         let shift = Shift { job: &self.job, warden: &self.warden, queue, desk, gauges, stop };
         shift.run(driver, &guest, |ready| match self.first.take() {
             Some(first) => {

@@ -1,8 +1,5 @@
 //! Time that may be spent on something, and that comes back at a steady rate.
 
-pub const MS: u64 = 1_000_000;
-pub const SECOND: u64 = 1000 * MS;
-
 /// In nanoseconds. It starts full.
 #[derive(Clone, Copy, Debug)]
 pub struct Allowance {
@@ -39,11 +36,4 @@ impl Allowance {
     pub fn resize(&mut self, most: u64) {
         (self.left, self.most) = (self.left.min(most), most);
     }
-}
-
-/// Nanoseconds on a clock that is never set.
-pub fn clock() -> u64 {
-    static START: std::sync::LazyLock<std::time::Instant> =
-        std::sync::LazyLock::new(std::time::Instant::now);
-    START.elapsed().as_nanos() as u64
 }

@@ -6,6 +6,7 @@ use std::ops::Range;
 use std::sync::LazyLock;
 
 use uw_driver::{PhysAddr, Ram, Registers};
+use uw_guest::{Kernel, VirtAddr};
 use uw_record::{Abi, Invocation};
 
 const BP: usize = 4;
@@ -28,8 +29,6 @@ const WORDS: usize = 21;
 pub const AX_OFFSET: u64 = 8 * AX as u64;
 pub const ENOSYS: i64 = -38;
 const USER_32_CS: u16 = 0x23;
-const SYSCALL: [u8; 2] = [0x0f, 0x05];
-const INT_80: [u8; 2] = [0xcd, 0x80];
 
 /// The calls that do more to a frame or a thread than return a value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -71,6 +70,10 @@ impl Frame {
     #[inline]
     pub fn read(ram: &Ram, at: PhysAddr) -> Option<Self> {
         ram.read_words(at).ok().map(Self)
+    }
+
+    pub fn of(kernel: &Kernel, task: VirtAddr) -> Option<Self> {
+        Self::read(kernel.ram(), kernel.task(task).registers().ok()?.1)
     }
 
     /// The words that tell one call, and one state of it, from the next.
@@ -136,10 +139,7 @@ impl Frame {
     /// Whether these two bytes before `ip` can have made this call. 32-bit processes enter through
     /// the vDSO, and the kernel then moves `ip` behind an `int 0x80`.
     pub fn fits_opcode(&self, opcode: [u8; 2]) -> bool {
-        match self.abi() {
-            Abi::X86_64 => opcode == SYSCALL,
-            Abi::I386 => opcode == INT_80 || (opcode == SYSCALL && self.is_32_bit()),
-        }
+        opcode == self.abi().opcode() || (self.is_32_bit() && opcode == Abi::X86_64.opcode())
     }
 
     /// Whether `later` can be the same call. The entry code stores `r8` to `r10` and `bx` after
@@ -218,6 +218,10 @@ impl Frame {
 
 #[cfg(test)]
 impl Frame {
+    pub fn to_bytes(self) -> Vec<u8> {
+        self.0.map(u64::to_le_bytes).concat()
+    }
+
     /// Every state that a frame passes through, one store at a time, from `self` to the end of a
     /// 64-bit call.
     pub fn through_call(mut self, number: u64, ip: u64, args: [u64; 6], ret: i64) -> Vec<Self> {

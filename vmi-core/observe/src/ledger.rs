@@ -1,15 +1,15 @@
 //! Where a call begins and ends, however it was seen, and becomes events.
 
-use uw_guest::{IoCounters, Kernel, Task};
+use uw_guest::{IoCounters, Task};
 use uw_record::{Call, Event, Gap, OpKind, Source};
 
 use crate::frame::{Frame, Role};
 use crate::origins::Origins;
 use crate::plan::Plan;
-use crate::roster::{Pending, Roster, Sighting, ThreadKey};
+use crate::roster::{Met, Pending, Roster, Sighting, ThreadKey};
 
 /// A thread that the poller has only ever slept through for this long counts as missed.
-const UNSEEN: u64 = 30 * crate::allowance::SECOND;
+const UNSEEN: u64 = 30 * crate::time::SECOND;
 
 /// Of the selected processes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -55,7 +55,7 @@ impl<'k> Ledger<'k> {
         for (key, thread) in &mut ledger.roster.threads {
             let task = kernel.task(*key);
             thread.account.0 = task.io().unwrap_or_default();
-            thread.last = frame_of(kernel, *key).unwrap_or_default();
+            thread.last = Frame::of(kernel, *key).unwrap_or_default();
         }
         ledger
     }
@@ -119,9 +119,9 @@ impl<'k> Ledger<'k> {
         self.origins.check(&self.roster, &self.plan, key, &mut pending);
         let Some(thread) = self.roster.threads.get_mut(&key) else { return };
         let (role, code) = (pending.frame.role(), pending.frame.invocation(None).args[0]);
-        let (late, time) = (pending.late, pending.time);
+        let (met, time) = (pending.met, pending.time);
         thread.pending = Some(pending);
-        self.settle(key, counters, !late, time);
+        self.settle(key, counters, met != Met::Late, time);
         if matches!(role, Role::Exit | Role::ExitGroup) {
             self.retire(key, None, Some(i32::from(code as u8) << 8));
         }
@@ -143,7 +143,7 @@ impl<'k> Ledger<'k> {
         let call = Call {
             time: pending.time,
             duration: end
-                .filter(|_| !pending.late && !pending.halfway)
+                .filter(|_| pending.met == Met::AtEntry)
                 .map(|end| end.1.saturating_sub(pending.time)),
             process: thread.process,
             pid: thread.identity.pid,
@@ -170,7 +170,7 @@ impl<'k> Ledger<'k> {
     }
 
     fn publish(&mut self, key: ThreadKey, mut call: Call) {
-        if !self.roster.members.get(&call.process).is_some_and(|member| member.is_selected()) {
+        if !self.roster.is_selected(call.process) {
             return;
         }
         self.origins.note(&self.roster, &call);
@@ -224,7 +224,7 @@ impl<'k> Ledger<'k> {
         let since = if dirtied > 0 { *thread.unseen_since.get_or_insert(time) } else { time };
         let skipped = slept && time.saturating_sub(since) < UNSEEN;
         let process = thread.process;
-        let selected = self.roster.members.get(&process).is_some_and(|it| it.is_selected());
+        let selected = self.roster.is_selected(process);
         let missed = reads.saturating_add(writes);
         if selected && (missed > 0 || (dirtied > 0 && between_calls && unfinished.is_none())) {
             self.counts.missed = self.counts.missed.saturating_add(missed);
@@ -260,8 +260,4 @@ impl<'k> Ledger<'k> {
         open.sort_unstable();
         open.into_iter().for_each(|(_, key)| self.end(key, None, &[], None));
     }
-}
-
-pub fn frame_of(kernel: &Kernel, key: ThreadKey) -> Option<Frame> {
-    Frame::read(kernel.ram(), kernel.task(key).registers().ok()?.1)
 }

@@ -12,6 +12,7 @@ mod plan;
 mod poll;
 mod roster;
 mod thrift;
+mod time;
 mod trap;
 
 pub use ledger::Counts;
@@ -20,12 +21,8 @@ pub use origins::Origins;
 pub use plan::Plan;
 #[doc(hidden)]
 pub use poll::Lookout;
-pub use poll::{Dial, ask_for_way, ask_for_way_briefly, set_budget, step_aside};
+pub use poll::{Dial, Errand, ask_for_way, set_budget, step_aside};
 pub use roster::{Demand, Selection};
 pub use thrift::Doubt;
+pub use time::now;
 pub use trap::sites;
-
-/// The host's clock, in nanoseconds since 1970.
-pub fn now() -> u64 {
-    std::time::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_nanos() as u64)
-}

@@ -10,7 +10,7 @@ use uw_record::{Event, Process, ProcessKey};
 use crate::ledger::{Counts, Ledger};
 use crate::origins::Origins;
 use crate::plan::Plan;
-use crate::poll::{Dial, Poller, ask_for_way, receive};
+use crate::poll::{Dial, Errand, Poller, ask_for_way, receive};
 use crate::roster::{Demand, Roster, Selection};
 use crate::thrift::{Doubt, Thrift};
 use crate::trap::Trapper;
@@ -208,7 +208,7 @@ impl<'k> Observer<'k> {
 
     /// Holds every vCPU until the next [`proceed`](Self::proceed), which must come within a second.
     pub fn halt(&mut self, driver: &mut dyn Driver) -> Result<(), Error> {
-        ask_for_way();
+        ask_for_way(Errand::Halt);
         match &mut self.trapper {
             Some(trapper) if trapper.traps.is_halted() => Ok(()),
             Some(trapper) => {

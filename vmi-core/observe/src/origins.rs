@@ -8,9 +8,8 @@ use uw_origin::{Copier, Findings, Inspector, Method};
 use uw_record::{Call, Item, Origin, Phase, ProcessKey, Source};
 
 use crate::frame::Frame;
-use crate::ledger::frame_of;
 use crate::plan::Plan;
-use crate::roster::{Demand, Pending, Roster, ThreadKey, is_live};
+use crate::roster::{Demand, Pending, Roster, ThreadKey};
 
 pub struct Origins<'k> {
     copier: Copier,
@@ -70,7 +69,7 @@ impl<'k> Origins<'k> {
         let (kernel, thread) = (roster.kernel, roster.threads.get(&key)?);
         let (task, frame, entry) = (kernel.task(key), &pending.frame, pending.frame.entry());
         let wanted = match plan.origin {
-            Some(_) => roster.members.get(&thread.process)?.is_selected(),
+            Some(_) => roster.is_selected(thread.process),
             None => roster.covering(thread.process).any(|whom| self.suspects.contains(&whom)),
         };
         if !wanted || !plan.calls.matches(&entry.invocation) {
@@ -87,7 +86,7 @@ impl<'k> Origins<'k> {
             None => {
                 let still = |now: Frame| frame.is_still_in(&now);
                 let held = pending.source == Source::Trapped;
-                copier.begin(task, entry, || held || frame_of(kernel, key).is_some_and(still));
+                copier.begin(task, entry, || held || Frame::of(kernel, key).is_some_and(still));
                 copier.finish(task)?
             }
         };
@@ -107,7 +106,7 @@ impl<'k> Origins<'k> {
     }
 
     pub(crate) fn forget_the_dead(&mut self, roster: &Roster<'k>) {
-        self.suspects.retain(|whom| is_live(&roster.members, whom));
-        self.findings.retain(|&root, _| is_live(&roster.members, &Demand::Family(root)));
+        self.suspects.retain(|whom| roster.is_live(*whom));
+        self.findings.retain(|&root, _| roster.is_live(Demand::Family(root)));
     }
 }

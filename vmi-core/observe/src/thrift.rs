@@ -6,9 +6,9 @@ use std::time::Duration;
 use rustc_hash::FxHashMap;
 use uw_record::{Process, ProcessKey};
 
-use crate::allowance::clock;
 use crate::poll::{Dial, Holds};
 use crate::roster::{Demand, Roster};
+use crate::time::clock;
 use crate::trap::Budget;
 
 /// Why the detector wants a guest polled.

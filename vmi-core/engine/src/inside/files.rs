@@ -21,8 +21,13 @@ pub struct Cached {
 }
 
 impl Cached {
-    pub fn bytes(&self) -> usize {
+    pub(crate) fn bytes(&self) -> usize {
         self.runs.iter().map(|(_, bytes)| bytes.len()).sum()
+    }
+
+    /// The content, if there is some and the cache has all of it.
+    pub(crate) fn whole(mut self) -> Option<Vec<u8>> {
+        self.runs.pop().map(|(_, bytes)| bytes).filter(|bytes| bytes.len() as u64 == self.size)
     }
 }
 

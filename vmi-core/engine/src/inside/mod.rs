@@ -1,4 +1,4 @@
-//! The parts of the guest's kernel that only a response needs.
+//! The parts of the guest's kernel that only a response or a sandbox needs.
 //!
 //! Each is looked up when a watch begins and may be missing, which costs that part alone.
 
@@ -16,7 +16,12 @@ pub use files::{Cached, Files};
 pub use names::{Mount, Names, Survey};
 pub use signals::Signals;
 
-use uw_guest::{Kernel, VirtAddr};
+use uw_guest::{Kernel, Task, VirtAddr};
+
+/// A thread that a trap holds is still on its vCPU.
+pub fn held(kernel: &Kernel, tid: u32) -> Option<Task<'_>> {
+    kernel.running().find(|task| task.identity().is_ok_and(|it| it.tid == tid))
+}
 
 fn word(kernel: &Kernel, object: u64, offset: u64) -> Option<u64> {
     kernel.space().read_u64(VirtAddr(object.wrapping_add(offset))).ok()

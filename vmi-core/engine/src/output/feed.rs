@@ -24,13 +24,13 @@ pub struct Chunk {
     pub report: Option<Report>,
 }
 
-enum Origin {
+enum Input {
     Watch(Arc<Watch>),
     File(Box<Reader>),
 }
 
 pub struct Feed {
-    origin: Origin,
+    input: Input,
     waiting: VecDeque<Output>,
     printer: Printer,
     recorder: Option<Recorder>,
@@ -40,7 +40,7 @@ pub struct Feed {
 impl Feed {
     pub fn of_watch(watch: Arc<Watch>, printer: Printer, recorder: Option<Recorder>) -> Self {
         Self {
-            origin: Origin::Watch(watch),
+            input: Input::Watch(watch),
             waiting: VecDeque::new(),
             printer,
             recorder,
@@ -49,8 +49,8 @@ impl Feed {
     }
 
     pub fn of_file(reader: Reader, printer: Printer) -> Self {
-        let origin = Origin::File(Box::new(reader));
-        Self { origin, waiting: VecDeque::new(), printer, recorder: None, failure: None }
+        let input = Input::File(Box::new(reader));
+        Self { input, waiting: VecDeque::new(), printer, recorder: None, failure: None }
     }
 
     /// Returns within a moment. `None` at the end.
@@ -76,11 +76,11 @@ impl Feed {
     }
 
     fn refill(&mut self) -> Option<Vec<Output>> {
-        match &mut self.origin {
-            Origin::Watch(watch) if watch.only_reports => watch.take(BATCH, WAIT_FOR_REPORTS),
-            Origin::Watch(watch) => watch.take(BATCH, WAIT),
-            Origin::File(_) if self.failure.is_some() => None,
-            Origin::File(reader) => {
+        match &mut self.input {
+            Input::Watch(watch) if watch.only_reports => watch.take(BATCH, WAIT_FOR_REPORTS),
+            Input::Watch(watch) => watch.take(BATCH, WAIT),
+            Input::File(_) if self.failure.is_some() => None,
+            Input::File(reader) => {
                 let whole = |event: Result<_, uw_tracefile::ReadError>| {
                     event.map_err(|cause| self.failure = Some(cause.into())).ok()
                 };
@@ -101,18 +101,18 @@ impl Feed {
 
     /// strace's `-c` table, if the printer keeps one.
     pub fn table(&self) -> Option<String> {
-        self.printer.tally.as_ref().map(|(calls, origins)| format!("{calls}{origins}"))
+        self.printer.tally.as_ref().map(|(calls, inputs)| format!("{calls}{inputs}"))
     }
 
     /// Detaches. Returns the counts, and the error that ended the output early if one did.
     pub fn finish(&mut self) -> (Counts, Result<(), Error>) {
-        match &self.origin {
-            Origin::Watch(watch) => {
+        match &self.input {
+            Input::Watch(watch) => {
                 let (mut counts, result) = watch.finish();
                 let recorded = self.recorder.take().map_or(Ok(()), |it| it.finish(&mut counts));
                 (counts, result.and(recorded))
             }
-            Origin::File(_) => (Counts::default(), self.failure.take().map_or(Ok(()), Err)),
+            Input::File(_) => (Counts::default(), self.failure.take().map_or(Ok(()), Err)),
         }
     }
 }

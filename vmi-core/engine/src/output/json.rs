@@ -71,22 +71,11 @@ pub fn call(call: &Call, style: Style, text: &mut String, out: &mut Vec<u8>) {
     .write(out);
 }
 
-pub fn kind(op: &FileOp) -> &'static str {
-    match op.kind {
-        OpKind::Read => "read",
-        OpKind::Write => "write",
-        OpKind::Create => "create",
-        OpKind::Delete => "delete",
-        OpKind::Rename => "rename",
-        OpKind::Listing => "listing",
-    }
-}
-
 pub fn file_operation(op: &FileOp, pid: u32, out: &mut Vec<u8>) {
     Line::FileOperation {
         time: seconds(op.time),
         pid,
-        kind: kind(op),
+        kind: op.kind.name(),
         path: Escaped(&op.path).to_string(),
         new_path: (op.kind == OpKind::Rename).then(|| Escaped(&op.new_path).to_string()),
         size: op.size,

@@ -3,11 +3,11 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use uw_guest::{Fetcher, Scratch, Task, VirtAddr};
+use uw_guest::{Fetcher, Scratch, Task};
 use uw_record::{Call, Evidence, Fetch, FileOp, Item, Phase, ProcessKey};
 
-use super::case::Parts;
-use crate::inside::Cached;
+use super::parts::Parts;
+use crate::inside::{Cached, held};
 
 const BYTES: usize = 256 << 20;
 const LARGEST: u64 = 64 << 20;
@@ -29,10 +29,7 @@ impl FirstRead {
             Item::Descriptor { fd, file } if file.path == op.path => Some(fd),
             _ => None,
         })?;
-        let running =
-            kernel.cpus().iter().filter_map(|cpu| kernel.ram().read_u64(cpu.current_task).ok());
-        let mut tasks = running.map(|task| kernel.task(VirtAddr(task)));
-        let task = tasks.find(|task| task.identity().is_ok_and(|it| it.tid == call.tid))?;
+        let task = held(kernel, call.tid)?;
         let opened = || files.opened(kernel, task, u32::try_from(fd).ok()?);
         let inode = opened()?;
         // tar and rsync give a new file an old mtime.
@@ -56,20 +53,20 @@ fn has_open(task: Task<'_>, fd: i32, path: &[u8]) -> bool {
 
 #[derive(Default)]
 pub struct Copies {
-    readings: VecDeque<Arc<FirstRead>>,
+    kept: VecDeque<Arc<FirstRead>>,
     bytes: usize,
 }
 
 impl Copies {
-    pub fn keep(&mut self, reading: FirstRead) {
-        self.bytes += reading.weight();
-        self.readings.push_back(reading.into());
+    pub fn keep(&mut self, copy: FirstRead) {
+        self.bytes += copy.weight();
+        self.kept.push_back(copy.into());
         while self.bytes > BYTES {
-            self.bytes -= self.readings.pop_front().map_or(self.bytes, |it| it.weight());
+            self.bytes -= self.kept.pop_front().map_or(self.bytes, |it| it.weight());
         }
     }
 
     pub fn first(&self, path: &[u8], by: impl Fn(ProcessKey) -> bool) -> Option<Arc<FirstRead>> {
-        self.readings.iter().find(|it| it.op.path == path && by(it.op.process)).cloned()
+        self.kept.iter().find(|it| it.op.path == path && by(it.op.process)).cloned()
     }
 }

@@ -7,55 +7,18 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use uw_driver::{Driver, RunState};
+use uw_driver::Driver;
 
 use super::FirstRead;
 use super::case::Case;
 use super::journal::Journal;
+use super::request::{Command, Request};
 use super::usher::Usher;
 use crate::Error;
+use crate::lock::lock;
 
 const NEXT_COMMAND: Duration = Duration::from_millis(5);
 const MAX_DUTIES: usize = 4096;
-
-pub(crate) enum Request {
-    Qmp(Command),
-    Kill { id: String, reply: SyncSender<Result<(), Error>> },
-}
-
-pub(crate) struct Command {
-    name: String,
-    arguments: Value,
-    fds: Vec<OwnedFd>,
-    reply: SyncSender<Result<Value, Error>>,
-}
-
-impl Command {
-    pub fn run(self, driver: &mut dyn Driver) {
-        let fds: Vec<_> = self.fds.iter().map(AsFd::as_fd).collect();
-        let answer = match driver.qemu() {
-            Ok(qemu) => qemu.execute(&self.name, self.arguments, &fds),
-            Err(_) => imitate(&self.name, driver),
-        };
-        let _ = self.reply.send(match answer {
-            Ok(value) => Ok(json!({"return": value})),
-            Err(uw_driver::Error::Refused { reason, .. }) => Ok(json!({"error": {"desc": reason}})),
-            Err(cause) => Err(cause.into()),
-        });
-    }
-}
-
-/// The commands by which a person's decision resumes a guest, on a hypervisor without QMP.
-fn imitate(command: &str, driver: &mut dyn Driver) -> Result<Value, uw_driver::Error> {
-    match command {
-        "cont" => driver.resume().map(|()| json!({})),
-        "query-status" => driver.run_state().map(|state| {
-            let status = if state == RunState::Paused { "paused" } else { "running" };
-            json!({"status": status, "running": state == RunState::Running})
-        }),
-        _ => Err(uw_driver::Error::NotQemu),
-    }
-}
 
 #[derive(Default)]
 struct Trays {
@@ -73,10 +36,6 @@ pub struct Desk {
     usher: OnceLock<Usher>,
     journal: Mutex<Journal>,
     cases: Mutex<HashMap<String, Case>>,
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Desk {
@@ -137,7 +96,7 @@ impl Desk {
     /// A file as it was when the family first read it while trapped.
     pub fn cached(&self, id: &str, path: &[u8]) -> Option<Arc<FirstRead>> {
         let root = self.cases().get(id)?.facts.root;
-        self.journal().reading(root, path)
+        self.journal().first_read(root, path)
     }
 
     pub fn close_case(&self, id: &str) {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use uw_record::{OpKind, Process, ProcessKey};
 
-use super::journal::{Mark, Moment, Record};
+use super::record::{Mark, Moment, Record};
 
 /// How long a family may have been at work before polling saw anything of it.
 pub const UNSEEN: u64 = 5_000_000_000;

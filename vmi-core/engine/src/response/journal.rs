@@ -10,6 +10,7 @@ use uw_record::{Event, FileOp, OpKind, Process, ProcessKey, Source};
 
 use super::copies::{Copies, FirstRead};
 use super::history::History;
+use super::record::{Mark, Moment, Record, weight};
 
 /// Past this the older half of what is known of unsuspected processes goes.
 const MARK_BYTES: usize = 32 << 20;
@@ -22,75 +23,6 @@ const STALL: u64 = 3_000_000_000;
 const MAX_STALLS: usize = 1024;
 /// How long a family that is found at work when watching begins is taken to have been so.
 const BEFORE_WATCHING: u64 = 600_000_000_000;
-
-/// One moment on both clocks. The guest's stands still during traps, and is 0 if unreadable.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Moment {
-    pub host: u64,
-    pub guest: u64,
-}
-
-impl Moment {
-    /// An earlier moment. The guest's clock then showed no less than this says.
-    pub fn back_to(self, host: u64) -> Self {
-        Self { host, guest: self.guest.saturating_sub(self.host.saturating_sub(host)) }
-    }
-}
-
-/// The first operation of one kind that one process made on one path.
-#[derive(Clone, Debug)]
-pub struct Mark {
-    pub op: FileOp,
-    pub guest_time: u64,
-    /// When the last such operation was known to be over.
-    pub last: Moment,
-    trapped: bool,
-}
-
-#[derive(Default)]
-pub(super) struct Record {
-    pub facts: Process,
-    pub ancestors: Vec<ProcessKey>,
-    pub marks: HashMap<u64, Arc<Mark>>,
-    pub first_change: Option<Moment>,
-    /// When it was last found to have changed files unseen.
-    pub last_gap: Option<u64>,
-    pub was_accused: bool,
-    ended: Option<u64>,
-}
-
-impl Record {
-    pub fn is_of(&self, root: ProcessKey) -> bool {
-        self.facts.key == root || self.ancestors.contains(&root)
-    }
-
-    pub fn changes(&self) -> impl Iterator<Item = &Arc<Mark>> {
-        self.marks.values().filter(|mark| changes(&mark.op))
-    }
-
-    /// The end and the start of each change, seen or not, on the host's clock.
-    pub fn spans(&self) -> impl Iterator<Item = (u64, u64)> {
-        let seen = self.changes().map(|mark| (mark.last.host, mark.op.time));
-        seen.chain(self.last_gap.map(|time| (time, time)))
-    }
-
-    pub fn changed_since(&self, time: u64) -> bool {
-        self.spans().any(|(last, _)| last >= time)
-    }
-
-    fn weight(&self) -> usize {
-        let own = size_of::<Self>() + size_of_val(&self.ancestors[..]);
-        own + self.marks.values().map(|mark| weight(&mark.op)).sum::<usize>()
-    }
-}
-
-fn weight(op: &FileOp) -> usize {
-    size_of::<Mark>() + 48 + op.path.len() + op.new_path.len()
-}
-
-fn changes(op: &FileOp) -> bool {
-    !matches!(op.kind, OpKind::Read | OpKind::Listing)
-}
 
 #[derive(Default)]
 pub struct Journal {
@@ -166,7 +98,7 @@ impl Journal {
     fn mark(&mut self, op: &FileOp, now: Moment) -> bool {
         let Some(record) = self.records.get_mut(&op.process) else { return false };
         let (then, trapped) = (now.back_to(op.time), op.source == Source::Trapped);
-        if changes(op) {
+        if op.kind.changes_files() {
             record.first_change.get_or_insert(then);
         }
         let key = self.hasher.hash_one((op.kind, op.truncates, &op.path, &op.new_path));
@@ -220,7 +152,7 @@ impl Journal {
         self.kept_bytes = self.bytes.saturating_sub(MARK_BYTES / 2);
     }
 
-    pub fn reading(&self, root: ProcessKey, path: &[u8]) -> Option<Arc<FirstRead>> {
+    pub fn first_read(&self, root: ProcessKey, path: &[u8]) -> Option<Arc<FirstRead>> {
         self.copies.first(path, |key| self.records.get(&key).is_some_and(|it| it.is_of(root)))
     }
 

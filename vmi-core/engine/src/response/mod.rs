@@ -3,14 +3,18 @@
 mod case;
 mod copies;
 mod desk;
+mod facts;
 mod history;
 mod journal;
+mod parts;
+mod record;
+mod request;
 mod responder;
+mod scribe;
 mod touches;
 mod usher;
 
-pub use crate::inside::Cached;
 pub use copies::FirstRead;
 pub use desk::Desk;
-pub(crate) use desk::Request;
+pub(crate) use request::Request;
 pub(crate) use responder::Responder;

@@ -8,12 +8,13 @@ use serde_json::json;
 use uw_detect::Alarm;
 use uw_driver::RunState;
 use uw_guest::{Kernel, Task};
-use uw_record::{Event, OpKind, ProcessKey};
+use uw_observe::Errand;
+use uw_record::{Event, ProcessKey};
 
-use super::case::{Case, Parts};
-use super::{Desk, FirstRead};
+use super::Desk;
+use super::scribe::Scribe;
+use crate::hands::Hands;
 use crate::inside::Signals;
-use crate::policy::Hands;
 use crate::{Action, Error, Report};
 
 /// A thread that sleeps through this ends when it wakes, and runs no code of its own first.
@@ -23,7 +24,6 @@ const CLOSE_LOOKS: Duration = Duration::from_millis(4);
 const LOOKS: Duration = Duration::from_millis(500);
 /// Whoever guards the guest resumes it after a second, and its memory is then not ours to write.
 const HOLD: Duration = Duration::from_millis(700);
-const BETWEEN_ROUSINGS: Duration = Duration::from_secs(1);
 
 struct Culprit {
     id: String,
@@ -39,62 +39,34 @@ pub struct Responder<'a> {
     kernel: &'a Kernel,
     signals: Option<Signals>,
     /// Only when there is a vault to gather for.
-    parts: Option<Arc<Parts>>,
+    scribe: Option<Scribe<'a>>,
     culprits: Vec<Culprit>,
     has_warden: bool,
     /// A look costs a sweep of the guest, so families that are not being killed take turns.
     looked: Instant,
     halted: Cell<Instant>,
-    roused: Cell<Instant>,
 }
 
 impl<'a> Responder<'a> {
     pub fn new(desk: &'a Desk, kernel: &'a Arc<Kernel>, gathers: bool, has_warden: bool) -> Self {
-        let parts = gathers.then(|| Arc::new(Parts::find(kernel.clone())));
         Self {
             desk,
             kernel,
             signals: Signals::find(kernel),
-            parts,
+            scribe: gathers.then(|| Scribe::new(desk, kernel.clone())),
             culprits: Vec::new(),
             has_warden,
             looked: Instant::now(),
             halted: Instant::now().into(),
-            roused: Instant::now().into(),
         }
     }
 
     pub fn shortfall(&self) -> Option<Report> {
-        self.parts.as_ref().filter(|parts| !parts.are_complete()).map(|_| {
-            Report::notice(
-                "this kernel's clock or caches could not be found, so recovery may lack files \
-                 that polling missed or that never reached the disk; please report its version",
-            )
-        })
+        self.scribe.as_ref()?.shortfall()
     }
 
-    pub fn note(&self, events: &[Event]) {
-        let Some(parts) = &self.parts else { return };
-        self.desk.journal().attend(uw_observe::now());
-        if events.is_empty() {
-            return;
-        }
-        if self.roused.get().elapsed() > BETWEEN_ROUSINGS && events.iter().any(may_change_files) {
-            self.roused.set(Instant::now());
-            self.desk.rouse();
-        }
-        let (now, mut journal, mut last_call) = (parts.now(), self.desk.journal(), None);
-        for event in events {
-            match (journal.note(event, now), event) {
-                (_, Event::Call(call)) => last_call = Some(call),
-                (true, Event::FileOp(op)) => {
-                    let copy =
-                        last_call.and_then(|call| FirstRead::take(parts, call, op, now.guest));
-                    copy.into_iter().for_each(|reading| journal.copies.keep(reading));
-                }
-                _ => {}
-            }
-        }
+    pub fn note(&mut self, events: &[Event]) {
+        self.scribe.iter_mut().for_each(|scribe| scribe.note(events));
     }
 
     pub fn suspect(&self) {
@@ -117,11 +89,7 @@ impl<'a> Responder<'a> {
         // The signals go first: the guest may not stay stopped for as long as the copying takes.
         let threads = self.threads(root, hands);
         let struck = (action == Action::Kill).then(|| self.strike(root, hands));
-        if let Some(parts) = &self.parts {
-            let case = Case::open(parts, root, alarm.pid, &threads);
-            self.desk.journal().accuse(root);
-            self.desk.cases().insert(id.clone(), case);
-        }
+        self.scribe.iter().for_each(|scribe| scribe.open_case(&alarm, &threads));
         let mut culprit =
             Culprit { id, root, unreported: None, condemned: None, looked: Instant::now() };
         match struck {
@@ -141,7 +109,7 @@ impl<'a> Responder<'a> {
     /// Without traps there is no warden, so the usher is told. It may have resumed the guest by
     /// the time that a slow disk lets QEMU stop it, but the second flush is quick.
     fn halt(&self, hands: &mut Hands<'_, '_>) -> Result<(), uw_driver::Error> {
-        uw_observe::ask_for_way();
+        uw_observe::ask_for_way(Errand::Halt);
         let is_ours = !self.has_warden && hands.driver.run_state()? == RunState::Running;
         for _ in 0..3 {
             self.halted.set(Instant::now());
@@ -212,12 +180,7 @@ impl<'a> Responder<'a> {
             None => false,
         };
         if is_done {
-            self.end(&culprit.id);
-            culprit
-                .unreported
-                .take()
-                .into_iter()
-                .for_each(|it| self.report(it, Action::Kill, hands));
+            self.end(culprit, hands);
         }
         Ok(!threads.is_empty())
     }
@@ -253,37 +216,33 @@ impl<'a> Responder<'a> {
         culprit.condemned = None;
         self.desk.end_halt();
         if let Err(cause) = hands.observer.pause(hands.driver) {
-            culprit
-                .unreported
-                .take()
-                .into_iter()
-                .for_each(|it| self.report(it, Action::Log, hands));
+            self.report_at_last(culprit, Action::Log, hands);
             return Err(cause);
         }
         let id = &culprit.id;
         hands.queue.report(Report::notice(format!(
             "the family of alarm {id} cannot be killed safely, so the guest is paused: {why}"
         )));
-        culprit.unreported.take().into_iter().for_each(|it| self.report(it, Action::Pause, hands));
+        self.report_at_last(culprit, Action::Pause, hands);
         Ok(())
     }
 
     fn report(&self, alarm: Alarm, action: Action, hands: &Hands<'_, '_>) {
-        if self.parts.is_some() {
-            let trace = self.desk.journal().trace(alarm.process);
-            if let Some(case) = self.desk.cases().get_mut(&alarm.id) {
-                case.add_trace(trace);
-            }
-        }
+        self.scribe.iter().for_each(|scribe| scribe.add_trace(&alarm));
         let report = Report::Alarm { alarm, action };
         self.desk.assign(json!(report));
         hands.queue.report(report);
     }
 
-    fn end(&self, id: &str) {
-        if let (Some(parts), Some(case)) = (&self.parts, self.desk.cases().get_mut(id)) {
-            case.facts.ended.get_or_insert(parts.now());
+    fn report_at_last(&self, culprit: &mut Culprit, action: Action, hands: &Hands<'_, '_>) {
+        if let Some(alarm) = culprit.unreported.take() {
+            self.report(alarm, action, hands);
         }
+    }
+
+    fn end(&self, culprit: &mut Culprit, hands: &Hands<'_, '_>) {
+        self.scribe.iter().for_each(|scribe| scribe.note_end(&culprit.id));
+        self.report_at_last(culprit, Action::Kill, hands);
     }
 
     /// Watching is over: an alarm that was held back is told, since its signals are set.
@@ -291,23 +250,9 @@ impl<'a> Responder<'a> {
         if !self.has_warden && hands.observer.proceed(hands.driver).is_ok() {
             self.desk.end_halt();
         }
-        for culprit in std::mem::take(&mut self.culprits) {
-            self.end(&culprit.id);
-            culprit
-                .unreported
-                .into_iter()
-                .for_each(|alarm| self.report(alarm, Action::Kill, hands));
+        for mut culprit in std::mem::take(&mut self.culprits) {
+            self.end(&mut culprit, hands);
         }
         self.desk.journal().end_all(uw_observe::now());
-    }
-}
-
-/// A short program can be over before the poller has woken.
-fn may_change_files(event: &Event) -> bool {
-    match event {
-        Event::FileOp(op) => !matches!(op.kind, OpKind::Read | OpKind::Listing),
-        Event::Gap(gap) => gap.dirtied > 0,
-        Event::Exit(_) => true,
-        _ => false,
     }
 }

@@ -16,12 +16,15 @@ mod ring;
 mod sentry;
 mod shares;
 mod slot;
+mod stir;
+#[cfg(test)]
+mod tests;
 mod worker;
 
 pub use attention::Holds;
 pub use dial::Dial;
 pub use lookout::Lookout;
-pub use placement::{ask_for_way, ask_for_way_briefly, step_aside};
+pub use placement::{Errand, ask_for_way, step_aside};
 pub use poller::Poller;
 pub use pool::set_budget;
 pub use receiver::receive;

@@ -9,11 +9,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use rustix::process::setpriority_process;
 use rustix::thread::{CpuSet, gettid, sched_getaffinity, sched_getcpu, sched_setaffinity};
 
-use crate::allowance::{MS, clock};
+use crate::time::{MS, clock};
 
 const POLLER_NICE: i32 = -20;
 const READER_NICE: i32 = -15;
-const COURTESY: u64 = 20 * MS;
 
 /// A bit for each core, modulo 64, on which a poller of this process is polling.
 static TAKEN: AtomicU64 = AtomicU64::new(0);
@@ -45,23 +44,30 @@ fn step_off(taken: u64) {
     }
 }
 
-/// QEMU's main thread may wake on a poller's core, and would wait there while we wait for it.
-pub fn ask_for_way() {
-    COURTEOUS_UNTIL.store(clock() + COURTESY, Relaxed);
+/// What QEMU's main thread is asked to do.
+#[derive(Clone, Copy, Debug)]
+pub enum Errand {
+    Halt,
+    /// The guest runs on meanwhile, so whoever else gets the core costs calls.
+    Command,
 }
 
-/// The same while the guest runs on, when whoever else gets the core costs calls.
-pub fn ask_for_way_briefly() {
-    COURTEOUS_UNTIL.fetch_max(clock() + 3 * MS / 2, Relaxed);
+/// QEMU's main thread may wake on a poller's core, and would wait there while we wait for it.
+pub fn ask_for_way(errand: Errand) {
+    let time = match errand {
+        Errand::Halt => 20 * MS,
+        Errand::Command => 3 * MS / 2,
+    };
+    COURTEOUS_UNTIL.fetch_max(clock() + time, Relaxed);
 }
 
 /// A poller's side: it goes where the host's scheduler puts it, and says where that is.
-pub struct Whereabouts {
+pub struct Placement {
     core: u64,
     pub has_priority: bool,
 }
 
-impl Whereabouts {
+impl Placement {
     pub fn settle_in() -> Self {
         let _ = rustix::thread::set_name(c"poller");
         let has_priority = setpriority_process(Some(gettid()), POLLER_NICE).is_ok();
@@ -89,7 +95,7 @@ impl Whereabouts {
     }
 }
 
-impl Drop for Whereabouts {
+impl Drop for Placement {
     fn drop(&mut self) {
         self.announce(false);
     }

@@ -10,11 +10,10 @@ use super::neighbours::Neighbours;
 use super::placement::Distance;
 use super::pool::{self, Ticket};
 use super::post::{Link, Post};
-use super::presence::Presence;
 use super::ring::{self, Receiver};
 use super::slot::Outlet;
 use super::{Dial, Holds};
-use crate::plan::{Gatherer, Plan};
+use crate::plan::Plan;
 
 pub struct Poller {
     pub(super) receiver: Receiver,
@@ -33,9 +32,7 @@ impl Poller {
         vcpu_threads: &[u32],
     ) -> Self {
         let (sender, receiver) = ring::ring(dial.is_some());
-        let presence = Presence::new(if kernel.ram().is_mapped() { 20_000 } else { 1_000_000 });
-        let outlet =
-            Outlet { gatherer: Gatherer::new(plan), sender, presence, dropped: 0, last_call: 0 };
+        let outlet = Outlet::new(&kernel, plan, sender);
         let (stop, naps, suspicion_until, hint_until) = Default::default();
         let reader = std::thread::current();
         let link = Arc::new(Link { reader, stop, naps, suspicion_until, hint_until });

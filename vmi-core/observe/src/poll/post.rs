@@ -13,7 +13,7 @@ use super::attention::{Attention, Holds};
 use super::neighbours::Neighbours;
 use super::sentry::Sentry;
 use super::slot::{Outlet, Slot};
-use crate::allowance::clock;
+use crate::time::clock;
 
 /// How many counters a glance reads: while asleep, while polling, and where a read is a system call.
 const QUOTAS: [usize; 3] = [2048, 64, 4];
@@ -54,6 +54,8 @@ pub struct Post {
     link: Arc<Link>,
     vigil: Option<Vigil>,
     neighbours: Neighbours,
+    /// When a silence was last looked into.
+    asked: u64,
     pub awake: bool,
     /// The reader has not been told of the last nap's start or end.
     owes_call: bool,
@@ -86,6 +88,7 @@ impl Post {
             link,
             vigil,
             neighbours,
+            asked: 0,
             awake: true,
             owes_call: false,
             starting: Some(starting),
@@ -151,9 +154,10 @@ impl Post {
     pub fn is_in_the_way(&mut self) -> bool {
         let silence = if self.vigil.is_some() { SILENCE } else { SILENCE_IN_A_TRACE };
         let now = crate::now();
-        let silent = self.awake && now.abs_diff(self.outlet.last_call) > silence;
+        let is_past = |time: u64| now.abs_diff(time) > silence;
+        let silent = self.awake && is_past(self.outlet.last_call) && is_past(self.asked);
         if silent {
-            self.outlet.last_call = now;
+            self.asked = now;
         }
         silent && self.neighbours.one_waits_here()
     }

@@ -3,10 +3,10 @@
 use uw_record::{Abi, Evidence, Item, Source};
 
 use super::Poller;
-use super::ring::{Kind, Sample};
+use super::ring::{Arrival, Kind, Sample};
 use crate::frame::Role;
 use crate::ledger::Ledger;
-use crate::roster::{Pending, ThreadKey};
+use crate::roster::{Met, Pending, ThreadKey};
 
 /// Takes the samples that are waiting now, and no more, so that a busy guest cannot keep us here.
 pub fn receive(poller: &mut Poller, ledger: &mut Ledger<'_>) {
@@ -20,7 +20,7 @@ pub fn receive(poller: &mut Poller, ledger: &mut Ledger<'_>) {
     ledger.naps = poller.naps();
 }
 
-fn take(sample: &Sample, evidence: &[u8], ledger: &mut Ledger<'_>) {
+pub(super) fn take(sample: &Sample, evidence: &[u8], ledger: &mut Ledger<'_>) {
     let key = ledger.roster.thread(&sample.who, &mut ledger.events);
     let Some(thread) = ledger.roster.threads.get_mut(&key) else { return };
     if thread.ended || sample.time < thread.polled_from {
@@ -33,21 +33,23 @@ fn take(sample: &Sample, evidence: &[u8], ledger: &mut Ledger<'_>) {
     }
     let Sample { frame, time, counters, .. } = *sample;
     let pending = thread.pending.as_ref().filter(|pending| pending.frame.continues_as(&frame));
-    let known = |resumed| {
+    let known = |arrival| {
         pending.is_some_and(|pending| {
             // An exec that goes on to load the program looks like a new call.
-            resumed
+            arrival != Arrival::Followed
                 || pending.adopted
                 || (pending.frame.role() == Role::Exec && !frame.by_syscall())
         })
     };
     match sample.kind {
-        Kind::Began { resumed, .. } if known(resumed) => {}
-        Kind::Began { overtaken, halfway, .. } => {
+        Kind::Began { arrival, .. } if known(arrival) => {}
+        Kind::Began { arrival, overtaken } => {
             ledger.end(key, None, &[], None);
             if has_its_opcode(sample, ledger) {
                 let mut pending = Pending::new(frame, time, Source::Polled, evidence);
-                pending.halfway = halfway;
+                if arrival == Arrival::Found {
+                    pending.met = Met::Halfway;
+                }
                 if overtaken {
                     pending.evidence = without_memory(&pending.evidence);
                 }
@@ -61,7 +63,7 @@ fn take(sample: &Sample, evidence: &[u8], ledger: &mut Ledger<'_>) {
             ledger.end(key, Some((&result.completed_from(&frame), time)), evidence, counters);
         }
         Kind::Ended { .. } => {}
-        Kind::Passed { resumed, .. } if known(resumed) => {
+        Kind::Passed(arrival) if known(arrival) => {
             let same = pending.is_some_and(|pending| !pending.differs(evidence));
             ledger.end(
                 key,
@@ -70,8 +72,8 @@ fn take(sample: &Sample, evidence: &[u8], ledger: &mut Ledger<'_>) {
                 None,
             );
         }
-        Kind::Passed { resumed: true, .. } if thread.last.continues_as(&frame) => {}
-        Kind::Passed { .. } => passed(key, sample, evidence, ledger),
+        Kind::Passed(Arrival::Resumed | Arrival::Found) if thread.last.continues_as(&frame) => {}
+        Kind::Passed(_) => passed(key, sample, evidence, ledger),
         Kind::Counted => ledger.reconcile_at(key, counters, time),
         Kind::Gone(status) => ledger.retire(key, counters, status),
     }
@@ -87,9 +89,9 @@ fn passed(key: ThreadKey, sample: &Sample, evidence: &[u8], ledger: &mut Ledger<
     let happened = counters.is_none_or(|counters| account.has_room_for(counted, counters));
     if !inherited && happened && has_its_opcode(sample, ledger) {
         let mut pending =
-            Pending { late: true, ..Pending::new(frame, time, Source::Polled, evidence) };
+            Pending { met: Met::Late, ..Pending::new(frame, time, Source::Polled, evidence) };
         // A path is kept, since recovery is better off with a doubtful name than with none.
-        if matches!(sample.kind, Kind::Passed { stale: true, .. }) && counted != (0, 0) {
+        if matches!(sample.kind, Kind::Passed(Arrival::Found)) && counted != (0, 0) {
             pending.evidence = without_memory(&pending.evidence);
         }
         ledger.begin(key, pending, counters);

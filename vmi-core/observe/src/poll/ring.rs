@@ -11,17 +11,32 @@ const SAMPLES: usize = 6 << 10;
 const RESERVE: usize = 1 << 10;
 const EVIDENCE_BYTES: usize = 6 << 20;
 
+/// How long the poller had been following a thread when it saw an edge.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Arrival {
+    /// Since an earlier edge.
+    Followed,
+    /// The thread had only just come to the vCPU, so the call may be known already.
+    Resumed,
+    /// The same, but it was the poller that came, from a nap. A call that is in progress may have
+    /// done its work, and the buffers of one that has ended may hold anything.
+    Found,
+}
+
 #[derive(Clone, Copy, Debug)]
 pub enum Kind {
-    /// `resumed` if the thread had only just come to the vCPU, so the call may be known already.
     /// `overtaken` if the frame had moved on by the time that the evidence was copied.
-    /// `halfway` if the call was under way when the poller woke.
-    Began { resumed: bool, overtaken: bool, halfway: bool },
+    Began {
+        arrival: Arrival,
+        overtaken: bool,
+    },
     /// `result` is the frame at the end. `doubtful` if the poller was away meanwhile, so that
     /// it may be the end of a later call with the same registers.
-    Ended { result: Frame, doubtful: bool },
-    /// `stale` if it had ended before the poller woke, so its buffers may hold anything by now.
-    Passed { resumed: bool, stale: bool },
+    Ended {
+        result: Frame,
+        doubtful: bool,
+    },
+    Passed(Arrival),
     /// Only the counters are news.
     Counted,
     /// The thread is exiting, with this status if it could be read.

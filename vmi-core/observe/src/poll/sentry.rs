@@ -5,10 +5,10 @@ use uw_driver::PhysAddr;
 use uw_guest::{Identity, IoCounters, Kernel, Task, VirtAddr};
 use uw_record::Comm;
 
-use super::attention::{Change, Stir};
 use super::glimpse::Glimpse;
-use crate::allowance::{MS, clock};
+use super::stir::{Change, Stir};
 use crate::frame::Frame;
+use crate::time::{MS, clock};
 
 const CENSUS: u64 = 500 * MS;
 /// Only so many new processes are taken from the end of the list. A census finds the rest.
@@ -19,18 +19,35 @@ const STILL: u64 = 25 * MS;
 const NEWS_EVERY: u64 = 20 * MS;
 const GENERATIONS: usize = 8;
 
+/// One thread, whose task's address the kernel may give to another.
+#[derive(Clone, Copy, Debug)]
+struct Who {
+    task: VirtAddr,
+    start_time: u64,
+}
+
+impl Who {
+    /// `None` once another thread has the address.
+    fn identity(self, kernel: &Kernel) -> Option<Identity> {
+        kernel.task(self.task).identity().ok().filter(|it| it.start_time == self.start_time)
+    }
+
+    fn is_alive(self, kernel: &Kernel) -> bool {
+        self.identity(kernel).is_some_and(|it| !it.exiting)
+    }
+}
+
 /// The counters of a thread or, if `of_ended`, those of a process's ended threads and children.
 #[derive(Clone, Copy, Debug)]
 struct Tally {
     at: PhysAddr,
     counters: IoCounters,
-    task: VirtAddr,
-    start_time: u64,
+    owner: Who,
     comm: Comm,
     pid: u32,
     of_ended: bool,
-    /// The task and start time of a descendant that polling has seen enough of.
-    vouched: Option<(VirtAddr, u64)>,
+    /// A descendant that polling has seen enough of.
+    vouched: Option<Who>,
     told: u64,
 }
 
@@ -84,11 +101,7 @@ impl Sentry {
         if jiffies != self.timer.0 {
             self.timer = (jiffies, now);
         }
-        for cpu in kernel.cpus() {
-            if let Ok(task) = kernel.ram().read_u64(cpu.current_task) {
-                self.look_at_running(kernel, VirtAddr(task), now);
-            }
-        }
+        kernel.running().for_each(|task| self.look_at_running(kernel, task, now));
         for _ in 0..quota.min(self.tallies.len()) {
             self.cursor = if self.cursor + 1 < self.tallies.len() { self.cursor + 1 } else { 0 };
             self.compare(kernel, self.cursor, now);
@@ -98,12 +111,13 @@ impl Sentry {
     /// Polling has seen enough of this process, so its end is no news of its ancestors.
     pub fn vouch_for(&mut self, kernel: &Kernel, pid: u32) {
         let Some(&own) = self.tallies.iter().rfind(|tally| tally.pid == pid) else { return };
-        let line = std::iter::successors(Some(kernel.task(own.task)), |task| task.parent().ok());
+        let line =
+            std::iter::successors(Some(kernel.task(own.owner.task)), |task| task.parent().ok());
         for ancestor in line.skip(1).take(GENERATIONS) {
             // A leader's tally is followed by that of its ended children.
             let at = self.threads.get(&ancestor.address());
             let ended = at.and_then(|at| self.tallies.get_mut(at + 1)).filter(|it| it.of_ended);
-            ended.into_iter().for_each(|tally| tally.vouched = Some((own.task, own.start_time)));
+            ended.into_iter().for_each(|tally| tally.vouched = Some(own.owner));
         }
     }
 
@@ -123,9 +137,9 @@ impl Sentry {
     /// Finds the threads that have not been seen running, and drops those that have ended.
     fn take_census(&mut self, kernel: &Kernel) {
         let began = clock();
-        self.tallies.retain(|tally| tally.owner(kernel).is_some_and(|it| !it.exiting));
+        self.tallies.retain(|tally| tally.owner.is_alive(kernel));
         let threads = self.tallies.iter().enumerate().filter(|(_, tally)| !tally.of_ended);
-        self.threads = threads.map(|(at, tally)| (tally.task, at)).collect();
+        self.threads = threads.map(|(at, tally)| (tally.owner.task, at)).collect();
         for process in kernel.processes().unwrap_or_default() {
             if process.identity().is_ok_and(|it| !it.kernel_thread) {
                 for thread in process.threads().unwrap_or_default() {
@@ -146,17 +160,16 @@ impl Sentry {
             return false;
         };
         let known = self.threads.get(&task.address());
-        if known.is_some_and(|at| self.tallies[*at].start_time == start_time) {
+        if known.is_some_and(|at| self.tallies[*at].owner.start_time == start_time) {
             return false;
         }
         self.threads.remove(&task.address());
         let wanted = (!kernel_thread || pid != tid) && !self.is_overrun();
         let Some(at) = task.io_address().ok().filter(|_| wanted) else { return true };
-        let (counters, task_at) = (IoCounters::default(), task.address());
-        let (of_ended, vouched, told) = Default::default();
-        let tally =
-            Tally { at, counters, task: task_at, start_time, comm, pid, of_ended, vouched, told };
-        self.threads.insert(task_at, self.tallies.len());
+        let owner = Who { task: task.address(), start_time };
+        let (counters, of_ended, vouched, told) = Default::default();
+        let tally = Tally { at, counters, owner, comm, pid, of_ended, vouched, told };
+        self.threads.insert(owner.task, self.tallies.len());
         self.tallies.push(tally);
         if let Some(at) = task.ended_io_address().ok().filter(|_| pid == tid) {
             self.tallies.push(Tally { at, of_ended: true, ..tally });
@@ -164,11 +177,11 @@ impl Sentry {
         true
     }
 
-    fn look_at_running(&mut self, kernel: &Kernel, address: VirtAddr, now: u64) {
+    fn look_at_running(&mut self, kernel: &Kernel, task: Task<'_>, now: u64) {
+        let address = task.address();
         if self.kernel_threads.contains(&address) {
             return;
         }
-        let task = kernel.task(address);
         self.enrol(task);
         let Some(&at) = self.threads.get(&address) else {
             if self.kernel_threads.len() < MOST_TALLIES {
@@ -177,18 +190,15 @@ impl Sentry {
             return;
         };
         // No counter moves when a file is deleted, but the call stays in the thread's frame.
-        let frame = task.registers().ok().and_then(|(_, at)| Frame::read(kernel.ram(), at));
-        let frame = frame.filter(|_| now - self.timer.1 < STILL);
+        let frame = Frame::of(kernel, address).filter(|_| now - self.timer.1 < STILL);
         let removes = frame.is_some_and(|it| uw_fileops::removes(it.abi(), it.number()));
         let pid = self.tallies[at].pid;
         let change = removes.then_some(Change::Removed);
         self.stirs.push(Stir { pid, change, is_over: false, has_read: false });
         self.compare(kernel, at, now);
         let changed = self.stirs.last().copied().filter(|stir| stir.change.is_some());
-        if let Some((stir, frame)) = changed.zip(frame)
-            && kernel.ram().is_mapped()
-            && self.glimpse.finds_dense_data(task, &frame)
-        {
+        let Some((stir, frame)) = changed.zip(frame) else { return };
+        if kernel.ram().is_mapped() && self.glimpse.finds_dense_data(task, &frame) {
             self.stirs.push(Stir { change: Some(Change::Dense), ..stir });
         }
     }
@@ -198,7 +208,7 @@ impl Sentry {
         let tally = &mut self.tallies[at];
         let Ok(counters) = IoCounters::at(kernel, tally.at) else { return };
         let before = std::mem::replace(&mut tally.counters, counters);
-        let owner = (before != counters).then(|| tally.owner(kernel)).flatten();
+        let owner = (before != counters).then(|| tally.owner.identity(kernel)).flatten();
         let Some(owner) = owner.filter(|it| !(it.exiting && tally.of_ended)) else { return };
         if std::mem::replace(&mut tally.comm, owner.comm) != owner.comm && owner.tid == owner.pid {
             self.renamed.push(tally.pid);
@@ -208,9 +218,7 @@ impl Sentry {
             IoCounters { writes, .. } if writes != before.writes => Some(Change::Wrote),
             _ => None,
         };
-        let has_ended = |&mut (task, start_time): &mut _| {
-            !kernel.task(task).identity().is_ok_and(|it| it.start_time == start_time && !it.exiting)
-        };
+        let has_ended = |who: &mut Who| !who.is_alive(kernel);
         if change == Some(Change::Dirtied) && tally.vouched.take_if(has_ended).is_some() {
             return;
         }
@@ -219,14 +227,7 @@ impl Sentry {
         if change.is_some() && !tally.of_ended && (tally.told == 0 || now > tally.told + NEWS_EVERY)
         {
             tally.told = now;
-            self.news.push((tally.task, counters));
+            self.news.push((tally.owner.task, counters));
         }
-    }
-}
-
-impl Tally {
-    /// `None` once another thread has the task's address.
-    fn owner(&self, kernel: &Kernel) -> Option<Identity> {
-        kernel.task(self.task).identity().ok().filter(|it| it.start_time == self.start_time)
     }
 }

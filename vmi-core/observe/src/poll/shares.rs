@@ -3,7 +3,8 @@
 //! Each guest has an account. What comes in is split evenly among the accounts that have room, so a
 //! quiet guest's share goes to the busy ones, and its own account is full when it needs it.
 
-use crate::allowance::{Allowance, MS, SECOND};
+use crate::allowance::Allowance;
+use crate::time::{MS, SECOND};
 
 pub const WHOLE_CORE: u64 = 1000;
 /// An account holds what its limit would bring in over this time.

@@ -1,13 +1,14 @@
 //! The poller's view of one vCPU: which thread runs on it, and what to send of that thread.
 
+use uw_driver::PhysAddr;
 use uw_guest::{IoCounters, Kernel, Task, VirtAddr};
 
 use super::edge::Edge;
 use super::lookout::{Lookout, Sight};
 use super::presence::Presence;
-use super::ring::{Dropped, Kind, Sample, Sender};
+use super::ring::{Arrival, Dropped, Kind, Sample, Sender};
 use crate::frame::{Frame, Role};
-use crate::plan::{Gathered, Gatherer, Moment};
+use crate::plan::{Gathered, Gatherer, Moment, Plan};
 use crate::roster::Sighting;
 
 /// What all slots share.
@@ -17,11 +18,16 @@ pub struct Outlet {
     pub presence: Presence,
     /// Calls that were dropped, and that no sample could tell of.
     pub dropped: u64,
-    /// Or when the silence was last looked into.
+    /// When a call last began or ended.
     pub last_call: u64,
 }
 
 impl Outlet {
+    pub fn new(kernel: &Kernel, plan: Plan, sender: Sender) -> Self {
+        let presence = Presence::new(if kernel.ram().is_mapped() { 20_000 } else { 1_000_000 });
+        Self { gatherer: Gatherer::new(plan), sender, presence, dropped: 0, last_call: 0 }
+    }
+
     /// Tells of a thread that writes while nothing is polled. A sweep makes up for what is left out.
     pub fn send_counters(&mut self, task: Task<'_>, counters: IoCounters) {
         if let Some(who) = Sighting::of(task).filter(|_| self.sender.is_half_empty()) {
@@ -34,12 +40,10 @@ impl Outlet {
 
 struct Running {
     who: Sighting,
-    counters_at: Option<uw_driver::PhysAddr>,
+    counters_at: Option<PhysAddr>,
     /// As last sent.
     counters: Option<IoCounters>,
-    resumed: bool,
-    /// It was running when the poller woke.
-    found: bool,
+    arrival: Arrival,
     /// Something was unreadable at the last edge.
     lacking: bool,
     /// The poller's absences at the last edge.
@@ -53,7 +57,7 @@ pub struct Slot {
 }
 
 impl Slot {
-    pub fn new(kernel: &Kernel, current_task: uw_driver::PhysAddr) -> Self {
+    pub fn new(kernel: &Kernel, current_task: PhysAddr) -> Self {
         Self { lookout: Lookout::new(kernel.ram(), current_task), running: None }
     }
 
@@ -68,7 +72,7 @@ impl Slot {
 
     #[cold]
     fn switch(&mut self, address: u64, kernel: &Kernel, outlet: &mut Outlet) {
-        let found = self.lookout.task == 0;
+        let arrival = if self.lookout.task == 0 { Arrival::Found } else { Arrival::Resumed };
         self.leave(kernel, outlet);
         let task = kernel.task(VirtAddr(address));
         let who = Sighting::of(task).filter(|who| !who.identity.exiting);
@@ -78,8 +82,7 @@ impl Slot {
             who,
             counters_at: task.io_address().ok(),
             counters: None,
-            resumed: true,
-            found,
+            arrival,
             lacking: false,
             absences: 0,
             dropped: Dropped::default(),
@@ -156,17 +159,17 @@ impl Slot {
             outlet.gatherer.witness(task, &call, || Frame::read(ram, at));
         }
         let Gathered { evidence, lacking } = outlet.gatherer.gather(task, &invocation, moment);
-        let resumed = std::mem::take(&mut running.resumed);
+        let arrival = std::mem::replace(&mut running.arrival, Arrival::Followed);
         // What a call lacked before it slept is not known here.
-        running.lacking = lacking || resumed;
+        running.lacking = lacking || arrival != Arrival::Followed;
         let kind = match edge {
             Edge::Began => {
                 let moved_on = || !Frame::read(ram, at).is_some_and(|now| call.continues_as(&now));
                 let overtaken = !evidence.is_empty() && moved_on();
-                Kind::Began { resumed, overtaken, halfway: resumed && running.found }
+                Kind::Began { arrival, overtaken }
             }
             Edge::Ended => Kind::Ended { result, doubtful },
-            Edge::Passed => Kind::Passed { resumed, stale: resumed && running.found },
+            Edge::Passed => Kind::Passed(arrival),
         };
         // The call that changes a name may have been missed, which only costs time where reads do.
         if ram.is_mapped() || matches!(call.role(), Role::Exec | Role::Introduces) {

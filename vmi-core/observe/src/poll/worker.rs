@@ -6,10 +6,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::attention::AWAY;
-use super::placement::Whereabouts;
+use super::placement::Placement;
 use super::post::Post;
 use super::shares::{self, Account};
-use crate::allowance::{MS, clock};
+use crate::time::{MS, clock};
 
 /// Short enough that a change is noticed within a millisecond, the host's timer being late too.
 const NAP: Duration = Duration::from_micros(800);
@@ -36,7 +36,7 @@ pub trait Orders {
 }
 
 pub fn run(orders: &impl Orders) {
-    let (mut seats, mut place, mut last) = (Vec::<Seat>::new(), Whereabouts::settle_in(), clock());
+    let (mut seats, mut place, mut last) = (Vec::<Seat>::new(), Placement::settle_in(), clock());
     let period = std::env::var(PERIOD).ok().and_then(|it| it.parse().ok());
     loop {
         let idle = seats.is_empty();
@@ -55,7 +55,7 @@ pub fn run(orders: &impl Orders) {
         glance(&mut seats, now);
         let awake = seats.iter().filter(|seat| seat.post.awake).count();
         if seats.iter_mut().any(|seat| seat.post.is_in_the_way()) {
-            Whereabouts::move_on();
+            Placement::move_on();
         }
         place.announce(awake > 0);
         match seats.iter_mut().find(|seat| seat.post.awake) {
@@ -106,7 +106,7 @@ fn poll_one(post: &mut Post, until: u64) {
         }
         post.mark_presence();
         let now = clock();
-        Whereabouts::make_way_if_asked(now);
+        Placement::make_way_if_asked(now);
         if now >= until {
             return;
         }
@@ -119,7 +119,7 @@ fn poll_slowly(post: &mut Post, until: u64, period: u64) {
         let next = now + period.min(MS);
         post.poll();
         post.mark_presence();
-        Whereabouts::make_way_if_asked(now);
+        Placement::make_way_if_asked(now);
         now = clock();
         while now < next {
             now = clock();
@@ -139,6 +139,6 @@ fn poll_all(seats: &mut [Seat], until: u64, share: u64) {
             seat.post.mark_presence();
         }
         now = clock();
-        Whereabouts::make_way_if_asked(now);
+        Placement::make_way_if_asked(now);
     }
 }

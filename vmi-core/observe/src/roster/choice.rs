@@ -1,6 +1,6 @@
-//! Which processes are reported, and which are trapped.
+//! Which processes are reported.
 
-use uw_record::{Comm, ProcessKey};
+use uw_record::Comm;
 
 /// With no PID and no name, every process.
 #[derive(Clone, Debug, Default)]
@@ -10,15 +10,6 @@ pub struct Selection {
     pub comms: Vec<Comm>,
     /// Takes in the descendants of what is selected.
     pub follow: bool,
-}
-
-/// A reason to trap.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Demand {
-    Selected,
-    Process(ProcessKey),
-    /// The process and all its descendants, born or yet to be.
-    Family(ProcessKey),
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -2,6 +2,7 @@
 
 mod account;
 mod choice;
+mod demand;
 mod thread;
 
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -11,8 +12,9 @@ use uw_guest::{Identity, Kernel, Task, VirtAddr};
 use uw_record::{Event, Exit, Process, ProcessKey};
 
 use choice::Choice;
-pub use choice::{Demand, Selection};
-pub use thread::{Pending, Sighting, Thread, ThreadKey};
+pub use choice::Selection;
+pub use demand::Demand;
+pub use thread::{Met, Pending, Sighting, Thread, ThreadKey};
 
 /// How many generations up a family reaches.
 const GENERATIONS: usize = 32;
@@ -239,42 +241,13 @@ impl<'k> Roster<'k> {
         self.threads.remove(&key);
     }
 
-    pub fn demand(&mut self, demand: Demand, wanted: bool) {
-        let changed =
-            if wanted { self.demands.insert(demand) } else { self.demands.remove(&demand) };
-        if changed {
-            self.reconsider_all();
-        }
+    pub fn is_selected(&self, process: ProcessKey) -> bool {
+        self.members.get(&process).is_some_and(Member::is_selected)
     }
 
-    pub fn demands(&self, demand: Demand) -> bool {
-        self.demands.contains(&demand)
-    }
-
-    pub fn forget_spent_demands(&mut self) {
-        let members = &self.members;
-        self.demands.retain(|demand| is_live(members, demand));
-    }
-
-    /// The demands that would take in a process: its own, and that of each family that it is in.
-    pub fn covering(&self, process: ProcessKey) -> impl Iterator<Item = Demand> {
-        let ancestors = self.members.get(&process).into_iter().flat_map(|it| &it.ancestors);
-        let families = [process].into_iter().chain(ancestors.copied()).map(Demand::Family);
-        [Demand::Process(process)].into_iter().chain(families)
-    }
-
-    pub fn covers(&self, demand: Demand, process: ProcessKey) -> bool {
-        self.covering(process).any(|it| it == demand)
-    }
-
-    /// The first to be known of the live processes that a demand takes in.
-    pub fn eldest(&self, demand: Demand) -> Option<&Process> {
-        let all = self.members.values().map(|member| &member.facts);
-        all.filter(|it| self.covers(demand, it.key)).min_by_key(|it| it.key.0)
-    }
-
-    pub fn is_live(&self, demand: Demand) -> bool {
-        is_live(&self.members, &demand)
+    /// The call that a thread is in.
+    pub fn pending(&self, key: ThreadKey) -> Option<&Pending> {
+        self.threads.get(&key)?.pending.as_ref()
     }
 
     /// The live threads of a process and, if asked, of its descendants.
@@ -288,36 +261,6 @@ impl<'k> Roster<'k> {
             .filter(|(_, it)| !it.ended && belongs(it))
             .map(|(key, _)| *key)
             .collect()
-    }
-
-    pub fn wants_trap(&self, thread: &Thread) -> bool {
-        let Some(member) = self.members.get(&thread.process) else { return false };
-        !thread.ended
-            && !self.demands.is_empty()
-            && ((member.is_selected() && self.demands(Demand::Selected))
-                || self.covering(thread.process).any(|demand| self.demands(demand)))
-    }
-
-    fn reconsider(&mut self, key: ThreadKey) {
-        if self.threads.get(&key).is_some_and(|it| self.wants_trap(it) != it.is_trapped()) {
-            self.unsettled.push(key);
-        }
-    }
-
-    fn reconsider_all(&mut self) {
-        let keys: Vec<_> = self.threads.keys().copied().collect();
-        keys.into_iter().for_each(|key| self.reconsider(key));
-    }
-}
-
-/// Whether a demand still takes in any process.
-pub fn is_live(members: &FxHashMap<ProcessKey, Member>, demand: &Demand) -> bool {
-    match demand {
-        Demand::Selected => true,
-        Demand::Process(key) => members.contains_key(key),
-        Demand::Family(key) => {
-            members.contains_key(key) || members.values().any(|it| it.ancestors.contains(key))
-        }
     }
 }
 

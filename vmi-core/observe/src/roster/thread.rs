@@ -31,6 +31,16 @@ impl Sighting {
     }
 }
 
+/// When a call was first seen.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Met {
+    AtEntry,
+    /// Nobody knows when it began, and a file may have grown by what it writes.
+    Halfway,
+    /// It was over by then.
+    Late,
+}
+
 /// A call that has begun and not ended.
 #[derive(Debug)]
 pub struct Pending {
@@ -41,10 +51,7 @@ pub struct Pending {
     pub origin: Option<Arc<Origin>>,
     /// Something was unreadable at the entry.
     pub lacking: bool,
-    /// It was over when it was first seen.
-    pub late: bool,
-    /// Nobody knows when it began, and a file may have grown by what it writes.
-    pub halfway: bool,
+    pub met: Met,
     /// It began under a trap that has since been lifted, so the poller may report it again.
     pub adopted: bool,
 }
@@ -59,8 +66,7 @@ impl Pending {
             evidence,
             origin: None,
             lacking: false,
-            late: false,
-            halfway: false,
+            met: Met::AtEntry,
             adopted: false,
         }
     }

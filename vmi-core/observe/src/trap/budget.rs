@@ -2,8 +2,9 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::allowance::{Allowance, MS};
+use crate::allowance::Allowance;
 use crate::roster::Demand;
+use crate::time::MS;
 
 /// The delay that a suspect may suffer at once, and then in thousandths of its time.
 const AT_ONCE: u64 = 500 * MS;

@@ -1,7 +1,7 @@
 //! How well one way in which one process changes files is known by now.
 
-use super::Change;
-use crate::allowance::{MS, SECOND};
+use crate::poll::stir::Change;
+use crate::time::{MS, SECOND};
 
 /// A look ends when its process has changed nothing for this long, unless it is known to pause.
 const PATIENCE: u64 = 20 * MS;

@@ -5,6 +5,7 @@
 //! the three has an allowance of its own, so noise can use up looks but never the slices.
 
 mod habit;
+mod slices;
 #[cfg(test)]
 mod tests;
 
@@ -12,8 +13,11 @@ use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
-use crate::allowance::{Allowance, MS, SECOND};
-use habit::{BURST, Habit};
+use super::stir::{Change, Stir};
+use crate::allowance::Allowance;
+use crate::time::{MS, SECOND};
+use habit::Habit;
+use slices::{SLICE, Slices};
 
 /// What each allowance earns, in thousandths of a core.
 const STRANGERS_SHARE: u64 = 10;
@@ -22,9 +26,6 @@ const DENSE_SHARE: u64 = 5;
 const SLICES_SHARE: u64 = 50;
 const CHATTER_SHARE: u64 = 5;
 const HINTS_SHARE: u64 = 10;
-const SLICE: u64 = 6 * MS;
-/// A guest is busy while two bursts of changes, or two parts of a long one, are this recent.
-const BUSY: u64 = 250 * MS;
 const SHORTEST_LOOK: u64 = 20 * MS;
 /// A look goes on for this long after its process has become known, to see the file out.
 const TAIL: u64 = 5 * MS;
@@ -40,36 +41,6 @@ pub const AWAY: u64 = 3 * MS;
 const GATHERING: Range<u64> = 200 * MS..15 * SECOND;
 const NEXT_READ: u64 = 500 * MS;
 const MOST_LOOKS: usize = 64;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Change {
-    /// It dirtied a clean page of a file, or wrote past the cache.
-    Dirtied,
-    /// It was deleting, renaming or truncating.
-    Removed,
-    /// It only made write calls: to a socket or a pipe, or to pages that were dirty already.
-    Wrote,
-    /// It was glimpsed writing to a file what may be ciphertext.
-    Dense,
-}
-
-impl Change {
-    /// Whether a look waits for a process that pauses between such changes.
-    fn is_awaited(self) -> bool {
-        matches!(self, Self::Dirtied | Self::Removed)
-    }
-}
-
-/// What a process has done since the last glance.
-#[derive(Clone, Copy, Debug)]
-pub struct Stir {
-    pub pid: u32,
-    /// `None` if it only ran or read.
-    pub change: Option<Change>,
-    /// It was a child or a thread that has ended, so there is nothing to see unless more follow.
-    pub is_over: bool,
-    pub has_read: bool,
-}
 
 /// Until when the detector wants the guest polled.
 #[derive(Clone, Copy, Debug, Default)]
@@ -102,34 +73,6 @@ enum Reason {
     Hint,
     Look,
     Slice,
-}
-
-/// Slices for as long as changes keep coming.
-#[derive(Clone, Copy, Debug)]
-struct Slices {
-    allowance: Allowance,
-    changes: [Option<u64>; 2],
-}
-
-impl Slices {
-    const NEW: Self = Self { allowance: Allowance::of(2 * SLICE), changes: [None; 2] };
-
-    fn note(&mut self, now: u64) {
-        if self.changes[1].is_none_or(|last| now - last >= BURST) {
-            self.changes = [self.changes[1], Some(now)];
-        }
-    }
-
-    /// Says whether one begins now. Its moment varies, so that no rhythm stays between slices.
-    fn begin(&mut self, now: u64) -> bool {
-        let busy = self.changes[0].is_some_and(|time| now - time < BUSY);
-        let chance = now.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32;
-        let due = busy && self.allowance.left() >= SLICE + chance % (SLICE / 2);
-        if due {
-            self.allowance.spend(SLICE);
-        }
-        due
-    }
 }
 
 pub struct Attention {

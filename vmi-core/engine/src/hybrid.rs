@@ -1,0 +1,49 @@
+//! A trace's hybrid mode: traps for a while after a call that polling could not show in full.
+
+use std::collections::HashMap;
+
+use uw_calls::Style;
+use uw_observe::{Demand, Observer};
+use uw_record::{Event, ProcessKey, Source};
+
+const CALLS: u32 = 200;
+
+pub struct Hybrid {
+    style: Option<Style>,
+    /// The calls still to be trapped, for each process that is.
+    left: HashMap<ProcessKey, u32>,
+}
+
+impl Hybrid {
+    pub fn new(style: Option<Style>) -> Self {
+        Self { style, left: HashMap::new() }
+    }
+
+    pub fn react(&mut self, event: &Event, observer: &mut Observer<'_>) {
+        let lacking = match event {
+            Event::Call(call) if call.source == Source::Trapped => {
+                let calls = self.left.get_mut(&call.process).map(|calls| {
+                    *calls -= 1;
+                    *calls
+                });
+                if calls == Some(0) {
+                    self.left.remove(&call.process);
+                    observer.demand(Demand::Process(call.process), false);
+                }
+                return;
+            }
+            Event::Call(call) if self.style.is_some_and(|it| !uw_calls::is_complete(call, it)) => {
+                call.process
+            }
+            Event::Gap(gap) if gap.reads > 0 || gap.writes > 0 => gap.process,
+            Event::Exit(exit) => {
+                self.left.remove(&exit.process);
+                return;
+            }
+            _ => return,
+        };
+        if self.left.insert(lacking, CALLS).is_none() {
+            observer.demand(Demand::Process(lacking), true);
+        }
+    }
+}

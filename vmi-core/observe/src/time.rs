@@ -1,0 +1,18 @@
+//! The two clocks: one stamps events, and one measures how long things take.
+
+use std::sync::LazyLock;
+use std::time::Instant;
+
+pub const MS: u64 = 1_000_000;
+pub const SECOND: u64 = 1000 * MS;
+
+/// The host's clock, in nanoseconds since 1970.
+pub fn now() -> u64 {
+    std::time::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_nanos() as u64)
+}
+
+/// Nanoseconds on a clock that is never set.
+pub fn clock() -> u64 {
+    static START: LazyLock<Instant> = LazyLock::new(Instant::now);
+    START.elapsed().as_nanos() as u64
+}
