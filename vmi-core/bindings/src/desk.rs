@@ -62,11 +62,10 @@ impl Desk {
     }
 
     fn cached(&self, py: Python<'_>, id: &str, path: &[u8]) -> Option<CachedFile> {
-        let reading = py.detach(|| self.0.desk().cached(id, path))?;
-        let Cached { inode, mode, uid, gid, size, mtime, atime, ctime, runs } =
-            reading.file.clone();
+        let copy = py.detach(|| self.0.desk().cached(id, path))?;
+        let Cached { inode, mode, uid, gid, size, mtime, atime, ctime, runs } = copy.file.clone();
         let (mode, uid, gid) = (mode.into(), uid.into(), gid.into());
-        let (time, offset) = (reading.op.time, reading.op.offset.unwrap_or(u64::MAX));
+        let (time, offset) = (copy.op.time, copy.op.offset.unwrap_or(u64::MAX));
         Some(([inode, mode, uid, gid, size, mtime, atime, ctime, time, offset], runs))
     }
 

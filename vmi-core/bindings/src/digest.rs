@@ -10,7 +10,7 @@ use uw_calls::Filter;
 use uw_tracefile::Reader;
 
 use crate::errors::input;
-use crate::training::Model;
+use crate::model::Model;
 
 /// About how much of the call list comes at once.
 const CHUNK: usize = 1 << 20;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use pyo3::prelude::*;
 use uw_engine::{Accused, Action, Rules};
 
-use crate::watch::one_of;
+use crate::choice::one_of;
 
 #[pyclass(frozen)]
 pub struct Orders(pub Arc<uw_engine::Orders>);

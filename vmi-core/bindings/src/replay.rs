@@ -9,7 +9,7 @@ use uw_record::Event;
 use uw_tracefile::{Reader, Totals};
 
 use crate::errors::input;
-use crate::training::Model;
+use crate::model::Model;
 
 /// Python gets to handle signals after this many events.
 const BATCH: usize = 1 << 16;

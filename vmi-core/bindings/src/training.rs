@@ -1,20 +1,15 @@
-//! Models and labelled recordings, for training.
+//! Features and labelled recordings, for training.
 
 use std::path::PathBuf;
 
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 use uw_detect::training::{self, Labels, Variation};
-use uw_detect::{FEATURES, Features, Levels, Scope, wire};
+use uw_detect::{FEATURES, Levels, Scope, wire};
 use uw_tracefile::Reader;
 
 use crate::errors::input;
-
-pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
-    module.add_class::<Model>()?;
-    module.add_class::<Recording>()?;
-    module.add_function(wrap_pyfunction!(features, module)?)
-}
+use crate::model::Model;
 
 fn levels(levels: &[i32]) -> PyResult<Levels> {
     Levels::new(levels).ok_or_else(|| input("a stage must have six levels of 0 to 3"))
@@ -22,48 +17,13 @@ fn levels(levels: &[i32]) -> PyResult<Levels> {
 
 /// Each feature's name, set and trend, and whether these monitoring levels give it.
 #[pyfunction]
-fn features(monitored: Vec<i32>) -> PyResult<Vec<(&'static str, &'static str, i8, bool)>> {
+pub fn features(monitored: Vec<i32>) -> PyResult<Vec<(&'static str, &'static str, i8, bool)>> {
     let levels = levels(&monitored)?;
     Ok(FEATURES.iter().map(|it| (it.name, it.set, it.trend, levels.cover(it.needs))).collect())
 }
 
 #[pyclass(frozen, module = "underwatch._core")]
-pub struct Model(pub uw_detect::Model);
-
-#[pymethods]
-impl Model {
-    #[new]
-    fn load(py: Python<'_>, path: PathBuf) -> PyResult<Self> {
-        py.detach(|| uw_detect::Model::load(&path)).map(Self).map_err(input)
-    }
-
-    /// From the `Model` message of `model.proto`, spelled as JSON.
-    #[staticmethod]
-    fn from_json(py: Python<'_>, json: &str) -> PyResult<Self> {
-        py.detach(|| {
-            let model = uw_detect::Model::new(serde_json::from_str(json).map_err(input)?);
-            model.map(Self).map_err(|flaw| input(format!("the model {flaw}")))
-        })
-    }
-
-    fn to_json(&self) -> PyResult<String> {
-        serde_json::to_string(self.0.wire()).map_err(input)
-    }
-
-    fn encode<'py>(&self, py: Python<'py>) -> Bound<'py, PyBytes> {
-        PyBytes::new(py, &self.0.encode())
-    }
-
-    fn scores(&self, py: Python<'_>, stage: u8, windows: Vec<Features>) -> PyResult<Vec<f32>> {
-        if usize::from(stage) >= self.0.wire().stages.len() {
-            return Err(input(format!("the model has no stage {stage}")));
-        }
-        Ok(py.detach(|| windows.iter().map(|window| self.0.score(stage, window)).collect()))
-    }
-}
-
-#[pyclass(frozen, module = "underwatch._core")]
-struct Recording(training::Recording);
+pub struct Recording(training::Recording);
 
 /// The fields of `underwatch._classifier.runs.Variation`.
 #[derive(FromPyObject)]

@@ -11,6 +11,7 @@ use uw_engine::{Escalation, Job, Mode, Selection};
 use uw_origin::Method;
 use uw_record::Comm;
 
+use crate::choice::one_of;
 use crate::desk::Desk;
 use crate::errors;
 use crate::guest::{Guest, Target};
@@ -63,13 +64,6 @@ impl Tracing {
             },
         })
     }
-}
-
-pub fn one_of<T: Copy, const N: usize>(word: &str, choices: [(&str, T); N]) -> PyResult<T> {
-    let found = choices.iter().find(|(name, _)| *name == word).map(|(_, value)| *value);
-    found.ok_or_else(|| {
-        errors::input(format!("{word:?} is not one of {}", choices.map(|it| it.0).join(", ")))
-    })
 }
 
 #[pyclass(frozen)]
