@@ -42,7 +42,8 @@ test-channel: qemu system-test
 	UNDERWATCH_QEMU=$(CURDIR)/$(QEMU) $(BIN)/pytest -m 'not (stock_qemu or endurance or measured)' \
 		-k 'not (poll or stalled_reader or replays or pid_1) and (trapped or not test_response)' \
 		tests/channel tests/drivers/test_qemu.py tests/test_trace.py tests/test_field_*.py \
-		tests/test_protect.py tests/recovery/test_kill.py tests/recovery/test_response.py
+		tests/test_protect.py tests/recovery/test_kill.py tests/recovery/test_response.py \
+		tests/recovery/test_io_threads.py
 
 test-eval: qemu system-test
 	UNDERWATCH_QEMU=$(CURDIR)/$(QEMU) $(BIN)/pytest -m experiments tests/experiments

@@ -4,7 +4,7 @@ import json
 import socket
 import uuid
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -21,7 +21,10 @@ class Refused(GuestError):
 
 
 class Qmp(Protocol):
-    def __call__(self, command: str, arguments: object = None, fds: Sequence[int] = ()) -> Any: ...
+    def __call__(
+        self, command: str, arguments: object = None, fds: Sequence[int] = (), stopped: bool = False
+    ) -> Any:
+        """`stopped` stops the machine for the length of the command, if it is running."""
 
 
 def _result(command: str, answer: Any) -> Any:
@@ -31,14 +34,28 @@ def _result(command: str, answer: Any) -> Any:
 
 
 def over(answer: Callable[[str, Any, Sequence[int]], Any]) -> Qmp:
-    def execute(command: str, arguments: object = None, fds: Sequence[int] = ()) -> Any:
-        return _result(command, answer(command, arguments or {}, fds))
+    def execute(
+        command: str, arguments: object = None, fds: Sequence[int] = (), stopped: bool = False
+    ) -> Any:
+        with ExitStack() as cleanup:
+            if stopped and execute("query-status")["running"]:
+                cleanup.callback(execute, "cont")
+                execute("stop")
+            return _result(command, answer(command, arguments or {}, fds))
 
     return execute
 
 
 def through(desk: _core.Desk) -> Qmp:
-    return over(lambda name, given, fds: json.loads(desk.execute(name, json.dumps(given), fds)))
+    """The watch does the stopping, since it has the traps and a guard against its own death."""
+
+    def execute(
+        command: str, arguments: object = None, fds: Sequence[int] = (), stopped: bool = False
+    ) -> Any:
+        answer = desk.execute(command, json.dumps(arguments or {}), fds, stopped)
+        return _result(command, json.loads(answer))
+
+    return execute
 
 
 @contextmanager
@@ -60,14 +77,14 @@ def _on_socket(path: Path, patience: float | None) -> Iterator[Qmp]:
     """
     with socket.socket(socket.AF_UNIX) as wire, wire.makefile("rb") as lines:
 
-        def execute(command: str, arguments: object = None, fds: Sequence[int] = ()) -> Any:
+        def answer(command: str, arguments: object, fds: Sequence[int]) -> Any:
             mark = uuid.uuid4().hex
-            request = json.dumps({"execute": command, "arguments": arguments or {}, "id": mark})
+            request = json.dumps({"execute": command, "arguments": arguments, "id": mark})
             try:
                 socket.send_fds(wire, [f"{request}\n".encode()], fds)
                 for line in lines:
                     if mark.encode() in line:
-                        return _result(command, json.loads(line))
+                        return json.loads(line)
             except OSError as error:
                 raise GuestError(f"QEMU did not answer on {path}: {error}") from error
             raise GuestError("QEMU closed the connection")
@@ -82,6 +99,7 @@ def _on_socket(path: Path, patience: float | None) -> Iterator[Qmp]:
             raise NotRunning(f"cannot connect to {path}: {error}") from error
         except OSError as error:
             raise GuestError(f"cannot connect to {path}: {error}") from error
+        execute = over(answer)
         execute("qmp_capabilities")
         wire.settimeout(patience or _PATIENCE)
         yield execute

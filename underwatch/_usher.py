@@ -1,4 +1,4 @@
-"""Resumes a polled guest if underwatch dies or stalls in the moment for which a kill stops it."""
+"""Resumes a polled guest if underwatch dies or stalls in a moment for which it has stopped it."""
 
 import os
 import socket

@@ -4,7 +4,7 @@ import itertools
 import random
 import resource
 import subprocess
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -186,12 +186,10 @@ def test_a_roll_that_is_cut_short_at_any_command_is_finished_or_undone(rig: Rig)
     for cut in itertools.count():
         left = iter(range(cut))
 
-        def dying(
-            command: str, arguments: object = None, fds: Sequence[int] = (), left: Any = left
-        ) -> Any:
+        def dying(*words: Any, left: Any = left, **options: Any) -> Any:
             if next(left, None) is None:
                 raise Crash
-            return rig.machine.qmp(command, arguments, fds)
+            return rig.machine.qmp(*words, **options)
 
         try:
             rig.roll(dying)

@@ -66,7 +66,7 @@ def image_path(qmp: Qmp, drive: Drive) -> str:
 
 
 def attach(qmp: Qmp, drive: Drive, link: str, delta: Path) -> None:
-    """Takes the place of the last filter in one step, so the guest need not be paused.
+    """Takes the place of the last filter in one step, so no write is missed.
 
     QEMU gets descriptors, since it may run as a user that cannot enter the vault.
     """
@@ -82,7 +82,8 @@ def attach(qmp: Qmp, drive: Drive, link: str, delta: Path) -> None:
     target = {"driver": "qcow2", "file": file, "backing": None, "cache": {"no-flush": True}}
     safety = {"on-cbw-error": "break-snapshot", "cbw-timeout": _COPY_SECONDS}
     shape = {"driver": "copy-before-write", "file": drive.node, "target": target}
-    qmp("blockdev-add", {"node-name": node, "discard": "unmap", **shape, **safety})
+    options = {"node-name": node, "discard": "unmap", **shape, **safety}
+    qmp("blockdev-add", options, stopped=is_fragile(qmp))
     qmp("block-dirty-bitmap-add", {"node": node, "name": _BITMAP, "granularity": CLUSTER})
     qmp("qom-set", {"path": drive.device, "property": "drive", "value": node})
 
@@ -134,9 +135,12 @@ def sweep(qmp: Qmp) -> set[str]:
     return remaining
 
 
-def can_serve(qmp: Qmp) -> bool:
-    """Before 9.0 the NBD server can abort QEMU when a client leaves a disk in an I/O thread."""
-    return qmp("query-version")["qemu"]["major"] >= 9 or not qmp("query-iothreads")
+def is_fragile(qmp: Qmp) -> bool:
+    """Before 9.0 a disk in an I/O thread has a lock, and QEMU aborts where it forgets to take it.
+
+    That is when an NBD client leaves, and when a node is added above a request in flight.
+    """
+    return qmp("query-version")["qemu"]["major"] < 9 and bool(qmp("query-iothreads"))
 
 
 @contextmanager

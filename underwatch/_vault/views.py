@@ -138,7 +138,7 @@ def opened(chain: Chain, qmp: Qmp | None) -> Iterator[Views]:
         scratch = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="underwatch-")))
         newest = [disk.links[-1].name for disk in chain.points.disks if disk.links]
         route = Route.MOVING if qmp else Route.STOPPED
-        if qmp and newest and filters.can_serve(qmp):
+        if qmp and newest and not filters.is_fragile(qmp):
             with suppress(Refused):
                 cleanup.enter_context(filters.serving(qmp, newest, scratch / "qemu"))
                 route = Route.SERVED

@@ -24,12 +24,13 @@ impl Desk {
         command: String,
         arguments: &str,
         fds: Vec<RawFd>,
+        stopped: bool,
     ) -> PyResult<String> {
         let arguments = serde_json::from_str(arguments).map_err(errors::input)?;
         // SAFETY: the caller keeps its descriptors open for the length of the call.
         let copy = |&fd: &RawFd| unsafe { BorrowedFd::borrow_raw(fd) }.try_clone_to_owned();
         let fds = fds.iter().map(copy).collect::<Result<_, _>>()?;
-        let answer = py.detach(|| self.0.desk().execute(command, arguments, fds));
+        let answer = py.detach(|| self.0.desk().execute(command, arguments, fds, stopped));
         Ok(answer.map_err(errors::engine)?.to_string())
     }
 

@@ -15,7 +15,7 @@ use crate::gauges::Gauges;
 use crate::hands::Hands;
 use crate::policy::Policy;
 use crate::queue::Queue;
-use crate::response::{Desk, Request};
+use crate::response::{Command, Desk, Request};
 use crate::{Error, Guest, Job, Mode, Ready, Report};
 
 const CHECK: Duration = Duration::from_millis(5);
@@ -112,7 +112,7 @@ impl Shift<'_> {
             self.desk.end_halt();
             policy.publish(&mut events, self.queue);
             if let Some(request) = self.desk.next_request() {
-                serve(request, policy, hands, &mut events)?;
+                self.serve(request, policy, hands, &mut events)?;
                 // Another may be waiting, whose ring was used up by this one.
                 self.desk.ring();
             }
@@ -144,36 +144,47 @@ impl Shift<'_> {
         }
         Ok(Ending::Done)
     }
-}
 
-/// No trap of ours holds the guest when this is called, nor when it returns.
-fn serve(
-    request: Request,
-    policy: &mut Policy<'_>,
-    hands: &mut Hands<'_, '_>,
-    events: &mut Vec<Event>,
-) -> Result<(), uw_driver::Error> {
-    match request {
-        // A command can take as long as a disk does, and the poller's ring fills much sooner.
-        Request::Qmp(command) => std::thread::scope(|scope| {
+    /// No trap of ours holds the guest when this is called, nor when it returns.
+    fn serve(
+        &self,
+        request: Request,
+        policy: &mut Policy<'_>,
+        hands: &mut Hands<'_, '_>,
+        events: &mut Vec<Event>,
+    ) -> Result<(), uw_driver::Error> {
+        match request {
+            // A plain `stop` could hide a hit from the GDB stub.
+            Request::Qmp(command) if command.stopped && hands.observer.has_traps() => {
+                hands.observer.halt(hands.driver)?;
+                self.execute(command, hands, events);
+                hands.observer.proceed(hands.driver)?;
+            }
+            Request::Qmp(command) => self.execute(command, hands, events),
+            Request::Kill { id, reply } => {
+                crate::attend::to_kill(hands.observer);
+                let killed = policy.responder().map(|responder| responder.kill(&id, hands));
+                hands.observer.proceed(hands.driver)?;
+                let _ = reply.send(killed.unwrap_or(Err(Error::Unattended)));
+            }
+        }
+        Ok(())
+    }
+
+    /// A command can take as long as a disk does, and the poller's ring fills much sooner.
+    fn execute(&self, command: Command, hands: &mut Hands<'_, '_>, events: &mut Vec<Event>) {
+        std::thread::scope(|scope| {
             let (busy, done) = std::sync::mpsc::channel::<()>();
-            let driver = &mut *hands.driver;
-            scope.spawn(move || (command.run(driver), drop(busy)));
+            let (desk, driver) = (self.desk, &mut *hands.driver);
+            scope.spawn(move || (desk.run(command, driver), drop(busy)));
             while done.recv_timeout(DRAIN) == Err(RecvTimeoutError::Timeout) {
                 // A verdict waits for this answer, and a poller outweighs QEMU's main thread by
                 // so much that it can keep it off a shared core for 80 ms.
                 uw_observe::ask_for_way(Errand::Command);
                 hands.observer.drain(events);
             }
-        }),
-        Request::Kill { id, reply } => {
-            crate::attend::to_kill(hands.observer);
-            let killed = policy.responder().map(|responder| responder.kill(&id, hands));
-            hands.observer.proceed(hands.driver)?;
-            let _ = reply.send(killed.unwrap_or(Err(Error::Unattended)));
-        }
+        });
     }
-    Ok(())
 }
 
 /// QEMU sends no event when it loads a snapshot, but the guest's counters fall.

@@ -239,6 +239,10 @@ impl<'k> Observer<'k> {
         self.trapper.as_mut().map_or(Ok(()), |trapper| trapper.traps.pause(driver))
     }
 
+    pub fn has_traps(&self) -> bool {
+        self.trapper.is_some()
+    }
+
     /// Whether some threads are polled because the hypervisor had no watchpoint for them.
     pub fn ran_short_of_traps(&self) -> bool {
         self.trapper.as_ref().is_some_and(|trapper| trapper.ran_short)

@@ -4,16 +4,16 @@ use std::collections::{HashMap, VecDeque};
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::mpsc::{self, SyncSender};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
-use uw_driver::Driver;
+use uw_driver::{Driver, RunState};
 
 use super::FirstRead;
 use super::case::Case;
 use super::journal::Journal;
 use super::request::{Command, Request};
-use super::usher::Usher;
+use super::usher::{HOLD, Usher};
 use crate::Error;
 use crate::lock::lock;
 
@@ -45,8 +45,9 @@ impl Desk {
         name: String,
         arguments: Value,
         fds: Vec<OwnedFd>,
+        stopped: bool,
     ) -> Result<Value, Error> {
-        self.ask(|reply| Request::Qmp(Command { name, arguments, fds, reply }))
+        self.ask(|reply| Request::Qmp(Command { name, arguments, fds, stopped, reply }))
     }
 
     /// Kills the family of an alarm. A paused guest stays paused, and the family ends once it runs.
@@ -109,15 +110,46 @@ impl Desk {
         self.assign(json!({"type": "activity"}));
     }
 
-    /// `line` hears of each time that a kill stops a guest that has no warden.
+    /// `line` hears of each time that we stop a guest that no warden would resume.
     pub fn tell_halts_to(&self, line: OwnedFd, guest: Vec<u8>) {
         let _ = self.usher.set(Usher::new(line, guest));
     }
 
-    pub(super) fn begin_halt(&self, driver: &mut dyn Driver) {
-        if let (Some(usher), Ok(qemu)) = (self.usher.get(), driver.qemu()) {
-            usher.halting(qemu.as_fd());
+    /// Returns when the `halt` that held began. The usher, if it is `told`, may have resumed the
+    /// guest by the time that a slow disk lets QEMU stop it, but the second flush is quick.
+    pub(super) fn halt(
+        &self,
+        driver: &mut dyn Driver,
+        told: bool,
+        mut halt: impl FnMut(&mut dyn Driver) -> Result<(), uw_driver::Error>,
+    ) -> Result<Instant, uw_driver::Error> {
+        let mut began = Instant::now();
+        for _ in 0..3 {
+            began = Instant::now();
+            if let (true, Some(usher), Ok(qemu)) = (told, self.usher.get(), driver.qemu()) {
+                usher.halting(qemu.as_fd());
+            }
+            halt(driver)?;
+            if began.elapsed() < HOLD / 2 {
+                break;
+            }
         }
+        Ok(began)
+    }
+
+    pub(crate) fn run(&self, command: Command, driver: &mut dyn Driver) {
+        let answer = self.send(&command, driver);
+        command.answer(answer);
+    }
+
+    fn send(&self, command: &Command, driver: &mut dyn Driver) -> Result<Value, uw_driver::Error> {
+        if !command.stopped || driver.run_state()? != RunState::Running {
+            return command.send(driver);
+        }
+        let answer = self.halt(driver, true, |it| it.pause()).and_then(|_| command.send(driver));
+        driver.resume()?;
+        self.end_halt();
+        answer
     }
 
     pub(crate) fn sit_down(&self) {
@@ -148,7 +180,7 @@ impl Desk {
     pub(crate) fn attend(&self, driver: &mut dyn Driver) {
         while let Some(request) = self.next_request() {
             if let Request::Qmp(command) = request {
-                command.run(driver);
+                self.run(command, driver);
                 std::thread::sleep(NEXT_COMMAND);
             }
         }

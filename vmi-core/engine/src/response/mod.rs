@@ -16,5 +16,5 @@ mod usher;
 
 pub use copies::FirstRead;
 pub use desk::Desk;
-pub(crate) use request::Request;
+pub(crate) use request::{Command, Request};
 pub(crate) use responder::Responder;

@@ -17,16 +17,21 @@ pub(crate) struct Command {
     pub(super) name: String,
     pub(super) arguments: Value,
     pub(super) fds: Vec<OwnedFd>,
+    /// The machine must be stopped meanwhile, with no request on its way to a disk.
+    pub stopped: bool,
     pub(super) reply: SyncSender<Result<Value, Error>>,
 }
 
 impl Command {
-    pub fn run(self, driver: &mut dyn Driver) {
+    pub(super) fn send(&self, driver: &mut dyn Driver) -> Result<Value, uw_driver::Error> {
         let fds: Vec<_> = self.fds.iter().map(AsFd::as_fd).collect();
-        let answer = match driver.qemu() {
-            Ok(qemu) => qemu.execute(&self.name, self.arguments, &fds),
+        match driver.qemu() {
+            Ok(qemu) => qemu.execute(&self.name, self.arguments.clone(), &fds),
             Err(_) => imitate(&self.name, driver),
-        };
+        }
+    }
+
+    pub(super) fn answer(self, answer: Result<Value, uw_driver::Error>) {
         let _ = self.reply.send(match answer {
             Ok(value) => Ok(json!({"return": value})),
             Err(uw_driver::Error::Refused { reason, .. }) => Ok(json!({"error": {"desc": reason}})),

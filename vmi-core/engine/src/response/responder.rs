@@ -13,6 +13,7 @@ use uw_record::{Event, ProcessKey};
 
 use super::Desk;
 use super::scribe::Scribe;
+use super::usher::HOLD;
 use crate::hands::Hands;
 use crate::inside::Signals;
 use crate::{Action, Error, Report};
@@ -22,8 +23,6 @@ const GRACE: Duration = Duration::from_millis(1000);
 const GIVE_UP: Duration = Duration::from_secs(5);
 const CLOSE_LOOKS: Duration = Duration::from_millis(4);
 const LOOKS: Duration = Duration::from_millis(500);
-/// Whoever guards the guest resumes it after a second, and its memory is then not ours to write.
-const HOLD: Duration = Duration::from_millis(700);
 
 struct Culprit {
     id: String,
@@ -106,21 +105,11 @@ impl<'a> Responder<'a> {
         outcome
     }
 
-    /// Without traps there is no warden, so the usher is told. It may have resumed the guest by
-    /// the time that a slow disk lets QEMU stop it, but the second flush is quick.
+    /// Without traps there is no warden, so the usher is told.
     fn halt(&self, hands: &mut Hands<'_, '_>) -> Result<(), uw_driver::Error> {
         uw_observe::ask_for_way(Errand::Halt);
         let is_ours = !self.has_warden && hands.driver.run_state()? == RunState::Running;
-        for _ in 0..3 {
-            self.halted.set(Instant::now());
-            if is_ours {
-                self.desk.begin_halt(hands.driver);
-            }
-            hands.observer.halt(hands.driver)?;
-            if self.halted.get().elapsed() < HOLD / 2 {
-                break;
-            }
-        }
+        self.halted.set(self.desk.halt(hands.driver, is_ours, |it| hands.observer.halt(it))?);
         Ok(())
     }
 

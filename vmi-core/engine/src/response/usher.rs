@@ -1,11 +1,15 @@
-//! The line to the process that resumes a polled guest if we die or stall while a kill holds it.
+//! The line to the process that resumes a polled guest if we die or stall while we hold it.
 
 use std::io::IoSlice;
 use std::mem::MaybeUninit;
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
+
+/// Whoever guards the guest resumes it after a second, and its memory is then not ours to write.
+pub const HOLD: Duration = Duration::from_millis(700);
 
 pub struct Usher {
     line: OwnedFd,

@@ -1,0 +1,66 @@
+"""A disk in an I/O thread that always has a request in flight, which can abort an older QEMU."""
+
+import subprocess
+from collections.abc import Iterator
+from pathlib import Path
+
+import pytest
+
+from recovery.attacks import (
+    KILLED,
+    SCRAMBLE,
+    Underwatch,
+    has_our_nodes,
+    protect,
+    recover,
+    unrecovered,
+    with_scrambler,
+)
+from underwatch import _qmp as qmp
+from underwatch._lab import Guest, Spec, boot
+from underwatch._vault.chain import Chain
+
+
+@pytest.fixture(scope="module")
+def busy(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Guest]:
+    image = tmp_path_factory.mktemp("disks") / "busy"
+    subprocess.run(["qemu-img", "create", "-q", image, "16M"], check=True)
+    extra = [
+        *("-object", "iothread,id=io"),
+        *("-drive", f"if=none,id=busy,format=raw,throttling.iops-write=10,file={image}"),
+        *("-device", "virtio-blk-pci,drive=busy,addr=10,iothread=io"),
+    ]
+    with boot(Spec(files=with_scrambler(), documents=150, extra=extra)) as guest:
+        guest.start("while :; do dd if=/dev/zero of=/dev/vdc bs=4k oflag=direct; done 2> /dev/null")
+        guest.run("until [ $(awk '{print $5}' /sys/block/vdc/stat) -gt 2 ]; do sleep 0.1; done")
+        yield guest
+
+
+def test_points_are_taken_without_protect_and_leave_the_guest_as_it_was(
+    busy: Guest, tmp_path: Path
+) -> None:
+    with qmp.direct(busy.qmp) as execute:
+        chain = Chain(tmp_path, pytest.fail)
+        chain.adopt(execute, busy.qmp)
+        for command in ("cont", "stop", "cont"):
+            busy.operator(command)
+            chain.roll(execute)
+            assert len(chain.points.disks) == 3 and busy.paused == (command == "stop")
+            chain.release(execute)
+
+
+@pytest.mark.parametrize("way", ["poll", "trap"])
+def test_an_attack_beside_it_is_undone(
+    way: str, busy: Guest, underwatch: Underwatch, tmp_path: Path
+) -> None:
+    vault = tmp_path / "vault"
+    busy.restore_documents()
+    busy.run("sync -f /home/user")
+    monitor = protect(underwatch, busy, "--escalate", way, "--on-alarm", "kill", "--vault", vault)
+    job = busy.start(f"{SCRAMBLE} --fsync --pause 10")
+    monitor.expect("vault", lost=0)
+    assert job.wait().status == KILLED
+    damaged = busy.damaged()
+    recover(underwatch, vault, "--to", tmp_path / "out")
+    assert damaged and not unrecovered(busy, damaged, tmp_path / "out")
+    assert monitor.stop() == 0 and not busy.paused and not has_our_nodes(busy)
