@@ -50,6 +50,16 @@ def _unknown(guest: str) -> str:
     return f"no `protect` of this user has a guest {guest!r}: `underwatch status` lists them"
 
 
+def _start(line: tuple[str, ...]) -> subprocess.Popen[bytes]:
+    try:
+        return subprocess.Popen(line)
+    except OSError as error:
+        raise InputError(
+            f"cannot run {line[0]!r}: {error.strerror}; after --, give a program and then its "
+            "arguments as separate words"
+        ) from error
+
+
 def _around(guest: str, line: tuple[str, ...]) -> int:
     """The lift is a lease, so it also ends if we are killed. Without a service the command runs."""
     holder = str(os.getpid())
@@ -63,7 +73,7 @@ def _around(guest: str, line: tuple[str, ...]) -> int:
     if not status.lift(guest, holder, _LEASE_SECONDS):
         aside(f"{_unknown(guest)}; running the command anyway")
     try:
-        child = subprocess.Popen(line)
+        child = _start(line)
         signal.signal(signal.SIGINT, signal.SIG_IGN)
         signal.signal(signal.SIGTERM, lambda *_: child.terminate())
         while True:

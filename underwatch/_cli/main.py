@@ -46,6 +46,8 @@ class _Commands(click.Group):
             return None
         module, name = ("decide", cmd_name) if cmd_name in _DECISIONS else (cmd_name, "command")
         command: click.Command = getattr(importlib.import_module(f"underwatch._cli.{module}"), name)
+        # Left to itself, click cuts the sentence off where it could wrap it.
+        command.short_help = (command.help or "").partition(".")[0] + "."
         return command
 
     def invoke(self, ctx: click.Context) -> Any:

@@ -36,7 +36,7 @@ def command() -> None:
     help="Where to write it: a file, FILE.xz to pack an ISF, or - for standard output.",
 )
 def export(target: _core.Target, kind: str, output: Path) -> None:
-    """Write the symbols and types of a guest's kernel, for Volatility 3 or LibVMI."""
+    """Write a kernel's symbols and types, for Volatility 3 or LibVMI."""
     packed = output.suffix == ".xz"
     if packed and kind == "libvmi":
         raise click.UsageError("LibVMI reads only plain JSON: leave .xz out of the name")

@@ -56,7 +56,7 @@ def of_block_jobs(guest: str) -> Check:
     return Check(
         "snapshots",
         "limited",
-        "with a vault, restore points stand in the way of snapshots, backups and block copies",
+        "with a vault, restore points block internal snapshots, block copies, save and migration",
         f"run those as `underwatch lift {defused(shlex.quote(guest))} -- COMMAND`",
     )
 
