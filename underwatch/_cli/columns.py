@@ -1,9 +1,7 @@
 """A guest's status in the words of `status` and `top`."""
 
-import os
-
 from underwatch._host.status import Status
-from underwatch._text import defused, escaped
+from underwatch._text import defused, shown
 
 NOBODY = (
     "no `protect` of this user is running: start the service, or run this as the user that runs it"
@@ -11,7 +9,7 @@ NOBODY = (
 
 
 def name(guest: Status) -> str:
-    return escaped(os.fsencode(guest.name))
+    return shown(guest.name)
 
 
 def watch(guest: Status) -> str:

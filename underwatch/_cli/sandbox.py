@@ -1,6 +1,5 @@
 """`underwatch sandbox`"""
 
-import os
 import sys
 import threading
 import time
@@ -17,7 +16,7 @@ from underwatch._errors import Error, InputError
 from underwatch._lab import KERNELS, progress
 from underwatch._report import Summary, exit_status, output
 from underwatch._sandbox import Settings, run_sample, samples_in
-from underwatch._text import escaped
+from underwatch._text import shown
 
 _DEFAULT = Settings()
 _ALIKE = 3
@@ -96,15 +95,11 @@ def command(program: Path, folder: Path | None, as_json: bool, **fields: Any) ->
         summaries = _batch(program, folder, settings, stop, as_json)
     else:
         if sys.stderr.isatty():
-            click.echo(f"Running {_name(program)} for up to {settings.timeout:g} s", err=True)
+            click.echo(f"Running {shown(program)} for up to {settings.timeout:g} s", err=True)
         summaries = [run_sample(program, folder, settings, stop)]
         reporting.tell(summaries[0], as_json)
     status = exit_status(summaries)
     sys.exit(0 if stop.is_set() and status != 1 else status)
-
-
-def _name(path: Path) -> str:
-    return escaped(os.fsencode(path))
 
 
 def _batch(
@@ -122,7 +117,7 @@ def _batch(
         for done, (program, place) in enumerate(found):
             if stop.is_set():
                 break
-            name = _name(program.relative_to(samples))
+            name = shown(program.relative_to(samples))
             left = (time.monotonic() - began) / max(done, 1) * (len(found) - done)
             estimate = f", about {left / 60:.0f} min left" if left >= 60 else ""
             click.echo(f"[{done + 1}/{len(found)}{estimate}] {name}", err=True)

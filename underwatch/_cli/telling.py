@@ -1,7 +1,6 @@
 """An event, as a line of JSON or as a line for people."""
 
 import json
-import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,7 +8,7 @@ from underwatch._cli.asides import aside
 from underwatch._cli.narration import describe
 from underwatch._cli.outlet import Outlet
 from underwatch._cli.wording import count
-from underwatch._text import defused, escaped
+from underwatch._text import defused, shown
 
 _MODES = {
     "poll": "by polling",
@@ -20,7 +19,7 @@ _MODES = {
 
 def tell(event: Mapping[str, Any], as_json: bool, outlet: Outlet) -> None:
     """A result that standard output refuses goes to standard error, with the rest."""
-    guest = f"{escaped(os.fsencode(event['guest']))}: " if event.get("guest") else ""
+    guest = f"{shown(event['guest'])}: " if event.get("guest") else ""
     if event["type"] in ("stage", "alarm"):
         line = json.dumps(event) if as_json else guest + describe(event)
         if not outlet.write(f"{line}\n".encode()) and event["type"] == "alarm":

@@ -20,7 +20,7 @@ from underwatch._fleet.worker import Worker
 from underwatch._lab import qemu
 from underwatch._report import Summary, exit_status, output
 from underwatch._sandbox import Settings, run_sample, samples_in
-from underwatch._text import defused, escaped
+from underwatch._text import defused, shown
 
 # The sandbox's other options name files of the worker's machine, or say how much it can spare.
 _OF_A_BATCH = ("program", "arguments", "folder", "as_json", "timeout", "user", "network")
@@ -72,7 +72,7 @@ def batch(program: Path, folder: Path | None, as_json: bool, **fields: Any) -> N
     summaries: dict[Path, Summary] = {}
 
     def done(sample: Path, place: Path, problem: str | None) -> None:
-        name = escaped(os.fsencode(sample.relative_to(program) if sample != program else sample))
+        name = shown(sample.relative_to(program) if sample != program else sample)
         summaries[place] = Summary.of_error(name, problem) if problem else _load(name, place)
         reporting.tell(summaries[place], as_json)
 

@@ -1,7 +1,6 @@
 """What the service holds: it is told every event, and asks for each guest's status."""
 
 import dataclasses
-import os
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -10,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from underwatch._sinks.settings import Settings
 from underwatch._sinks.status import GuestStatus, HostStatus, Tally
-from underwatch._text import defused, escaped
+from underwatch._text import defused, shown
 
 if TYPE_CHECKING:
     from underwatch._sinks.dispatch import Dispatch
@@ -78,7 +77,7 @@ class Outputs:
 
     def tell(self, guest: str | None, event: Mapping[str, Any]) -> None:
         """Waits for no disk and no receiver."""
-        name = None if guest is None else escaped(os.fsencode(guest))
+        name = None if guest is None else shown(guest)
         with self._lock:
             if name is not None and event["type"] in ("alarm", "blind_spot", "vault"):
                 self._count(self._tallies.setdefault(name, Tally()), event)
@@ -101,7 +100,7 @@ class Outputs:
         guests = [
             dataclasses.replace(
                 guest,
-                name=escaped(os.fsencode(guest.name)),
+                name=shown(guest.name),
                 reason=defused(guest.reason)[:_LONGEST_STATUS],
                 kernel=defused(guest.kernel)[:_LONGEST_STATUS],
             )
