@@ -4,7 +4,7 @@ import math
 import sys
 import time
 
-from underwatch._text import defused
+from underwatch._text import defused_lines
 
 # Nothing is drawn by a thread of its own, which would disturb what is measured.
 _SECONDS_BETWEEN_LINES = 10
@@ -32,6 +32,6 @@ class Progress:
 
     def _write(self, text: str, end: str) -> None:
         erase = "\x1b[K" * sys.stderr.isatty()
-        lines = "\n".join(map(defused, text.splitlines()))
+        lines = defused_lines(text.rstrip())
         print(f"{erase}{self._experiment}: {lines}", end=end, file=sys.stderr, flush=True)
         self._said = time.monotonic()

@@ -95,6 +95,12 @@ def test_the_user_says_how_long_to_measure(evaluate, options, runs):
     assert len(it.log) == runs
 
 
+def test_levels_runs_before_stages_however_they_are_named(evaluate, capsys):
+    evaluate("--quick", "--json", stages=Counting(), levels=Counting())
+    events = map(json.loads, capsys.readouterr().out.splitlines())
+    assert [it["experiment"] for it in events if it["type"] == "experiment"] == ["levels", "stages"]
+
+
 def test_a_quick_run_judges_no_target(evaluate, tmp_path):
     evaluate("--quick", cpu=Counting())
     assert table(tmp_path / "cpu/figures.csv")[0]["verdict"] == "not judged"

@@ -111,7 +111,8 @@ def _wanted(names: Sequence[str], settings: Settings) -> list[str]:
     possible = registry.TAKING_A_WORKLOAD if settings.workload else registry.NAMES
     if unfit := [name for name in names if name not in possible]:
         raise click.UsageError(f"{unfit[0]} takes no --workload: name {' or '.join(possible)}")
-    return list(dict.fromkeys(names or possible))
+    # In the registry's order, since `stages` reports with what `levels` has measured.
+    return [name for name in possible if name in names or not names]
 
 
 def _evaluate(
