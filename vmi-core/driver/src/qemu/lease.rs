@@ -2,11 +2,11 @@
 
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
-use std::ptr::NonNull;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 
-use super::Error;
+use crate::Error;
+use crate::mmap::Mmap;
 
 #[repr(C)]
 #[derive(Debug)]
@@ -23,14 +23,9 @@ pub struct Terms {
 
 #[derive(Debug)]
 pub struct Lease {
-    terms: NonNull<Terms>,
+    terms: Mmap,
     file: File,
 }
-
-// SAFETY: the pointer is to atomics in a mapping that this value owns.
-unsafe impl Send for Lease {}
-// SAFETY: as above.
-unsafe impl Sync for Lease {}
 
 impl Lease {
     pub fn new() -> io::Result<Self> {
@@ -46,13 +41,7 @@ impl Lease {
     pub fn open(file: File) -> io::Result<Self> {
         let length = size_of::<Terms>();
         file.set_len(length as u64)?;
-        let access = libc::PROT_READ | libc::PROT_WRITE;
-        // SAFETY: a new mapping at an address of the kernel's choice aliases nothing.
-        let base = unsafe {
-            libc::mmap(std::ptr::null_mut(), length, access, libc::MAP_SHARED, file.as_raw_fd(), 0)
-        };
-        let terms = NonNull::new(base.cast()).filter(|_| base != libc::MAP_FAILED);
-        Ok(Self { terms: terms.ok_or_else(io::Error::last_os_error)?, file })
+        Ok(Self { terms: Mmap::writable(&file, length)?, file })
     }
 }
 
@@ -61,19 +50,12 @@ impl std::ops::Deref for Lease {
 
     fn deref(&self) -> &Terms {
         // SAFETY: the mapping is aligned, starts as zeros, and both processes use only its atomics.
-        unsafe { self.terms.as_ref() }
+        unsafe { &*self.terms.base().cast() }
     }
 }
 
 impl AsFd for Lease {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.file.as_fd()
-    }
-}
-
-impl Drop for Lease {
-    fn drop(&mut self) {
-        // SAFETY: this is the range that `open` mapped, and no reference into it outlives `self`.
-        unsafe { libc::munmap(self.terms.as_ptr().cast(), size_of::<Terms>()) };
     }
 }

@@ -9,9 +9,9 @@ use serde_json::{Value, json};
 use super::channel::Channel;
 use super::qmp::Qmp;
 use super::stub_traps::StubTraps;
-use super::{Error, layout, memory};
+use super::{layout, memory};
 use crate::{
-    Control, Description, Driver, Memory, Ram, RunState, Site, Trapping, Traps, VcpuState,
+    Control, Description, Driver, Error, Memory, Ram, RunState, Site, Trapping, Traps, VcpuState,
 };
 
 /// The name of the socket that we give the GDB stub.

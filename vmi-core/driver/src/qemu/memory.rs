@@ -9,10 +9,9 @@ use std::path::PathBuf;
 
 use serde_json::json;
 
-use super::Error;
 use super::layout::{self, Area};
 use super::qmp::Qmp;
-use crate::{Backing, PhysAddr, Ram, Region};
+use crate::{Backing, Error, PhysAddr, Ram, Region};
 
 /// A guest-physical range, and where it starts in QEMU's address space.
 type Piece = (Range<u64>, u64);

@@ -5,6 +5,7 @@ mod layout;
 mod lease;
 mod machine;
 mod memory;
+mod packets;
 mod qmp;
 mod stopped;
 mod stub;
@@ -15,6 +16,3 @@ mod wire;
 
 pub use machine::Qemu;
 pub(crate) use warden::stand_by;
-pub(crate) use wire::readable;
-
-use crate::{Error, Hit, RunState, TaskWord, Traps, Watch};

@@ -10,8 +10,8 @@ use rustix::net::sockopt::{Timeout, set_socket_timeout, socket_peercred};
 use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType, connect, socket_with};
 use serde_json::{Value, json};
 
-use super::Error;
 use super::wire::{PATIENCE, Wire};
+use crate::Error;
 
 const GREETING: Duration = Duration::from_secs(3);
 

@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Range;
 
-use super::Error;
-use super::stub::{Stop, Stub};
+use super::packets::Stop;
+use super::stub::Stub;
 use super::unreported::Watched;
-use crate::Registers;
+use crate::{Error, Registers};
 
 const KERNEL: u64 = 1 << 63;
 const CODE_CACHE: usize = 1 << 16;

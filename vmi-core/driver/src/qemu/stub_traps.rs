@@ -10,14 +10,15 @@ use std::time::{Duration, Instant};
 
 use serde_json::json;
 
+use super::Qemu;
 use super::lease::Lease;
 use super::machine::CHARDEV;
+use super::packets::Stop;
 use super::stopped::Vcpus;
-use super::stub::{Stop, Stub};
+use super::stub::Stub;
 use super::unreported::Watched;
 use super::warden::{self, Warden};
-use super::{Error, Hit, Qemu, RunState, Traps, Watch};
-use crate::{Driver, Registers};
+use crate::{Driver, Error, Hit, Registers, RunState, Traps, Watch};
 
 /// From QEMU 8.1, the stub keeps a hit to itself if the guest was last resumed over QMP.
 const ASK_AFTER: Duration = Duration::from_millis(50);

@@ -5,8 +5,7 @@
 //! Running it alone reports and clears such a hit, but stepping any other vCPU drops all translated
 //! code. A vCPU that hit stands right behind the instruction that did it, so that is what we read.
 
-use crate::Access;
-use crate::Registers;
+use crate::{Access, Registers};
 
 /// The rest of a frame, which one `rep movs` copies together with the watched word.
 const COPY_REACH: u64 = 80;

@@ -11,16 +11,15 @@ use std::process::Child;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Instant;
 
-use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg};
-
+use super::Qemu;
 use super::lease::Lease;
 use super::machine::CHARDEV;
 use super::qmp::Qmp;
 use super::stub::Stub;
-use super::wire::{PATIENCE, Wire, readable};
-use super::{Error, Qemu, RunState};
-use crate::Control;
+use super::wire::{PATIENCE, Wire};
+use crate::socket::{readable, receive};
 use crate::warden::{CHECK, CHECKS, Duty, spawn};
+use crate::{Control, Error, RunState};
 
 /// Dropping this makes the warden free the guest, unless it has been dismissed.
 #[derive(Debug)]
@@ -67,9 +66,9 @@ impl Drop for Warden {
 }
 
 pub fn stand_by(mut line: UnixStream) -> Result<(), Error> {
-    let mut qemu = Qemu { qmp: Qmp::adopt(receive(&line)?.into()), version: String::new() };
-    let mut stub = Stub::new(receive(&line)?.into());
-    let lease = Lease::open(receive(&line)?.into())?;
+    let mut qemu = Qemu { qmp: Qmp::adopt(handed(&line)?.into()), version: String::new() };
+    let mut stub = Stub::new(handed(&line)?.into());
+    let lease = Lease::open(handed(&line)?.into())?;
     line.write_all(b"r")?;
     let (mut pulse, mut still) = (0, 0);
     while still < CHECKS {
@@ -90,15 +89,8 @@ pub fn stand_by(mut line: UnixStream) -> Result<(), Error> {
     freed
 }
 
-fn receive(line: &UnixStream) -> io::Result<OwnedFd> {
-    let mut space = [std::mem::MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
-    let mut control = RecvAncillaryBuffer::new(&mut space);
-    recvmsg(line, &mut [io::IoSliceMut::new(&mut [0])], &mut control, RecvFlags::CMSG_CLOEXEC)?;
-    let fd = control.drain().find_map(|message| match message {
-        RecvAncillaryMessage::ScmRights(mut fds) => fds.next(),
-        _ => None,
-    });
-    fd.ok_or_else(|| io::ErrorKind::UnexpectedEof.into())
+fn handed(line: &UnixStream) -> io::Result<OwnedFd> {
+    receive(line, &mut [0])?.1.ok_or_else(|| io::ErrorKind::UnexpectedEof.into())
 }
 
 /// Removes every trap and closes the stub. A guest that someone else paused stays paused.

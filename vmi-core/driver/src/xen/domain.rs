@@ -1,10 +1,8 @@
 //! One domain, by its id. A guest that reboots comes back as another.
 
-use std::ffi::CString;
-use std::io;
-
 use super::Error;
 use super::api::{Handle, Host, Info, check};
+use super::store::Store;
 use crate::{RunState, VcpuState};
 
 const DEAD: u32 = 1 << 0;
@@ -121,40 +119,4 @@ fn first_from(host: &Host, id: u32) -> Result<Option<Info>, Error> {
     // SAFETY: there is room for the one entry that is asked for.
     let found = unsafe { (host.api.xc_domain_getinfolist)(host.control, id, 1, &mut info) };
     Ok((check(found, "list the domains")? == 1).then_some(info))
-}
-
-/// Xenstore, where the toolstack keeps the names.
-struct Store(&'static Host, Handle);
-
-impl Store {
-    fn open(host: &'static Host) -> Result<Self, Error> {
-        // SAFETY: it takes only flags.
-        let handle = unsafe { (host.api.xs_open)(0) };
-        if handle.is_null() {
-            return Err(Error::Denied(io::Error::last_os_error()));
-        }
-        Ok(Self(host, handle))
-    }
-
-    fn name_of(&self, id: u32) -> Option<String> {
-        let (path, mut length) = (CString::new(format!("/local/domain/{id}/name")).ok()?, 0);
-        // SAFETY: the result is null, or `length` bytes that are ours to free.
-        unsafe {
-            let value = (self.0.api.xs_read)(self.1, 0, path.as_ptr(), &mut length);
-            let bytes = std::slice::from_raw_parts(
-                std::ptr::NonNull::new(value)?.as_ptr().cast(),
-                length as usize,
-            );
-            let name = String::from_utf8_lossy(bytes).into_owned();
-            libc::free(value);
-            Some(name)
-        }
-    }
-}
-
-impl Drop for Store {
-    fn drop(&mut self) {
-        // SAFETY: the handle is open, and is not used again.
-        unsafe { (self.0.api.xs_close)(self.1) }
-    }
 }

@@ -4,7 +4,8 @@ use std::ffi::OsString;
 
 use super::breakpoints::Breakpoints;
 use super::custody::Custody;
-use super::ring::{Listener, SLOTS, VERSION};
+use super::listener::Listener;
+use super::ring::{SLOTS, VERSION};
 use super::{Controls, Domain};
 use crate::{Control, Description, Driver, Error, Memory, Ram, Site, Trapping, Traps, VcpuState};
 

@@ -2,12 +2,11 @@
 
 use std::io;
 use std::ops::Range;
-use std::ptr::NonNull;
 use std::sync::Arc;
 
 use super::api::check;
 use super::{Domain, Error};
-use crate::mapping::copy_volatile;
+use crate::mmap::{Mmap, copy_volatile};
 use crate::ram::Pages;
 use crate::{Backing, PhysAddr, Ram, Region};
 
@@ -17,41 +16,10 @@ const PCI_HOLE: Range<u64> = 0xf_0000..0x10_0000;
 
 /// Pages of a domain in our address space. They keep a destroyed domain from being freed.
 #[derive(Debug)]
-pub struct Window {
-    base: NonNull<u8>,
-    length: usize,
-}
-
-// SAFETY: the mapping is only used with volatile and atomic accesses.
-unsafe impl Send for Window {}
-// SAFETY: as above.
-unsafe impl Sync for Window {}
-
-impl Window {
-    /// # Safety
-    /// `base` is null, or a mapping of that many pages that nothing else unmaps.
-    pub unsafe fn adopt(base: *mut std::ffi::c_void, pages: usize) -> Option<Self> {
-        Some(Self { base: NonNull::new(base.cast())?, length: pages * PAGE as usize })
-    }
-
-    pub fn at(&self, offset: usize) -> *mut u8 {
-        assert!(offset <= self.length);
-        self.base.as_ptr().wrapping_add(offset)
-    }
-}
-
-impl Drop for Window {
-    fn drop(&mut self) {
-        // SAFETY: the mapping is ours, and no pointer into it outlives `self`.
-        unsafe { libc::munmap(self.base.as_ptr().cast(), self.length) };
-    }
-}
-
-#[derive(Debug)]
 struct Foreign {
     domain: Domain,
     first: u64,
-    window: Window,
+    memory: Mmap,
     /// Touching a frame that the domain did not have would end in SIGBUS.
     present: Vec<bool>,
 }
@@ -62,19 +30,19 @@ impl Foreign {
         let (count, mut errors) = (frames.len(), vec![0; frames.len()]);
         let (map, handle) = (domain.host.api.xenforeignmemory_map, domain.host.memory);
         // SAFETY: both arrays have `count` entries, and the result is a new mapping of as many pages.
-        let window = unsafe {
+        let memory = unsafe {
             let base = map(handle, domain.id, access, count, frames.as_ptr(), errors.as_mut_ptr());
-            Window::adopt(base, count)
+            Mmap::adopt(base, count * PAGE as usize)
         };
-        let window = window.ok_or_else(|| Error::last("map the domain's RAM"))?;
-        Ok(Self { domain, first, window, present: errors.iter().map(|&it| it == 0).collect() })
+        let memory = memory.ok_or_else(|| Error::last("map the domain's RAM"))?;
+        Ok(Self { domain, first, memory, present: errors.iter().map(|&it| it == 0).collect() })
     }
 
     #[inline]
     fn at(&self, offset: u64, length: usize) -> Option<*mut u8> {
         let end = offset.checked_add(length as u64)?.div_ceil(PAGE);
         let pages = self.present.get((offset / PAGE) as usize..end as usize)?;
-        (!pages.contains(&false)).then(|| self.window.at(offset as usize))
+        self.memory.at(offset, length).filter(|_| !pages.contains(&false))
     }
 }
 

@@ -7,9 +7,11 @@ mod control;
 mod custody;
 mod domain;
 mod error;
+mod listener;
 mod machine;
 mod memory;
 mod ring;
+mod store;
 mod warden;
 
 pub(crate) use control::Controls;

@@ -1,14 +1,11 @@
 //! The vm_event ring, on which Xen reports each `int3` and waits for the answer.
 
-use std::os::fd::BorrowedFd;
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
-use std::time::Instant;
 
-use super::api::{Handle, SILENCE, check};
-use super::breakpoints::{Answer, Events, Judge, Stop};
-use super::memory::Window;
+use super::api::check;
+use super::memory::PAGE;
 use super::{Domain, Error};
-use crate::qemu::readable;
+use crate::mmap::Mmap;
 
 /// `VM_EVENT_INTERFACE_VERSION`
 pub const VERSION: u32 = 7;
@@ -18,48 +15,46 @@ const HEADER: usize = 64;
 const REQUESTS: usize = 0;
 const RESPONSES: usize = 8;
 // An entry's flags.
-const VCPU_PAUSED: u32 = 1 << 0;
-const EMULATE: u32 = 1 << 2;
-const SET_EMUL_INSN_DATA: u32 = 1 << 9;
-const SOFTWARE_BREAKPOINT: u32 = 6;
-const BREAKPOINT_VECTOR: u8 = 3;
-const NO_ERROR_CODE: u32 = !0;
-
+pub const VCPU_PAUSED: u32 = 1 << 0;
+pub const EMULATE: u32 = 1 << 2;
+pub const SET_EMUL_INSN_DATA: u32 = 1 << 9;
+pub const SOFTWARE_BREAKPOINT: u32 = 6;
 /// `vm_event_request_t`, which is also the response.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default)]
-struct Entry {
+pub struct Entry {
     version: u32,
-    flags: u32,
-    reason: u32,
-    vcpu: u32,
+    pub flags: u32,
+    pub reason: u32,
+    pub vcpu: u32,
     _view_and_frame: [u64; 3],
-    length: u32,
-    kind: u8,
+    pub length: u32,
+    pub kind: u8,
     _pad: [u8; 11],
     /// In a request, the first registers.
-    instruction: [u8; 16],
+    pub instruction: [u8; 16],
     _general: [u64; 17],
-    ip: u64,
+    pub ip: u64,
     _system: [u64; 16],
-    gs_base: u64,
+    pub gs_base: u64,
     _segments: [u64; 6],
 }
 
 /// Dropping it leaves the ring enabled: [`Domain::close_ring`] ends that.
 #[derive(Debug)]
-struct Ring {
-    page: Window,
-    port: u32,
+pub struct Ring {
+    page: Mmap,
+    pub port: u32,
     taken: u32,
 }
 
 impl Ring {
-    fn enable(domain: Domain) -> Result<Self, Error> {
+    pub fn enable(domain: Domain) -> Result<Self, Error> {
         let (host, mut port) = (domain.host, 0);
         // SAFETY: the result is a new mapping of one page.
         let page = unsafe {
-            Window::adopt((host.api.xc_monitor_enable)(host.control, domain.id, &mut port), 1)
+            let base = (host.api.xc_monitor_enable)(host.control, domain.id, &mut port);
+            Mmap::adopt(base, PAGE as usize)
         };
         let page = page.ok_or_else(|| Error::last("open the domain's event ring"))?;
         let ring = Self { page, port, taken: 0 };
@@ -70,18 +65,19 @@ impl Ring {
 
     fn counter(&self, at: usize) -> &AtomicU32 {
         // SAFETY: the word is aligned and in the page, which lives as long as `self`.
-        unsafe { AtomicU32::from_ptr(self.page.at(at).cast()) }
+        unsafe { AtomicU32::from_ptr(self.page.base().add(at).cast()) }
     }
 
     fn slot(&self, index: u32) -> *mut Entry {
-        self.page.at(HEADER + (index % SLOTS) as usize * size_of::<Entry>()).cast()
+        const { assert!(HEADER + SLOTS as usize * size_of::<Entry>() <= PAGE as usize) };
+        self.page.base().wrapping_add(HEADER + (index % SLOTS) as usize * size_of::<Entry>()).cast()
     }
 
-    fn is_empty(&self) -> bool {
+    pub fn is_empty(&self) -> bool {
         self.counter(REQUESTS).load(SeqCst) == self.taken
     }
 
-    fn take(&mut self) -> Option<Entry> {
+    pub fn take(&mut self) -> Option<Entry> {
         // SAFETY: the slot is aligned and in the page, and any bytes make an entry.
         let entry = (!self.is_empty()).then(|| unsafe { self.slot(self.taken).read_volatile() })?;
         self.taken = self.taken.wrapping_add(1);
@@ -89,7 +85,7 @@ impl Ring {
     }
 
     /// Responses may come in any order: each names its vCPU.
-    fn put(&self, response: Entry) {
+    pub fn put(&self, response: Entry) {
         let index = self.counter(RESPONSES).load(SeqCst);
         // SAFETY: the slot is aligned and in the page.
         unsafe { self.slot(index).write_volatile(response) };
@@ -131,109 +127,6 @@ impl Domain {
     pub(super) fn ring_version(&self) -> i32 {
         // SAFETY: the handle is open.
         unsafe { (self.host.api.xc_vm_event_get_version)(self.host.control) }
-    }
-}
-
-#[derive(Debug)]
-pub struct Listener {
-    domain: Domain,
-    ring: Ring,
-    channels: Handle,
-    port: u32,
-    held: Vec<Entry>,
-}
-
-impl Listener {
-    pub fn open(domain: Domain) -> Result<Self, Error> {
-        let (api, ring) = (&domain.host.api, Ring::enable(domain)?);
-        // SAFETY: the logger is static, and no flags are given.
-        let channels = unsafe { (api.xenevtchn_open)(&SILENCE, 0) };
-        if channels.is_null() {
-            return Err(Error::Denied(std::io::Error::last_os_error()));
-        }
-        let mut listener = Self { domain, ring, channels, port: 0, held: Vec::new() };
-        // SAFETY: the handle is open.
-        let port =
-            unsafe { (api.xenevtchn_bind_interdomain)(channels, domain.id, listener.ring.port) };
-        listener.port = check(port, "bind the ring's event channel")?;
-        Ok(listener)
-    }
-
-    fn wait(&self, deadline: Instant) -> Result<(), crate::Error> {
-        let api = &self.domain.host.api;
-        // SAFETY: the handle is open for as long as `self`, and so is its descriptor.
-        unsafe {
-            if readable(BorrowedFd::borrow_raw((api.xenevtchn_fd)(self.channels)), deadline)? {
-                let port = check((api.xenevtchn_pending)(self.channels), "read an event")?;
-                check((api.xenevtchn_unmask)(self.channels, port), "wait for events")?;
-            }
-        }
-        Ok(())
-    }
-
-    fn notify(&self) -> Result<(), crate::Error> {
-        // SAFETY: the handle is open.
-        let status = unsafe { (self.domain.host.api.xenevtchn_notify)(self.channels, self.port) };
-        Ok(check(status, "answer an event").map(drop)?)
-    }
-
-    fn pass_on(&self, Entry { vcpu, kind, length, .. }: Entry) -> Result<u32, Error> {
-        let Domain { host, id } = self.domain;
-        let (inject, id, vcpu) = (host.api.xendevicemodel_inject_event, id as u16, vcpu as i32);
-        // SAFETY: the handle is open, and Xen checks the rest.
-        let status = unsafe {
-            inject(host.devices, id, vcpu, BREAKPOINT_VECTOR, kind, NO_ERROR_CODE, length as u8, 0)
-        };
-        check(status, "hand the guest its own int3")
-    }
-}
-
-impl Events for Listener {
-    fn holds_one_vcpu(&self) -> bool {
-        true
-    }
-
-    fn listen(&mut self, deadline: Instant, judge: Judge<'_>) -> Result<(), crate::Error> {
-        if self.ring.is_empty() {
-            self.wait(deadline)?;
-        }
-        let mut answered = false;
-        // No vCPU runs on before the notification, so this ends.
-        while let Some(request) = self.ring.take() {
-            let mut response = Entry { flags: request.flags & VCPU_PAUSED, ..request };
-            if request.reason == SOFTWARE_BREAKPOINT {
-                match judge(Stop { ip: request.ip, gs_base: request.gs_base }) {
-                    Answer::Stale => {}
-                    Answer::PassOn => drop(self.pass_on(request)?),
-                    Answer::Emulate { code, hold } => {
-                        response.flags |= EMULATE | SET_EMUL_INSN_DATA;
-                        response.instruction = code;
-                        if hold {
-                            self.held.push(response);
-                            continue;
-                        }
-                    }
-                }
-            }
-            self.ring.put(response);
-            answered = true;
-        }
-        if answered { self.notify() } else { Ok(()) }
-    }
-
-    fn release(&mut self) -> Result<(), crate::Error> {
-        if self.held.is_empty() {
-            return Ok(());
-        }
-        self.held.drain(..).for_each(|response| self.ring.put(response));
-        self.notify()
-    }
-}
-
-impl Drop for Listener {
-    fn drop(&mut self) {
-        // SAFETY: the handle is open, and is not used again.
-        unsafe { (self.domain.host.api.xenevtchn_close)(self.channels) };
     }
 }
 

@@ -2,17 +2,15 @@
 
 use std::collections::HashSet;
 use std::fs::File;
-use std::io::IoSliceMut;
-use std::mem::MaybeUninit;
 use std::os::fd::OwnedFd;
 use std::time::Instant;
 
 use rustix::net::{
-    AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendFlags, Shutdown,
-    SocketFlags, SocketType, recvmsg, send, shutdown, socketpair,
+    AddressFamily, SendFlags, Shutdown, SocketFlags, SocketType, send, shutdown, socketpair,
 };
 
-use crate::qemu::wire::{PATIENCE, readable};
+use crate::qemu::wire::PATIENCE;
+use crate::socket::{self, readable};
 use crate::{Access, Error, TaskWord, Watch};
 
 const VERSION: u32 = 1;
@@ -101,16 +99,9 @@ impl Line {
             return Err(Error::Timeout);
         }
         let mut header = [[0; 4]; 4];
-        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
-        let mut control = RecvAncillaryBuffer::new(&mut space);
-        let into = &mut [IoSliceMut::new(header.as_flattened_mut())];
-        if recvmsg(&self.0, into, &mut control, RecvFlags::CMSG_CLOEXEC)?.bytes == 0 {
-            return Err(Error::Closed);
+        match socket::receive(&self.0, header.as_flattened_mut())? {
+            (0, _) => Err(Error::Closed),
+            (_, fd) => Ok((header.map(u32::from_ne_bytes), fd)),
         }
-        let fd = control.drain().find_map(|message| match message {
-            RecvAncillaryMessage::ScmRights(mut fds) => fds.next(),
-            _ => None,
-        });
-        Ok((header.map(u32::from_ne_bytes), fd))
     }
 }

@@ -12,8 +12,8 @@ use std::time::{Duration, Instant};
 
 use serde_json::json;
 
-use super::{Error, Hit, Qemu, TaskWord, Traps, Watch};
-use crate::{Driver, Registers};
+use super::Qemu;
+use crate::{Driver, Error, Hit, Registers, TaskWord, Traps, Watch};
 use line::Line;
 use slots::{Posted, Slots};
 
@@ -23,13 +23,13 @@ const ID: &str = "underwatch-channel";
 const UNKEYED: usize = 2;
 
 impl Qemu {
-    pub fn has_channel(&mut self) -> Result<bool, Error> {
+    pub(super) fn has_channel(&mut self) -> Result<bool, Error> {
         let types = self.qmp.execute("qom-list-types", json!({"implements": TYPE}))?;
         Ok(types.as_array().is_some_and(|types| !types.is_empty()))
     }
 
     /// Fails if another monitor has the channel.
-    pub fn check_channel(&mut self) -> Result<(), Error> {
+    pub(super) fn check_channel(&mut self) -> Result<(), Error> {
         let objects = self.qmp.execute("qom-list", json!({"path": "/objects"}))?;
         let kind = format!("child<{TYPE}>");
         let taken = objects.as_array().into_iter().flatten().any(|it| it["type"] == *kind);

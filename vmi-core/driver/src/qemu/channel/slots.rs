@@ -1,17 +1,14 @@
 //! The channel's shared memory, where each vCPU posts its hit and waits for the answer.
 
 use std::fs::File;
-use std::io;
-use std::os::fd::AsRawFd;
-use std::ptr::NonNull;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 use std::sync::atomic::{AtomicU32, AtomicU64, fence};
 use std::time::{Duration, Instant};
 
 use rustix::thread::{futex, sched_getcpu};
 
-use crate::Registers;
-use crate::qemu::Error;
+use crate::mmap::Mmap;
+use crate::{Error, Registers};
 
 /// After an answer the next hit is seldom further off than this, and waking up takes as long.
 const SPIN: Duration = Duration::from_micros(50);
@@ -48,7 +45,7 @@ pub struct Posted {
 
 #[derive(Debug)]
 pub struct Slots {
-    base: NonNull<Header>,
+    memory: Mmap,
     /// The number of each vCPU's last hit that was taken.
     taken: Vec<u32>,
     crowded: u32,
@@ -57,27 +54,24 @@ pub struct Slots {
 
 impl Slots {
     pub fn map(memory: &File, vcpus: usize) -> Result<Self, Error> {
-        let length = length(vcpus);
+        const { assert!(size_of::<Header>() == 64 && size_of::<Slot>() == 256) };
+        let length = size_of::<Header>() + vcpus * size_of::<Slot>();
         if memory.metadata()?.len() < length as u64 {
             return Err(Error::Answer("a new channel"));
         }
-        let (access, fd) = (libc::PROT_READ | libc::PROT_WRITE, memory.as_raw_fd());
-        // SAFETY: a new mapping at an address of the kernel's choice aliases nothing.
-        let base =
-            unsafe { libc::mmap(std::ptr::null_mut(), length, access, libc::MAP_SHARED, fd, 0) };
-        let base = NonNull::new(base.cast()).filter(|_| base != libc::MAP_FAILED);
-        let base = base.ok_or_else(io::Error::last_os_error)?;
-        Ok(Self { base, taken: vec![0; vcpus], crowded: 0, just_answered: false })
+        let memory = Mmap::writable(memory, length)?;
+        Ok(Self { memory, taken: vec![0; vcpus], crowded: 0, just_answered: false })
     }
 
     fn header(&self) -> &Header {
         // SAFETY: the mapping is aligned, holds a header, and is used only through atomics.
-        unsafe { self.base.as_ref() }
+        unsafe { &*self.memory.base().cast() }
     }
 
     fn slots(&self) -> &[Slot] {
+        let first = self.memory.base().wrapping_add(size_of::<Header>());
         // SAFETY: as above, and `map` made sure that this many slots follow the header.
-        unsafe { std::slice::from_raw_parts(self.base.as_ptr().add(1).cast(), self.taken.len()) }
+        unsafe { std::slice::from_raw_parts(first.cast(), self.taken.len()) }
     }
 
     pub fn were_dropped(&self) -> bool {
@@ -145,17 +139,5 @@ impl Slots {
             // A vCPU that is not woken looks again within a millisecond.
             let _ = futex::wake(&slot.asleep, futex::Flags::empty(), 1);
         }
-    }
-}
-
-fn length(vcpus: usize) -> usize {
-    const { assert!(size_of::<Header>() == 64 && size_of::<Slot>() == 256) };
-    size_of::<Header>() + vcpus * size_of::<Slot>()
-}
-
-impl Drop for Slots {
-    fn drop(&mut self) {
-        // SAFETY: this is the range that `map` mapped, and no reference into it outlives `self`.
-        unsafe { libc::munmap(self.base.as_ptr().cast(), length(self.taken.len())) };
     }
 }

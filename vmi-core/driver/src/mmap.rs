@@ -1,0 +1,90 @@
+//! Memory that we share with another process or with a hypervisor.
+
+use std::ffi::c_void;
+use std::fs::File;
+use std::io;
+use std::os::fd::AsRawFd;
+use std::ptr::NonNull;
+
+/// It starts at a page boundary, and is unmapped when dropped.
+#[derive(Debug)]
+pub struct Mmap {
+    base: NonNull<u8>,
+    length: usize,
+}
+
+// SAFETY: it hands out only raw pointers, which are used with volatile and atomic accesses.
+unsafe impl Send for Mmap {}
+// SAFETY: as above.
+unsafe impl Sync for Mmap {}
+
+impl Mmap {
+    pub fn read_only(file: &File, length: usize) -> io::Result<Self> {
+        Self::of(file, length, libc::PROT_READ)
+    }
+
+    pub fn writable(file: &File, length: usize) -> io::Result<Self> {
+        Self::of(file, length, libc::PROT_READ | libc::PROT_WRITE)
+    }
+
+    fn of(file: &File, length: usize, access: i32) -> io::Result<Self> {
+        let (flags, fd) = (libc::MAP_SHARED | libc::MAP_NORESERVE, file.as_raw_fd());
+        // SAFETY: a new mapping at an address of the kernel's choice aliases nothing, and is ours.
+        unsafe {
+            Self::adopt(libc::mmap(std::ptr::null_mut(), length, access, flags, fd, 0), length)
+        }
+        .ok_or_else(io::Error::last_os_error)
+    }
+
+    /// # Safety
+    /// `base` is null, `MAP_FAILED`, or a shared mapping of `length` bytes that nothing else unmaps.
+    pub unsafe fn adopt(base: *mut c_void, length: usize) -> Option<Self> {
+        let base = NonNull::new(base.cast()).filter(|_| base != libc::MAP_FAILED)?;
+        Some(Self { base, length })
+    }
+
+    #[inline]
+    pub fn base(&self) -> *mut u8 {
+        self.base.as_ptr()
+    }
+
+    /// `None` unless all `length` bytes are inside.
+    #[inline]
+    pub fn at(&self, offset: u64, length: usize) -> Option<*mut u8> {
+        let end = offset.checked_add(length as u64)?;
+        (end <= self.length as u64).then(|| self.base().wrapping_add(offset as usize))
+    }
+
+    /// Drops our page tables, which otherwise grow with every page that was ever read.
+    pub fn shed(&self) {
+        // SAFETY: the range is our shared mapping, so its content stays and is faulted in again.
+        unsafe { libc::madvise(self.base().cast(), self.length, libc::MADV_DONTNEED) };
+    }
+}
+
+impl Drop for Mmap {
+    fn drop(&mut self) {
+        // SAFETY: the mapping is ours, and no pointer into it outlives `self`.
+        unsafe { libc::munmap(self.base().cast(), self.length) };
+    }
+}
+
+/// # Safety
+/// As many bytes as `buffer` holds must be readable at `from`.
+#[inline]
+pub unsafe fn copy_volatile(from: *const u8, buffer: &mut [u8]) {
+    // Whole words where alignment allows, so that an aligned field is never torn.
+    let lead = from.align_offset(8).min(buffer.len());
+    let words = (buffer.len() - lead) / 8;
+    let to = buffer.as_mut_ptr();
+    // SAFETY: the caller vouches for the source, `buffer` is as long, and the words are aligned.
+    unsafe {
+        for i in (0..lead).chain(lead + words * 8..buffer.len()) {
+            to.add(i).write(from.add(i).read_volatile());
+        }
+        let (from, to) = (from.add(lead).cast::<u64>(), to.add(lead).cast::<u64>());
+        for i in 0..words {
+            to.add(i).write_unaligned(from.add(i).read_volatile());
+        }
+    }
+}

@@ -1,0 +1,117 @@
+//! Waits for the `int3` events on a domain's ring, and answers them.
+
+use std::os::fd::BorrowedFd;
+use std::time::Instant;
+
+use super::api::{Handle, SILENCE, check};
+use super::breakpoints::{Answer, Events, Judge, Stop};
+use super::ring::{EMULATE, Entry, Ring, SET_EMUL_INSN_DATA, SOFTWARE_BREAKPOINT, VCPU_PAUSED};
+use super::{Domain, Error};
+use crate::socket::readable;
+
+const BREAKPOINT_VECTOR: u8 = 3;
+const NO_ERROR_CODE: u32 = !0;
+
+#[derive(Debug)]
+pub struct Listener {
+    domain: Domain,
+    ring: Ring,
+    channels: Handle,
+    port: u32,
+    held: Vec<Entry>,
+}
+
+impl Listener {
+    pub fn open(domain: Domain) -> Result<Self, Error> {
+        let (api, ring) = (&domain.host.api, Ring::enable(domain)?);
+        // SAFETY: the logger is static, and no flags are given.
+        let channels = unsafe { (api.xenevtchn_open)(&SILENCE, 0) };
+        if channels.is_null() {
+            return Err(Error::Denied(std::io::Error::last_os_error()));
+        }
+        let mut listener = Self { domain, ring, channels, port: 0, held: Vec::new() };
+        // SAFETY: the handle is open.
+        let port =
+            unsafe { (api.xenevtchn_bind_interdomain)(channels, domain.id, listener.ring.port) };
+        listener.port = check(port, "bind the ring's event channel")?;
+        Ok(listener)
+    }
+
+    fn wait(&self, deadline: Instant) -> Result<(), crate::Error> {
+        let api = &self.domain.host.api;
+        // SAFETY: the handle is open for as long as `self`, and so is its descriptor.
+        unsafe {
+            if readable(BorrowedFd::borrow_raw((api.xenevtchn_fd)(self.channels)), deadline)? {
+                let port = check((api.xenevtchn_pending)(self.channels), "read an event")?;
+                check((api.xenevtchn_unmask)(self.channels, port), "wait for events")?;
+            }
+        }
+        Ok(())
+    }
+
+    fn notify(&self) -> Result<(), crate::Error> {
+        // SAFETY: the handle is open.
+        let status = unsafe { (self.domain.host.api.xenevtchn_notify)(self.channels, self.port) };
+        Ok(check(status, "answer an event").map(drop)?)
+    }
+
+    fn pass_on(&self, Entry { vcpu, kind, length, .. }: Entry) -> Result<u32, Error> {
+        let Domain { host, id } = self.domain;
+        let (inject, id, vcpu) = (host.api.xendevicemodel_inject_event, id as u16, vcpu as i32);
+        // SAFETY: the handle is open, and Xen checks the rest.
+        let status = unsafe {
+            inject(host.devices, id, vcpu, BREAKPOINT_VECTOR, kind, NO_ERROR_CODE, length as u8, 0)
+        };
+        check(status, "hand the guest its own int3")
+    }
+}
+
+impl Events for Listener {
+    fn holds_one_vcpu(&self) -> bool {
+        true
+    }
+
+    fn listen(&mut self, deadline: Instant, judge: Judge<'_>) -> Result<(), crate::Error> {
+        if self.ring.is_empty() {
+            self.wait(deadline)?;
+        }
+        let mut answered = false;
+        // No vCPU runs on before the notification, so this ends.
+        while let Some(request) = self.ring.take() {
+            let mut response = request;
+            response.flags &= VCPU_PAUSED;
+            if request.reason == SOFTWARE_BREAKPOINT {
+                match judge(Stop { ip: request.ip, gs_base: request.gs_base }) {
+                    Answer::Stale => {}
+                    Answer::PassOn => drop(self.pass_on(request)?),
+                    Answer::Emulate { code, hold } => {
+                        response.flags |= EMULATE | SET_EMUL_INSN_DATA;
+                        response.instruction = code;
+                        if hold {
+                            self.held.push(response);
+                            continue;
+                        }
+                    }
+                }
+            }
+            self.ring.put(response);
+            answered = true;
+        }
+        if answered { self.notify() } else { Ok(()) }
+    }
+
+    fn release(&mut self) -> Result<(), crate::Error> {
+        if self.held.is_empty() {
+            return Ok(());
+        }
+        self.held.drain(..).for_each(|response| self.ring.put(response));
+        self.notify()
+    }
+}
+
+impl Drop for Listener {
+    fn drop(&mut self) {
+        // SAFETY: the handle is open, and is not used again.
+        unsafe { (self.domain.host.api.xenevtchn_close)(self.channels) };
+    }
+}

@@ -1,0 +1,42 @@
+//! Xenstore, where the toolstack keeps the names of domains.
+
+use std::ffi::CString;
+use std::io;
+
+use super::Error;
+use super::api::{Handle, Host};
+
+pub struct Store(&'static Host, Handle);
+
+impl Store {
+    pub fn open(host: &'static Host) -> Result<Self, Error> {
+        // SAFETY: it takes only flags.
+        let handle = unsafe { (host.api.xs_open)(0) };
+        if handle.is_null() {
+            return Err(Error::Denied(io::Error::last_os_error()));
+        }
+        Ok(Self(host, handle))
+    }
+
+    pub fn name_of(&self, id: u32) -> Option<String> {
+        let (path, mut length) = (CString::new(format!("/local/domain/{id}/name")).ok()?, 0);
+        // SAFETY: the result is null, or `length` bytes that are ours to free.
+        unsafe {
+            let value = (self.0.api.xs_read)(self.1, 0, path.as_ptr(), &mut length);
+            let bytes = std::slice::from_raw_parts(
+                std::ptr::NonNull::new(value)?.as_ptr().cast(),
+                length as usize,
+            );
+            let name = String::from_utf8_lossy(bytes).into_owned();
+            libc::free(value);
+            Some(name)
+        }
+    }
+}
+
+impl Drop for Store {
+    fn drop(&mut self) {
+        // SAFETY: the handle is open, and is not used again.
+        unsafe { (self.0.api.xs_close)(self.1) }
+    }
+}
