@@ -1,4 +1,4 @@
-//! Prints everything that the kernel model can read from a dump, to compare with the guest's /proc
+//! Prints what the kernel model reads of each process in a dump, to compare with the guest's /proc
 //! when a new kernel is tried: `cargo run --release --example inspect DUMP [PROFILE]`.
 
 use std::error::Error;
@@ -6,8 +6,12 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Instant;
 
+use uw_driver::PhysAddr;
 use uw_guest::{Dump, Fetcher, Kernel, Profile, Scratch, Task};
 use uw_record::{CWD, Escaped, Evidence, Fetch, Item, Phase, ROOT};
+
+const DESCRIPTORS: i32 = 1024;
+const SAVED_IP: u64 = 16 * 8;
 
 fn main() -> ExitCode {
     let Err(error) = inspect() else { return ExitCode::SUCCESS };
@@ -32,25 +36,24 @@ fn inspect() -> Result<(), Box<dyn Error>> {
         if let Some(status) = task.exit_status()? {
             println!("  ended {status}");
         } else if !identity.kernel_thread {
-            print_state(task).unwrap_or_else(|error| println!("  unreadable: {error}"));
+            print_state(&kernel, task).unwrap_or_else(|error| println!("  unreadable: {error}"));
         }
     }
     Ok(())
 }
 
-fn print_state(task: Task<'_>) -> Result<(), Box<dyn Error>> {
+fn print_state(kernel: &Kernel, task: Task<'_>) -> Result<(), Box<dyn Error>> {
     println!("  runs {}", Escaped(&task.executable()?));
     println!("  arguments {}", Escaped(&task.command_line()?.join(&b' ')));
     println!("  {} threads, {} children", task.threads()?.len(), task.children()?.len());
-    println!("  registers {}, {:?}", task.registers()?.0, task.process_io()?);
-    println!("  session leader {}, sqpoll {}", task.is_session_leader()?, task.has_sqpoll_ring()?);
-    for mapping in task.shared_mappings()? {
-        let (start, offset) = (mapping.start, mapping.offset);
-        println!("  maps {start:x}-{:x} {offset:x} {}", mapping.end, Escaped(&mapping.path));
-    }
+    println!("  session leader {}, {:?}", task.is_session_leader()?, task.io()?);
     let (mut evidence, mut scratch) = (Evidence::with_capacity(1 << 20), Scratch::new());
+    let registers = task.registers()?.1;
+    let ip = kernel.ram().read_u64(PhysAddr(registers.0 + SAVED_IP))?;
+    let area = task.area(ip, &mut scratch)?;
+    println!("  stands at {ip:x}, which is {:x} in {}", area.offset, Escaped(area.path));
     let mut fetcher = Fetcher::new(task, Phase::Entry, &mut evidence, &mut scratch);
-    for fd in [ROOT, CWD].into_iter().chain(task.descriptors()?) {
+    for fd in [ROOT, CWD].into_iter().chain(0..DESCRIPTORS) {
         fetcher.descriptor(fd);
         (0..16).find(|&index| fetcher.submission(fd, index).is_none());
     }

@@ -59,9 +59,6 @@ offsets!(Io {
     reads: "task_io_accounting.syscr",
     writes: "task_io_accounting.syscw",
     dirtied: "task_io_accounting.write_bytes",
-    ended_threads_sectors: "signal_struct.oublock",
-    children_faults: "signal_struct.cmin_flt",
-    children_switches: "signal_struct.cnvcsw",
 });
 
 offsets!(Mm {

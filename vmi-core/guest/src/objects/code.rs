@@ -74,7 +74,7 @@ impl Task<'_> {
         let (memory, code, at, mm) =
             (&kernel.memory, kernel.code()?, &kernel.layout.vma, self.mm()?);
         let unmapped = ReadError::NotPresent(VirtAddr(address));
-        let vma = self.vma_at(mm, address).ok_or(unmapped)?;
+        let vma = kernel.vma_at(mm, address).ok_or(unmapped)?;
         let [owner, flags, file, start, end, first_page, operations, copies] = memory.fields(
             vma,
             [at.mm, at.flags, at.file, at.start, at.end, at.page_offset, code.ops, code.copies],

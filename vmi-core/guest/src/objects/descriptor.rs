@@ -5,9 +5,6 @@ use uw_record::{CWD, OpenFile, ROOT};
 use super::PathBuffer;
 use crate::{ReadError, Task};
 
-/// How many slots of a table are looked at when all of a process's files are wanted.
-const MAX_LISTED: u32 = 1 << 16;
-
 impl Task<'_> {
     /// The address and the length of the array of open files.
     #[inline]
@@ -25,20 +22,6 @@ impl Task<'_> {
         let (slots, count) = self.slots().ok()?;
         let index = u32::try_from(fd).ok().filter(|&index| index < count)?;
         self.kernel.memory.field(slots, u64::from(index) * 8).ok().filter(|&file| file != 0)
-    }
-
-    /// Each open descriptor with its `struct file`.
-    pub(super) fn files(&self) -> Result<Vec<(i32, u64)>, ReadError> {
-        let (slots, count) = self.slots()?;
-        let mut table = vec![[0; 8]; count.min(MAX_LISTED) as usize];
-        self.kernel.memory.read(slots, table.as_flattened_mut())?;
-        let files = (0..).zip(table.into_iter().map(u64::from_le_bytes));
-        Ok(files.filter(|&(_, file)| file != 0).collect())
-    }
-
-    /// The open descriptors below 65,536, in order.
-    pub fn descriptors(&self) -> Result<Vec<i32>, ReadError> {
-        Ok(self.files()?.into_iter().map(|(fd, _)| fd).collect())
     }
 
     pub(crate) fn descriptor<'b>(&self, fd: i32, path: &'b mut PathBuffer) -> Option<OpenFile<'b>> {

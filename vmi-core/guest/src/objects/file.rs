@@ -2,7 +2,7 @@
 
 use uw_record::{FileKind, OpenFile};
 
-use super::path::{Location, Origin, PathBuffer};
+use super::path::{Location, Naming, PathBuffer};
 use crate::{Kernel, ReadError};
 
 /// `FMODE_OPENED` and `FMODE_CREATED`. Their neighbours have moved; these two have kept their
@@ -56,9 +56,9 @@ pub struct Inode {
 }
 
 impl Inode {
-    fn kind(&self, origin: Origin) -> FileKind {
+    fn kind(&self, naming: Naming) -> FileKind {
         match self.mode & S_IFMT {
-            S_IFREG if origin == Origin::Tree && stores_data(self.magic) => FileKind::Regular,
+            S_IFREG if naming == Naming::Tree && stores_data(self.magic) => FileKind::Regular,
             0o040000 => FileKind::Directory,
             0o140000 => FileKind::Socket,
             0o010000 => FileKind::Pipe,
@@ -79,9 +79,9 @@ impl Kernel {
     }
 
     fn describe<'b>(&self, at: Location, inode: &Inode, path: &'b mut PathBuffer) -> OpenFile<'b> {
-        let origin = self.write_path(at, inode, path);
+        let naming = self.write_path(at, inode, path);
         OpenFile {
-            kind: inode.kind(origin),
+            kind: inode.kind(naming),
             size: (inode.mode & S_IFMT == S_IFREG).then_some(inode.size),
             path: path.bytes(),
             ..OpenFile::default()

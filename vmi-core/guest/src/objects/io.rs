@@ -32,14 +32,6 @@ impl IoCounters {
             kernel.memory.fields(address, [at.reads, at.writes, at.dirtied])?;
         Ok(Self { reads, writes, dirtied })
     }
-
-    fn plus(self, other: Self) -> Self {
-        Self {
-            reads: self.reads.saturating_add(other.reads),
-            writes: self.writes.saturating_add(other.writes),
-            dirtied: self.dirtied.saturating_add(other.dirtied),
-        }
-    }
 }
 
 impl Task<'_> {
@@ -56,22 +48,5 @@ impl Task<'_> {
     /// For [`IoCounters::at`]: the total of the process's ended threads and reaped children.
     pub fn ended_io_address(&self) -> Result<PhysAddr, ReadError> {
         self.kernel.memory.locate(self.signal()?.wrapping_add(layout(self.kernel)?.of_ended))
-    }
-
-    /// The sum over the live and the ended threads of the process, never over its children.
-    ///
-    /// The kernel adds reaped children and ended threads to one total. Once a process has reaped a
-    /// child, `reads` and `writes` therefore hold its live threads only, and may fall. `dirtied` is
-    /// kept apart and stays whole.
-    pub fn process_io(&self) -> Result<IoCounters, ReadError> {
-        let (at, signal) = (layout(self.kernel)?, self.signal()?);
-        // In this order, a child or a thread that ends meanwhile is never counted in excess.
-        let mut total = IoCounters::read(self.kernel, signal.wrapping_add(at.of_ended))?;
-        let offsets = [at.children_faults, at.children_switches, at.ended_threads_sectors];
-        let [faults, switches, sectors] = self.kernel.memory.fields(signal, offsets)?;
-        if faults | switches != 0 {
-            total = IoCounters { reads: 0, writes: 0, dirtied: sectors.saturating_mul(512) };
-        }
-        self.threads()?.iter().try_fold(total, |total, thread| Ok(total.plus(thread.io()?)))
     }
 }

@@ -18,4 +18,3 @@ pub use io::IoCounters;
 pub use page_cache::PageCache;
 pub(crate) use path::PathBuffer;
 pub use task::{Identity, Task};
-pub use vma::SharedMapping;

@@ -65,7 +65,7 @@ pub struct Location {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Origin {
+pub enum Naming {
     /// It has, or had, a name in some folder.
     Tree,
     /// The kernel makes its name up, as for a pipe or a memfd.
@@ -115,21 +115,21 @@ impl Kernel {
     }
 
     /// Leaves `path` empty when it cannot be read or is too long.
-    pub(super) fn write_path(&self, at: Location, inode: &Inode, path: &mut PathBuffer) -> Origin {
+    pub(super) fn write_path(&self, at: Location, inode: &Inode, path: &mut PathBuffer) -> Naming {
         path.start = CAPACITY;
         let Some((dentry, mount)) = self.dentry(at.dentry).zip(self.mount(at.mount)) else {
-            return Origin::Tree;
+            return Naming::Tree;
         };
         let detached = dentry.parent == dentry.address && dentry.address != mount.root;
-        let (origin, written) = if detached && self.invents_name(&dentry) {
-            (Origin::Invented, self.write_invented(&dentry, inode, path))
+        let (naming, written) = if detached && self.invents_name(&dentry) {
+            (Naming::Invented, self.write_invented(&dentry, inode, path))
         } else {
-            (Origin::Tree, self.write_ancestry(dentry, mount, path))
+            (Naming::Tree, self.write_ancestry(dentry, mount, path))
         };
         if written.is_none() {
             path.start = CAPACITY;
         }
-        origin
+        naming
     }
 
     fn invents_name(&self, dentry: &Dentry) -> bool {

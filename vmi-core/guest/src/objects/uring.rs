@@ -1,9 +1,8 @@
 //! `io_ring_ctx`: requests that a process queues in memory instead of making calls.
 
 use crate::layout::Uring;
-use crate::{Kernel, ReadError, Task};
+use crate::{Kernel, Task};
 
-const IORING_SETUP_SQPOLL: u64 = 1 << 1;
 const IORING_SETUP_SQE128: u64 = 1 << 10;
 const IORING_SETUP_NO_SQARRAY: u64 = 1 << 16;
 /// The kernel then ignores the head and the tail, and always starts at the first entry.
@@ -47,22 +46,5 @@ impl Task<'_> {
         let size = if flags & IORING_SETUP_SQE128 != 0 { 128 } else { 64 };
         let mut entry = [0; 64];
         memory.read(entries.wrapping_add(u64::from(slot) * size), &mut entry).ok().map(|()| entry)
-    }
-
-    /// Whether a kernel thread takes this process's io_uring requests (`IORING_SETUP_SQPOLL`), so
-    /// that it reads and writes files with no call to be seen.
-    pub fn has_sqpoll_ring(&self) -> Result<bool, ReadError> {
-        let kernel = self.kernel;
-        let polled = |&(_, file): &(i32, u64)| {
-            let flags =
-                kernel.ring(file).and_then(|(ring, at)| kernel.memory.field(ring, at.flags).ok());
-            flags.is_some_and(|flags| flags & IORING_SETUP_SQPOLL != 0)
-        };
-        // A ring outlives its descriptor while it is mapped, and then only its thread shows it.
-        let polls = |thread: &Task<'_>| {
-            let identity = thread.identity();
-            identity.is_ok_and(|id| id.kernel_thread && id.comm.as_bytes().starts_with(b"iou-sqp-"))
-        };
-        Ok(self.threads()?.iter().any(polls) || self.files()?.iter().any(polled))
     }
 }

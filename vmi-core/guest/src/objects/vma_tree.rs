@@ -1,10 +1,8 @@
 //! The tree of a process's memory areas: a maple tree from Linux 6.1, a red-black tree before.
 
-use std::ops::RangeInclusive;
-
+use crate::Kernel;
 use crate::bytes::u64_at;
 use crate::layout::{Maple, RedBlack, VmaTree};
-use crate::{Kernel, ReadError, VirtAddr};
 
 const MAX_DEPTH: u32 = 48;
 /// Maple nodes have this size and alignment. A pointer to one has its type in the low bits.
@@ -13,94 +11,60 @@ const LEAF: u64 = 1;
 const BRANCH: u64 = 2;
 const BRANCH_WITH_GAPS: u64 = 3;
 
-/// A walk over the areas that overlap a range of addresses, in order.
-pub struct Walk<'a, F> {
-    pub kernel: &'a Kernel,
-    pub wanted: RangeInclusive<u64>,
-    /// How many more nodes and areas may be looked at.
-    pub steps: u32,
-    /// Takes the address of a `vm_area_struct`.
-    pub visit: F,
-}
-
-impl<F: FnMut(u64) -> Result<(), ReadError>> Walk<'_, F> {
-    pub fn run(mut self, mm: u64) -> Result<(), ReadError> {
-        let memory = &self.kernel.memory;
-        match &self.kernel.layout.vma_tree {
-            VmaTree::RedBlack(at) => self.red_black(at, memory.field(mm, at.root)?, MAX_DEPTH),
-            VmaTree::Maple(at) => match memory.field(mm, at.root)? {
-                root if root & 3 == 2 => self.maple(at, root, 0..=u64::MAX, MAX_DEPTH),
-                // A root that is not a node covers address 0 alone, which no area does.
-                _ => Ok(()),
-            },
+impl Kernel {
+    /// The `vm_area_struct` at an address. The tree may have changed meanwhile, so check that it
+    /// covers that address and belongs to `mm`.
+    pub(super) fn vma_at(&self, mm: u64, address: u64) -> Option<u64> {
+        match &self.layout.vma_tree {
+            VmaTree::RedBlack(at) => self.in_red_black(at, mm, address),
+            VmaTree::Maple(at) => self.in_maple(at, mm, address),
         }
     }
 
-    fn spend(&mut self, node: u64, depth: u32) -> Result<(), ReadError> {
-        let left = self.steps.checked_sub(1).filter(|_| depth > 0);
-        self.steps = left.ok_or(ReadError::Inconsistent(VirtAddr(node)))?;
-        Ok(())
-    }
-
-    fn red_black(&mut self, at: &RedBlack, node: u64, depth: u32) -> Result<(), ReadError> {
-        if node == 0 {
-            return Ok(());
-        }
-        self.spend(node, depth)?;
-        let (area, vma) = (node.wrapping_sub(at.node), &self.kernel.layout.vma);
-        let [start, end, left, right] =
-            self.kernel.memory.fields(area, [vma.start, vma.end, at.left, at.right])?;
-        let (first, last) = (*self.wanted.start(), *self.wanted.end());
-        if first < start {
-            self.red_black(at, left, depth - 1)?;
-        }
-        if first < end && last >= start {
-            (self.visit)(area)?;
-        }
-        if last >= end {
-            self.red_black(at, right, depth - 1)?;
-        }
-        Ok(())
-    }
-
-    /// Slot `i` of a node covers the addresses above pivot `i - 1`, up to pivot `i`.
-    fn maple(
-        &mut self,
-        at: &Maple,
-        pointer: u64,
-        covers: RangeInclusive<u64>,
-        depth: u32,
-    ) -> Result<(), ReadError> {
-        self.spend(pointer, depth)?;
-        let damaged = ReadError::Inconsistent(VirtAddr(pointer));
-        let kind = pointer >> 3 & 0xf;
-        let (pivots, slots) = match kind {
-            LEAF | BRANCH => (at.pivots as usize, at.slots as usize),
-            BRANCH_WITH_GAPS => (at.gap_pivots as usize, at.gap_slots as usize),
-            _ => return Err(damaged),
-        };
-        let mut node = [0; NODE];
-        self.kernel.memory.read(pointer & !(NODE as u64 - 1), &mut node)?;
-        let pivots = node.get(pivots..slots).ok_or(damaged)?;
-        let (mut low, limit) = covers.into_inner();
-        for index in 0..=pivots.len() / 8 {
-            // The last slot in use may have no pivot of its own.
-            let pivot = u64_at(pivots, index * 8).filter(|&pivot| pivot != 0 || index == 0);
-            let high = pivot.unwrap_or(limit).min(limit);
-            let slot = u64_at(&node, slots + index * 8).ok_or(damaged)?;
-            if high >= *self.wanted.start() && slot != 0 {
-                if kind != LEAF {
-                    self.maple(at, slot, low..=high, depth - 1)?;
-                } else if slot & 3 == 0 {
-                    self.spend(slot, depth)?;
-                    (self.visit)(slot)?;
-                }
-            }
-            if high >= limit.min(*self.wanted.end()) {
+    fn in_red_black(&self, at: &RedBlack, mm: u64, address: u64) -> Option<u64> {
+        let (mut node, vma) = (self.memory.field(mm, at.root).ok()?, &self.layout.vma);
+        for _ in 0..MAX_DEPTH {
+            if node == 0 {
                 break;
             }
-            low = high + 1;
+            let area = node.wrapping_sub(at.node);
+            let [start, end, left, right] =
+                self.memory.fields(area, [vma.start, vma.end, at.left, at.right]).ok()?;
+            if (start..end).contains(&address) {
+                return Some(area);
+            }
+            node = if address < start { left } else { right };
         }
-        Ok(())
+        None
     }
+
+    fn in_maple(&self, at: &Maple, mm: u64, address: u64) -> Option<u64> {
+        // A root that is not a node covers address 0 alone, which no area does.
+        let mut pointer = self.memory.field(mm, at.root).ok().filter(|root| root & 3 == 2)?;
+        for _ in 0..MAX_DEPTH {
+            let kind = pointer >> 3 & 0xf;
+            let (pivots, slots) = match kind {
+                LEAF | BRANCH => (at.pivots as usize, at.slots as usize),
+                BRANCH_WITH_GAPS => (at.gap_pivots as usize, at.gap_slots as usize),
+                _ => break,
+            };
+            let mut node = [0; NODE];
+            self.memory.read(pointer & !(NODE as u64 - 1), &mut node).ok()?;
+            let index = slot_of(node.get(pivots..slots)?, address);
+            pointer = u64_at(&node, slots + index * 8).filter(|&slot| slot != 0)?;
+            if kind == LEAF {
+                return (pointer & 3 == 0).then_some(pointer);
+            }
+        }
+        None
+    }
+}
+
+/// Slot `i` of a maple node covers the addresses above pivot `i - 1`, up to pivot `i`. The last
+/// slot in use may have no pivot of its own.
+fn slot_of(pivots: &[u8], address: u64) -> usize {
+    let is_below = |&index: &usize| {
+        u64_at(pivots, index * 8).is_some_and(|pivot| pivot < address && (pivot != 0 || index == 0))
+    };
+    (0..pivots.len() / 8).take_while(is_below).count()
 }

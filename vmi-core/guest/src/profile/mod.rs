@@ -1,7 +1,6 @@
 //! A kernel's symbols and types: from its own memory, or from a file.
 
 pub(crate) mod btf;
-mod export;
 mod isf;
 pub(crate) mod kallsyms;
 mod source;
@@ -10,7 +9,6 @@ mod types;
 
 use std::path::{Path, PathBuf};
 
-pub use export::ProfileFormat;
 pub(crate) use symbols::Symbols;
 pub(crate) use types::Types;
 

@@ -1,4 +1,4 @@
-use uw_guest::{Kernel, VirtAddr};
+use uw_guest::Kernel;
 use uw_record::{CWD, Fetch, FileKind, OpenFile, Phase, ROOT};
 
 use crate::synthetic::{Build, EXT4, Guest, Place, REGULAR, both_generations, fetch};
@@ -113,7 +113,7 @@ fn a_descriptor_that_is_not_open_has_no_file() {
     let guest = Guest::new(Build::default());
     let kernel = guest.discover().unwrap();
     guest.open(guest.init, 63, guest.top);
-    assert_eq!(kernel.task(VirtAddr(guest.init)).descriptors(), Ok(vec![63]));
+    assert!(describe(&kernel, guest.init, 63).is_some());
     for fd in [-1, 4, 64, i32::MAX] {
         assert_eq!(describe(&kernel, guest.init, fd), None);
     }
@@ -141,19 +141,4 @@ fn waiting_submissions_are_read_in_order_from_every_kind_of_ring() {
     }
     guest.open(guest.init, 5, guest.top);
     fetch(&kernel, guest.init, |fetcher| assert_eq!(fetcher.submission(5, 0), None));
-}
-
-#[test]
-fn a_polled_ring_is_known_by_its_descriptor_or_its_thread() {
-    let guest = Guest::new(Build::default());
-    let kernel = guest.discover().unwrap();
-    let polled = || kernel.task(VirtAddr(guest.init)).has_sqpoll_ring().unwrap();
-    guest.ring(guest.init, 5, 2);
-    assert!(polled());
-    guest.ring(guest.init, 5, 0);
-    let thread = guest.thread(guest.init, 9);
-    guest.machine.write(guest.physical(thread + guest.offset("task_struct.comm")), b"iou-sqp-1");
-    assert!(!polled(), "any thread can take that name");
-    guest.set(thread, "task_struct", &[("flags", 0x10)]);
-    assert!(polled());
 }

@@ -71,9 +71,8 @@ fn interrogate(kernel: &Kernel, tasks: [u64; 2]) -> bool {
         let _ = (task.uid(), task.io_address().map(|at| IoCounters::at(kernel, at)));
         answered &= task.identity().is_ok() & task.parent().is_ok() & task.registers().is_ok();
         answered &= task.is_session_leader().is_ok() & task.exit_status().is_ok();
-        answered &= task.children().is_ok() & task.process_io().is_ok();
+        answered &= task.children().is_ok() & task.io().is_ok();
         answered &= task.executable().is_ok() & task.command_line().is_ok();
-        answered &= task.shared_mappings().is_ok() & task.has_sqpoll_ring().is_ok();
         evidence.clear();
         let mut fetcher = Fetcher::new(task, Phase::Entry, &mut evidence, &mut scratch);
         for fd in [0, 1, 2, CWD, ROOT] {

@@ -1,4 +1,3 @@
-use uw_guest::VirtAddr;
 use uw_record::{Fetch, Item, Phase};
 
 use crate::synthetic::machine::PAGE;
@@ -24,18 +23,17 @@ fn exactly_the_shared_writable_file_mappings_are_found_in_trees_of_any_size() {
             guest.set_areas(guest.init, &areas);
             areas.retain(|area| area.flags == SHARED && area.file == stored);
 
-            let listed = kernel.task(VirtAddr(guest.init)).shared_mappings().unwrap();
-            assert!(
-                listed.iter().map(|m| (m.start, m.end)).eq(areas.iter().map(|a| (a.start, a.end)))
-            );
-            assert!(listed.iter().all(|m| m.path == b"/data.db" && m.offset == 2 * PAGE));
             let evidence = fetch(&kernel, guest.init, |fetcher| {
                 for address in (1..end / PAGE + 2).flat_map(|page| [page * PAGE - 1, page * PAGE]) {
                     let expected = areas.iter().any(|a| (a.start..a.end).contains(&address));
                     assert_eq!(fetcher.shared_mapping(address), expected, "{address:#x}");
                 }
             });
-            assert_eq!(evidence.items().count(), areas.len());
+            let found = evidence.of(Phase::Entry).map(|item| match item {
+                Item::Mapping(m) => (m.start, m.end, m.offset, m.file.path),
+                other => panic!("{other:?}"),
+            });
+            assert!(found.eq(areas.iter().map(|a| (a.start, a.end, 2 * PAGE, &b"/data.db"[..]))));
         }
     }
 }
@@ -56,7 +54,7 @@ fn a_mapping_on_overlayfs_has_the_path_that_the_user_opened() {
 }
 
 #[test]
-fn a_tree_that_contains_itself_is_an_error() {
+fn a_tree_that_contains_itself_holds_no_mapping() {
     for build in both_generations() {
         let guest = Guest::new(build);
         let kernel = guest.discover().unwrap();
@@ -70,7 +68,6 @@ fn a_tree_that_contains_itself_is_an_error() {
             let root = guest.get(mm, "mm_struct.mm_rb.rb_node");
             guest.set(root, "rb_node", &[("rb_left", root), ("rb_right", root)]);
         }
-        assert!(kernel.task(VirtAddr(guest.init)).shared_mappings().is_err());
         fetch(&kernel, guest.init, |fetcher| assert!(!fetcher.shared_mapping(PAGE)));
     }
 }

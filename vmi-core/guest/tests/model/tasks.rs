@@ -65,22 +65,18 @@ fn a_leader_has_an_exit_status_only_when_its_last_thread_has_ended() {
 }
 
 #[test]
-fn a_process_is_charged_for_its_threads_and_never_for_its_children() {
+fn a_thread_has_counters_of_its_own_and_its_process_has_those_of_the_ended() {
     let (guest, kernel) = booted();
     let (task, signal) =
         (kernel.task(VirtAddr(guest.init)), guest.get(guest.init, "task_struct.signal"));
     let counted = |n| [("ioac.syscr", n), ("ioac.syscw", 2 * n), ("ioac.write_bytes", 512 * n)];
-    let counters =
-        |n, dirtied: u64| Ok(IoCounters { reads: n, writes: 2 * n, dirtied: 512 * dirtied });
+    let counters = |n| Ok(IoCounters { reads: n, writes: 2 * n, dirtied: 512 * n });
     guest.set(guest.init, "task_struct", &counted(1));
     guest.set(guest.thread(guest.init, 7), "task_struct", &counted(10));
     guest.set(signal, "signal_struct", &counted(100));
-    assert_eq!(task.io(), counters(1, 1));
-    assert_eq!(IoCounters::at(&kernel, task.io_address().unwrap()), counters(1, 1));
-    assert_eq!(task.process_io(), counters(111, 111));
-    guest.set(signal, "signal_struct", &counted(1100));
-    guest.set(signal, "signal_struct", &[("cmin_flt", 50), ("oublock", 100)]);
-    assert_eq!(task.process_io(), counters(11, 111));
+    assert_eq!(task.io(), counters(1));
+    assert_eq!(IoCounters::at(&kernel, task.io_address().unwrap()), counters(1));
+    assert_eq!(IoCounters::at(&kernel, task.ended_io_address().unwrap()), counters(100));
 }
 
 #[test]

@@ -16,7 +16,7 @@ task_struct flags:4 stack pid:4 tgid:4 start_time comm:16 tasks=list_head childr
   real_cred signal mm fs files ioac=task_io_accounting stack_canary other:1000
 cred uid:4 euid:4
 signal_struct thread_head=list_head live:4 leader:4 flags:4 group_exit_code:4 \
-  ioac=task_io_accounting oublock cmin_flt cnvcsw
+  ioac=task_io_accounting
 mm_struct =mm_fields cpu_bitmap
 files_struct fdt count:4
 fdtable max_fds:4 fd
