@@ -110,5 +110,5 @@ pub const U64: Shape = Shape { size: Size::Bytes(8), show: |p, d| put!(p, "[{}]"
 pub const ULONG: Shape = Shape { size: Size::Words(1), show: |p, d| put!(p, "[{}]", d.word(0)) };
 pub const POINTER: Shape = Shape {
     size: Size::Words(1),
-    show: |p, d| put!(p, "[{}]", crate::constants::Address(d.word(0))),
+    show: |p, d| put!(p, "[{}]", crate::numerals::Address(d.word(0))),
 };

@@ -3,11 +3,11 @@
 use uw_record::{Call, Fetch, Invocation, Phase};
 
 use crate::areas::{identity, multiplexed};
-use crate::constants::{Hex, Octal};
 use crate::errors::{EBADF, EFAULT, Failure};
 use crate::names::{self, Name};
+use crate::numerals::{Hex, Octal};
 use crate::printer::{Printer, Separator};
-use crate::reader::Origin;
+use crate::reader::Subject;
 use crate::signature::{Arg, Reads, Returns};
 
 /// Where `= result` starts, unless the line is already longer.
@@ -37,7 +37,7 @@ pub fn fetch(invocation: &Invocation, phase: Phase, style: Style, fetch: &mut im
         Reads::Nothing => true,
         Reads::Descriptors if !style.paths => true,
         _ => {
-            let mut p = Printer::new(invocation, style, Origin::Live(fetch, phase), None);
+            let mut p = Printer::new(invocation, style, Subject::Live(fetch, phase), None);
             decode(&mut p);
             !p.reader.lacking
         }
@@ -48,12 +48,12 @@ pub fn fetch(invocation: &Invocation, phase: Phase, style: Style, fetch: &mut im
 ///
 /// The result is aligned counting from the start of the line that `out` ends in.
 pub fn render(call: &Call, style: Style, out: &mut String) {
-    decode(&mut Printer::new(&call.invocation, style, Origin::Kept(&call.evidence), Some(out)));
+    decode(&mut Printer::new(&call.invocation, style, Subject::Kept(&call.evidence), Some(out)));
 }
 
 /// Whether [`render`] has the result and all the memory that it wants.
 pub fn is_complete(call: &Call, style: Style) -> bool {
-    let mut p = Printer::new(&call.invocation, style, Origin::Kept(&call.evidence), None);
+    let mut p = Printer::new(&call.invocation, style, Subject::Kept(&call.evidence), None);
     let returns = decode(&mut p);
     // What the kernel could not read either is not missing.
     let has_memory = !p.reader.lacking || matches!(p.error(), Some(EFAULT | EBADF));

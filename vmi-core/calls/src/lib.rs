@@ -17,6 +17,7 @@ mod decode;
 mod errors;
 mod filter;
 mod names;
+mod numerals;
 mod pare;
 mod quote;
 mod reader;
@@ -24,7 +25,7 @@ mod tally;
 
 pub use areas::signal::Signal;
 pub use decode::{Style, fetch, is_complete, render};
-pub use errors::{errno, errno_name};
+pub use errors::{errno, errno_name, error_of};
 pub use filter::{Filter, FilterError};
 pub use names::{Name, argument_count, name, number};
 pub use pare::pare;

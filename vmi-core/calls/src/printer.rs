@@ -4,12 +4,12 @@ use std::fmt::{self, Write};
 
 use uw_record::{Abi, CWD, Invocation, Phase};
 
-use crate::constants::Address;
 use crate::data::{BLOCK, Block, Data, Shape, Size};
 use crate::decode::Style;
 use crate::errors::{EFAULT, error_of};
+use crate::numerals::Address;
 use crate::quote::{Bracketed, Quoted, QuotedHex};
-use crate::reader::{Origin, Reader};
+use crate::reader::{Reader, Subject};
 
 /// Adds to the line. Nothing is evaluated while a call's memory is only being fetched.
 macro_rules! put {
@@ -77,10 +77,10 @@ impl<'a> Printer<'a> {
     pub fn new(
         call: &Invocation,
         style: Style,
-        origin: Origin<'a>,
+        subject: Subject<'a>,
         line: Option<&'a mut String>,
     ) -> Self {
-        Self { call: *call, style, index: 0, reader: Reader::new(origin), line: Line(line) }
+        Self { call: *call, style, index: 0, reader: Reader::new(subject), line: Line(line) }
     }
 
     /// The register so many places after the one being shown.

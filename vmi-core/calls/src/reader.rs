@@ -6,14 +6,14 @@ use uw_record::{Evidence, Fetch, Phase};
 const MOST_READS: usize = 4096;
 const MOST_BYTES: usize = 4 << 20;
 
-pub enum Origin<'a> {
+pub enum Subject<'a> {
     /// The process, as it is in this phase.
     Live(&'a mut dyn Fetch, Phase),
     Kept(&'a Evidence),
 }
 
 pub struct Reader<'a> {
-    origin: Origin<'a>,
+    subject: Subject<'a>,
     /// When the memory that is wanted next was valid. `None` for output that was never written.
     pub phase: Option<Phase>,
     /// Whether something that was wanted could not be read.
@@ -23,18 +23,18 @@ pub struct Reader<'a> {
 }
 
 impl<'a> Reader<'a> {
-    pub fn new(origin: Origin<'a>) -> Self {
-        Self { origin, phase: Some(Phase::Entry), lacking: false, reads: 0, bytes: 0 }
+    pub fn new(subject: Subject<'a>) -> Self {
+        Self { subject, phase: Some(Phase::Entry), lacking: false, reads: 0, bytes: 0 }
     }
 
     /// Up to `length` bytes, of which the caller needs `needed`.
     pub fn memory(&mut self, address: u64, length: usize, needed: usize) -> Option<&[u8]> {
         let phase = self.admit().filter(|_| address != 0)?;
         let length = length.min(MOST_BYTES);
-        let bytes = match &mut self.origin {
+        let bytes = match &mut self.subject {
             _ if length == 0 => Some(&[][..]),
-            Origin::Live(fetch, _) => fetch.memory(address, length),
-            Origin::Kept(evidence) => evidence.memory(phase, address),
+            Subject::Live(fetch, _) => fetch.memory(address, length),
+            Subject::Kept(evidence) => evidence.memory(phase, address),
         };
         let bytes = bytes.map(|bytes| &bytes[..length.min(bytes.len())]);
         self.bytes += bytes.map_or(0, <[u8]>::len);
@@ -46,9 +46,9 @@ impl<'a> Reader<'a> {
     pub fn string(&mut self, address: u64, limit: usize) -> Option<(&[u8], bool)> {
         let phase = self.admit().filter(|_| address != 0)?;
         let limit = limit.min(MOST_BYTES);
-        let bytes = match &mut self.origin {
-            Origin::Live(fetch, _) => fetch.string(address, limit + 1),
-            Origin::Kept(evidence) => evidence.memory(phase, address),
+        let bytes = match &mut self.subject {
+            Subject::Live(fetch, _) => fetch.string(address, limit + 1),
+            Subject::Kept(evidence) => evidence.memory(phase, address),
         };
         let bytes = bytes.unwrap_or_default();
         let end = bytes.iter().take(limit + 1).position(|byte| *byte == 0);
@@ -61,12 +61,12 @@ impl<'a> Reader<'a> {
     /// The path behind a descriptor. While the call runs it is only asked for.
     pub fn path(&mut self, fd: i32) -> Option<&[u8]> {
         let phase = self.admit()?;
-        match &mut self.origin {
-            Origin::Live(fetch, _) => {
+        match &mut self.subject {
+            Subject::Live(fetch, _) => {
                 self.lacking |= fetch.descriptor(fd).is_none();
                 None
             }
-            Origin::Kept(evidence) => {
+            Subject::Kept(evidence) => {
                 let path = evidence.descriptor(phase, fd).map(|file| file.path);
                 let path = path.filter(|path| !path.is_empty());
                 self.bytes += path.map_or(0, <[u8]>::len);
@@ -78,7 +78,7 @@ impl<'a> Reader<'a> {
 
     fn admit(&mut self) -> Option<Phase> {
         let phase = self.phase?;
-        if matches!(self.origin, Origin::Live(_, now) if now != phase) {
+        if matches!(self.subject, Subject::Live(_, now) if now != phase) {
             return None;
         }
         self.reads += 1;

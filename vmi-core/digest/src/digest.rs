@@ -5,7 +5,7 @@ use std::fmt::Write;
 use serde_json::{Value, json};
 use uw_calls::{Filter, Style};
 use uw_detect::{Detector, Model, Supply, Verdict};
-use uw_record::{Call, Escaped, Event, FileOp, ProcessKey};
+use uw_record::{Call, Escaped, Event, FileOp, ProcessKey, seconds};
 
 use crate::activity::Activity;
 use crate::category::{self, Categories};
@@ -143,7 +143,7 @@ impl Digest {
             return;
         }
         let Call { time, process, pid, invocation, .. } = *call;
-        let failed = invocation.ret.is_some_and(|ret| (-4095..0).contains(&ret));
+        let failed = invocation.ret.and_then(uw_calls::error_of).is_some();
         let category = self.categories.of(call);
         let origin = call.origin.as_ref().map_or("", |origin| origin.class.name());
         let time = self.row(Row { time, process, pid, category, failed, origin }, list);
@@ -211,8 +211,4 @@ struct Row<'a> {
     category: usize,
     failed: bool,
     origin: &'a str,
-}
-
-fn seconds(nanoseconds: u64) -> f64 {
-    (nanoseconds / 1000) as f64 / 1e6
 }

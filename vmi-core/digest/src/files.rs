@@ -89,6 +89,13 @@ impl Files {
     }
 
     fn rename(&mut self, op: &FileOp) {
+        // Files that are followed already go on past the limit, but their names cannot grow for ever.
+        let growth = op.new_path.len().saturating_sub(op.path.len());
+        if growth > 0 && self.bytes > 2 * MAX_BYTES {
+            self.left_out += 1;
+            return;
+        }
+        self.bytes += growth;
         let Some(mut story) = self.present.remove(&op.path) else { return };
         if story.origin.is_none() {
             story.made_as.get_or_insert_with(|| op.path.clone());
@@ -162,5 +169,19 @@ mod tests {
         let files = after(&[(Read, "/a", b"aa"), (Create, "/t", b""), (Rename, "/t", b"/a")]);
         assert_eq!(files.as_array().map(Vec::len), Some(1));
         assert_eq!((&files[0]["origin"], &files[0]["written"]), (&json!("/a"), &json!(true)));
+    }
+
+    #[test]
+    fn renames_to_long_names_take_bounded_memory() {
+        let mut files = Files::default();
+        for kind in [OpKind::Create, OpKind::Rename] {
+            for number in 0..4000 {
+                let path = format!("/{number}").into_bytes();
+                let new_path = [&path[..], &[b'x'; 60_000]].concat();
+                files.add(&FileOp { kind, path, new_path, ..FileOp::default() }, 0.0, 1);
+            }
+        }
+        assert!(files.present.keys().map(Vec::len).sum::<usize>() <= 2 * MAX_BYTES + 60_000);
+        assert!(files.left_out > 0);
     }
 }

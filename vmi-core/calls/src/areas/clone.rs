@@ -2,8 +2,8 @@
 
 use super::signal::signal;
 use crate::constants::process::*;
-use crate::constants::{Address, Hex};
 use crate::data::{Data, INT, Shape, Size};
+use crate::numerals::{Address, Hex};
 use crate::printer::{Printer, Separator};
 use crate::signature::Arg::{self, *};
 use crate::signature::Returns::*;

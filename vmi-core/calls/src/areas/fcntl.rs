@@ -2,9 +2,9 @@
 
 use super::file::{OPEN_FLAGS, open_flags};
 use super::signal::{SIGNAL, signal};
-use crate::constants::Hex;
 use crate::constants::file::*;
 use crate::data::{Data, Shape, Size};
+use crate::numerals::Hex;
 use crate::printer::Printer;
 use crate::signature::Arg::{self, *};
 use crate::signature::Returns::*;

@@ -1,8 +1,8 @@
 //! Futexes.
 
 use super::time::{CLOCK_ID, TIMESPEC};
-use crate::constants::Hex;
 use crate::constants::process::{FUTEX, FUTEX_COMPARISON, FUTEX_OPERATION};
+use crate::numerals::Hex;
 use crate::printer::Printer;
 use crate::signature::Arg::{self, *};
 

@@ -1,10 +1,10 @@
 //! `ioctl`: the common requests of terminals, files, disks and sockets.
 
 use super::terminal::{TERMIOS, WINDOW};
-use crate::constants::Hex;
 use crate::constants::file::INODE_FLAGS;
 use crate::constants::terminal::{FLOW, QUEUE};
 use crate::data::{Data, INT, Shape, Size, U64, UINT, ULONG};
+use crate::numerals::Hex;
 use crate::printer::Printer;
 use crate::signature::Arg::{self, *};
 

@@ -2,10 +2,11 @@
 
 use super::file::{CREATES, OPEN_FLAGS};
 use super::time::TIMESPEC;
+use crate::constants::Set;
 use crate::constants::memory::*;
-use crate::constants::{Hex, Octal, Set};
 use crate::data::UINT;
 use crate::names::IPC;
+use crate::numerals::{Hex, Octal};
 use crate::printer::Printer;
 use crate::signature::Arg::{self, *};
 use crate::signature::Returns::*;

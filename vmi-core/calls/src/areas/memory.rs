@@ -1,8 +1,8 @@
 //! Mapping, protecting and advising on memory.
 
 use super::io::{RANGES, VECTOR_IN, VECTOR_OUT};
-use crate::constants::Hex;
 use crate::constants::memory::*;
+use crate::numerals::Hex;
 use crate::printer::Printer;
 use crate::signature::Arg::{self, *};
 use crate::signature::Returns::*;

@@ -4,9 +4,9 @@ use super::io::vector;
 use super::sockaddr::socket_address;
 use super::socket::credentials;
 use super::time::TIMESPEC;
-use crate::constants::Hex;
 use crate::constants::socket::{CONTROL, LEVEL, MESSAGE};
 use crate::data::Data;
+use crate::numerals::Hex;
 use crate::printer::{Printer, Separator};
 use crate::signature::Arg::*;
 

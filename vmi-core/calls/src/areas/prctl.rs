@@ -1,9 +1,9 @@
 //! `prctl`, `arch_prctl` and the calls that confine a process.
 
 use super::signal::{SIGNAL, signal};
-use crate::constants::Address;
 use crate::constants::process::*;
 use crate::data::{INT, POINTER, Shape, Size};
+use crate::numerals::Address;
 use crate::printer::Printer;
 use crate::signature::Arg::{self, *};
 use crate::signature::Returns::*;

@@ -4,8 +4,8 @@ use std::fmt::Display;
 
 use crate::constants::file::*;
 use crate::constants::mount::{FILE_SYSTEM, MOUNT_STATE};
-use crate::constants::{Hex, Octal, lazy};
 use crate::data::{Data, Shape, Size};
+use crate::numerals::{Hex, Octal, lazy};
 use crate::printer::Printer;
 use crate::signature::Arg::*;
 

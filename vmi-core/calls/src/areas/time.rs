@@ -4,10 +4,10 @@ use std::fmt::Display;
 
 use super::signal::EVENT;
 use crate::constants::event::TIMERFD;
-use crate::constants::lazy;
 use crate::constants::process::{CLOCK, ITIMER, TIMER};
 use crate::data::{Data, INT, Shape, Size};
 use crate::errors::{EINTR, ERESTART_RESTARTBLOCK};
+use crate::numerals::lazy;
 use crate::printer::Printer;
 use crate::signature::Arg::{self, *};
 use crate::signature::Returns::*;

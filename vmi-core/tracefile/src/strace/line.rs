@@ -1,5 +1,6 @@
 //! One line of a log: who, when, and what kind of line it is.
 
+use uw_calls::Signal;
 use uw_record::Abi;
 
 use super::clock::Stamp;
@@ -120,10 +121,7 @@ pub(super) fn call_number(name: &str) -> Option<(Abi, u32)> {
 }
 
 fn signal(name: &str) -> Option<i32> {
-    const NAMES: &str = "HUP INT QUIT ILL TRAP ABRT BUS FPE KILL USR1 SEGV USR2 PIPE ALRM TERM \
-        STKFLT CHLD CONT STOP TSTP TTIN TTOU URG XCPU XFSZ VTALRM PROF WINCH IO PWR SYS";
-    let name = name.strip_prefix("SIG")?;
-    NAMES.split(' ').position(|known| known == name).map(|index| index as i32 + 1)
+    (1..=64).find(|&number| Signal(number).to_string() == name)
 }
 
 pub(super) fn ends_call(text: &str) -> bool {

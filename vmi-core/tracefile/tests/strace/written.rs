@@ -192,6 +192,14 @@ fn a_pid_that_is_used_again_is_another_process() {
 }
 
 #[test]
+fn a_death_by_any_signal_has_its_status() {
+    for (how, status) in [("SIGSYS", 31), ("SIGSEGV (core dumped)", 139), ("SIGRT_2", 34)] {
+        let log = read(&format!("1 sync() = 0\n1 +++ killed by {how} +++\n"));
+        assert_eq!(log.lives()[1], format!("1={status}"));
+    }
+}
+
+#[test]
 fn times_run_on_past_midnight_and_relative_ones_add_up() {
     let step = |text| {
         let times: Vec<_> = read(text).calls().map(|call| call.time).collect();
