@@ -225,7 +225,7 @@ int main(void) {
     dprintf(open("/proc/sys/kernel/sysrq", O_WRONLY), "1");
     closefrom(3);
     must(chdir("/home/user"), "/home/user");
-    must(setgroups(group_count, groups) | setgid(groups[0]) | setuid(uid), "becoming the user");
+    must(setgroups(group_count, groups) || setgid(groups[0]) || setuid(uid) ? -1 : 0, "becoming the user");
     sync();
     tcflush(1, TCIFLUSH);
     dprintf(1, "ready %d\n", getpid());
