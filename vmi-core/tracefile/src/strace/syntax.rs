@@ -113,11 +113,7 @@ pub(super) fn annotation(text: &str) -> Option<Vec<u8>> {
         return None;
     }
     let inside = &bytes[at + 1..at + annotation_length(&bytes[at..])];
-    let mut path = unescape(inside, usize::from(u16::MAX) / 4);
-    if path.ends_with(b" (deleted)") {
-        path.truncate(path.len() - " (deleted)".len());
-    }
-    Some(path)
+    Some(uw_fileops::undeleted(&unescape(inside, usize::from(u16::MAX) / 4)).to_vec())
 }
 
 /// The items of `[a, b]` or `{a, b}`.
