@@ -65,7 +65,7 @@ class Rig:
         if live and self.is_threaded:
             self.roll()
         target = self.folder / "export.raw"
-        views.export(self.chain, self.machine.qmp if live else None, link.name, target)
+        views.export(self.chain, self.machine.qmp if live else None, link.name, target, "raw")
         data = target.read_bytes()
         target.unlink()
         return data

@@ -101,6 +101,19 @@ def test_a_corrupt_file_system_costs_some_files_and_nothing_else(
     assert min(counts) < 60 and max(counts) > 0
 
 
+def test_a_server_that_has_gone_is_not_taken_for_damage(tmp_path: Path) -> None:
+    image, address = tmp_path / "image", tmp_path / "nbd"
+    (tmp_path / "tree").mkdir()
+    (tmp_path / "tree/file").write_bytes(b"data" * 50_000)
+    _ext4(tmp_path / "tree", image)
+    with closing(Reader({"disk": (address, "")})) as reader:
+        with images.served(images.of_file(str(image), "raw"), address):
+            file = reader.find(reader.root(bytes.fromhex(UUID.replace("-", ""))), b"/file")
+        with pytest.raises(Unreadable, match="the reader failed"):
+            list(reader.chunks(file))
+        assert reader.has_failed
+
+
 def test_a_logical_volume_follows_its_segments_and_survives_a_damaged_table() -> None:
     text = b"""data { extent_size = 2 # sectors
         physical_volumes { pv0 { id = "ab-cd" pe_start = 8 } }

@@ -195,6 +195,57 @@ def test_a_paused_guest_waits_for_a_decision(
         assert not unrecovered(victim, victim.damaged(), out)
 
 
+def test_an_alarm_can_be_allowed_after_its_incident_has_been_put_away(
+    victim: Guest, underwatch: Underwatch, tmp_path: Path
+) -> None:
+    vault = tmp_path / "vault"
+    monitor = protect(underwatch, victim, "--on-alarm", "pause", "--vault", vault)
+    job = victim.start(SCRAMBLE)
+    alarm = monitor.expect("alarm", action="pause")
+    assert monitor.expect("vault")["kept"] and monitor.stop() == 0
+    monitor = protect(underwatch, victim, "--vault", vault)
+    assert underwatch("allow", alarm["id"]).wait() == 0
+    job.wait()
+    assert monitor.stop() == 0
+    incidents = recover(underwatch, vault, "--list").events("incident")
+    assert (incidents[0]["id"], incidents[0]["action"]) == (alarm["id"], "allow")
+
+
+def test_what_others_do_after_a_lift_is_no_part_of_an_attack_that_had_ended(
+    victim: Guest, underwatch: Underwatch, tmp_path: Path
+) -> None:
+    vault = tmp_path / "vault"
+    monitor = protect(underwatch, victim, "--on-alarm", "kill", "--vault", vault, "--name", "web")
+    assert victim.start(SCRAMBLE).wait().status == KILLED
+    monitor.expect("vault")
+    assert underwatch("lift", "web", "--", "true").wait() == 0
+    monitor.expect("notice", message="restore points are on again")
+    kept = recover(underwatch, vault, "--list").events("file")
+    victim.run(f"rm -r {DOCUMENTS}/*; sync")
+    assert monitor.stop() == 0
+    listing = recover(underwatch, vault, "--list")
+    assert kept and listing.events("file") == kept and not listing.events("lost")
+
+
+def test_a_point_is_exported_by_a_service_that_cannot_see_the_folder(
+    victim: Guest, underwatch: Underwatch, tmp_path: Path
+) -> None:
+    vault, hidden = tmp_path / "vault", tmp_path / "hidden"
+    hidden.mkdir()
+    monitor = protect(underwatch, victim, "--vault", vault)
+    point = recover(underwatch, vault, "--list").events("point")[-1]["id"]
+    # The file's name leads nowhere by the time that `protect` hears of it.
+    monitor.signal(signal.SIGSTOP)
+    export = underwatch("recover", "--vault", vault, "--point", point, "--to", hidden / "a.qcow2")
+    while not (hidden / "a.qcow2").exists() and export.status is None:
+        time.sleep(0.02)
+    hidden.rename(tmp_path / "moved")
+    monitor.signal(signal.SIGCONT)
+    assert export.wait() == 0 and (tmp_path / "moved/a.qcow2").stat().st_size > 1 << 20
+    wrong = underwatch("recover", "--vault", vault, "--point", "0", "--to", tmp_path / "b.img")
+    assert wrong.wait() == 2 and not (tmp_path / "b.img").exists()
+
+
 def test_an_incident_outlives_a_monitor_that_is_killed_at_the_alarm(
     victim: Guest, underwatch: Underwatch, tmp_path: Path
 ) -> None:

@@ -98,6 +98,7 @@ def test_rot_costs_only_the_file_that_it_is_in(underwatch: Underwatch, tmp_path:
         ("--vault vault --to out --guest mail", "has no guest 'mail'"),
         ("--vault vault --to out --guest web --incident 7", "has no incident '7'"),
         ("--vault vault --to out --guest web --point 7", "no restore point '7'"),
+        ("--vault vault --to out.tar.gz --guest web", "cannot be compressed"),
         ("--vault vault --to vault/out --guest web", "inside the vault"),
         ("--vault vault --to out --guest db", "checksum is wrong"),
     ],

@@ -61,6 +61,7 @@ def command(
     if to and point:
         if doubt := access.export(folders[0], point, to, aside):
             aside(f"check the image: {doubt}")
+        aside(f"wrote the restore point {point} to {to}")
         return
     chosen = {folder: _incidents(folder, incident) for folder in folders}
     if incident and not any(chosen.values()):
@@ -71,6 +72,11 @@ def command(
                 show(event)
         elif to:
             wanted = [it for it in dossiers if incident or it.incident.action != "allow"]
+            if not wanted:
+                aside(
+                    f"{folder.name} has no incident"
+                    + " but those that were allowed" * bool(dossiers)
+                )
             for event in restoring.write(wanted, to, earlier):
                 show(event)
 

@@ -115,7 +115,8 @@ class Response:
         if not self._guardian or request["folder"] != str(self._guardian.folder.resolve()):
             return None
         if request["verb"] == "export":
-            return {"doubt": self._guardian.export(request["point"], Path(request["to"]))}
+            with storage.borrowed(*request["to"]) as target:
+                return {"doubt": self._guardian.export(request["point"], target, request["kind"])}
         self._guardian.await_filing()
         self._guardian.settle()
         return {}

@@ -33,7 +33,7 @@ def _orphaned(guest: Path, say: Say) -> Iterator[tuple[Chain, qmp.Qmp | None]]:
         yield chain, live
 
 
-def _ask_owner(guest: Path, **request: str) -> _control.Message:
+def _ask_owner(guest: Path, request: _control.Message) -> _control.Message:
     answer = _control.ask({"folder": str(guest.resolve()), **request})
     if answer is None:
         raise InputError(f"another process is using {guest} and does not answer: try again")
@@ -58,11 +58,26 @@ def settle(guest: Path, say: Say, progress: Progress) -> None:
 
 
 def export(guest: Path, point: str, target: Path, say: Say) -> str:
-    """Returns any doubt about the image."""
+    """Writes a new image: qcow2 if the name says so, else raw. Returns any doubt about it."""
+    kind = "qcow2" if target.suffix == ".qcow2" else "raw"
     try:
-        with _orphaned(guest, say) as (chain, live):
-            return views.export(chain, live, point, target)
-    except storage.InUse:
-        return str(
-            _ask_owner(guest, verb="export", point=point, to=str(target.absolute()))["doubt"]
-        )
+        descriptor = storage.private(target, os.O_CREAT | os.O_EXCL)
+    except FileExistsError:
+        raise InputError(f"{target} exists: give a new file's name") from None
+    except OSError as error:
+        raise InputError(f"cannot write to {target} ({error.strerror})") from error
+    with ExitStack() as unfinished, os.fdopen(descriptor, "rb"):
+        unfinished.callback(target.unlink, missing_ok=True)
+        try:
+            with _orphaned(guest, say) as (chain, live):
+                doubt = views.export(chain, live, point, target, kind)
+        except storage.InUse:
+            request = {
+                "verb": "export",
+                "point": point,
+                "kind": kind,
+                "to": storage.lend(descriptor),
+            }
+            doubt = str(_ask_owner(guest, request)["doubt"])
+        unfinished.pop_all()
+    return doubt

@@ -136,8 +136,11 @@ class Chain:
         with self._lock:
             drives = [] if self._lent or self.is_lifted else self.unsaved(filters.drives(qmp))
             self._folder.mkdir(0o700, exist_ok=True)
-            if any([self._start_link(qmp, drive) for drive in drives]):
+            started = [self._start_link(qmp, drive) for drive in drives]
+            if any(started):
                 self._reconcile(qmp)
+                if all(started):
+                    self._complaints.clear()
             for disk in self.points.disks:
                 for link in disk.links[-2:]:
                     link.pinned_until = max(link.pinned_until, pin_until)

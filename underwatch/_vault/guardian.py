@@ -13,11 +13,12 @@ from typing import Any
 from underwatch import _core
 from underwatch import _qmp as qmp
 from underwatch._errors import Error, GuestError, InputError
-from underwatch._vault import filters, incidents, retention, views
+from underwatch._vault import cases, filters, incidents, retention, views
 from underwatch._vault.chain import Chain, Limits
 from underwatch._vault.incidents import Dossier
 from underwatch._vault.retention import SECOND
 from underwatch._vault.salvage import salvage
+from underwatch._vault.schema import Incident
 from underwatch._vault.versions import WRITEBACK, Cached
 
 _SUSPICION_PIN = 3600 * SECOND
@@ -30,7 +31,7 @@ _FILING_SECONDS = 10
 _COMMIT = 6 * SECOND
 _STAYING = (
     "the restore points stay in QEMU, since some originals are still only there: "
-    "put right what was reported, then run `underwatch recover`"
+    "put right what was reported, then run `underwatch recover`. They go when `protect` next stops"
 )
 
 
@@ -74,8 +75,9 @@ class Guardian:
         """Protection goes on whatever happens to the vault. A lost guest is the watch's to tell."""
         try:
             yield
-        except (Error, OSError) as error:
-            message = f"cannot {what}: {error}"
+        except Exception as error:
+            cause = str(error) if isinstance(error, Error | OSError) else repr(error)
+            message = f"cannot {what}: {cause}"
             if type(error) is not GuestError and message != self._last_failure:
                 self._last_failure = message
                 self._say(message)
@@ -169,7 +171,7 @@ class Guardian:
     def _refresh(self, dossier: Dossier) -> bool:
         """False if the engine does not know the incident, which is then of an earlier run."""
         if facts := self._desk.case(dossier.incident.id):
-            old, new = dossier.incident.case, incidents.case_from_engine(json.loads(facts))
+            old, new = dossier.incident.case, cases.from_engine(json.loads(facts))
             # The guest's cache forgets, and all of it at a reboot.
             changed = [name for name in (*old.cached, *new.cached) if name.has_changed()]
             new.cached = list({name.path: name for name in (*new.cached, *changed)}.values())
@@ -182,10 +184,10 @@ class Guardian:
             with self._work:
                 for entry in list(self._open.values()):
                     if entry.due <= time.time_ns():
-                        self._salvage(entry)
+                        with self._surviving(f"look into incident {entry.dossier.incident.id}"):
+                            self._salvage(entry)
                 with self._surviving("tidy the restore points"):
-                    cases = [it.dossier.incident for it in list(self._open.values())]
-                    needs = [it.case.began for it in cases if not it.salvaged]
+                    needs = [it.case.began for it in self._incidents() if not it.salvaged]
                     self._chain.tidy(self._qmp, min(needs, default=None))
             self._wake.wait(1 if self._open else _IDLE_SECONDS)
             self._wake.clear()
@@ -235,6 +237,9 @@ class Guardian:
                 entry.exhibits.pop()
                 entry.dossier.save()
 
+    def _incidents(self) -> list[Incident]:
+        return [entry.dossier.incident for entry in list(self._open.values())]
+
     def _close(self, incident: str) -> None:
         self._open.pop(incident, None)
         self._desk.close_case(incident)
@@ -251,22 +256,27 @@ class Guardian:
             return [drive.writes for drive in filters.drives(self._qmp)]
         return []
 
-    def export(self, point: str, target: Path) -> str:
+    def export(self, point: str, target: Path, kind: str) -> str:
         with self._work:
-            return views.export(self._chain, self._qmp, point, target)
+            return views.export(self._chain, self._qmp, point, target, kind)
 
     def decided(self, incident: str, decision: str) -> None:
         """Nothing more is gathered for a family that is allowed."""
         self.await_filing()
         with self._work, self._surviving("note the decision"):
-            if entry := self._open.get(incident):
-                entry.dossier.incident.action, entry.due = decision, 0
-                if decision == "allow":
-                    self._close(incident)
-                    entry.dossier.incident.salvaged = True
-                    if not self._open:
-                        self._chain.pin(entry.dossier.incident.case.began, 0)
-                entry.dossier.save()
+            filed = {it.incident.id: _Open(it) for it in incidents.load_all(self.folder)[0]}
+            if not (entry := (filed | self._open).get(incident)):
+                return
+            this = entry.dossier.incident
+            this.action, entry.due = decision, 0
+            if decision == "allow":
+                self._close(incident)
+                this.salvaged = True
+                others = [it.dossier.incident for key, it in filed.items() if key != incident]
+                later = [it for it in others if it.time > this.case.began and it.action != "allow"]
+                if not (self._open or later):
+                    self._chain.pin(this.case.began, 0)
+            entry.dossier.save()
 
     def limit(self, limits: Limits) -> None:
         self._chain.limit(limits)
@@ -274,13 +284,18 @@ class Guardian:
 
     def lift(self) -> None:
         """Copies what is still wanted, and takes our nodes out of QEMU until `lower`."""
-        cases = [entry.dossier.incident.case for entry in list(self._open.values())]
-        ends = [it.ended for it in cases if any(touch.how == "deleted" for touch in it.touches)]
+        known = [incident.case for incident in self._incidents()]
+        ends = [it.ended for it in known if any(touch.how == "deleted" for touch in it.touches)]
         time.sleep(max(0, min(_COMMIT, max(ends, default=0) + _COMMIT - time.time_ns())) / SECOND)
         with self._work:
             self.settle()
-            if not all(entry.dossier.incident.salvaged for entry in self._open.values()):
+            still_open = self._incidents()
+            if not all(it.salvaged for it in still_open):
                 raise InputError(_STAYING)
+            # Later points show nothing of a family that has ended, only other processes' work.
+            for incident in still_open:
+                if incident.case.ended:
+                    self._close(incident.id)
             self._chain.is_lifted = True
             self._chain.release(self._qmp)
 

@@ -105,17 +105,23 @@ def copy(image: Image, target: Path, kind: str) -> None:
 @contextmanager
 def served(image: Image, address: Path) -> Iterator[None]:
     """Read-only, over NBD."""
-    with subprocess.Popen(
-        [*command("qemu-nbd"), "-rt", "--shared=0", f"--socket={address}", name(image)],
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.PIPE,
-        process_group=0,
-    ) as server:
+    # Nobody reads its complaints while it serves, so a pipe could fill.
+    with (
+        tempfile.TemporaryFile() as log,
+        subprocess.Popen(
+            [*command("qemu-nbd"), "-rt", "--shared=0", f"--socket={address}", name(image)],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=log,
+            process_group=0,
+        ) as server,
+    ):
         try:
             while not _greets(address):
                 with suppress(subprocess.TimeoutExpired):
-                    said = server.communicate(timeout=0.01)[1].decode(errors="replace").strip()
+                    server.wait(0.01)
+                    log.seek(0)
+                    said = log.read().decode(errors="replace").strip()
                     raise InputError(f"a disk image cannot be opened: {said[-300:]}")
             yield
         finally:

@@ -21,6 +21,7 @@ Writer = Callable[[Original, Chunks], None]
 
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 _LONGEST_LINK = 4095
+_PACKED = (".bz2", ".gz", ".tgz", ".xz", ".zip", ".zst")
 
 
 class Unwritable(InputError):
@@ -153,6 +154,8 @@ def _to_tar(file: BinaryIO) -> Iterator[Writer]:
 @contextmanager
 def writer(path: Path) -> Iterator[Writer]:
     """A tar if the name ends in .tar, and otherwise a folder. Give it paths in sorted order."""
+    if path.suffix in _PACKED and not path.is_dir():
+        raise InputError(f"{path} cannot be compressed: give a folder, or a name that ends in .tar")
     try:
         if path.suffix != ".tar":
             with _to_folder(path) as write:

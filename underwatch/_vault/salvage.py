@@ -25,6 +25,8 @@ Progress = Callable[[int, int], None]
 _EARLY_POINTS, _LATE_POINTS = 9, 3
 _CHECKPOINT_SECONDS = 5
 _RESERVE = 16 << 20
+# The attacker chooses the size, and padding costs it nothing.
+_LARGEST_PROGRAM = 256 << 20
 _READINGS = 5
 _UNCONFIRMED = "the guest kept writing to the disk while it was read"
 _NO_COPY = "no restore point has it, and the family was not trapped when it read it"
@@ -182,7 +184,8 @@ class _Salvage:
             for tree in reversed(self._trees):
                 with suppress(Unreadable, OSError):
                     entry = tree.find(process.executable.removesuffix(b" (deleted)"))
-                    if entry and entry.size and process.executable not in done:
+                    is_file = entry and stat.S_ISREG(entry.mode) and process.executable not in done
+                    if entry and is_file and 0 < entry.size <= _LARGEST_PROGRAM:
                         chunks = self._within_room(tree.reader.chunks(entry))
                         self._dossier.exhibit(f"program-{process.pid}", chunks)
                         done.add(process.executable)

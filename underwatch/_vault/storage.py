@@ -12,7 +12,7 @@ from typing import BinaryIO, TypeVar
 
 from pure_protobuf.message import BaseMessage
 
-from underwatch._errors import InputError
+from underwatch._errors import InputError, TooNew
 
 _MAGIC = b"UWVAULT\0"
 _VERSION = 1
@@ -83,6 +83,25 @@ def private(path: str | Path, flags: int) -> int:
     return os.open(path, flags | os.O_NOFOLLOW, 0o600)
 
 
+def lend(descriptor: int) -> tuple[str, int, int]:
+    """Names an open file for a service, to which its folder may be hidden or read-only."""
+    facts = os.fstat(descriptor)
+    return f"/proc/{os.getpid()}/fd/{descriptor}", facts.st_dev, facts.st_ino
+
+
+@contextmanager
+def borrowed(name: str, device: int, inode: int) -> Iterator[Path]:
+    """A path to the file that was lent. In another container that name may be any file's."""
+    descriptor = os.open(name, os.O_PATH)
+    try:
+        path, *identity = lend(descriptor)
+        if identity != [device, inode]:
+            raise InputError("`protect` cannot reach that file: run `recover` where it runs")
+        yield Path(path)
+    finally:
+        os.close(descriptor)
+
+
 def sync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
@@ -129,7 +148,7 @@ def load(path: Path, kind: type[_Message]) -> _Message:
     data = path.read_bytes()
     version, checksum, body = int.from_bytes(data[8:12], "little"), data[12:44], data[44:]
     if data.startswith(_MAGIC) and version > _VERSION:
-        raise InputError(f"{path} has format {version}, from a newer underwatch: upgrade this one")
+        raise TooNew(path, version)
     if not data.startswith(_MAGIC) or hashlib.sha256(body).digest() != checksum:
         raise Damaged(f"{path} is damaged (its checksum is wrong), and is passed over")
     return kind.loads(body)

@@ -148,22 +148,13 @@ def opened(chain: Chain, qmp: Qmp | None) -> Iterator[Views]:
         yield views
 
 
-def export(chain: Chain, qmp: Qmp | None, point: str, target: Path) -> str:
-    """Writes a whole disk: qcow2 if the name says so, else raw. Returns any doubt about it."""
+def export(chain: Chain, qmp: Qmp | None, point: str, target: Path, kind: str) -> str:
+    """Writes a whole disk, as an image of that kind. Returns any doubt about it."""
     with opened(chain, qmp) as views:
         for disk in chain.points.disks:
             for link in disk.links:
                 if link.name == point and not link.absorbed:
-                    image = views.image(disk, link)
-                    try:
-                        os.close(storage.private(target, os.O_CREAT | os.O_EXCL))
-                    except FileExistsError:
-                        raise InputError(f"{target} exists: give a new file's name") from None
-                    try:
-                        images.copy(image, target, "qcow2" if target.suffix == ".qcow2" else "raw")
-                    except BaseException:
-                        target.unlink()
-                        raise
+                    images.copy(views.image(disk, link), target, kind)
                     if qmp and views.route is Route.MOVING:
                         moved = filters.tallies(qmp)[disk.links[-1].name].overwritten
                         return _MOVED if moved else ""

@@ -5,6 +5,7 @@ import os
 import socket
 import struct
 from collections.abc import Callable
+from contextlib import suppress
 
 _REQUEST, _REPLY = 0x25609513, 0x67446698
 _LARGEST_REQUEST = 4 << 20
@@ -42,16 +43,18 @@ def over_nbd(wire: socket.socket, export: str) -> Blocks:
     """The reading half of an NBD client. libnbd's binding is not on PyPI."""
 
     def receive(length: int) -> bytes:
-        data = wire.recv(length, socket.MSG_WAITALL)
-        if len(data) < length:
-            raise OSError("the restore point's server has gone")
-        return data
+        with suppress(OSError):
+            if len(data := wire.recv(length, socket.MSG_WAITALL)) == length:
+                return data
+        # The libraries would report an error as damage, which is not tried again. A crash is.
+        os._exit(1)
 
     def fetch(offset: int, length: int) -> bytes:
         if length > _LARGEST_REQUEST:
             starts = range(offset, offset + length, _LARGEST_REQUEST)
             return b"".join(fetch(at, min(_LARGEST_REQUEST, offset + length - at)) for at in starts)
-        wire.sendall(struct.pack(">IHHQQI", _REQUEST, 0, 0, 0, offset, length))
+        with suppress(ConnectionError):
+            wire.sendall(struct.pack(">IHHQQI", _REQUEST, 0, 0, 0, offset, length))
         if struct.unpack(">II8x", receive(16)) != (_REPLY, 0):
             raise OSError("the restore point is broken: the vault's disk was full or too slow")
         return receive(length)

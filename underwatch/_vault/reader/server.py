@@ -42,7 +42,3 @@ def main() -> None:
         wire.sendall(struct.pack("?I", failed, len(data)))
         wire.sendall(data)
     os._exit(0)
-
-
-if __name__ == "__main__":
-    main()
