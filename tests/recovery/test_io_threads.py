@@ -1,5 +1,7 @@
 """A disk in an I/O thread that always has a request in flight, which can abort an older QEMU."""
 
+import signal
+import socket
 import subprocess
 from collections.abc import Iterator
 from pathlib import Path
@@ -22,10 +24,16 @@ from underwatch._vault.chain import Chain
 
 
 @pytest.fixture(scope="module")
-def busy(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Guest]:
-    image = tmp_path_factory.mktemp("disks") / "busy"
+def folder(tmp_path_factory: pytest.TempPathFactory) -> Path:
+    return tmp_path_factory.mktemp("busy")
+
+
+@pytest.fixture(scope="module")
+def busy(folder: Path) -> Iterator[Guest]:
+    image = folder / "disk"
     subprocess.run(["qemu-img", "create", "-q", image, "16M"], check=True)
     extra = [
+        *("-qmp", f"unix:{folder}/events,server=on,wait=off"),
         *("-object", "iothread,id=io"),
         *("-drive", f"if=none,id=busy,format=raw,throttling.iops-write=10,file={image}"),
         *("-device", "virtio-blk-pci,drive=busy,addr=10,iothread=io"),
@@ -64,3 +72,22 @@ def test_an_attack_beside_it_is_undone(
     recover(underwatch, vault, "--to", tmp_path / "out")
     assert damaged and not unrecovered(busy, damaged, tmp_path / "out")
     assert monitor.stop() == 0 and not busy.paused and not has_our_nodes(busy)
+
+
+@pytest.mark.parametrize("way", ["poll", "trap"])
+def test_the_guest_runs_on_if_the_monitor_dies_while_it_takes_a_point(
+    way: str, busy: Guest, folder: Path, underwatch: Underwatch, tmp_path: Path
+) -> None:
+    options = "--escalate", way, "--vault", tmp_path / "vault", "--name", "web"
+    monitor = protect(underwatch, busy, *options)
+    assert underwatch("lift", "web").wait() == 0
+    with socket.socket(socket.AF_UNIX) as wire, wire.makefile("rb") as lines:
+        wire.settimeout(60)
+        wire.connect(str(folder / "events"))
+        wire.sendall(b'{"execute": "qmp_capabilities"}\n')
+        assert any(b'"return"' in line for line in lines)
+        underwatch("lift", "web", "--minutes", 0)
+        assert any(b'"STOP"' in line for line in lines)
+        monitor.stop(signal.SIGKILL)
+    assert busy.run("echo alive", 10).output == "alive\n"
+    assert protect(underwatch, busy, *options).stop() == 0 and not has_our_nodes(busy)
