@@ -16,6 +16,7 @@ from underwatch._vault import storage
 from underwatch._vault.chain import Chain
 
 _PATIENCE = 600
+_DIRECT = "points on the host's disk"
 _FIGURES = (("latency", 0.06, "up to 6.1%"), ("time", 0.01, "throughput falls by up to 0.6%"))
 _WORST = Workload(
     "worst",
@@ -65,6 +66,14 @@ def _round(
     return sample
 
 
+def _set_cache(execute: qmp.Qmp, mode: str) -> bool:
+    """Of the disk that the workloads write to. False if its file system cannot do that."""
+    line = f'qemu-io home-disk "reopen -c {mode}"'
+    execute("human-monitor-command", {"command-line": line})
+    [disk] = (it["inserted"] for it in execute("query-block") if it["device"] == "home-disk")
+    return bool(disk["cache"]["direct"] == (mode == "none"))
+
+
 def measure(bench: Bench) -> None:
     benign = bench.pick(WORKLOADS, QUICK_WORKLOADS)
     workloads = [*(replace(it, run=f"{it.run}; sync") for it in benign), _WORST]
@@ -77,7 +86,14 @@ def measure(bench: Bench) -> None:
         chain.adopt(execute, guest.qmp)
         way = partial(_round, guest, execute, workloads)
         ways = {"none": partial(way, None), "points": partial(way, chain)}
-        bench.interleave("points", ways, seconds=90)
+        bench.interleave("points", ways, seconds=90, share=0.5)
+        try:
+            if _set_cache(execute, "none"):
+                bench.interleave(_DIRECT, ways, seconds=90, share=0.5)
+            else:
+                bench.omit(_DIRECT, "it needs direct I/O: set TMPDIR to a folder on a disk")
+        finally:
+            _set_cache(execute, "unsafe")
 
 
 def _mean(rounds: Rounds[Sample], names: Sequence[str], figure: str) -> Rounds[float]:
@@ -103,6 +119,15 @@ def _row(rounds: Rounds[Sample], name: str) -> list[str | float]:
     ]
 
 
+def _on_a_disk(rounds: Rounds[Sample], benign: Sequence[str]) -> Iterator[Figure]:
+    for figure, *_ in _FIGURES:
+        for run, when in (("first", "after a new point"), ("next", "of the next run")):
+            text = _text(_mean(rounds, benign, f"{run} {figure}"))[0]
+            yield Figure(f"on the host's disk: benign workloads, {figure} {when}", text)
+        worst = _text(rounds.of(f"{_WORST.name} first {figure}"))[0]
+        yield Figure(f"on the host's disk: fio's worst case, {figure}", worst)
+
+
 def report(samples: Samples) -> Iterator[Result]:
     rounds = samples.rounds("points")
     names = list(dict.fromkeys(key.split()[0] for key in rounds.again[0]))
@@ -114,6 +139,8 @@ def report(samples: Samples) -> Iterator[Result]:
         yield Figure(f"{name} of the next run", _text(_mean(rounds, benign, f"next {figure}"))[0])
         worst = _text(rounds.of(f"{_WORST.name} first {figure}"))[0]
         yield Figure(f"fio's worst case, a new cluster with each write, {figure}", worst)
+    if _DIRECT in samples.series:
+        yield from _on_a_disk(samples.rounds(_DIRECT), benign)
     columns = (
         *("workload", "time, % more", "latency, % more"),
         *("next run's time, % more", "next run's latency, % more"),

@@ -9,7 +9,8 @@ the first run after a new point, in which every cluster that is written must be 
 run after that shows a guest that keeps writing, which gets a new point once a minute.
 
 The paper keeps old pages inside an SSD, which writes elsewhere anyway and so copies nothing. Here
-the disk lies in the host's page cache, where a request is quicker than on a real one.
+the disk lies in the host's page cache, where a request is quicker than on a real one. So the rounds
+are run again with that cache bypassed and every flush carried out, on the host's own disk.
 """
 
 import shutil
