@@ -14,7 +14,6 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from underwatch._core import Desk
 
-_PATIENCE = 1
 _LIBVIRT_TRIES = 600
 _lock = threading.Lock()
 _guests: list[Path] = []
@@ -84,7 +83,10 @@ def _resume(address: bytes, qmp: socket.socket, is_orphaned: bool) -> None:
 
 
 def _serve(line: socket.socket) -> None:
-    """Hears `1` and a guest's name with its QMP connection at a halt, and `0` at the end of it."""
+    """At a halt it hears a digit of seconds to wait, and a guest's name with its QMP connection.
+
+    At the end of one it hears `0` and the name.
+    """
     held: dict[bytes, tuple[float, socket.socket]] = {}
     while True:
         due = min((deadline for deadline, _ in held.values()), default=None)
@@ -96,7 +98,7 @@ def _serve(line: socket.socket) -> None:
             if earlier := held.pop(message[1:], None):
                 earlier[1].close()
             for fd in fds:
-                held[message[1:]] = monotonic() + _PATIENCE, socket.socket(fileno=fd)
+                held[message[1:]] = monotonic() + int(message[:1]), socket.socket(fileno=fd)
         for guest in [guest for guest, (deadline, _) in held.items() if deadline <= monotonic()]:
             _resume(guest, held.pop(guest)[1], is_orphaned=False)
     for guest, (_, qmp) in held.items():

@@ -154,10 +154,14 @@ impl Shift<'_> {
         events: &mut Vec<Event>,
     ) -> Result<(), uw_driver::Error> {
         match request {
-            // A plain `stop` could hide a hit from the GDB stub.
-            Request::Qmp(command) if command.stopped && hands.observer.has_traps() => {
-                hands.observer.halt(hands.driver)?;
-                self.execute(command, hands, events);
+            Request::Qmp(command) if command.stopped => {
+                uw_observe::ask_for_way(Errand::Halt);
+                // A plain `stop` could hide a hit from the GDB stub, or leave one unanswered.
+                if hands.observer.has_traps() {
+                    hands.observer.halt(hands.driver)?;
+                }
+                // The channel's hold would run out during a slow flush, so it ends before `cont`.
+                self.desk.run(command, hands.driver, |driver| hands.observer.proceed(driver));
                 hands.observer.proceed(hands.driver)?;
             }
             Request::Qmp(command) => self.execute(command, hands, events),
@@ -176,7 +180,7 @@ impl Shift<'_> {
         std::thread::scope(|scope| {
             let (busy, done) = std::sync::mpsc::channel::<()>();
             let (desk, driver) = (self.desk, &mut *hands.driver);
-            scope.spawn(move || (desk.run(command, driver), drop(busy)));
+            scope.spawn(move || (desk.run(command, driver, |_| Ok(())), drop(busy)));
             while done.recv_timeout(DRAIN) == Err(RecvTimeoutError::Timeout) {
                 // A verdict waits for this answer, and a poller outweighs QEMU's main thread by
                 // so much that it can keep it off a shared core for 80 ms.

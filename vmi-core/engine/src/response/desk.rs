@@ -13,7 +13,7 @@ use super::FirstRead;
 use super::case::Case;
 use super::journal::Journal;
 use super::request::{Command, Request};
-use super::usher::{HOLD, Usher};
+use super::usher::{HOLD, Patience, Usher};
 use crate::Error;
 use crate::lock::lock;
 
@@ -120,14 +120,15 @@ impl Desk {
     pub(super) fn halt(
         &self,
         driver: &mut dyn Driver,
-        told: bool,
+        told: Option<Patience>,
         mut halt: impl FnMut(&mut dyn Driver) -> Result<(), uw_driver::Error>,
     ) -> Result<Instant, uw_driver::Error> {
         let mut began = Instant::now();
         for _ in 0..3 {
             began = Instant::now();
-            if let (true, Some(usher), Ok(qemu)) = (told, self.usher.get(), driver.qemu()) {
-                usher.halting(qemu.as_fd());
+            if let (Some(patience), Some(usher), Ok(qemu)) = (told, self.usher.get(), driver.qemu())
+            {
+                usher.halting(qemu.as_fd(), patience);
             }
             halt(driver)?;
             if began.elapsed() < HOLD / 2 {
@@ -137,19 +138,27 @@ impl Desk {
         Ok(began)
     }
 
-    pub(crate) fn run(&self, command: Command, driver: &mut dyn Driver) {
-        let answer = self.send(&command, driver);
+    /// If the command has us stop the machine, `once_stopped` is called before it is sent.
+    pub(crate) fn run(
+        &self,
+        command: Command,
+        driver: &mut dyn Driver,
+        once_stopped: impl FnOnce(&mut dyn Driver) -> Result<(), uw_driver::Error>,
+    ) {
+        let send = || {
+            if !command.stopped || driver.run_state()? != RunState::Running {
+                return command.send(driver);
+            }
+            let answer = self
+                .halt(driver, Some(Patience::Command), |it| it.pause())
+                .and_then(|_| once_stopped(driver))
+                .and_then(|()| command.send(driver));
+            driver.resume()?;
+            self.end_halt();
+            answer
+        };
+        let answer = send();
         command.answer(answer);
-    }
-
-    fn send(&self, command: &Command, driver: &mut dyn Driver) -> Result<Value, uw_driver::Error> {
-        if !command.stopped || driver.run_state()? != RunState::Running {
-            return command.send(driver);
-        }
-        let answer = self.halt(driver, true, |it| it.pause()).and_then(|_| command.send(driver));
-        driver.resume()?;
-        self.end_halt();
-        answer
     }
 
     pub(crate) fn sit_down(&self) {
@@ -180,7 +189,7 @@ impl Desk {
     pub(crate) fn attend(&self, driver: &mut dyn Driver) {
         while let Some(request) = self.next_request() {
             if let Request::Qmp(command) = request {
-                self.run(command, driver);
+                self.run(command, driver, |_| Ok(()));
                 std::thread::sleep(NEXT_COMMAND);
             }
         }

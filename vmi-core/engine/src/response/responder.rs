@@ -13,7 +13,7 @@ use uw_record::{Event, ProcessKey};
 
 use super::Desk;
 use super::scribe::Scribe;
-use super::usher::HOLD;
+use super::usher::{HOLD, Patience};
 use crate::hands::Hands;
 use crate::inside::Signals;
 use crate::{Action, Error, Report};
@@ -109,7 +109,8 @@ impl<'a> Responder<'a> {
     fn halt(&self, hands: &mut Hands<'_, '_>) -> Result<(), uw_driver::Error> {
         uw_observe::ask_for_way(Errand::Halt);
         let is_ours = !self.has_warden && hands.driver.run_state()? == RunState::Running;
-        self.halted.set(self.desk.halt(hands.driver, is_ours, |it| hands.observer.halt(it))?);
+        let told = is_ours.then_some(Patience::Kill);
+        self.halted.set(self.desk.halt(hands.driver, told, |it| hands.observer.halt(it))?);
         Ok(())
     }
 

@@ -11,6 +11,15 @@ use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg}
 /// Whoever guards the guest resumes it after a second, and its memory is then not ours to write.
 pub const HOLD: Duration = Duration::from_millis(700);
 
+/// The seconds after which the usher resumes the guest, as the digit that it is sent.
+#[derive(Clone, Copy)]
+#[repr(u8)]
+pub enum Patience {
+    Kill = b'1',
+    /// Under libvirt a late `cont` cannot be called back, so a slow flush must not bring one on.
+    Command = b'9',
+}
+
 pub struct Usher {
     line: OwnedFd,
     /// One usher serves every guest of the process.
@@ -24,10 +33,10 @@ impl Usher {
     }
 
     /// QMP takes one client, and a monitor that is only stopped still is that client. So the
-    /// usher gets our own connection. Telling it again gives us another second.
-    pub fn halting(&self, qmp: BorrowedFd<'_>) {
+    /// usher gets our own connection. Telling it again starts the time anew.
+    pub fn halting(&self, qmp: BorrowedFd<'_>, patience: Patience) {
         self.is_waiting.store(true, Ordering::Relaxed);
-        self.send(b"1", &[qmp]);
+        self.send(&[patience as u8], &[qmp]);
     }
 
     pub fn dismiss(&self) {
@@ -43,7 +52,7 @@ impl Usher {
             control.push(SendAncillaryMessage::ScmRights(fds));
         }
         let message = [IoSlice::new(state), IoSlice::new(&self.guest)];
-        // A kill is worth more than its safety net.
+        // The halt is worth more than its safety net.
         let _ =
             sendmsg(&self.line, &message, &mut control, SendFlags::NOSIGNAL | SendFlags::DONTWAIT);
     }
