@@ -11,11 +11,12 @@ from underwatch import _qmp as qmp
 from underwatch._eval.frame import Bench, Figure, Result, Sample, Samples, Table
 from underwatch._eval.paired import Effect, Rounds, timed
 from underwatch._eval.workloads import QUICK_WORKLOADS, WORKLOADS, Workload
-from underwatch._lab import Guest
+from underwatch._lab import Guest, tools
 from underwatch._vault import storage
 from underwatch._vault.chain import Chain
 
 _PATIENCE = 600
+_IN_MEMORY = ("ramfs", "tmpfs")
 _DIRECT = "points on the host's disk"
 _FIGURES = (("latency", 0.06, "up to 6.1%"), ("time", 0.01, "throughput falls by up to 0.6%"))
 _WORST = Workload(
@@ -88,10 +89,11 @@ def measure(bench: Bench) -> None:
         ways = {"none": partial(way, None), "points": partial(way, chain)}
         bench.interleave("points", ways, seconds=90, share=0.5)
         try:
-            if _set_cache(execute, "none"):
+            kind = tools.run("stat", "-fc", "%T", scratch).strip()
+            if kind not in _IN_MEMORY and _set_cache(execute, "none"):
                 bench.interleave(_DIRECT, ways, seconds=90, share=0.5)
             else:
-                bench.omit(_DIRECT, "it needs direct I/O: set TMPDIR to a folder on a disk")
+                bench.omit(_DIRECT, "it needs direct I/O to a disk: set TMPDIR to a folder on one")
         finally:
             _set_cache(execute, "unsafe")
 

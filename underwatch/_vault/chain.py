@@ -62,6 +62,11 @@ class Chain:
     def path(self, link: Link | str) -> Path:
         return self._folder / f"{link if isinstance(link, str) else link.name}.qcow2"
 
+    def oldest(self) -> int:
+        """The time of the oldest point, or the end of time if there is none."""
+        with self._lock:
+            return min((it.links[0].time for it in self.points.disks if it.links), default=2**63)
+
     def _save(self) -> None:
         self._folder.mkdir(0o700, exist_ok=True)
         storage.save(self._index, self.points)

@@ -93,11 +93,8 @@ class Guardian:
         dossiers, problems = incidents.load_all(self.folder)
         for problem in problems:
             self._say(problem)
-        oldest = min(
-            (disk.links[0].time for disk in self._chain.points.disks if disk.links), default=2**63
-        )
         for dossier in dossiers:
-            if not dossier.incident.is_settled() and oldest < dossier.incident.time:
+            if not dossier.incident.is_settled() and self._chain.oldest() < dossier.incident.time:
                 dossier.incident.case.resume_blind()
                 self._open[dossier.incident.id] = _Open(dossier)
         for thread in self._threads:
@@ -195,6 +192,12 @@ class Guardian:
     def _salvage(self, entry: _Open) -> None:
         dossier, incident, started = entry.dossier, entry.dossier.incident, time.time_ns()
         entry.due = started + _REVISIT
+        # Points from after a family's end show nothing of it, only other processes' work.
+        if incident.salvaged and 0 < incident.case.ended < self._chain.oldest():
+            self._keep_exhibits(entry)
+            if not entry.exhibits:
+                self._close(incident.id)
+            return
         followed = self._refresh(dossier)
 
         def memory(path: bytes) -> Cached | None:
@@ -289,13 +292,8 @@ class Guardian:
         time.sleep(max(0, min(_COMMIT, max(ends, default=0) + _COMMIT - time.time_ns())) / SECOND)
         with self._work:
             self.settle()
-            still_open = self._incidents()
-            if not all(it.salvaged for it in still_open):
+            if not all(it.salvaged for it in self._incidents()):
                 raise InputError(_STAYING)
-            # Later points show nothing of a family that has ended, only other processes' work.
-            for incident in still_open:
-                if incident.case.ended:
-                    self._close(incident.id)
             self._chain.is_lifted = True
             self._chain.release(self._qmp)
 

@@ -26,7 +26,7 @@ _EARLY_POINTS, _LATE_POINTS = 9, 3
 _CHECKPOINT_SECONDS = 5
 _RESERVE = 16 << 20
 # The attacker chooses the size, and padding costs it nothing.
-_LARGEST_PROGRAM = 256 << 20
+_PROGRAMS = 256 << 20
 _READINGS = 5
 _UNCONFIRMED = "the guest kept writing to the disk while it was read"
 _NO_COPY = "no restore point has it, and the family was not trapped when it read it"
@@ -184,11 +184,15 @@ class _Salvage:
             for tree in reversed(self._trees):
                 with suppress(Unreadable, OSError):
                     entry = tree.find(process.executable.removesuffix(b" (deleted)"))
-                    is_file = entry and stat.S_ISREG(entry.mode) and process.executable not in done
-                    if entry and is_file and 0 < entry.size <= _LARGEST_PROGRAM:
-                        chunks = self._within_room(tree.reader.chunks(entry))
-                        self._dossier.exhibit(f"program-{process.pid}", chunks)
+                    if entry and entry.size and process.executable not in done:
+                        if stat.S_ISREG(entry.mode) and entry.size <= self._room_for_programs():
+                            chunks = self._within_room(tree.reader.chunks(entry))
+                            self._dossier.exhibit(f"program-{process.pid}", chunks)
                         done.add(process.executable)
+
+    def _room_for_programs(self) -> int:
+        exhibits = self._dossier.incident.exhibits
+        return _PROGRAMS - sum(it.size for it in exhibits if it.name.startswith("program-"))
 
     def _keep_images(self) -> bool:
         """Restore points end with the watch, so disks are copied whole for what cannot be read."""
