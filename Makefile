@@ -39,7 +39,7 @@ qemu: install system-qemu
 
 # What only polls does the same on either QEMU, so `make test` covers it.
 test-channel: qemu system-test
-	UNDERWATCH_QEMU=$(CURDIR)/$(QEMU) $(BIN)/pytest -m 'not (stock_qemu or endurance or measured)' \
+	UNDERWATCH_QEMU=$(CURDIR)/$(QEMU) $(BIN)/pytest -m 'not (stock_qemu or endurance)' \
 		-k 'not (poll or stalled_reader or replays or pid_1) and (trapped or not test_response)' \
 		tests/channel tests/drivers/test_qemu.py tests/test_trace.py tests/test_field_*.py \
 		tests/test_protect.py tests/recovery/test_kill.py tests/recovery/test_response.py \
@@ -92,13 +92,10 @@ lint: install system-test
 	$(call CARGO,clippy) --locked --quiet --workspace --all-targets -- -D warnings
 	$(BIN)/mypy
 
-bench: install qemu
+bench: qemu system-test
 	$(call CARGO,bench) --locked --workspace --bench '*'
 	rm -rf build/eval
 	UNDERWATCH_QEMU=$(CURDIR)/$(QEMU) $(BIN)/underwatch eval --report build/eval
-	$(BIN)/pytest -s -m measured
-	cd tests && ../$(BIN)/python -m outputs.bench
-	cd tests && ../$(BIN)/python -m sandbox.bench
 	$(BIN)/python -m underwatch._eval build/eval > build/eval/tables.md
 
 lock: install

@@ -21,6 +21,8 @@ NAMES = (
     "memory",
     "replay",
     "libvmi",
+    "sandbox",
+    "outputs",
 )
 TAKING_A_WORKLOAD = ("latency", "slowdown", "cpu", "replay")
 

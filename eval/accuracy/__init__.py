@@ -12,7 +12,8 @@ as root outranks. A share is the mean of the runs, with a bootstrap's interval.
 The paper checked its traces against strace in the same run. strace stops a thread inside each
 call, which makes the call longer and easier to see. So everything is measured both
 with and without strace. Without it, a program is compared with a trapped run of its own, and what
-differs from run to run counts as missed.
+differs from run to run counts as missed. tar, git and Python, which fork or have threads, are
+compared with strace thread by thread, over at least 2,000 calls a run.
 
 Last come 100,000 writes on two kernels, and on a guest whose RAM is not shared.
 """
@@ -20,11 +21,11 @@ Last come 100,000 writes on two kernels, and on a guest whose RAM is not shared.
 from collections.abc import Iterator
 
 from underwatch._eval import papers
-from underwatch._eval.accuracy import kernels, lengths, makeup, sequences
+from underwatch._eval.accuracy import kernels, lengths, makeup, sequences, threads
 from underwatch._eval.frame import Bench, Result, Samples
 
 AFTER = papers.POLLING
-_PARTS = (lengths, sequences, makeup, kernels)
+_PARTS = (lengths, sequences, threads, makeup, kernels)
 
 
 def measure(bench: Bench) -> None:

@@ -28,6 +28,13 @@ def publish(folder: Path, store: Store, chapters: Sequence[Chapter]) -> None:
     (folder / PAGE).write_text(_page(store.host(), chapters), encoding="utf-8", errors="replace")
 
 
+def files(folder: Path, chapter: Chapter) -> list[Path]:
+    """Its tables and charts, which other samples might not give again."""
+    names = [f"{it.name}.csv" for it in chapter.tables]
+    names += [f"{it.name}.svg" for it in chapter.drawings]
+    return [folder / chapter.name / name for name in names]
+
+
 def _write_csv(path: Path, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     with path.open("w", encoding="utf-8", errors="replace", newline="") as file:
         csv.writer(file).writerows([columns, *rows])

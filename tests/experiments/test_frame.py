@@ -151,6 +151,19 @@ def test_samples_of_other_settings_are_dropped_only_when_asked(evaluate, tmp_pat
     assert counts == [("cpu", 3), ("memory", 40)]
 
 
+def test_afresh_takes_away_the_charts_and_tables_of_the_samples_it_drops_and_no_other_file(
+    evaluate, tmp_path
+):
+    def names(experiment):
+        return {path.name for path in (tmp_path / experiment).iterdir()}
+
+    evaluate(cpu=Counting(), memory=Counting())
+    (tmp_path / "cpu/mine.csv").write_text("mine")
+    evaluate("--afresh", cpu=Counting(KeyboardInterrupt()))
+    assert names("cpu") == {"figures.csv", "samples.csv", "mine.csv"}
+    assert names("memory") == {"figures.csv", "samples.csv", "thirds.csv", "line.svg"}
+
+
 @pytest.mark.parametrize("fact", ["CPU", "accelerator", "underwatch"])
 def test_samples_of_other_hardware_or_versions_are_refused(evaluate, monkeypatch, fact):
     evaluate(cpu=Counting())

@@ -2,15 +2,15 @@
 
 import os
 import signal
+from pathlib import Path
 
 import pytest
 from conftest import Command
 from descendants import qemu_of
-from playwright.sync_api import sync_playwright
-from sandbox.runs import chromium
 
 from experiments.reports import query, table
 from underwatch._eval import registry
+from underwatch._eval.sandbox.browser import chromium
 
 pytestmark = pytest.mark.experiments
 
@@ -74,6 +74,35 @@ def test_origin_checks_calls_only_when_asked_and_tests_each_check(report):
     assert len(tests) == 7 and all(0 <= float(it["p"]) <= 1 for it in tests)
 
 
+def test_the_sandbox_and_the_outputs_leave_nothing_out_on_a_host_that_has_it_all(report):
+    statement = "select experiment, series from rounds where experiment in ('sandbox', 'outputs')"
+    assert set(query(report, statement)) == {
+        *(("sandbox", series) for series in ("dropper", "writing", "browsing")),
+        *(("outputs", series) for series in ("idle", "alarms", "fleet")),
+    }
+    memory = dict(query(report, "select name, value from samples where series = 'idle'"))
+    assert memory["no output: MiB"] < memory["all but NATS: MiB"] < memory["all: MiB"]
+
+
+def test_without_a_browser_or_a_broker_the_rest_is_measured_and_the_fix_is_named(
+    underwatch, tmp_path, monkeypatch
+):
+    (programs := tmp_path / "bin").mkdir()
+    for path in Path("/usr/bin").iterdir():
+        if path.name not in ("chromium", "nats-server"):
+            (programs / path.name).symlink_to(path)
+    (programs / "nats-server").symlink_to("/bin/false")
+    monkeypatch.setenv("PATH", str(programs))
+    command = underwatch("eval", "sandbox", "outputs", "--quick", "--json", cwd=tmp_path)
+    assert command.wait(240) == 0, command.stderr
+    sandbox, outputs = command.events("experiment")
+    assert "apt-get install chromium" in sandbox["omitted"]["the page in a browser"]
+    assert "on the PATH" in outputs["omitted"]["NATS and the broker"]
+    names = {it["name"] for it in command.events("figure")}
+    assert {"10,000 calls, writing the report", "idle, all but NATS"} <= names
+    assert "idle, all" not in names
+
+
 @pytest.mark.parametrize(
     ("scheme", "ink"), [("light", "rgb(27, 31, 39)"), ("dark", "rgb(228, 231, 237)")]
 )
@@ -81,8 +110,8 @@ def test_the_page_stands_alone_and_shows_every_chart_in_the_readers_colours(
     report, tmp_path, scheme, ink
 ):
     (alone := tmp_path / "forwarded.html").write_bytes((report / "report.html").read_bytes())
-    with sync_playwright() as playwright:
-        page, complaints = chromium(playwright).new_page(offline=True, color_scheme=scheme), []
+    with chromium() as browser:
+        page, complaints = browser.new_page(offline=True, color_scheme=scheme), []
         page.on("console", complaints.append)
         page.on("request", lambda it: it.url == alone.as_uri() or complaints.append(it.url))
         page.goto(alone.as_uri())

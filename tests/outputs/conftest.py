@@ -4,8 +4,9 @@ from contextlib import ExitStack
 import pytest
 
 from outputs import servers
-from outputs.fleets import prepare
 from outputs.hosts import Host
+from underwatch._eval.outputs.brokers import prepare
+from underwatch._eval.outputs.servers import NatsServer
 
 
 @pytest.fixture
@@ -44,7 +45,7 @@ def nats(tmp_path, cleanup):
     numbers = itertools.count()
 
     def start(settings=""):
-        server = servers.NatsServer(tmp_path / f"nats-{next(numbers)}", settings)
+        server = NatsServer(tmp_path / f"nats-{next(numbers)}", settings)
         cleanup.callback(server.kill)
         server.start()
         return server

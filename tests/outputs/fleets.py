@@ -1,26 +1,7 @@
-"""Speaking to a test's broker without starting a command."""
+"""What a test's broker shows, and how a host joins it."""
 
-import asyncio
-
-from underwatch._credentials import Tls
-from underwatch._fleet import overview, streams
-from underwatch._fleet.access import Access, Login
-from underwatch._fleet.broker import Broker
-
-
-def through(server, work, login=None, tls=None):
-    async def main():
-        broker = Broker(Access.checked([server.url], login or Login(), tls or Tls()), "fleet")
-        try:
-            return await work(broker)
-        finally:
-            await broker.close()
-
-    return asyncio.run(main())
-
-
-def prepare(server, **access):
-    through(server, lambda broker: streams.create(broker, 1), **access)
+from underwatch._eval.outputs.brokers import through
+from underwatch._fleet import overview
 
 
 def seen(server, kind, **access):

@@ -1,24 +1,16 @@
 """Real receivers, each on a loopback port and in a folder of its own."""
 
 import json
-import os
-import socket
 import ssl
 import subprocess
-import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
-from guests import eventually
+from underwatch._eval.outputs import servers
 
-from underwatch._lab import apt, cache
-
-# They are unpacked, since installing them would start their services on every address.
 _PACKAGES = (
     "libestr0",
     "libfastjson4",
     "librelp0",
-    "nats-server",
     "prometheus",
     "rsyslog",
     "rsyslog-openssl",
@@ -27,16 +19,7 @@ _PACKAGES = (
 
 
 def unpacked() -> Path:
-    def build(into):
-        for package in apt.Archive("bookworm").unpack(_PACKAGES, dependencies=False):
-            subprocess.run(["cp", "-al", f"{package}/files/.", into], check=True)
-
-    return cache.entry("servers", cache.key(_PACKAGES), build)
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
+    return servers.unpacked(_PACKAGES)
 
 
 def certify(folder):
@@ -55,43 +38,7 @@ def certify(folder):
         subprocess.run(line.split(), cwd=folder, check=True, capture_output=True)
 
 
-class _Daemon:
-    def __init__(self, folder):
-        folder.mkdir()
-        self.folder, self.port, self.process = folder, free_port(), None
-
-    def _launch(self, arguments, is_ready, **environment):
-        with (self.folder / "log").open("w") as log:
-            self.process = subprocess.Popen(
-                arguments, stdout=log, stderr=log, env={**os.environ, **environment}
-            )
-        eventually(lambda: self.process.poll() is not None or is_ready())
-        assert self.process.poll() is None, self.log
-
-    @property
-    def log(self):
-        return (self.folder / "log").read_text()
-
-    def kill(self):
-        if self.process:
-            self.process.kill()
-            self.process.wait()
-
-
-class NatsServer(_Daemon):
-    def __init__(self, folder, settings=""):
-        super().__init__(folder)
-        self.url = f"nats://127.0.0.1:{self.port}"
-        (folder / "nats.conf").write_text(
-            f'listen: "127.0.0.1:{self.port}"\njetstream {{store_dir: "{folder}"}}\n{settings}'
-        )
-
-    def start(self):
-        program = unpacked() / "usr/sbin/nats-server"
-        self._launch([program, "-c", self.folder / "nats.conf"], lambda: "is ready" in self.log)
-
-
-class Rsyslog(_Daemon):
+class Rsyslog(servers.Daemon):
     """Writes the fields that it has parsed from each message."""
 
     def __init__(self, folder, transport, certificates):
@@ -142,33 +89,26 @@ class Rsyslog(_Daemon):
         return [(*line.split(" ", 4)[:4], json.loads(line.split(" ", 4)[4])) for line in lines]
 
 
-class Receiver(HTTPServer):
-    """A webhook's other end. `answer` gives the status for an event."""
+class Receiver(servers.Receiver):
+    """It keeps what it is sent. `answer` gives the status for an event."""
 
     def __init__(self, certificates=None):
-        super().__init__(("127.0.0.1", 0), _Posts)
         self.posts, self.taken, self.answer = [], [], lambda event: 204
-        self.url = f"http{'s' * bool(certificates)}://127.0.0.1:{self.server_port}"
+        self._certificates = certificates
+        super().__init__()
         if certificates:
+            self.url = self.url.replace("http", "https")
+
+    def server_activate(self):
+        super().server_activate()
+        if folder := self._certificates:
             context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-            context.load_cert_chain(certificates / "server.pem", certificates / "server.key")
+            context.load_cert_chain(folder / "server.pem", folder / "server.key")
             self.socket = context.wrap_socket(self.socket, server_side=True)
-        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
 
-    def kill(self):
-        self.shutdown()
-        self.server_close()
-
-
-class _Posts(BaseHTTPRequestHandler):
-    def do_POST(self):
-        body = self.rfile.read(int(self.headers["content-length"]))
-        self.server.posts.append((self.path, dict(self.headers), body))
-        if (status := self.server.answer(json.loads(body))) < 300:
-            self.server.taken.append(json.loads(body))
-        self.send_response(status)
-        self.send_header("Location", "/elsewhere")
-        self.end_headers()
-
-    def log_message(self, *_):
-        pass
+    def respond(self, request, body):
+        self.posts.append((request.path, dict(request.headers), body))
+        if (status := self.answer(json.loads(body))) < 300:
+            self.taken.append(json.loads(body))
+        request.send_response(status)
+        request.send_header("Location", "/elsewhere")

@@ -10,8 +10,8 @@ import zipfile
 import pytest
 from guests import eventually, one_error
 
-from outputs.fleets import through
 from underwatch import InputError
+from underwatch._eval.outputs.brokers import through
 from underwatch._fleet import files, messages, streams
 
 

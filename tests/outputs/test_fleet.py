@@ -11,9 +11,11 @@ from pathlib import Path
 import pytest
 from guests import eventually, one_error
 
-from outputs.fleets import member, seen, through
-from outputs.hosts import AWKWARD, alarm, decision, vault
-from outputs.servers import free_port
+from outputs.fleets import member, seen
+from outputs.hosts import AWKWARD, decision, vault
+from underwatch._eval.outputs.brokers import through
+from underwatch._eval.outputs.hosts import alarm
+from underwatch._eval.outputs.servers import free_port
 from underwatch._fleet import messages
 from underwatch._sinks import GuestStatus
 

@@ -14,11 +14,12 @@ from guests import eventually
 from host import virt
 from host.hosting import SCRAMBLE, attackable
 
-from outputs import servers
-from outputs.fleets import prepare, seen
+from outputs.fleets import seen
 from outputs.hosts import UNIT, lines
 from outputs.scraping import samples, scrape
 from underwatch._credentials import Tls
+from underwatch._eval.outputs.brokers import prepare
+from underwatch._eval.outputs.servers import free_port
 from underwatch._fleet.access import Login
 from underwatch._lab import Spec, boot
 
@@ -109,7 +110,7 @@ def test_the_units_capabilities_are_enough_and_systemd_is_kept_informed(
 ):
     libvirt = cleanup.enter_context(virt.running())
     guest = cleanup.enter_context(libvirt.domain("web", **attackable()))
-    port, config = servers.free_port(), folder / "config.toml"
+    port, config = free_port(), folder / "config.toml"
     config.write_text(
         f'libvirt.uri = "{libvirt.uri}"\n[defaults]\non_alarm = "kill"\nvault = "vault"\n'
         f'[outputs]\nspool = "spool"\njsonl.path = "events"\nmetrics.port = {port}\n'

@@ -9,9 +9,11 @@ import pytest
 from guests import eventually
 
 from outputs import servers
-from outputs.hosts import AWKWARD, alarm, vault
+from outputs.hosts import AWKWARD, vault
 from outputs.scraping import samples, scrape
 from underwatch import InputError
+from underwatch._eval.outputs.hosts import alarm
+from underwatch._eval.outputs.servers import free_port
 from underwatch._sinks import GuestStatus
 
 RULES = Path(__file__).parents[2] / "packaging/alerts.yml"
@@ -25,7 +27,7 @@ def promtool(*arguments, given=""):
 
 
 def test_promtool_accepts_the_page_and_it_has_all_that_the_rules_use(host):
-    port = servers.free_port()
+    port = free_port()
     alpha = host(f'metrics.port = {port}\njsonl.path = "secret/events"')
     alpha.guests = [
         GuestStatus("web", "watched", seen=7, missed=2, stages=(30, 1), vault_bytes=4096),
@@ -61,7 +63,7 @@ def test_each_rule_fires_when_it_should_and_not_before():
 
 
 def test_a_reload_onto_a_taken_port_changes_nothing(host):
-    port = servers.free_port()
+    port = free_port()
     alpha = host(f"metrics.port = {port}")
     with socket.create_server(("127.0.0.1", 0)) as taken, pytest.raises(InputError, match="in use"):
         alpha.configure(f'metrics.port = {taken.getsockname()[1]}\njsonl.path = "events"')

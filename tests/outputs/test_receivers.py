@@ -12,7 +12,8 @@ from ocsf_json_schema import OcsfJsonSchemaEmbedded, get_ocsf_schema
 from standardwebhooks import Webhook, WebhookVerificationError
 
 from outputs import servers
-from outputs.hosts import AWKWARD, SECRET, alarm, decision, lines, vault
+from outputs.hosts import AWKWARD, decision, lines, vault
+from underwatch._eval.outputs.hosts import SECRET, alarm
 from underwatch._sinks import courier, ocsf
 
 JSONL = '[jsonl]\npath = "log/events.jsonl"\n'

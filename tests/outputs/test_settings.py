@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from outputs.hosts import SECRET, alarm
 from underwatch import _sinks
+from underwatch._eval.outputs.hosts import SECRET, alarm
 from underwatch._sinks import records, relp
 from underwatch._text import defused, escaped
 

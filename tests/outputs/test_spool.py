@@ -11,8 +11,9 @@ from pathlib import Path
 import pytest
 from guests import eventually
 
-from outputs.hosts import alarm, lines
+from outputs.hosts import lines
 from underwatch import InputError
+from underwatch._eval.outputs.hosts import alarm
 from underwatch._sinks.store import Row, Store
 
 OPEN = '[jsonl]\npath = "events"\n'

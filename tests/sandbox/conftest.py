@@ -5,8 +5,9 @@ import shutil
 import pytest
 
 from underwatch._classifier.corpus.guests import scrambler as scrambler_program
+from underwatch._eval.sandbox.turnaround import DROPPER, dynamic
 
-from .runs import HERE, dynamic, sandbox, script
+from .runs import sandbox, script
 
 RULES = """
 rule cron_entry { meta: description = "A cron line" strings: $a = "* * * * root" condition: $a }
@@ -29,7 +30,7 @@ cp /bin/true $'<svg onload=1>\e' && ./$'<svg onload=1>\e' '</td></script><i>'
 def dropper(tmp_path_factory):
     scratch = tmp_path_factory.mktemp("dropper")
     (scratch / "rules.yar").write_text(RULES)
-    program = dynamic(scratch, HERE / "dropper.c")
+    program = dynamic(scratch, DROPPER)
     return sandbox(scratch, program, "--network", "fake", "--yara", scratch / "rules.yar")
 
 

@@ -2,14 +2,11 @@
 
 import gzip
 import json
-import shutil
 import subprocess
 import sys
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-
-from underwatch._lab import tools
 
 HERE = Path(__file__).parent
 _GUARD = 'grep -q underwatch.lab=1 /proc/cmdline || { echo "only in a lab guest"; exit 2; }'
@@ -71,23 +68,3 @@ def script(scratch, text, name="sample.sh"):
     """A script that refuses to run outside a lab guest."""
     (scratch / name).write_text(f"#!/bin/bash\n{_GUARD}\n{text}\n")
     return scratch / name
-
-
-def dynamic(scratch, source, *flags):
-    tools.run("gcc", "-O2", "-o", scratch / source.stem, source, *flags)
-    return scratch / source.stem
-
-
-def million_calls(scratch):
-    """An strace log of two processes, in which each thousandth call fails."""
-    with (scratch / "log").open("w") as log:
-        for at in range(1, 1_000_001):
-            result = "0" if at % 1000 else "-1 ENOENT (No such file or directory)"
-            log.write(f'{7 + at % 2} access("/srv/file-{at}.txt", R_OK) = {result}\n')
-    return scratch / "log"
-
-
-def chromium(playwright):
-    assert shutil.which("chromium"), "run `sudo apt-get install chromium`"
-    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
-    return playwright.chromium.launch(executable_path=shutil.which("chromium"), args=quiet)

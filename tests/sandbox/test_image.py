@@ -7,9 +7,10 @@ import struct
 import pytest
 
 from underwatch._classifier.corpus.guests import scrambler
+from underwatch._eval.sandbox.turnaround import DROPPER, dynamic
 from underwatch._lab import apt, cache, recipe, tools
 
-from .runs import HERE, dynamic, sandbox
+from .runs import sandbox
 
 pytestmark = pytest.mark.thorough
 
@@ -100,7 +101,7 @@ def test_a_sample_runs_in_a_systemd_image_that_stays_as_it_was(tmp_path, firmwar
     def state():
         return [hashlib.sha256(it.read_bytes()).digest() for it in sorted(folder.glob("*.qcow2"))]
 
-    before, program = state(), dynamic(tmp_path, HERE / "dropper.c")
+    before, program = state(), dynamic(tmp_path, DROPPER)
     done = sandbox(tmp_path, program, "--image", folder / f"{firmware}.qcow2", "--network", "fake")
     assert (done.outcome, done.report["caveats"]) == ((0, "suspicious"), [])
     assert done.techniques == {"T1053.003", "T1622", "T1027.009", "T1071"}

@@ -4,16 +4,19 @@ import os
 import shutil
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
-from .runs import chromium, million_calls, run
+from underwatch._eval.sandbox.browser import chromium
+from underwatch._eval.sandbox.page import strace_log
+
+from .runs import run
 
 
 @pytest.fixture(scope="module")
 def browser():
-    with sync_playwright() as playwright:
+    with chromium() as browser:
         expect.set_options(timeout=60_000)
-        yield chromium(playwright)
+        yield browser
 
 
 @pytest.fixture
@@ -91,7 +94,7 @@ def test_the_policy_would_stop_a_script_that_got_in(browser, tar, tmp_path):
 
 
 def test_a_million_calls_can_be_paged_and_searched_with_few_elements(show, tmp_path):
-    page = show(run("report", tmp_path / "report", million_calls(tmp_path)))
+    page = show(run("report", tmp_path / "report", strace_log(tmp_path, 1_000_000)))
     status, last = page.locator("#status"), page.locator("#rows tr").last
     expect(status).to_have_text("1,000,000 calls, on 40,000 pages")
     page.fill("#page", "40000")

@@ -10,9 +10,10 @@ from pathlib import Path
 import dpkt
 import pytest
 
+from underwatch._eval.sandbox.turnaround import dynamic
 from underwatch._lab import recipe, tools
 
-from .runs import HERE, dynamic, run, sandbox, script
+from .runs import HERE, run, sandbox, script
 
 DOCUMENTS = recipe.SANDBOX["documents"]
 

@@ -76,7 +76,10 @@ def command(
         if names or not windows:
             with store.writing(folder, [publishing.PAGE, *wanted]) as kept:
                 setup = machine.builds() | settings.described()
+                stale = _published(kept, wanted, folder) if afresh else []
                 running.admit(kept, wanted, machine.host(), setup, afresh)
+                for path in stale:
+                    path.unlink(missing_ok=True)
                 _evaluate(kept, wanted, settings, folder, as_json)
 
 
@@ -113,6 +116,13 @@ def _wanted(names: Sequence[str], settings: Settings) -> list[str]:
         raise click.UsageError(f"{unfit[0]} takes no --workload: name {' or '.join(possible)}")
     # In the registry's order, since `stages` reports with what `levels` has measured.
     return [name for name in possible if name in names or not names]
+
+
+def _published(kept: store.Store, names: Sequence[str], folder: Path) -> list[Path]:
+    """By name, since the user may keep files of their own beside them."""
+    stored = [name for name in names if name in kept.experiments()]
+    earlier = (chapters.chapter(registry.load(name), kept.sheet(name)) for name in stored)
+    return [path for chapter in earlier for path in publishing.files(folder, chapter)]
 
 
 def _evaluate(

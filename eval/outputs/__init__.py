@@ -1,0 +1,29 @@
+"""What the service's outputs cost while idle and at an alarm, and a broker under 1,000 hosts.
+
+Idle outputs run for 20 s, with ten guests to tell of, in a process that has nothing else. Then 500
+alarms are handed by turns to a host whose webhook works and to one whose webhook hangs, and a run's
+time is their median.
+
+The broker takes three heartbeats of 50 guests from each host, and `fleet` then lists them. They
+come over one connection on loopback, without TLS, so 1,000 connections are not counted. The broker
+is the `nats-server` on the PATH, or else Debian 12's, which is unpacked and not installed.
+"""
+
+from collections.abc import Iterator
+
+from underwatch._eval.frame import Bench, Result, Samples
+from underwatch._eval.outputs import handing, heartbeats, idle, servers
+
+
+def measure(bench: Bench) -> None:
+    if reason := servers.nats_lacking():
+        bench.omit("NATS and the broker", reason)
+    idle.measure(bench, has_nats=not reason)
+    handing.measure(bench)
+    if not reason:
+        heartbeats.measure(bench)
+
+
+def report(samples: Samples) -> Iterator[Result]:
+    for part in (idle, handing, heartbeats):
+        yield from part.report(samples)

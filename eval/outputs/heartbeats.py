@@ -1,0 +1,75 @@
+"""A broker that takes a large fleet's heartbeats, and `fleet` listing them."""
+
+import json
+import os
+import time
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+from pure_protobuf.annotations import double
+
+from underwatch._eval.command import underwatch
+from underwatch._eval.frame import Bench, Figure, Result, Sample, Samples
+from underwatch._eval.outputs import brokers
+from underwatch._eval.paired import LEAST_ROUNDS, Estimate
+from underwatch._fleet import messages
+from underwatch._fleet.broker import Broker
+
+_GUESTS, _BEATS = 50, 3
+_KERNEL = "6.1.0-40-cloud-amd64"
+
+
+def _usage(pid: int) -> tuple[float, float]:
+    """Seconds of CPU, and resident MiB."""
+    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK"), int(fields[21]) / 256
+
+
+def _round(hosts: int) -> Sample:
+    guests = [
+        messages.Guest(f"guest-{it:04}", "watched", "", "qemu-channel", _KERNEL, "kill", 10**9, 999)
+        for it in range(_GUESTS)
+    ]
+    body = bytes(messages.Heartbeat(double(time.time()), "0.1.0", 10, guests=guests))
+
+    async def beat(broker: Broker) -> None:
+        for number in range(hosts):
+            await broker.publish(f"underwatch.heartbeat.host-{number}", body, None)
+
+    with brokers.prepared() as server:
+        before, _ = _usage(server.process.pid)
+        for _ in range(_BEATS):
+            brokers.through(server, beat)
+        after, memory = _usage(server.process.pid)
+        began = time.perf_counter()
+        listing = underwatch("fleet", "--json", "--nats", server.url)
+        seconds = time.perf_counter() - began
+    return {
+        "hosts": hosts,
+        "bytes": len(body),
+        "CPU seconds": (after - before) / _BEATS,
+        "MiB": memory,
+        "listing seconds": seconds,
+        "listed": sum(json.loads(line)["type"] == "guest" for line in listing.splitlines()),
+    }
+
+
+def measure(bench: Bench) -> None:
+    bench.repeat("fleet", partial(_round, bench.pick(1000, 20)), rounds=LEAST_ROUNDS, share=0.2)
+
+
+def report(samples: Samples) -> Iterator[Result]:
+    if "fleet" not in samples.series:
+        return
+    runs = samples.repeated("fleet")
+    cpu, memory, seconds = (
+        Estimate.of(run[name] for run in runs) for name in ("CPU seconds", "MiB", "listing seconds")
+    )
+    hosts, listed = runs[0]["hosts"], min(run["listed"] for run in runs)
+    guests = hosts * _GUESTS
+    yield Figure(f"a heartbeat of {_GUESTS} guests", f"{runs[0]['bytes']:,.0f} bytes")
+    text = f"{cpu:.2f} s of CPU, {memory:.0f} MiB"
+    yield Figure(f"the broker, for {hosts:,.0f} heartbeats", text)
+    yield Figure(f"fleet --json, for {guests:,.0f} guests", f"{seconds:.1f} s")
+    yield Figure("guests that it lists", f"{listed:,.0f}", "all", listed == guests, is_exact=True)

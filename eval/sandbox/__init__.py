@@ -1,0 +1,25 @@
+"""How long `sandbox` takes from the command to its report, and the page at a million calls.
+
+Four harmless samples run on stock QEMU, after one run that fills the cache. A time is the whole
+command's, with the guest's boot. `--pin` gives that guest underwatch's cores.
+
+`report` then reads a generated strace log of short calls, and headless Chromium opens its page and
+searches it twice. Real calls are longer and pack less well.
+"""
+
+from collections.abc import Iterator
+
+from underwatch._eval.frame import Bench, Result, Samples
+from underwatch._eval.sandbox import page, turnaround
+
+_PARTS = (turnaround, page)
+
+
+def measure(bench: Bench) -> None:
+    for part in _PARTS:
+        part.measure(bench)
+
+
+def report(samples: Samples) -> Iterator[Result]:
+    for part in _PARTS:
+        yield from part.report(samples)

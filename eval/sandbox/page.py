@@ -1,0 +1,77 @@
+"""Writing, opening and searching the report of a long trace."""
+
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+
+from underwatch._errors import GuestError
+from underwatch._eval.command import underwatch
+from underwatch._eval.frame import Bench, Figure, Result, Sample, Samples
+from underwatch._eval.paired import LEAST_ROUNDS, Estimate, timed
+from underwatch._eval.sandbox import browser
+
+_PATIENCE = 60
+_STEPS = ("opening", "first search", "later search")
+
+
+def strace_log(into: Path, calls: int) -> Path:
+    """Of two processes, in which each thousandth call fails."""
+    with (into / "log").open("w") as log:
+        for at in range(1, calls + 1):
+            result = "0" if at % 1000 else "-1 ENOENT (No such file or directory)"
+            log.write(f'{7 + at % 2} access("/srv/file-{at}.txt", R_OK) = {result}\n')
+    return into / "log"
+
+
+def _browse(path: Path, calls: int) -> Sample:
+    # Of a power of ten, the first search finds one call and the later one 111.
+    number = "987654"[: len(str(calls)) - 1]
+    with browser.chromium() as chromium:
+        page = chromium.new_page(offline=True)
+
+        def until(status: str, action: Callable[[], object]) -> float:
+            began = time.perf_counter()
+            action()
+            while not (page.text_content("#status") or "").startswith(status):
+                if time.perf_counter() > began + _PATIENCE:
+                    raise GuestError(f"the page did not show “{status}” within {_PATIENCE} s")
+                time.sleep(0.002)
+            return time.perf_counter() - began
+
+        times = (
+            until(f"{calls:,} calls", lambda: page.goto(path.as_uri())),
+            until("1 of", lambda: page.fill("#search", f"file-{number}.txt")),
+            until("111 of", lambda: page.fill("#search", f"file-{number[:-2]}")),
+        )
+    return dict(zip(_STEPS, times, strict=True))
+
+
+def _write(log: Path, calls: int, path: Path) -> Sample:
+    seconds = timed(lambda: underwatch("report", "--report", path.parent, log))
+    return {"calls": calls, "seconds": seconds, "MB": path.stat().st_size / 1e6}
+
+
+def measure(bench: Bench) -> None:
+    calls = bench.pick(1_000_000, 10_000)
+    with tempfile.TemporaryDirectory() as scratch:
+        path = Path(scratch, "report", "report.html")
+        write = partial(_write, strace_log(Path(scratch), calls), calls, path)
+        bench.repeat("writing", write, rounds=LEAST_ROUNDS, share=0.1)
+        if reason := browser.lacking():
+            bench.omit("the page in a browser", reason)
+            return
+        # A run that resumes may have had nothing left to write.
+        if not path.exists():
+            write()
+        bench.repeat("browsing", partial(_browse, path, calls), rounds=LEAST_ROUNDS, share=0.1)
+
+
+def report(samples: Samples) -> Iterator[Result]:
+    runs = samples.repeated("writing")
+    name, seconds = f"{runs[0]['calls']:,.0f} calls", Estimate.of(it["seconds"] for it in runs)
+    yield Figure(f"{name}, writing the report", f"{seconds:.1f} s, for {runs[-1]['MB']:.2g} MB")
+    for step in _STEPS if "browsing" in samples.series else ():
+        seconds = Estimate.of(run[step] for run in samples.repeated("browsing"))
+        yield Figure(f"{name}, {step}", f"{seconds:.2f} s")

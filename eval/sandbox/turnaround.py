@@ -1,0 +1,67 @@
+"""From `underwatch sandbox` to its report."""
+
+import json
+import tempfile
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+from underwatch._classifier.corpus.guests import scrambler
+from underwatch._eval import qemus
+from underwatch._eval.command import underwatch
+from underwatch._eval.frame import Bench, Figure, Result, Sample, Samples
+from underwatch._eval.paired import LEAST_ROUNDS, Estimate, timed
+from underwatch._lab import tools
+
+DROPPER = Path(__file__).with_name("dropper.c")
+_VERDICTS = {"true": "clean", "dropper": "suspicious", "scrambler": "ransomware", "tar": "clean"}
+_MOST_SECONDS = 15
+
+
+def dynamic(into: Path, source: Path, *flags: str) -> Path:
+    """Linked with the host's libraries, as most samples are."""
+    tools.run("gcc", "-O2", "-o", into / source.stem, source, *flags)
+    return into / source.stem
+
+
+def _run(folder: Path, verdict: str, *words: object) -> Sample:
+    line = ("sandbox", "--report", folder, *words)
+    # The status is 1 for ransomware.
+    seconds = timed(lambda: underwatch(*line, statuses=(0, 1), UNDERWATCH_QEMU=qemus.STOCK))
+    found = json.loads((folder / "report.json").read_bytes())
+    is_right = found["verdict"] == verdict
+    return {"seconds": seconds, "calls": found["calls"]["count"], "right verdict": is_right}
+
+
+def measure(bench: Bench) -> None:
+    if not qemus.has_stock():
+        bench.omit("the samples", qemus.NO_STOCK)
+        return
+    with tempfile.TemporaryDirectory() as scratch:
+        run = partial(_run, Path(scratch, "report"))
+        lines: dict[str, tuple[object, ...]] = {
+            "true": ("/bin/true",),
+            "dropper": (dynamic(Path(scratch), DROPPER), "--network", "fake"),
+            "scrambler": (scrambler(), "--", "documents"),
+            "tar": (tools.find("tar"), "--", "cf", "/tmp/backup.tar", "documents"),
+        }
+        if not bench.quick:
+            run("clean", "/bin/true", "--network", "fake")
+        for name in bench.pick(list(lines), ["dropper"]):
+            work = partial(run, _VERDICTS[name], *lines[name])
+            bench.repeat(name, work, rounds=LEAST_ROUNDS, share=0.2)
+
+
+def report(samples: Samples) -> Iterator[Result]:
+    series = {name: samples.repeated(name) for name in _VERDICTS if name in samples.series}
+    for name, runs in series.items():
+        times = [run["seconds"] for run in runs]
+        yield Figure(
+            f"{name}, with {runs[-1]['calls']:,.0f} calls",
+            f"{Estimate.of(times):.1f} s, at worst {max(times):.1f}",
+            f"at most {_MOST_SECONDS}",
+            max(times) <= _MOST_SECONDS,
+        )
+    if right := [run["right verdict"] for runs in series.values() for run in runs]:
+        text = f"{sum(right):.0f} of {len(right)}"
+        yield Figure("runs with the right verdict", text, "all", all(right), is_exact=True)
