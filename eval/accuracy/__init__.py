@@ -6,8 +6,9 @@ two calls matters as much as their length. After a pause, a call that has ended 
 in the registers that it left.
 
 The poller runs at full speed, and slowed to a sample every 1, 10 and 100 µs with nothing else of it
-retuned. A loaded host has a busy loop for each core, at ordinary priority, which a poller that runs
-as root outranks. A share is the mean of the runs, with a bootstrap's interval.
+retuned. A loaded host has a busy loop for each core, at ordinary priority and in the poller's own
+scheduling group, where a poller that runs as root outranks it. It outranks no other group's load.
+A share is the mean of the runs, with a bootstrap's interval.
 
 The paper checked its traces against strace in the same run. strace stops a thread inside each
 call, which makes the call longer and easier to see. So everything is measured both

@@ -26,7 +26,7 @@ const SHORT_OF_TRAPS: &str = "the hypervisor has no more watchpoints (KVM has fo
 
 const STARVING: Duration = Duration::from_millis(100);
 const STARVED: &str = "the host is busy and polling keeps losing its core, so an attack can go \
-    unseen: run underwatch as root, or with CAP_SYS_NICE";
+    unseen: leave a core free for it, and run underwatch as root or with CAP_SYS_NICE";
 
 #[derive(Debug)]
 pub enum Ending {
