@@ -6,7 +6,7 @@ Lines are compared whole, with `-y`, thread by thread. The only things put aside
 - strace's lines for signals and exits, which are not calls;
 - the split of a call into `<unfinished ...>` and `<... resumed>`, which is joined again.
 
-Where polling misses an `execve` or its result, `missed` also holds the kernel's reads inside it.
+Where polling misses an `execve`, `missed` also holds the kernel's reads inside it.
 """
 
 from collections.abc import Callable

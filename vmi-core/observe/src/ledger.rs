@@ -10,6 +10,8 @@ use crate::roster::{Met, Pending, Roster, Sighting, ThreadKey};
 
 /// A thread that the poller has only ever slept through for this long counts as missed.
 const UNSEEN: u64 = 30 * crate::time::SECOND;
+/// What Linux reads of a program and its loader, and counts as the thread's own reads.
+const READS_IN_EXEC: u64 = 5;
 
 /// Of the selected processes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -104,9 +106,8 @@ impl<'k> Ledger<'k> {
         let task = self.roster.kernel.task(key);
         let (counters, status) = (task.io().ok(), task.exit_status().ok().flatten());
         match task.identity().ok().filter(|identity| thread.is(identity)) {
-            Some(identity) if !identity.exiting => return !thread.ended,
-            // Its last samples may still be on their way, and must find it.
-            Some(_) if !thread.ended => self.retire(key, counters, status),
+            Some(identity) if !identity.exiting => return !thread.has_ended(),
+            Some(_) if !thread.is_long_gone() => self.retire(key, counters, status),
             _ => {
                 self.retire(key, None, None);
                 self.roster.strike(key, &mut self.events);
@@ -214,8 +215,10 @@ impl<'k> Ledger<'k> {
         let (Some(thread), Some(now)) = (self.roster.threads.get_mut(&key), counters) else {
             return;
         };
-        let open = thread.pending.as_ref().map(|pending| pending.frame.invocation(None));
-        let open = open.map_or((0, 0), |invocation| uw_fileops::counted(&invocation));
+        let open = thread.pending.as_ref().map_or((0, 0), |pending| match pending.frame.role() {
+            Role::Exec => (READS_IN_EXEC, 0),
+            _ => uw_fileops::counted(&pending.frame.invocation(None)),
+        });
         let IoCounters { reads, writes, dirtied } = thread.account.settle(now, open);
         let unfinished = thread.unfinished.take();
         let reads = if unfinished == Some(Role::Exec) { 0 } else { reads };
@@ -235,7 +238,9 @@ impl<'k> Ledger<'k> {
 
     /// The thread has ended, or is about to.
     pub fn retire(&mut self, key: ThreadKey, counters: Option<IoCounters>, status: Option<i32>) {
-        let Some(thread) = self.roster.threads.get(&key).filter(|it| !it.ended) else { return };
+        let Some(thread) = self.roster.threads.get(&key).filter(|it| !it.has_ended()) else {
+            return;
+        };
         let process = thread.process;
         let whole = thread.pending.as_ref().is_some_and(|it| it.frame.role() == Role::ExitGroup);
         self.end(key, None, &[], None);

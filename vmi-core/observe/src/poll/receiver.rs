@@ -23,7 +23,7 @@ pub fn receive(poller: &mut Poller, ledger: &mut Ledger<'_>) {
 pub(super) fn take(sample: &Sample, evidence: &[u8], ledger: &mut Ledger<'_>) {
     let key = ledger.roster.thread(&sample.who, &mut ledger.events);
     let Some(thread) = ledger.roster.threads.get_mut(&key) else { return };
-    if thread.ended || sample.time < thread.polled_from {
+    if thread.has_ended() || sample.time < thread.polled_from {
         return;
     }
     thread.account.credit((sample.dropped.reads, sample.dropped.writes));

@@ -48,6 +48,8 @@ struct Running {
     lacking: bool,
     /// The poller's absences at the last edge.
     absences: u32,
+    /// Of the call at the last edge.
+    last_number: Option<u32>,
     dropped: Dropped,
 }
 
@@ -85,6 +87,7 @@ impl Slot {
             arrival,
             lacking: false,
             absences: 0,
+            last_number: None,
             dropped: Dropped::default(),
         });
     }
@@ -119,6 +122,7 @@ impl Slot {
         else {
             return false;
         };
+        running.who.identity.comm = identity.comm;
         let frame = self.lookout.edges.frame;
         let ram = kernel.ram();
         let now = self.lookout.frame_at.and_then(|at| Frame::read_telling(ram, at));
@@ -171,8 +175,10 @@ impl Slot {
             Edge::Ended => Kind::Ended { result, doubtful },
             Edge::Passed => Kind::Passed(arrival),
         };
-        // The call that changes a name may have been missed, which only costs time where reads do.
-        if ram.is_mapped() || matches!(call.role(), Role::Exec | Role::Introduces) {
+        // The call that changes a name may have been missed. Where reads cost time, a run of one
+        // call is taken to have none such between.
+        let is_run = running.last_number.replace(call.number()) == Some(call.number());
+        if ram.is_mapped() || !is_run || matches!(call.role(), Role::Exec | Role::Introduces) {
             running.reread_identity(task);
         }
         let sample = running.sample(kind, time, call, counters);

@@ -1,4 +1,4 @@
-//! From a frame in a synthetic guest to a file operation, with the poller's moves made by hand.
+//! From a frame in a synthetic guest to events and counts, with the poller's moves made by hand.
 
 #[allow(dead_code, unused_imports, reason = "the kernel model's tests use the rest")]
 #[path = "../../../guest/tests/model/synthetic/mod.rs"]
@@ -6,11 +6,11 @@ mod synthetic;
 
 use synthetic::{Build, EXT4, Guest};
 use uw_calls::Filter;
-use uw_guest::VirtAddr;
-use uw_record::{Abi, Event, FileOp};
+use uw_guest::{Kernel, VirtAddr};
+use uw_record::{Abi, Comm, Event, FileOp};
 
 use super::receiver::take;
-use super::ring::ring;
+use super::ring::{Receiver, ring};
 use super::slot::{Outlet, Slot};
 use crate::Plan;
 use crate::frame::Frame;
@@ -19,6 +19,67 @@ use crate::roster::{Roster, Selection};
 
 const IP: u64 = 0x1002;
 const BUFFER: u64 = 0x3000;
+const WRITE: u64 = 1;
+const EXECVE: u64 = 59;
+const EXIT_GROUP: u64 = 231;
+const PF_EXITING: u64 = 4;
+
+/// A poller and its ledger, on a guest in which init makes the calls.
+struct Rig<'k> {
+    guest: &'k Guest,
+    kernel: &'k Kernel,
+    slot: Slot,
+    outlet: Outlet,
+    receiver: Receiver,
+    ledger: Ledger<'k>,
+}
+
+impl<'k> Rig<'k> {
+    fn new(guest: &'k Guest, kernel: &'k Kernel, selection: Selection) -> Self {
+        guest.place(guest.init, IP - 2, &Abi::X86_64.opcode());
+        let plan = Plan { calls: Filter::all(), style: None, file_operations: true, origin: None };
+        let ledger = Ledger::new(Roster::new(kernel, selection), plan.clone());
+        let (sender, receiver) = ring(true);
+        let slot = Slot::new(kernel, kernel.cpus()[0].current_task);
+        Self { guest, kernel, slot, outlet: Outlet::new(kernel, plan, sender), receiver, ledger }
+    }
+
+    fn run(&self, task: u64) {
+        self.guest.machine.set_word(self.kernel.cpus()[0].current_task.0, task);
+    }
+
+    fn idle(&self) {
+        self.run(self.guest.symbol("init_task"));
+    }
+
+    /// Returns the frame at the call's end.
+    fn enter(&self, number: u64, args: [u64; 6], result: i64) -> Frame {
+        let states = Frame::default().through_call(number, IP, args, result);
+        let [.., in_progress, ended] = states[..] else { unreachable!() };
+        self.run(self.guest.init);
+        self.store(in_progress);
+        ended
+    }
+
+    fn store(&self, frame: Frame) {
+        let (_, at) = self.kernel.task(VirtAddr(self.guest.init)).registers().unwrap();
+        self.guest.machine.write(at.0, &frame.to_bytes());
+    }
+
+    fn set(&self, member: &str, value: u64) {
+        self.guest.set(self.guest.init, "task_struct", &[(member, value)]);
+    }
+
+    fn poll(&mut self) {
+        (0..1000).for_each(|_| self.slot.poll(self.kernel, &mut self.outlet));
+    }
+
+    fn receive(&mut self) {
+        while let Some((sample, evidence)) = self.receiver.pop() {
+            take(&sample, evidence, &mut self.ledger);
+        }
+    }
+}
 
 #[derive(Clone, Copy, PartialEq)]
 enum Waking {
@@ -35,40 +96,27 @@ fn write_seen(waking: Waking) -> FileOp {
     let file = guest.open(guest.init, 3, guest.create(home, "letter"));
     guest.set(guest.get(file, "file.f_inode"), "inode", &[("i_size", 12)]);
     guest.set(file, "file", &[("f_pos", 10)]);
-    guest.place(guest.init, IP - 2, &Abi::X86_64.opcode());
     guest.place(guest.init, BUFFER, b"ab");
 
     let kernel = guest.discover().unwrap();
-    let plan = Plan { calls: Filter::all(), style: None, file_operations: true, origin: None };
-    let mut ledger = Ledger::new(Roster::new(&kernel, Selection::default()), plan.clone());
-    let (sender, mut receiver) = ring(true);
-    let current_task = kernel.cpus()[0].current_task;
-    let (mut slot, mut outlet) =
-        (Slot::new(&kernel, current_task), Outlet::new(&kernel, plan, sender));
-    let mut poll = || (0..1000).for_each(|_| slot.poll(&kernel, &mut outlet));
-
-    let (_, frame_at) = kernel.task(VirtAddr(guest.init)).registers().unwrap();
-    let states = Frame::default().through_call(1, IP, [3, BUFFER, 2, 0, 0, 0], 2);
-    let [.., in_progress, ended] = states[..] else { unreachable!() };
-    guest.machine.set_word(current_task.0, guest.symbol("init_task"));
+    let mut rig = Rig::new(&guest, &kernel, Selection::default());
+    rig.idle();
     if waking == Waking::Before {
-        poll();
+        rig.poll();
     }
-    guest.machine.set_word(current_task.0, guest.init);
-    guest.machine.write(frame_at.0, &in_progress.to_bytes());
+    let ended = rig.enter(WRITE, [3, BUFFER, 2, 0, 0, 0], 2);
     if waking != Waking::After {
-        poll();
+        rig.poll();
     }
     guest.set(file, "file", &[("f_pos", 12)]);
-    guest.set(guest.init, "task_struct", &[("ioac.syscw", 1)]);
-    guest.machine.write(frame_at.0, &ended.to_bytes());
-    poll();
+    rig.set("ioac.syscw", 1);
+    rig.store(ended);
+    rig.poll();
+    rig.receive();
 
-    while let Some((sample, evidence)) = receiver.pop() {
-        take(&sample, evidence, &mut ledger);
-    }
-    ledger.events.retain(|event| matches!(event, Event::FileOp(_)));
-    let [Event::FileOp(op)] = &ledger.events[..] else { panic!("{:?}", ledger.events) };
+    let events = &mut rig.ledger.events;
+    events.retain(|event| matches!(event, Event::FileOp(_)));
+    let [Event::FileOp(op)] = &events[..] else { panic!("{events:?}") };
     assert_eq!((&op.path[..], op.offset, op.size), (&b"/home/letter"[..], Some(10), 2));
     op.clone()
 }
@@ -89,4 +137,57 @@ fn an_append_that_a_waking_poller_meets_halfway_does_not_pass_for_an_overwrite()
 fn the_buffer_of_a_write_that_ended_before_the_poller_woke_is_not_believed() {
     let op = write_seen(Waking::After);
     assert_eq!((op.file_size, op.content), (None, None));
+}
+
+#[test]
+fn a_last_sample_that_a_sweep_overtakes_does_not_revive_its_thread() {
+    let guest = Guest::new(Build::default());
+    guest.set(guest.init, "task_struct", &[("ioac.syscr", 8)]);
+    let kernel = guest.discover().unwrap();
+    let mut rig = Rig::new(&guest, &kernel, Selection::default());
+    rig.enter(EXIT_GROUP, [0; 6], 0);
+    rig.poll();
+    rig.receive();
+    rig.set("flags", PF_EXITING);
+    rig.ledger.sweep(false);
+    rig.idle();
+    rig.poll();
+    rig.receive();
+    let exits = rig.ledger.events.iter().filter(|event| matches!(event, Event::Exit(_)));
+    assert_eq!((exits.count(), rig.ledger.counts.missed), (1, 0));
+}
+
+#[test]
+fn the_reads_inside_an_exec_that_is_met_halfway_are_not_missed_calls() {
+    for (reads, missed) in [(1, 0), (5, 0), (25, 20)] {
+        let guest = Guest::new(Build::default());
+        let kernel = guest.discover().unwrap();
+        let mut rig = Rig::new(&guest, &kernel, Selection::default());
+        let ended = rig.enter(EXECVE, [0; 6], 0);
+        rig.set("ioac.syscr", reads);
+        rig.poll();
+        rig.set("ioac.syscr", missed + 5);
+        rig.store(ended);
+        rig.poll();
+        rig.receive();
+        rig.ledger.close();
+        assert_eq!((rig.ledger.counts.seen, rig.ledger.counts.missed), (1, missed));
+    }
+}
+
+#[test]
+fn a_program_that_runs_and_ends_while_the_poller_is_away_is_counted_under_its_own_name() {
+    let guest = Guest::new(Build::default());
+    let kernel = guest.discover().unwrap();
+    let selection = Selection { comms: vec![Comm::new(b"copy")], ..Default::default() };
+    let mut rig = Rig::new(&guest, &kernel, selection);
+    rig.run(guest.init);
+    rig.poll();
+    rig.set("comm", u32::from_le_bytes(*b"copy").into());
+    rig.set("ioac.syscw", 30);
+    rig.set("flags", PF_EXITING);
+    rig.idle();
+    rig.poll();
+    rig.receive();
+    assert_eq!(rig.ledger.counts.missed, 30);
 }

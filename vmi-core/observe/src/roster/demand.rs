@@ -63,7 +63,7 @@ impl Roster<'_> {
 
     pub fn wants_trap(&self, thread: &Thread) -> bool {
         let Some(member) = self.members.get(&thread.process) else { return false };
-        !thread.ended
+        !thread.has_ended()
             && !self.demands.is_empty()
             && ((member.is_selected() && self.demands(Demand::Selected))
                 || self.covering(thread.process).any(|demand| self.demands(demand)))

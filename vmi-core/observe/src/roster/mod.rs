@@ -74,7 +74,7 @@ impl<'k> Roster<'k> {
         match self.threads.get_mut(&who.task) {
             Some(thread) if thread.is(&who.identity) => {
                 let before = std::mem::replace(&mut thread.identity, who.identity);
-                if before.comm != who.identity.comm && !thread.ended {
+                if before.comm != who.identity.comm && !thread.has_ended() {
                     self.reintroduce(who.task, events);
                 }
             }
@@ -194,10 +194,10 @@ impl<'k> Roster<'k> {
 
     /// Marks a thread as ended, and ends its process if it was the last.
     pub fn end(&mut self, key: ThreadKey, events: &mut Vec<Event>) {
-        let Some(thread) = self.threads.get_mut(&key).filter(|thread| !thread.ended) else {
+        let Some(thread) = self.threads.get_mut(&key).filter(|thread| !thread.has_ended()) else {
             return;
         };
-        (thread.ended, thread.pending) = (true, None);
+        (thread.ended_at, thread.pending) = (Some(crate::time::clock()), None);
         let process = thread.process;
         self.reconsider(key);
         let Some(member) = self.members.get_mut(&process) else { return };
@@ -258,7 +258,7 @@ impl<'k> Roster<'k> {
         };
         self.threads
             .iter()
-            .filter(|(_, it)| !it.ended && belongs(it))
+            .filter(|(_, it)| !it.has_ended() && belongs(it))
             .map(|(key, _)| *key)
             .collect()
     }

@@ -7,6 +7,7 @@ use uw_record::{Evidence, Item, Origin, Phase, ProcessKey, Source};
 
 use super::account::Account;
 use crate::frame::{Frame, Role};
+use crate::time::{SECOND, clock};
 
 /// The address of a thread's task. The kernel uses it again, so it names a thread only for now.
 pub type ThreadKey = VirtAddr;
@@ -118,8 +119,7 @@ pub struct Thread {
     pub unseen_since: Option<u64>,
     /// Samples from before this time are void, because a trap saw those calls.
     pub polled_from: u64,
-    /// Kept until the kernel drops the task, so that a last sample does not revive it.
-    pub ended: bool,
+    pub ended_at: Option<u64>,
 }
 
 impl Thread {
@@ -135,8 +135,17 @@ impl Thread {
             naps,
             unseen_since: None,
             polled_from: 0,
-            ended: false,
+            ended_at: None,
         }
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.ended_at.is_some()
+    }
+
+    /// Until then its last samples may be on their way, and would pass for those of a new thread.
+    pub fn is_long_gone(&self) -> bool {
+        self.ended_at.is_some_and(|at| clock() - at > SECOND)
     }
 
     pub fn is_trapped(&self) -> bool {

@@ -61,7 +61,7 @@ impl Trapper {
             ledger.roster.unsettled.push(key);
             return Ok(());
         };
-        if thread.ended {
+        if thread.has_ended() {
             return Ok(());
         }
         self.held.push(thread.process);

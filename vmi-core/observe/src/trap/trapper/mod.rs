@@ -165,7 +165,7 @@ impl Trapper {
         ledger.reconcile(key, ledger.roster.kernel.task(key).io().ok());
         if let Some(thread) = ledger.roster.threads.get_mut(&key) {
             thread.polled_from = u64::MAX;
-            if thread.ended {
+            if thread.has_ended() {
                 ledger.roster.unsettled.push(key);
             }
         }
