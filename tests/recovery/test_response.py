@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import json
 import signal
 import stat
 import tarfile
@@ -102,6 +103,9 @@ def test_an_edit_survives_a_polled_attack_that_syncs(
     assert monitor.stop() == 0
     damaged = guest.damaged()
     assert first in damaged and not unrecovered(guest, damaged, out)
+    assert underwatch("report", "--vault", vault, "--report", tmp_path / "report").wait() == 1
+    trace = json.loads((tmp_path / "report/report.json").read_text())["trace"]
+    assert (trace["driver"], trace["mode"]) == (monitor.events("ready")[0]["driver"], "poll")
 
 
 def test_a_shell_s_earlier_edits_survive_the_attack_that_it_starts_later(

@@ -14,7 +14,7 @@ use crate::hands::Hands;
 use crate::hybrid::Hybrid;
 use crate::queue::{Output, Queue};
 use crate::response::{Desk, Responder};
-use crate::{Action, Job, Mode, Orders, Report, attend};
+use crate::{Action, Job, Mode, Orders, Ready, Report, attend};
 
 const MOST_SUSPECTS: usize = 100;
 
@@ -34,19 +34,19 @@ pub enum Policy<'a> {
 }
 
 impl<'a> Policy<'a> {
-    pub fn new(job: &Job, mode: Mode, desk: &'a Desk, kernel: &'a Arc<Kernel>) -> Self {
+    pub fn new(job: &Job, ready: &Ready, desk: &'a Desk, kernel: &'a Arc<Kernel>) -> Self {
         match job {
             Job::Trace { style, exhibits, .. } => Self::Trace {
                 style: *style,
-                hybrid: (mode == Mode::Hybrid).then(|| Hybrid::new(*style)),
+                hybrid: (ready.mode == Mode::Hybrid).then(|| Hybrid::new(*style)),
                 collector: exhibits.clone().map(|to| Box::new(Collector::new(kernel.clone(), to))),
             },
             Job::Protect { model, orders, gathers, .. } => Self::Protect {
                 detector: Box::new(Detector::new(model.clone())),
                 orders: orders.clone(),
                 kernel,
-                traps: mode != Mode::Poll,
-                responder: Responder::new(desk, kernel, *gathers, mode != Mode::Poll),
+                traps: ready.mode != Mode::Poll,
+                responder: Responder::new(desk, kernel, ready, *gathers),
             },
         }
     }

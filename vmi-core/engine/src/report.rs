@@ -2,6 +2,7 @@
 
 use serde::Serialize;
 use uw_detect::{Alarm, StageChange};
+use uw_tracefile::Header;
 
 use crate::{Action, Mode};
 
@@ -12,6 +13,19 @@ pub struct Ready {
     pub driver: &'static str,
     pub mode: Mode,
     pub shared_ram: bool,
+}
+
+impl Ready {
+    /// For a trace of this watch that begins now.
+    pub(crate) fn header(&self) -> Header {
+        Header {
+            kernel: self.kernel.clone(),
+            vcpus: self.vcpus as u32,
+            driver: self.driver.into(),
+            mode: format!("{:?}", self.mode).to_lowercase(),
+            started: uw_observe::now(),
+        }
+    }
 }
 
 #[derive(Clone, Debug, Serialize)]

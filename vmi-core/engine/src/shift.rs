@@ -56,7 +56,14 @@ impl Shift<'_> {
     ) -> Result<Ending, Error> {
         let Equipment { name, mode, traps, notices } =
             equip(self.job, driver, &guest.kernel, self.warden)?;
-        let mut policy = Policy::new(self.job, mode, self.desk, &guest.kernel);
+        let ready = Ready {
+            kernel: guest.kernel.release().into(),
+            vcpus: guest.vcpus,
+            driver: name,
+            mode,
+            shared_ram: guest.kernel.ram().is_mapped(),
+        };
+        let mut policy = Policy::new(self.job, &ready, self.desk, &guest.kernel);
         let mut observer = Observer::new(
             &guest.kernel,
             self.job.plan(),
@@ -72,13 +79,7 @@ impl Shift<'_> {
             Mode::Poll | Mode::Hybrid => observer.poll(),
         }
         observer.proceed(driver)?;
-        begun(Ready {
-            kernel: guest.kernel.release().into(),
-            vcpus: guest.vcpus,
-            driver: name,
-            mode,
-            shared_ram: guest.kernel.ram().is_mapped(),
-        });
+        begun(ready);
         notices.into_iter().for_each(|notice| self.queue.report(Report::notice(notice)));
         if let Some(shortfall) = policy.responder().and_then(|it| it.shortfall()) {
             self.queue.report(shortfall);

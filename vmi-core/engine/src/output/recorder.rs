@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use uw_record::Event;
-use uw_tracefile::{Header, Totals, Writer};
+use uw_tracefile::{Totals, Writer};
 
 use crate::{Counts, Error, Ready};
 
@@ -24,15 +24,8 @@ pub struct Recorder {
 
 impl Recorder {
     pub fn create(path: PathBuf, ready: &Ready) -> Result<Self, Error> {
-        let header = Header {
-            kernel: ready.kernel.clone(),
-            vcpus: ready.vcpus as u32,
-            driver: ready.driver.into(),
-            mode: format!("{:?}", ready.mode).to_lowercase(),
-            started: uw_observe::now(),
-        };
         let file = File::create(&path).map_err(|cause| Error::Record(path.clone(), cause))?;
-        let (writer, failure) = match Writer::new(file, &header) {
+        let (writer, failure) = match Writer::new(file, &ready.header()) {
             Ok(writer) => (Some(writer), None),
             Err(cause) => (None, Some(cause)),
         };

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use uw_guest::{Kernel, Task};
+use uw_guest::Task;
 use uw_record::{Event, ProcessKey};
 use uw_tracefile::{Header, Totals, Writer};
 
@@ -17,21 +17,14 @@ const PROGRAM_BYTES: u64 = 64 << 20;
 const MAX_PORTRAITS: usize = 32;
 
 pub struct Trace {
-    kernel: Arc<Kernel>,
-    events: Vec<Event>,
+    pub(super) header: Header,
+    pub(super) events: Vec<Event>,
 }
 
 impl Trace {
     pub fn encode(self) -> Option<(String, Vec<u8>)> {
-        let header = Header {
-            kernel: self.kernel.release().into(),
-            vcpus: self.kernel.cpus().len() as u32,
-            driver: "qemu".into(),
-            mode: "hybrid".into(),
-            started: uw_observe::now(),
-        };
         let mut bytes = Vec::new();
-        let mut writer = Writer::new(&mut bytes, &header).ok()?;
+        let mut writer = Writer::new(&mut bytes, &self.header).ok()?;
         // An event past the format's limits is left out, and the trace stays whole.
         self.events.iter().for_each(|event| _ = writer.write(event));
         writer.finish(Totals::default()).ok()?;
@@ -42,7 +35,7 @@ impl Trace {
 pub struct Case {
     pub facts: Facts,
     exhibits: Vec<(String, Vec<u8>)>,
-    trace: Option<Trace>,
+    pub(super) trace: Option<Trace>,
 }
 
 impl Case {
@@ -55,10 +48,6 @@ impl Case {
         processes.truncate(MAX_PORTRAITS);
         let facts = Facts::take(parts, root, pid, &processes);
         Self { facts, exhibits: exhibits(parts, &processes), trace: None }
-    }
-
-    pub fn add_trace(&mut self, events: Vec<Event>) {
-        self.trace = Some(Trace { kernel: self.facts.parts.kernel.clone(), events });
     }
 
     pub fn hand_over(&mut self) -> (Vec<(String, Vec<u8>)>, Option<Trace>) {

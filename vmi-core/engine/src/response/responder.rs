@@ -16,7 +16,7 @@ use super::scribe::Scribe;
 use super::usher::{HOLD, Patience};
 use crate::hands::Hands;
 use crate::inside::Signals;
-use crate::{Action, Error, Report};
+use crate::{Action, Error, Mode, Ready, Report};
 
 /// A thread that sleeps through this ends when it wakes, and runs no code of its own first.
 const GRACE: Duration = Duration::from_millis(1000);
@@ -47,14 +47,14 @@ pub struct Responder<'a> {
 }
 
 impl<'a> Responder<'a> {
-    pub fn new(desk: &'a Desk, kernel: &'a Arc<Kernel>, gathers: bool, has_warden: bool) -> Self {
+    pub fn new(desk: &'a Desk, kernel: &'a Arc<Kernel>, ready: &Ready, gathers: bool) -> Self {
         Self {
             desk,
             kernel,
             signals: Signals::find(kernel),
-            scribe: gathers.then(|| Scribe::new(desk, kernel.clone())),
+            scribe: gathers.then(|| Scribe::new(desk, kernel.clone(), ready.clone())),
             culprits: Vec::new(),
-            has_warden,
+            has_warden: ready.mode != Mode::Poll,
             looked: Instant::now(),
             halted: Instant::now().into(),
         }

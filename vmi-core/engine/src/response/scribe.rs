@@ -7,10 +7,10 @@ use uw_detect::Alarm;
 use uw_guest::{Kernel, Task};
 use uw_record::Event;
 
-use super::case::Case;
+use super::case::{Case, Trace};
 use super::parts::Parts;
 use super::{Desk, FirstRead};
-use crate::Report;
+use crate::{Ready, Report};
 
 const BETWEEN_ROUSINGS: Duration = Duration::from_secs(1);
 const INCOMPLETE: &str = "this kernel's clock or caches could not be found, so recovery may lack \
@@ -19,12 +19,13 @@ const INCOMPLETE: &str = "this kernel's clock or caches could not be found, so r
 pub struct Scribe<'a> {
     desk: &'a Desk,
     parts: Arc<Parts>,
+    ready: Ready,
     roused: Instant,
 }
 
 impl<'a> Scribe<'a> {
-    pub fn new(desk: &'a Desk, kernel: Arc<Kernel>) -> Self {
-        Self { desk, parts: Arc::new(Parts::find(kernel)), roused: Instant::now() }
+    pub fn new(desk: &'a Desk, kernel: Arc<Kernel>, ready: Ready) -> Self {
+        Self { desk, parts: Arc::new(Parts::find(kernel)), ready, roused: Instant::now() }
     }
 
     pub fn shortfall(&self) -> Option<Report> {
@@ -63,9 +64,9 @@ impl<'a> Scribe<'a> {
     }
 
     pub fn add_trace(&self, alarm: &Alarm) {
-        let trace = self.desk.journal().trace(alarm.process);
+        let events = self.desk.journal().trace(alarm.process);
         if let Some(case) = self.desk.cases().get_mut(&alarm.id) {
-            case.add_trace(trace);
+            case.trace = Some(Trace { header: self.ready.header(), events });
         }
     }
 
