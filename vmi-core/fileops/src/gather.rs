@@ -39,10 +39,10 @@ fn batch(route: Route, invocation: &Invocation, fetch: &mut impl Fetch) {
     let mut writes = [None; SAMPLED_WRITES];
     let mut free = writes.iter_mut();
     queue::visit(route, invocation, fetch, |fetch, request| {
-        if let Some(data) = request.ok().and_then(|request| entry(request, fetch)) {
-            if let Some(slot) = free.next() {
-                *slot = Some(data);
-            }
+        if let Some(data) = request.ok().and_then(|request| entry(request, fetch))
+            && let Some(slot) = free.next()
+        {
+            *slot = Some(data);
         }
     });
     for data in writes.into_iter().flatten() {

@@ -111,7 +111,7 @@ impl Memory {
         let end = offsets.iter().max().map_or(0, |offset| (offset & !7) + 8);
         let mut buffer = [0; 4096];
         let Some(span) = buffer.get_mut(..(end - first) as usize) else { return false };
-        if object % 8 != 0 || self.read(object.wrapping_add(first), span).is_err() {
+        if !object.is_multiple_of(8) || self.read(object.wrapping_add(first), span).is_err() {
             return false;
         }
         for (value, offset) in values.iter_mut().zip(offsets) {

@@ -169,7 +169,7 @@ impl Kernel {
     fn prepend_name<'b>(&self, dentry: &Dentry, path: &'b mut PathBuffer) -> Option<&'b [u8]> {
         let room = path.grow(dentry.length)?;
         let inside = dentry.name == dentry.address.wrapping_add(self.layout.dentry.short_name);
-        if inside && dentry.length <= SHORT_NAME && dentry.name % 8 == 0 {
+        if inside && dentry.length <= SHORT_NAME && dentry.name.is_multiple_of(8) {
             let text = dentry.short_name.map(u64::to_le_bytes);
             room.copy_from_slice(&text.as_flattened()[..dentry.length]);
         } else {

@@ -39,12 +39,12 @@ pub fn join(post: Post) -> Ticket {
     pool.retain(|inbox| inbox.strong_count() > 0);
     let is_complete = pool.len() as u64 >= BUDGET.load(Relaxed) / WHOLE_CORE;
     let inboxes = pool.iter().filter_map(Weak::upgrade).filter(|_| is_complete);
-    if let Some(inbox) = inboxes.min_by_key(|inbox| Arc::strong_count(&inbox.guests)) {
-        if let Some(posts) = &mut *lock(&inbox.posts) {
-            posts.push(post);
-            inbox.has_mail.store(true, Relaxed);
-            return inbox.ticket();
-        }
+    if let Some(inbox) = inboxes.min_by_key(|inbox| Arc::strong_count(&inbox.guests))
+        && let Some(posts) = &mut *lock(&inbox.posts)
+    {
+        posts.push(post);
+        inbox.has_mail.store(true, Relaxed);
+        return inbox.ticket();
     }
     let inbox = Inbox::open(post, true);
     pool.push(Arc::downgrade(&inbox));

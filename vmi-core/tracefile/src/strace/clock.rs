@@ -68,7 +68,7 @@ impl Clock {
             }
         };
         self.stamped |= stamp.is_some();
-        self.has_fractions |= stamp.is_some() && self.now % SECOND != 0;
+        self.has_fractions |= stamp.is_some() && !self.now.is_multiple_of(SECOND);
         self.now
     }
 }

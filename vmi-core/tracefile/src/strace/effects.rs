@@ -140,12 +140,11 @@ fn open(call: &Parsed, named: Option<Vec<u8>>, flags: u64, view: &View, disk: &m
     let fd = number(call.result);
     let shown = annotation(call.result);
     // Old versions of -y show the working folder only in the paths of what is opened from it.
-    if let (Some(shown), Some([b'.', relative @ ..])) = (&shown, named.as_deref()) {
-        if let (Some(folder), folders) = (shown.strip_suffix(relative), &mut view.folders.get()) {
-            if folders.working == b"." {
-                folders.working = [b"/", folder.strip_prefix(b"/").unwrap_or(folder)].concat();
-            }
-        }
+    if let (Some(shown), Some([b'.', relative @ ..])) = (&shown, named.as_deref())
+        && let (Some(folder), folders) = (shown.strip_suffix(relative), &mut view.folders.get())
+        && folders.working == b"."
+    {
+        folders.working = [b"/", folder.strip_prefix(b"/").unwrap_or(folder)].concat();
     }
     let unnamed = flags & O_TMPFILE == O_TMPFILE;
     let existed = shown.iter().chain(&named).find_map(|path| disk.exists(path));

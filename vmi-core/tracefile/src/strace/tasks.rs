@@ -109,10 +109,10 @@ impl Tasks {
             _ => {}
         }
         group.announce(time, out);
-        if let ("clone" | "clone3" | "fork" | "vfork", Some(child @ 1..)) = (call.name, ret) {
-            if child != tid {
-                self.fork(tid, child, clone_flags(call), time, out);
-            }
+        if let ("clone" | "clone3" | "fork" | "vfork", Some(child @ 1..)) = (call.name, ret)
+            && child != tid
+        {
+            self.fork(tid, child, clone_flags(call), time, out);
         }
         Ok(tid)
     }

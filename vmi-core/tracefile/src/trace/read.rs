@@ -110,11 +110,11 @@ impl Trace {
                 return unpacked.map(|()| Some(&mut to.operation)).ok_or(MALFORMED);
             }
             let record = self.block.entry(Column::Records, MAX_RECORD).ok_or(MALFORMED)?;
-            if let (true, Event::Call(call)) = (self.skips_evidence, &mut to.call) {
-                if bare_call::decode(record, &self.block.bytes, call).is_some() {
-                    (call.time, call.process) = (self.time, process);
-                    return Ok(Some(&mut to.call));
-                }
+            if let (true, Event::Call(call)) = (self.skips_evidence, &mut to.call)
+                && bare_call::decode(record, &self.block.bytes, call).is_some()
+            {
+                (call.time, call.process) = (self.time, process);
+                return Ok(Some(&mut to.call));
             }
             let record = self.block.bytes.slice(record.start..record.end);
             let size = record.len();

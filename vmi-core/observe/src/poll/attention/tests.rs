@@ -126,7 +126,7 @@ fn a_known_writer_that_starts_to_delete_gets_a_new_look() {
 fn dense_data_gets_a_look_when_noise_has_used_up_every_other() {
     let does = |ms: u64| {
         let noise = stir(1000 + ms as u32 / 30, Change::Dirtied);
-        let dense = (ms >= 60_000 && ms % 3 == 0).then_some(stir(7, Change::Dense));
+        let dense = (ms >= 60_000 && ms.is_multiple_of(3)).then_some(stir(7, Change::Dense));
         [noise, stir(7, Change::Dirtied)].into_iter().chain(dense).collect()
     };
     let polled = polled(62, Holds::default(), does);
@@ -172,7 +172,7 @@ proptest! {
         noise in prop::collection::vec((1..900u64, 1..5000u64, 0..4usize), 0..4),
     ) {
         let does = |ms: u64| {
-            let made = noise.iter().zip(1u32..).filter(|((period, ..), _)| ms % period == 0);
+            let made = noise.iter().zip(1u32..).filter(|((period, ..), _)| ms.is_multiple_of(*period));
             let made = made.map(|(&(_, lifetime, kind), source)| {
                 let change = [Change::Dirtied, Change::Removed, Change::Wrote, Change::Dense][kind];
                 stir((source << 20) + (ms / lifetime) as u32, change)
