@@ -49,7 +49,7 @@ struct Running {
     /// The poller's absences at the last edge.
     absences: u32,
     /// Of the call at the last edge.
-    last_number: Option<u32>,
+    last_role: Role,
     dropped: Dropped,
 }
 
@@ -87,7 +87,7 @@ impl Slot {
             arrival,
             lacking: false,
             absences: 0,
-            last_number: None,
+            last_role: Role::Plain,
             dropped: Dropped::default(),
         });
     }
@@ -175,11 +175,12 @@ impl Slot {
             Edge::Ended => Kind::Ended { result, doubtful },
             Edge::Passed => Kind::Passed(arrival),
         };
-        // The call that changes a name may have been missed. Where reads cost time, a run of one
-        // call is taken to have none such between.
-        let is_run = running.last_number.replace(call.number()) == Some(call.number());
-        if ram.is_mapped() || !is_run || matches!(call.role(), Role::Exec | Role::Introduces) {
-            running.reread_identity(task);
+        // The call that changes a name may have been missed, or its end. Looking after every call
+        // only costs time where reads do.
+        let roles = [std::mem::replace(&mut running.last_role, call.role()), call.role()];
+        let near_exec = roles.contains(&Role::Exec);
+        if ram.is_mapped() || doubtful || near_exec || roles.contains(&Role::Introduces) {
+            running.reread_identity(task, near_exec);
         }
         let sample = running.sample(kind, time, call, counters);
         if outlet.sender.push(sample, evidence) {
@@ -198,10 +199,14 @@ impl Running {
         IoCounters::at(kernel, self.counters_at?).ok()
     }
 
-    fn reread_identity(&mut self, task: Task<'_>) {
-        match task.identity() {
-            Ok(identity) if identity.pid == self.who.identity.pid => self.who.identity = identity,
-            _ => {}
+    /// Only an exec changes a thread's start time. Otherwise a sibling has taken over the task.
+    fn reread_identity(&mut self, task: Task<'_>, near_exec: bool) {
+        let known = self.who.identity;
+        if let Ok(now) = task.identity()
+            && now.pid == known.pid
+            && (now.start_time == known.start_time || near_exec)
+        {
+            self.who.identity = now;
         }
     }
 

@@ -4,6 +4,8 @@
 #[path = "../../../guest/tests/model/synthetic/mod.rs"]
 mod synthetic;
 
+use std::time::Duration;
+
 use synthetic::{Build, EXT4, Guest};
 use uw_calls::Filter;
 use uw_guest::{Kernel, VirtAddr};
@@ -21,6 +23,7 @@ const IP: u64 = 0x1002;
 const BUFFER: u64 = 0x3000;
 const WRITE: u64 = 1;
 const EXECVE: u64 = 59;
+const EXIT: u64 = 60;
 const EXIT_GROUP: u64 = 231;
 const PF_EXITING: u64 = 4;
 
@@ -155,6 +158,39 @@ fn a_last_sample_that_a_sweep_overtakes_does_not_revive_its_thread() {
     rig.receive();
     let exits = rig.ledger.events.iter().filter(|event| matches!(event, Event::Exit(_)));
     assert_eq!((exits.count(), rig.ledger.counts.missed), (1, 0));
+
+    std::thread::sleep(Duration::from_millis(1001));
+    rig.ledger.sweep(false);
+    assert!(rig.ledger.roster.threads.is_empty());
+}
+
+#[test]
+fn a_process_lives_on_in_an_unseen_thread_that_has_the_task_of_an_ended_one() {
+    let guest = Guest::new(Build::default());
+    let worker = guest.thread(guest.init, 7);
+    let kernel = guest.discover().unwrap();
+    let mut ledger = Rig::new(&guest, &kernel, Selection::default()).ledger;
+    ledger.retire(VirtAddr(worker), None, None);
+    guest.set(worker, "task_struct", &[("pid", 8), ("start_time", 8000)]);
+    ledger.retire(VirtAddr(guest.init), None, None);
+    assert!(!ledger.events.iter().any(|event| matches!(event, Event::Exit(_))));
+}
+
+#[test]
+fn an_exit_that_is_seen_late_does_not_end_the_sibling_that_has_its_task_by_then() {
+    let guest = Guest::new(Build::default());
+    let kernel = guest.discover().unwrap();
+    let mut rig = Rig::new(&guest, &kernel, Selection::default());
+    rig.run(guest.init);
+    rig.poll();
+    rig.enter(EXIT, [0; 6], 0);
+    rig.set("pid", 8);
+    rig.set("start_time", 8000);
+    rig.poll();
+    rig.receive();
+    rig.ledger.sweep(false);
+    let thread = &rig.ledger.roster.threads[&VirtAddr(guest.init)];
+    assert_eq!((thread.identity.tid, thread.has_ended()), (8, false));
 }
 
 #[test]

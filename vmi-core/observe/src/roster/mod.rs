@@ -210,7 +210,7 @@ impl<'k> Roster<'k> {
         let others = self.kernel.task(key).leader().and_then(|leader| leader.threads());
         let others = others.unwrap_or_default().into_iter().filter_map(Sighting::of);
         for who in others.filter(|who| who.identity.pid == pid && !who.identity.exiting) {
-            if !self.threads.contains_key(&who.task) {
+            if self.threads.get(&who.task).is_none_or(|known| !known.is(&who.identity)) {
                 self.thread_within(&who, 0, events);
             }
         }
