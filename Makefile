@@ -7,7 +7,7 @@ CARGO = cargo $(1) --manifest-path vmi-core/Cargo.toml
 RUST_SOURCES := $(shell find vmi-core -name target -prune -o -type f \( -name '*.rs' -o -name '*.proto' -o -name 'Cargo.*' \) -print)
 export PATH := $(HOME)/.cargo/bin:$(PATH):/usr/sbin:/sbin
 
-.PHONY: demo recording system-recording install qemu test test-channel test-eval test-fleet test-kvm test-libvmi test-xen test-install test-origins test-recovery test-sandbox test-scale test-soak lint bench lock system-run system-test system-qemu system-images
+.PHONY: demo recording system-recording install qemu test test-channel test-eval test-fleet test-kvm test-lengthy test-libvmi test-xen test-install test-origins test-recovery test-sandbox test-scale test-soak lint bench lock system-run system-test system-qemu system-images
 
 demo: install
 	$(BIN)/python -m underwatch._demo
@@ -39,11 +39,15 @@ qemu: install system-qemu
 
 # What only polls does the same on either QEMU, so `make test` covers it.
 test-channel: qemu system-test
-	UNDERWATCH_QEMU=$(CURDIR)/$(QEMU) $(BIN)/pytest -m 'not (stock_qemu or endurance)' \
+	UNDERWATCH_QEMU=$(CURDIR)/$(QEMU) $(BIN)/pytest -m 'not (stock_qemu or endurance or lengthy)' \
 		-k 'not (poll or stalled_reader or replays or pid_1) and (trapped or not test_response)' \
 		tests/channel tests/drivers/test_qemu.py tests/test_trace.py tests/test_field_*.py \
 		tests/test_protect.py tests/recovery/test_kill.py tests/recovery/test_response.py \
 		tests/recovery/test_io_threads.py
+
+test-lengthy: qemu system-test
+	$(BIN)/pytest -m lengthy
+	UNDERWATCH_QEMU=$(CURDIR)/$(QEMU) $(BIN)/pytest -m lengthy
 
 test-eval: qemu system-test
 	UNDERWATCH_QEMU=$(CURDIR)/$(QEMU) $(BIN)/pytest -m experiments tests/experiments

@@ -116,10 +116,12 @@ def test_an_operator_can_pause_and_resume_a_trapped_guest_again_and_again(underw
     assert len(named(command.events("syscall"), "getppid")) == 6000
 
 
-def test_a_hundred_killed_monitors_leave_the_guest_and_its_files_whole(underwatch, guest):
+@pytest.mark.parametrize("kills", [10, pytest.param(100, marks=pytest.mark.lengthy)])
+def test_killed_monitors_leave_the_guest_and_its_files_whole(underwatch, guest, kills):
     chance = random.Random(1)
     job = guest.start("while calls pwrite 300 2; do cat documents/*/* 2>&1 | cksum; done")
-    for _ in range(100):
+    job.expect("\n")
+    for _ in range(kills):
         command = start_trace(underwatch, guest, *TRAP)
         time.sleep(chance.uniform(0, 0.08))
         command.stop(signal.SIGKILL)

@@ -40,13 +40,14 @@ def test_traps_see_every_call_in_order_from_the_execve(underwatch, guest):
     }
 
 
-def test_eight_threads_on_two_vcpus_are_counted_exactly(underwatch, shared_guest):
+@pytest.mark.parametrize("count", [1000, pytest.param(12_500, marks=pytest.mark.lengthy)])
+def test_eight_threads_on_two_vcpus_are_counted_exactly(underwatch, shared_guest, count):
     guest = shared_guest(**with_calls(vcpus=2))
-    calls, _ = traced(underwatch, guest, "calls getppid 12500 8", *TRAP, timeout=500)
+    calls, _ = traced(underwatch, guest, f"calls getppid {count} 8", *TRAP, timeout=500)
     by_thread = {}
     for call in named(calls, "getppid"):
         by_thread.setdefault(call["tid"], []).append(call["args"][0])
-    assert list(by_thread.values()) == [list(range(12_500))] * 8
+    assert list(by_thread.values()) == [list(range(count))] * 8
 
 
 @pytest.mark.parametrize("vcpus", [1, 2])

@@ -17,6 +17,7 @@ from underwatch._sandbox.trial import MAX_PROCESSES
 from .runs import Run, run, sandbox, script
 
 
+@pytest.mark.thorough
 def test_a_fork_bomb_is_stopped_and_named(tmp_path):
     done = sandbox(tmp_path, script(tmp_path, "bomb() { bomb | bomb & }; bomb"), "--timeout", 200)
     assert (done.outcome, done.report["run"]["ending"]) == ((4, "inconclusive"), "processes")
