@@ -91,8 +91,8 @@ def _draw(lengths: list[float], shares: _Shares, canvas: "Canvas") -> None:
             label=period,
         )
         axes.set(title=f"{host}, {manner}", xscale="log", ylim=(-5, 105))
-        axes.xaxis.set_major_formatter("{x:g}")
-        axes.xaxis.set_minor_formatter("")
+        axes.set_xticks(lengths, [f"{it:.3g}" for it in lengths], rotation=90)
+        axes.minorticks_off()
     for axes in panels[1]:
         axes.set_xlabel("length of the call untraced, µs")
     for axes in panels[:, 0]:
