@@ -122,4 +122,4 @@ def test_a_line_says_how_a_family_is_watched_and_what_was_done() -> None:
     assert describe(stage) == "sh (pid 7) and its descendants: stage 2 -> 3, trapped (score 0.50)"
     assert "polled" in describe(Stage(**move, watch="WATCH_POLLED"))
     alarm = Alarm(**family, id="1", files=1, action="ACTION_PAUSE")
-    assert describe(alarm).endswith("damaged 1 file; the guest is paused")
+    assert describe(alarm).endswith("damaged at least 1 file; the guest is paused")

@@ -67,7 +67,7 @@ def test_top_fits_the_whole_problem_on_a_screen_of_24_lines(width, others):
 
 @pytest.mark.parametrize("as_json", [False, True])
 def test_programs_get_every_point_and_people_only_a_guests_first(capfd, as_json):
-    stream = EventStream(as_json, names_guests=True)
+    stream = EventStream(as_json, is_service=True)
     for guest in ("web", "web", "db", "web"):
         stream.show(typed(point()), guest)
     for problem in ("it is\nshared\x1b[2J", ""):

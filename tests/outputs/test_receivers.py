@@ -80,7 +80,7 @@ def test_an_alarm_with_no_process_names_none_in_ocsf(host):
     alpha.publish("web", alarm(pid=None, comm=None))
     alpha.close()
     (event,) = lines(alpha.folder / "log/events.jsonl")
-    assert event["message"] == "an unknown process damaged 14 files"
+    assert event["message"] == "an unknown process damaged at least 14 files"
     assert [list(it) for it in event["evidences"]] == [["file"], ["file"]]
 
 

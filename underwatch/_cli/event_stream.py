@@ -7,28 +7,31 @@ import queue
 import select
 import threading
 import time
+from syslog import LOG_WARNING
 
 from underwatch import _events
+from underwatch._cli import journal
 from underwatch._cli.console import warn
 from underwatch._cli.render.events import describe
 from underwatch._events import Event
-from underwatch._proto.events_pb2 import Alarm, Notice, Point, Reload, Stage, Summary
-from underwatch._text import defused, shown
+from underwatch._outputs.records import syslog_severity
+from underwatch._proto.events_pb2 import Alarm, Notice, Point, Reload, Stage, Summary, VaultReport
+from underwatch._text import defused, defused_lines, shown
 
 _GRACE_SECONDS = 2.0
 _BACKLOG = 10_000
-# An alarm or a summary still finds room when the rest no longer does.
-_RESERVE = 1_000
+# These events still find room when the rest no longer do.
+_RESERVE, _RESERVED = 1_000, (Alarm, VaultReport, Summary)
 
 
 class EventStream:
     """Prints lines and events, counts those that could not be written, and never raises.
 
-    With `names_guests`, each event also says when it came and which guest it is about.
+    With `is_service`, each event also says when it came and which guest it is about.
     """
 
-    def __init__(self, as_json: bool, names_guests: bool = False) -> None:
-        self._as_json, self._names_guests = as_json, names_guests
+    def __init__(self, as_json: bool, is_service: bool = False) -> None:
+        self._as_json, self._is_service = as_json, is_service
         self.lost_lines = 0
         self._failure: OSError | None = None
         self._is_hurried = self._has_warned = False
@@ -65,29 +68,33 @@ class EventStream:
     def show(self, event: Event, guest: str | None = None, when: float = 0) -> None:
         """Prints an event. A result that standard output refuses goes to standard error.
 
-        People are told only of a guest's first restore point.
+        People are told only of a guest's first restore point, and by the service of no stage.
         """
-        if isinstance(event, Summary) and not self._names_guests:
+        if isinstance(event, Stage) and self._is_service and not self._as_json:
+            return
+        if isinstance(event, Summary) and not self._is_service:
             event = Summary(**{**_events.fields(event), "dropped": event.dropped + self.lost_lines})
         fields, prefix = _events.to_json(event), ""
-        if self._names_guests:
+        if self._is_service:
             fields = {"time": round(when, 6), **fields, "guest": guest}
             prefix = f"{shown(guest)}: " if guest else ""
         text, is_result = prefix + describe(event), isinstance(event, Stage | Alarm)
-        line = json.dumps(fields) if self._as_json else text
+        priority = syslog_severity(fields)
+        line = json.dumps(fields) if self._as_json else defused_lines(text)
+        line = journal.with_priority(line, priority, 1, self._as_json)
         is_written = (self._as_json or is_result) and self.write(f"{line}\n".encode())
         if isinstance(event, Point):
             if guest in self._guests_with_points:
                 return
             self._guests_with_points.add(guest)
         if isinstance(event, Notice | Reload) or not (is_written or isinstance(event, Stage)):
-            warn(text if is_result else defused(text))
+            warn(text if is_result else defused(text), priority)
 
     def warn_of_failure(self) -> None:
         """Says once that the output cannot be written, if that is so."""
         if self._failure and not self._has_warned:
             self._has_warned = True
-            warn(f"cannot write the output ({self._failure.strerror}); still watching")
+            warn(f"cannot write the output ({self._failure.strerror}); still watching", LOG_WARNING)
 
 
 class QueuedEvents:
@@ -102,7 +109,7 @@ class QueuedEvents:
 
     def show(self, guest: str | None, event: Event) -> None:
         """Queues an event, or counts it as dropped. It never waits."""
-        if self._waiting.qsize() < _BACKLOG + _RESERVE * isinstance(event, Alarm | Summary):
+        if self._waiting.qsize() < _BACKLOG + _RESERVE * isinstance(event, _RESERVED):
             self._waiting.put((event, guest, time.time()))
         else:
             self._dropped += 1

@@ -5,6 +5,7 @@ import os
 import pkgutil
 import signal
 import sys
+from syslog import LOG_ERR
 from typing import Any
 
 import click
@@ -62,6 +63,6 @@ def main() -> None:
     try:
         _underwatch(prog_name="underwatch")
     except (Error, OSError) as error:
-        warn(str(error))
+        warn(str(error), LOG_ERR)
         _give_up_output()
         sys.exit(exit_status(error))

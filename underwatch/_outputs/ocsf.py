@@ -95,6 +95,7 @@ def _finding(record: _Json) -> _Json:
         {"file": {"type_id": _REGULAR_FILE, "name": path.rpartition("/")[2], "path": path}}
         for path in record["paths"]
     )
+    bound = "" if record.get("source") == "files" else "at least "
     who, processes = "an unknown process", []
     if record["pid"] is not None:
         who = f"{record['comm']} (pid {record['pid']})"
@@ -104,7 +105,7 @@ def _finding(record: _Json) -> _Json:
         "activity_id": _CREATE,
         "status_id": _NEW,
         "is_alert": True,
-        "message": f"{who} damaged {record['files']} files",
+        "message": f"{who} damaged {bound}{record['files']} files",
         "confidence_score": round(record["score"] * 100),
         "action_id": action,
         "disposition_id": disposition,

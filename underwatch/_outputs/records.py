@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Mapping
+from syslog import LOG_CRIT, LOG_ERR, LOG_INFO, LOG_WARNING
 from typing import Any
 
 from underwatch._outputs import ocsf
@@ -13,6 +14,7 @@ Record = Mapping[str, Any]
 # Characters of a text and items of a list. A guest chooses its paths, and so their length.
 _BOUNDS = ((1024, 32), (256, 8), (64, 2), (16, 0))
 _NEVER_CLIPPED = ("type", "uid", "host", "id")
+_SYSLOG_SEVERITIES = {5: LOG_CRIT, 4: LOG_ERR, 3: LOG_WARNING, 1: LOG_INFO}
 
 
 def stamp(event: Record, host: str, guest: str | None, time: float) -> Record:
@@ -35,6 +37,11 @@ def render(record: Record, form: str, limit: int | None = None) -> bytes:
         if limit is None or len(line) <= limit:
             break
     return line.encode()
+
+
+def syslog_severity(record: Record) -> int:
+    """The severity in syslog and in the journal of a record, or of an event's JSON form."""
+    return _SYSLOG_SEVERITIES[ocsf.severity(record)]
 
 
 def _clipped(record: Record, characters: int, items: int) -> Record:

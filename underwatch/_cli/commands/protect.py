@@ -8,12 +8,13 @@ import sys
 from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
+from syslog import LOG_WARNING
 from typing import Any
 
 import click
 
 from underwatch._cli import options
-from underwatch._cli.console import warn
+from underwatch._cli.console import echo, warn
 from underwatch._cli.event_stream import EventStream, QueuedEvents
 from underwatch._config import load, schema
 from underwatch._config.reload import ReloadServer
@@ -156,7 +157,7 @@ def _one_guest(target: Target, name: str | None, given: dict[str, Any]) -> OneGu
 
 def _run(source: Path | OneGuest, as_json: bool) -> None:
     """Runs the daemon until a signal ends it, or its one guest does, and then exits."""
-    stream = EventStream(as_json, names_guests=isinstance(source, Path))
+    stream = EventStream(as_json, is_service=isinstance(source, Path))
     reloads = ReloadServer(source) if isinstance(source, Path) else None
     with closing(QueuedEvents(stream)) as events, ExitStack() as cleanup:
 
@@ -181,10 +182,11 @@ def _run(source: Path | OneGuest, as_json: bool) -> None:
 def _show(loaded: load.Config, as_json: bool) -> None:
     for rule in (rule for layer in loaded.layers for rule in layer.allow):
         if rule.executable and rule.user is None and rule.cgroup is None:
-            warn(f"warning: any user can run code as the {rule}: give its rule a user or a cgroup")
+            risk = f"any user can run code as the {rule}: give its rule a user or a cgroup"
+            warn(f"warning: {risk}", LOG_WARNING)
     for kind, fields in loaded.meaning():
         if as_json:
-            click.echo(json.dumps({"type": kind, **fields}, default=str))
+            echo(json.dumps({"type": kind, **fields}, default=str), is_json=True)
         else:
             pairs = (f"{key} = {json.dumps(value, default=str)}" for key, value in fields.items())
-            click.echo(f"{kind}: {', '.join(pairs)}")
+            echo(f"{kind}: {', '.join(pairs)}")

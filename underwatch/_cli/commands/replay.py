@@ -10,7 +10,9 @@ import click
 from underwatch import _core, _events
 from underwatch._classifier import SHIPPED_MODEL
 from underwatch._cli import options
+from underwatch._cli.console import echo
 from underwatch._cli.render.events import describe, shortfalls
+from underwatch._outputs.records import syslog_severity
 from underwatch._proto.events_pb2 import Alarm, Stage
 
 _TOTALS = ("seen", "missed", "dropped", "trapped", "operations")
@@ -37,7 +39,9 @@ def command(file: Path, model: Path, as_json: bool) -> None:
         for event in (_events.decode(data) for batch in replay for data in batch):
             assert isinstance(event, Stage | Alarm)
             alarms += isinstance(event, Alarm)
-            click.echo(json.dumps(_events.to_json(event)) if as_json else describe(event))
+            fields = _events.to_json(event)
+            line = json.dumps(fields) if as_json else describe(event)
+            echo(line, syslog_severity(fields), as_json)
     except KeyboardInterrupt:
         interrupted = True
 

@@ -40,8 +40,10 @@ def describe(event: Event) -> str:
         case pb.BlindSpot():
             return f"blind spot in {event.comm} (pid {event.pid}): {event.reason}"
         case pb.VaultReport():
-            kept = count(event.kept, "original")
-            return f"incident {event.id}: {kept} in the vault, {event.lost} lost"
+            kept, total = count(event.kept, "original"), event.kept + event.lost
+            # A volume that was damaged as a whole is not counted in files.
+            extent = f"{count(total, 'file')} affected so far; " if total else ""
+            return f"incident {event.id}: {extent}{kept} in the vault, {event.lost} lost"
         case pb.Point():
             return f"restore point {event.id} is in the vault; later ones are not printed"
         case pb.DiskChange():
@@ -70,7 +72,12 @@ def _who(event: pb.Stage | pb.Alarm) -> str:
 
 def _alarm(alarm: pb.Alarm) -> str:
     verb = "wiped" if alarm.kind == pb.Alarm.KIND_WIPED else "damaged"
-    what = count(alarm.files, "file") if alarm.files or not alarm.source else "a whole volume"
+    what = count(alarm.files, "file")
+    if alarm.source == pb.Alarm.SOURCE_CALLS:
+        # The detector counts only the files whose calls it saw.
+        what = f"at least {what}"
+    elif not alarm.files:
+        what = "a whole volume"
     damage = f"{_who(alarm)} {verb} {what}"
     lines = [f"ALARM {alarm.id}: {damage}; {_ACTIONS[alarm.action]}"]
     lines += [f"  - {reason}" for reason in alarm.reasons]

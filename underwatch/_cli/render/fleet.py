@@ -78,7 +78,7 @@ def _host(host: Entry) -> Sequence[object]:
 
 def _incident(it: Entry) -> Sequence[object]:
     outcome = [
-        it["files"] is not None and f"{count(it['files'], 'file')} damaged",
+        it["files"] and f"at least {count(it['files'], 'file')} damaged",
         {"kill": "killed", "pause": "paused", "log": "logged"}.get(it["action"], it["action"]),
         it.get("kept") is not None and f"{it['kept']} kept, {it['lost']} lost",
         it.get("decision") and f"a person chose to {it['decision']}",

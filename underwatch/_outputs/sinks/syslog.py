@@ -10,15 +10,13 @@ from datetime import UTC, datetime
 
 from underwatch._config.outputs import Syslog
 from underwatch._errors import Error
-from underwatch._outputs import ocsf
-from underwatch._outputs.records import Record, render
+from underwatch._outputs.records import Record, render, syslog_severity
 from underwatch._outputs.sinks import relp
 from underwatch._outputs.sinks.base import Sink
 
 # rsyslog cuts a message off at 8,096 bytes, unless it is told otherwise.
 _LONGEST = 8000
 _TIMEOUT = 10
-_SEVERITIES = {5: 2, 4: 3, 3: 4, 1: 6}
 
 
 class SyslogSink(Sink):
@@ -45,7 +43,7 @@ class SyslogSink(Sink):
             raise Error(f"cannot send to {name} ({error.strerror or error})") from None
 
     def _message(self, record: Record) -> bytes:
-        priority = self._settings.facility * 8 + _SEVERITIES[ocsf.severity(record)]
+        priority = self._settings.facility * 8 + syslog_severity(record)
         if self._transport == "unix":
             # journald does not read RFC 5424.
             head = f"<{priority}>underwatch[{os.getpid()}]: "
