@@ -53,6 +53,12 @@ def _added(data: bytes) -> bytes:
     return bytes((np.frombuffer(data, np.uint8) + key).tobytes())
 
 
+def _chained(data: bytes) -> bytes:
+    """Each byte is combined with a short key, and with the byte of ciphertext before it."""
+    keyed = np.frombuffer(_xor(data, _stream(data, 16)), np.uint8)
+    return bytes(np.bitwise_xor.accumulate(keyed).tobytes())
+
+
 def _sealed(data: bytes) -> bytes:
     """Chunks of 4 KiB, each between a nonce and a tag."""
     chunks = (data[at : at + 4096] for at in range(0, len(data), 4096))
@@ -92,6 +98,8 @@ KINDS: dict[str, Damage] = {
     "XOR, one byte": _own(lambda it: _xor(it, b"\xa7")),
     "XOR, 32 bytes": _own(lambda it: _xor(it, _stream(it, 32))),
     "XOR, 16 KiB": _own(lambda it: _xor(it, _stream(it, 16384))),
+    "substitution": _own(lambda it: it.translate(_TABLE)),
+    "added key": _own(_added),
     "base64": _own(lambda it: base64.encodebytes(_cipher(it))),
     "hexadecimal": _own(lambda it: _cipher(it).hex().encode()),
     "zeros": _own(lambda it: bytes(len(it))),
@@ -105,8 +113,8 @@ HELD_OUT_KINDS: dict[str, Damage] = {
     "sealed chunks": _own(_sealed),
     "middle third": _own(lambda it: _part(it, len(it) // 3, len(it) * 2 // 3)),
     "scattered blocks": _own(_scattered),
-    "substitution": _own(lambda it: it.translate(_TABLE)),
-    "added key": _own(_added),
+    "chained XOR": _own(_chained),
+    "every other page, and a footer": _own(lambda it: _stripes(it, 4096, 8192) + _NOTE),
     "base85": _own(lambda it: base64.b85encode(_cipher(it))),
     "first half filled": _own(lambda it: b"\xff" * (len(it) // 2) + it[len(it) // 2 :]),
 }

@@ -126,7 +126,10 @@ impl Pair<'_, '_> {
         let (was, is) = (self.old.format, self.new.format);
         let may_be_encoded =
             is == Format::Text && self.new.size.abs_diff(self.old.size) >= self.new.size / 5;
-        if !survey.is_noise && !has_key && was == is && !is.has_decoder() && !may_be_encoded {
+        // Text that goes to another character set is a substitution too.
+        let is_substituted = is != Format::Text && self.difference.is_substitution();
+        let is_ciphered = survey.is_noise || has_key || is_substituted;
+        if !is_ciphered && was == is && !is.has_decoder() && !may_be_encoded {
             return self.edited();
         }
 
@@ -139,6 +142,9 @@ impl Pair<'_, '_> {
         }
         if has_key {
             return Encrypted.because("Its bytes were combined with a repeating key.");
+        }
+        if is_substituted {
+            return Encrypted.because("Each value of its bytes was replaced by another.");
         }
         if survey.is_encoded && is == Format::Text && profile::holds_known_format(&after) {
             return Edited.because("It holds an encoded file of a known format.");

@@ -125,18 +125,33 @@ impl Difference {
 
     /// Whether the new bytes are the old ones combined with a short key, again and again.
     pub fn has_repeating_key(&self) -> bool {
-        let length = self.lost.len().min(2048);
-        [(self.lost.len() - length) / 2, 0].into_iter().any(|at| self.has_key_at(at, length))
+        self.windows().any(|(lost, fresh)| {
+            has_key(lost, fresh, |old, new| old ^ new)
+                || has_key(lost, fresh, |old, new| new.wrapping_sub(old))
+        })
     }
 
-    fn has_key_at(&self, at: usize, length: usize) -> bool {
-        let (lost, fresh) = (&self.lost[at..][..length], &self.fresh[at..][..length]);
-        let key: Vec<u8> = lost.iter().zip(fresh).map(|(a, b)| a ^ b).collect();
-        let repeats = |bytes: &[u8], period: usize| bytes[period..] == bytes[..length - period];
-        length >= MIN_LENGTH
-            && key.iter().filter(|it| **it == 0).count() <= length / 4
-            && memmem::find(&key[1..], &key[..length / 2])
-                .is_some_and(|it| repeats(&key, it + 1) && !repeats(lost, it + 1))
+    /// Whether each old byte has always become the same other one, and no two have become one.
+    pub fn is_substitution(&self) -> bool {
+        self.windows().any(|(lost, fresh)| {
+            let (mut forward, mut back, mut values) = ([None; 256], [None; 256], 0);
+            let is_consistent = lost.iter().zip(fresh).all(|(&old, &new)| {
+                values += usize::from(forward[usize::from(old)].is_none());
+                *forward[usize::from(old)].get_or_insert(new) == new
+                    && *back[usize::from(new)].get_or_insert(old) == old
+            });
+            let unchanged = || lost.iter().zip(fresh).filter(|(old, new)| old == new).count();
+            // Only a value that comes again can contradict it.
+            let is_shown = values >= PROBE && lost.len() >= values + MIN_LENGTH;
+            is_consistent && is_shown && unchanged() <= lost.len() / 4
+        })
+    }
+
+    /// What was lost and what took its place, in the middle and at the start.
+    fn windows(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
+        let length = self.lost.len().min(2048);
+        let starts = [(self.lost.len() - length) / 2, 0].into_iter();
+        starts.map(move |at| (&self.lost[at..][..length], &self.fresh[at..][..length]))
     }
 
     /// Whether half of the overwritten bytes are found among those that are new in a version.
@@ -158,4 +173,14 @@ impl Difference {
         }
         found > missed
     }
+}
+
+fn has_key(lost: &[u8], fresh: &[u8], key_of: impl Fn(u8, u8) -> u8) -> bool {
+    let length = lost.len();
+    let key: Vec<u8> = lost.iter().zip(fresh).map(|(old, new)| key_of(*old, *new)).collect();
+    let repeats = |bytes: &[u8], period: usize| bytes[period..] == bytes[..length - period];
+    length >= MIN_LENGTH
+        && key.iter().filter(|it| **it == 0).count() <= length / 4
+        && memmem::find(&key[1..], &key[..length / 2])
+            .is_some_and(|it| repeats(&key, it + 1) && !repeats(lost, it + 1))
 }
