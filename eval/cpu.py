@@ -8,16 +8,18 @@ import statistics
 import time
 from collections.abc import Iterator, Sequence
 from functools import partial
+from pathlib import Path
 
 from underwatch._errors import GuestError
 from underwatch._eval.framework import Figure, Harness, Result, Sample, Samples
 from underwatch._eval.paired import Estimate
 from underwatch._eval.workloads import QUICK_WORKLOADS, WORKLOADS, TimedWorkload
-from underwatch._lab import Guest, Job
+from underwatch._lab import Guest, Job, program
 from underwatch._lab.monitor import Monitor, monitoring
 
-_IDLE, _BUSY = 0.02, 0.15
-# Longer than the poller's allowances for new processes last.
+_IDLE, _BUSY = 0.005, 0.05
+_SLEEPERS = 5000
+# Longer than the poller's bucket of evidence lasts.
 _SETTLING = 25
 _DATABASE = (
     "rm -f busy.db*; yes 'insert into t values (hex(randomblob(200)));'"
@@ -50,13 +52,26 @@ def _busy(harness: Harness, guest: Guest, name: str, line: str) -> Job:
     return load
 
 
+def _idle(harness: Harness, guest: Guest, name: str) -> None:
+    with monitoring("protect", "--qmp", guest.qmp) as protect:
+        time.sleep(harness.pick(3, 0))
+        idle = partial(_interval, protect, harness.pick(1, 0.3))
+        harness.repeat(name, idle, seconds=8, share=1 / 10)
+
+
 def measure(harness: Harness) -> None:
     """Samples the CPU time of `protect` while the guest idles and works."""
     workloads = harness.workloads(harness.pick(WORKLOADS, QUICK_WORKLOADS))
     with harness.guest(workloads) as guest:
-        with monitoring("protect", "--qmp", guest.qmp) as protect:
-            idle = partial(_interval, protect, harness.pick(1, 0.3))
-            harness.repeat("idle", idle, seconds=8, share=1 / 5)
+        _idle(harness, guest, "idle")
+        if not (harness.quick or harness.settings.workload):
+            guest.put("/usr/local/bin/sleepers", program(Path(__file__).with_name("sleepers.c")))
+            guest.run("echo 99999 > /proc/sys/kernel/threads-max")
+            sleepers = guest.start(f"ulimit -u unlimited; exec sleepers {_SLEEPERS}")
+            sleepers.expect("ready", 600)
+            _idle(harness, guest, f"idle, with {_SLEEPERS:,} sleeping processes")
+            sleepers.kill()
+            guest.run("while grep -qs '^sleepers' /proc/*/comm; do sleep 1; done", 600)
         if not harness.settings.workload:
             database = _busy(harness, guest, "one database that keeps committing", _DATABASE)
             database.kill()
@@ -72,8 +87,8 @@ def report(samples: Samples) -> Iterator[Result]:
     for name in samples.series:
         shares = samples.columns(name)["share"]
         share = Estimate(statistics.mean(shares), min(shares), max(shares))
-        target = _IDLE if name == "idle" else _BUSY
+        target = _IDLE if name.startswith("idle") else _BUSY
         if name in samples.notes:
             yield Figure(f"{name}, first {_SETTLING} s", f"{samples.note(name):.2%}")
             name += ", after that"
-        yield Figure(name, f"{share:.2%}", f"at most {target:.0%}", share.value <= target)
+        yield Figure(name, f"{share:.2%}", f"at most {target:.1%}", share.value <= target)

@@ -1,7 +1,7 @@
 """How much `protect` slows a guest's fio, tar, git, SQLite and compiler.
 
 Steady: one `protect`, which the workloads have kept busy for 20 s, is suspended for each
-unprotected run. Cold: each protected run has a new `protect`, whose allowances are all full.
+unprotected run. Cold: each protected run has a new `protect`, whose token buckets are full.
 """
 
 import statistics

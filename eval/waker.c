@@ -1,5 +1,5 @@
 /*
- * Makes a first change to a file in one process after another, and then calls that tell when the
+ * Puts random bytes in a file in one process after another, and then calls that tell when the
  * poller woke: the guest counts reads, so those that were slept through are known to be missed.
  *
  * Usage: waker write|mapping|nothing PROCESSES FROM TO PACE APART, all times in microseconds.
@@ -15,6 +15,8 @@
 #include <unistd.h>
 
 #define PAGE 4096
+/* Microseconds. A program runs for a while before it changes its first file. */
+#define WORKING 25000
 
 static long now(void)
 {
@@ -45,15 +47,22 @@ int main(int argc, char **argv)
     sigaddset(&go, SIGUSR1);
     sigprocmask(SIG_BLOCK, &go, NULL);
 
-    int file = open("waker", O_RDWR | O_CREAT | O_TRUNC, 0600);
-    static char page[PAGE];
-    for (long index = 0; index < processes; index++)
+    static char page[PAGE], noise[PAGE];
+    char *mappings[processes];
+    int files[processes];
+    for (size_t at = 0; at < PAGE; at++)
+        noise[at] = rand();
+    for (long index = 0; index < processes; index++) {
+        char name[32];
+        snprintf(name, sizeof name, "waker%ld", index);
+        int file = files[index] = open(name, O_RDWR | O_CREAT | O_TRUNC, 0600);
         if (write(file, page, PAGE) != PAGE)
             return 1;
-    /* Only a clean page is counted when it is dirtied. */
-    char *mapping = mmap(NULL, processes * PAGE, PROT_WRITE, MAP_SHARED, file, 0);
-    if (mapping == MAP_FAILED || fsync(file))
-        return 1;
+        mappings[index] = mmap(NULL, PAGE, PROT_WRITE, MAP_SHARED, file, 0);
+        if (mappings[index] == MAP_FAILED)
+            return 1;
+    }
+    sync();
     puts("ready");
     fflush(stdout);
     sigwait(&go, &number);
@@ -62,10 +71,12 @@ int main(int argc, char **argv)
         if (!fork()) {
             /* At any phase of the poller's naps, and after a pause for the agent's own calls. */
             srand(getpid());
-            usleep((index + 4) * apart + rand() % 4000);
+            usleep((index + 4) * apart - WORKING);
+            for (long until = now() + WORKING + rand() % 4000; now() < until;) {
+            }
             if (!strcmp(argv[1], "mapping"))
-                mapping[index * PAGE] = 1;
-            if (!strcmp(argv[1], "write") && pwrite(file, "1", 1, index * PAGE) != 1)
+                memcpy(mappings[index], noise, PAGE);
+            if (!strcmp(argv[1], "write") && pwrite(files[index], noise, PAGE, 0) != PAGE)
                 return 1;
             probe(zeros, atol(argv[3]), atol(argv[4]), atol(argv[5]));
             break;

@@ -197,9 +197,9 @@ def attack(damaged, caught=True):
 @pytest.mark.parametrize(
     ("outcomes", "missed"),
     [
-        ([attack(1), attack(30), attack(100), outcome()], []),
-        ([attack(31)], ["median"]),
-        ([attack(1), attack(1), attack(101)], ["worst"]),
+        ([attack(1), attack(15), attack(60), outcome()], []),
+        ([attack(16)], ["median"]),
+        ([attack(1), attack(1), attack(61)], ["worst"]),
         ([attack(1, caught=False)], ["caught"]),
         ([outcome(alarm=True)], ["alarm"]),
         ([outcome(trapped=16)], ["trapped"]),

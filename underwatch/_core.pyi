@@ -1,6 +1,6 @@
 """The engine, built from vmi-core/bindings. Bytes that stand for a message are its encoding."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from os import PathLike
 from pathlib import Path
 
@@ -89,6 +89,9 @@ class Guest:
     def read(self, pid: int | None, address: int, length: int) -> bytes: ...
     def profile(self, format: str) -> bytes: ...
     def reread_registers(self, tid: int, times: int) -> int: ...
+    def scan_dirty_files(self) -> list[tuple[int, bool]]:
+        """For tests and benchmarks: each dirty file's inode, and whether it may be damage."""
+
     def symbol(self, name: str) -> int | None: ...
 
 class KnownPrograms:
@@ -136,13 +139,21 @@ class Watch:
     def stop(self) -> None: ...
     def finish(self) -> _Finished: ...
 
+class FreshCopier:
+    """Copies the files that change in a watch's guest out of its page cache. A watch has one."""
+
+    def __init__(self, watch: Watch) -> None: ...
+    def next(self, seconds: float) -> tuple[list[tuple[bytes, bytes, int]], int]:
+        """Waits that long at most. Gives some `FreshVersion`s, each with the bytes of its runs and
+        its file's handle, and how many others got no copy because the guest changed too many.
+        """
+
 class EvidenceStore:
-    """The evidence of a guest's alarms. Cases and cached files are encoded `vault.proto`."""
+    """The evidence of a guest's alarms. A case is a message of `vault.proto`."""
 
     def __init__(self) -> None: ...
     def case(self, id: str) -> bytes | None: ...
     def artifacts(self, id: str) -> list[tuple[str, bytes]]: ...
-    def cached_file(self, id: str, path: bytes) -> bytes | None: ...
     def close(self, id: str) -> None: ...
 
 class Feed:
@@ -162,7 +173,7 @@ def entropy(data: bytes) -> float | None: ...
 def is_text(head: bytes) -> bool: ...
 def format_name(head: bytes) -> str: ...
 def judge(
-    changes: Sequence[
+    changes: Iterable[
         tuple[
             bytes,
             tuple[int, int] | None,

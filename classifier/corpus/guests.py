@@ -36,7 +36,7 @@ def scrambler() -> Path:
     return program(FIXTURES / "scrambler.c")
 
 
-def _spec(packages: str, seed: int) -> Spec:
+def _spec(packages: str, seed: int, shared_ram: bool) -> Spec:
     programs = {"scrambler": scrambler(), "unscramble": program(FIXTURES / "unscramble.c")}
     if packages == "tools":
         for name in ("pool", "sweeper"):
@@ -46,6 +46,7 @@ def _spec(packages: str, seed: int) -> Spec:
     return Spec(
         kernel="6.1" if seed % 2 else "6.12",
         memory_mib=1024,
+        shared_ram=shared_ram,
         # The emulator translates a library anew for each address that it is loaded at.
         append="norandmaps",
         packages=_PACKAGES[packages].split(),
@@ -56,9 +57,9 @@ def _spec(packages: str, seed: int) -> Spec:
 
 
 @contextmanager
-def guest_for(packages: str, seed: int) -> Iterator[Guest]:
+def guest_for(packages: str, seed: int, shared_ram: bool = True) -> Iterator[Guest]:
     """Boots a guest whose documents have been set aside, for each run to take a copy."""
-    with boot(_spec(packages, seed)) as guest:
+    with boot(_spec(packages, seed, shared_ram)) as guest:
         guest.run(f"mv {DOCUMENTS} {ORIGINALS}")
         if packages == "desktop":
             # LibreOffice leaves this to a maintainer script, and lab guests run none.

@@ -1,8 +1,10 @@
 """Running workloads under `protect`, and holding the outcome against the targets."""
 
 import statistics
+import tempfile
 import time
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 
 from underwatch._classifier.corpus.catalogue import Workload
@@ -10,11 +12,23 @@ from underwatch._classifier.corpus.guests import DOCUMENT_COUNT
 from underwatch._classifier.corpus.record import SETTLE
 from underwatch._classifier.corpus.run import TIMEOUT, WorkloadRun
 from underwatch._lab import Guest
+from underwatch._lab.load import busy_loops
 from underwatch._lab.monitor import monitoring
 
-_MEDIAN_DAMAGED = 30
-_WORST_DAMAGED = 100
+_MEDIAN_DAMAGED = 15
+_WORST_DAMAGED = 60
 _TRAPPED_SHARE = 0.015
+# An attack that was too fast has its alarm from the files a moment after its end.
+_COMPARING_SECONDS = 3
+
+
+@dataclass(frozen=True)
+class Conditions:
+    """What differs from an idle host, no vault, and documents that are on the disk."""
+
+    vault: bool = False
+    dirty: bool = False
+    busy_host: bool = False
 
 
 @dataclass(frozen=True)
@@ -65,20 +79,32 @@ class Totals:
         return [target for target, held in met.items() if not held]
 
 
-def protect(guest: Guest, workload: Workload, options: Sequence[object]) -> LiveOutcome:
+def protect(
+    guest: Guest, workload: Workload, options: Sequence[object], conditions: Conditions
+) -> LiveOutcome:
     """Runs a workload until it ends or `protect`, given `options`, pauses the guest."""
-    run = WorkloadRun(guest, workload, DOCUMENT_COUNT if workload.attack else None)
-    with monitoring("protect", "--qmp", guest.qmp, "--on-alarm", "pause", *options) as monitor:
+    count = DOCUMENT_COUNT if workload.attack else None
+    run = WorkloadRun(guest, workload, count, conditions.dirty)
+    with ExitStack() as cleanup:
+        if conditions.vault:
+            options = [*options, "--vault", cleanup.enter_context(tempfile.TemporaryDirectory())]
+        arguments = "protect", "--qmp", guest.qmp, "--on-alarm", "pause", *options
+        monitor = cleanup.enter_context(monitoring(*arguments))
+        if conditions.vault:
+            monitor.until(lambda: monitor.events("point"), TIMEOUT)
+        if conditions.busy_host:
+            cleanup.enter_context(busy_loops(in_own_groups=True))
         run.start()
         monitor.until(lambda: monitor.events("alarm") or run.job.poll(), TIMEOUT)
-        time.sleep(SETTLE)
-    alarm, summary = next(iter(monitor.events("alarm")), {}), monitor.summary
+        is_awaited = conditions.vault and not monitor.events("alarm")
+        time.sleep(_COMPARING_SECONDS if is_awaited else SETTLE)
+    alarm, summary = next(iter(monitor.events("alarm")[::-1]), {}), monitor.summary
     if alarm:
         halt(guest, run)
     else:
         run.verify()
     # The guest's processes are numbered in order, and nothing else starts during a run.
-    blames_run = bool(alarm) and alarm["pid"] >= run.job.pid
+    blames_run = bool(alarm) and (alarm["pid"] or 0) >= run.job.pid
     return LiveOutcome(
         workload=workload.name,
         seed=run.seed,

@@ -29,9 +29,14 @@ def script(workload: Workload) -> str:
 
 
 class WorkloadRun:
-    """One run of a workload, which waits in the guest with fresh documents until `start`."""
+    """One run of a workload, which waits in the guest with fresh documents until `start`.
 
-    def __init__(self, guest: Guest, workload: Workload, count: int | None = None) -> None:
+    They are on the disk by then, unless they are to stay `dirty`.
+    """
+
+    def __init__(
+        self, guest: Guest, workload: Workload, count: int | None = None, dirty: bool = False
+    ) -> None:
         self.workload, self.seed = workload, guest.spec.seed
         self._guest = guest
         self._variables = workload.variables(self.seed) | {
@@ -39,7 +44,7 @@ class WorkloadRun:
             "FIXTURES": GUEST_FIXTURES,
         }
         self.attack_begins: int | None = None
-        self._lay_out(self._draw(count))
+        self._lay_out(self._draw(count), dirty)
         self._originals = self._digests("fingerprints") if workload.attack else Counter()
         self._targets = self._digests("slices") if workload.slices else self._originals
         self.documents = int(self._step("counting", "find . -type f -printf . | wc -c").output)
@@ -87,7 +92,7 @@ class WorkloadRun:
         wanted = count or rng.randint(*self.workload.documents)
         return [str(path) for path in rng.sample(paths, min(wanted, len(paths)))]
 
-    def _lay_out(self, names: list[str]) -> None:
+    def _lay_out(self, names: list[str], dirty: bool) -> None:
         self._guest.run(
             # An agent that a halted run left behind deletes its own sockets at the same time.
             "find /home/user -ignore_readdir_race -mindepth 1 -delete && "
@@ -98,7 +103,7 @@ class WorkloadRun:
             stdin=b"\0".join(map(os.fsencode, names)),
         )
         remember = "" if self.workload.attack else "contents >~/contents"
-        self._step("its set-up", f"{remember}\n{self.workload.prepare}\nsync")
+        self._step("its set-up", f"{remember}\n{self.workload.prepare}\n{':' if dirty else 'sync'}")
 
     def _fingerprints(self, command: str = "fingerprints") -> dict[str, str]:
         lines = os.fsdecode(self._step("hashing", command).stdout).split("\0")

@@ -1,10 +1,7 @@
 """The share of calls seen, against their length and the polling period."""
 
-import os
-import subprocess
-import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import nullcontext
 from functools import partial
 from itertools import product
 
@@ -14,7 +11,8 @@ from underwatch._eval.framework import Chart, Harness, Result, Sample, Samples, 
 from underwatch._eval.framework.charts import SERIES, Canvas, error_bars
 from underwatch._eval.paired import Estimate
 from underwatch._eval.runner import Runner, serving
-from underwatch._lab import Guest, tools
+from underwatch._lab import Guest
+from underwatch._lab.load import busy_loops
 from underwatch._lab.monitor import monitoring
 
 _PERIODS = {"full speed": 0, "1 µs": 1000, "10 µs": 10_000, "100 µs": 100_000}
@@ -31,17 +29,6 @@ _COUNTS, _PAUSES = {_SPACED: 150, _STRACED: 40}, {_SPACED: 200}
 _NUMBERS_A_CELL = 1_000_000
 
 
-@contextmanager
-def _busy_loops(count: int) -> Iterator[None]:
-    command = [tools.find("setpriv"), "--pdeathsig", "KILL", "sh", "-c", "while :; do :; done"]
-    with ExitStack() as cleanup:
-        for _ in range(count):
-            cleanup.callback(cleanup.enter_context(subprocess.Popen(command)).kill)
-        # Until the scheduler has spread the threads over the cores.
-        time.sleep(0.05)
-        yield
-
-
 def _lengths(runner: Runner) -> Sample:
     return {name: runner.microseconds(call, count) for name, (call, count) in _CALLS.items()}
 
@@ -50,8 +37,8 @@ def _seen(guest: Guest, runners: dict[str, Runner], period: int, scale: float) -
     made: dict[str, range] = {}
     pace = {"_UNDERWATCH_POLL_PERIOD": str(period)} if period else None
     with monitoring("trace", "--qmp", guest.qmp, "--comm", "load", environment=pace) as trace:
-        for host, loops in zip(_HOSTS, (0, len(os.sched_getaffinity(0))), strict=True):
-            with _busy_loops(loops):
+        for host, is_loaded in zip(_HOSTS, (False, True), strict=True):
+            with busy_loops() if is_loaded else nullcontext():
                 for pacing, (name, (call, usual)) in product(_PACINGS, _CALLS.items()):
                     count = int(scale * (_COUNTS.get(pacing, usual)))
                     first = (len(made) + 1) * _NUMBERS_A_CELL

@@ -65,7 +65,7 @@ def test_ten_guests_idle_cheaply_and_one_is_saved_while_others_fall(
         disturbed = {event["guest"] for event in service.command.events("coverage")}
         assert disturbed == {guest.name for guest in (*rebooted, *destroyed)}
         assert len(service.command.events("alarm")) == 1
-        assert share + libvirt <= 0.10
+        assert share + libvirt <= 0.03
         assert idle.own_mb + idle.guests_mb <= 300
 
 

@@ -1,4 +1,4 @@
-/* Changes files in ways that an adaptive poller must notice. Usage: changes MODE [PATH] */
+/* Changes files in ways that an adaptive poller must notice. Usage: changes MODE [PATH [random]] */
 #define _GNU_SOURCE
 #include <fcntl.h>
 #include <linux/aio_abi.h>
@@ -10,6 +10,7 @@
 #include <sys/sendfile.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
+#include <time.h>
 #include <unistd.h>
 
 static _Alignas(4096) char page[4096];
@@ -41,12 +42,12 @@ static void write_by_ring(int fd)
 /* One change to `path`, which has a page on the disk. */
 static void change_once(void)
 {
-    int fd = open(path, O_RDWR | (is("direct") ? O_DIRECT : 0)), ends[2];
+    int fd = open(path, O_RDWR), ends[2];
     need(fd >= 0);
-    if (is("write") || is("direct")) {
+    if (is("write")) {
         need(write(fd, page, sizeof page) == sizeof page);
     } else if (is("mmap")) {
-        *(char *)mmap(NULL, sizeof page, PROT_WRITE, MAP_SHARED, fd, 0) = 1;
+        memcpy(mmap(NULL, sizeof page, PROT_WRITE, MAP_SHARED, fd, 0), page, sizeof page);
     } else if (is("splice")) {
         struct iovec data = {page, sizeof page};
         need(!pipe(ends) && vmsplice(ends[1], &data, 1, 0) > 0);
@@ -60,12 +61,16 @@ static void change_once(void)
         need(syscall(SYS_io_submit, context, 1, &requests) == 1);
     } else if (is("uring")) {
         write_by_ring(fd);
-    } else if (is("unlink")) {
-        for (int tries = 0; tries < 300; tries++)
-            unlink(path);
     } else {
         need(is("nothing"));
     }
+}
+
+static long now(void)
+{
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return time.tv_sec * 1000000 + time.tv_nsec / 1000;
 }
 
 static void append(int count)
@@ -102,11 +107,21 @@ int main(int argc, char **argv)
         for (size_t at = 0; at < 10000; at++)
             memory[at * sizeof page] = 1;
     } else {
-        /* The pause lets a poller that something else has woken fall asleep again. */
-        usleep(100000);
-        change_once();
-        for (int count = 0; count < 50000; count++)
+        for (size_t at = 0; argc > 3 && at < sizeof page; at++)
+            page[at] = random();
+        /* Each file that may be damage is polled after for longer. */
+        for (int index = 0; index < 3; index++) {
+            char name[4096];
+            snprintf(name, sizeof name, "%s%d", argv[2], index);
+            path = name;
+            usleep(20000);
+            change_once();
+        }
+        for (long began = now(), count = 0; count < 3000; count++) {
+            while (now() < began + 100 * count) {
+            }
             syscall(SYS_getppid, count);
+        }
     }
     return 0;
 }

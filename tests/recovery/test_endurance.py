@@ -49,7 +49,7 @@ def test_each_attack_is_killed_and_undone_back_to_the_last_edit(
     monitor = protect(underwatch, tools_guest, "--on-alarm", "kill", "--vault", vault)
     tools_guest.run(f"find {DOCUMENTS} -type f -print0 | xargs -0 truncate -s +7; sync")
     before = _documents(tools_guest)
-    time.sleep(1)
+    time.sleep(0.2)
     run.start()
     status = run.job.wait(300).status
     monitor.expect("alarm", 5, action="kill")

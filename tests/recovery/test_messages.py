@@ -1,16 +1,18 @@
 """What the vault needs of the protobuf library: the numbers of version 1, and bounded memory."""
 
 import resource
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
 from underwatch._detectors.versions import Versions
 from underwatch._proto.events_pb2 import Alarm
-from underwatch._proto.vault_pb2 import CachedFile, FileChange, Incident
+from underwatch._proto.vault_pb2 import FileChange, FreshVersion, Incident
 from underwatch._recovery import extract
 from underwatch._recovery.affected import Affected, AffectedFile
 from underwatch._vault import reading, storage
+from underwatch._vault.fresh import FreshStore
 from underwatch._vault.incidents import IncidentStore
 
 # Written by the first release, which had another library.
@@ -44,9 +46,14 @@ def test_checkpoints_of_an_extraction_do_not_pile_up_in_memory(
     store = IncidentStore.of_alarm(tmp_path, Alarm(id="1", action="ACTION_KILL"))
     paths = [b"/%01000d" % number for number in range(600)]
     files = {it: AffectedFile(it, call=FileChange(path=it, how="overwritten")) for it in paths}
+    with closing(FreshStore(tmp_path)) as fresh:
+        saved = (
+            FreshVersion(path=it, size=1, is_copied=True, runs=[{"length": 1}]) for it in paths
+        )
+        fresh.add(((it, b"x") for it in saved), 0)
     before = _resident_bytes()
     with reading.opened(tmp_path) as points:
-        extraction = extract.Extraction(store, Versions(points, ()), "", lambda _: CachedFile())
+        extraction = extract.Extraction(store, Versions(points, ()), "")
         extraction.run(Affected(files), lambda *_: None)
     assert [it.path for it in store.incident.originals] == paths
     assert _resident_bytes() - before < 32 << 20

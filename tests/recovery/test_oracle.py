@@ -1,7 +1,8 @@
 """Seeded histories of a real guest's files, each ended by an attack of which no call is seen.
 
 Between any two steps the guest may commit its journal or write everything back, a point may be
-taken, a clock may be set, or the guest may crash. Every version of every file is known.
+taken, a clock may be set, or the guest may crash. Every version of every file is known. In a
+quarter of the histories the guest's memory cannot be read, so an edit that no point has is lost.
 """
 
 import io
@@ -18,8 +19,11 @@ import pytest
 
 from recovery.attacks import with_scrambler
 from recovery.disk_files import text
+from underwatch import _core
 from underwatch._classifier.corpus.guests import DOCUMENTS
+from underwatch._config.schema import Settings
 from underwatch._detectors import files
+from underwatch._detectors.calls import CallDetector
 from underwatch._hypervisor import mounts
 from underwatch._hypervisor.machine import Machine
 from underwatch._hypervisor.target import Target
@@ -43,12 +47,13 @@ class File:
     names: list[str]
     versions: list[bytes]
     stored: tuple[int, int] | None = None
+    before_crash: bytes | None = None
 
 
 @dataclass
 class Lab:
     guest: object
-    machine: Machine
+    watch: _core.Watch
     vault: GuestVault = field(init=False)
     kernel: object = None
     uses_memory: bool = False
@@ -56,7 +61,9 @@ class Lab:
 
     def mount(self):
         self.guest.run(f"mkdir -p {XFS}; mount /dev/vdc {XFS}")
-        self.kernel = self.machine.guest()
+        while not (kernel := self.watch.guest()).is_current():
+            time.sleep(0.1)
+        self.kernel = kernel
 
     def point(self):
         self.vault.points.show_present()
@@ -71,7 +78,8 @@ class History:
         self.lab, self.rng, self.script, self.count = lab, random.Random(seed), [], 0
         self.top = self.rng.choice([DOCUMENTS, XFS])
         self.folder, self.files, self.log = f"{self.top}/{seed}", [], []
-        lab.uses_memory = self.rng.random() < 0.5
+        self.deleted = []
+        lab.uses_memory = self.rng.random() < 0.75
 
     def do(self, command):
         self.script.append(command)
@@ -114,6 +122,7 @@ class History:
                 self.do(f"mv {path} {file.names[-1]}")
             case "delete":
                 self.files.remove(file)
+                self.deleted.append(file)
                 self.do(f"rm {path}")
             case "create":
                 self.create()
@@ -144,6 +153,7 @@ class History:
     def crash(self):
         self.log.append("CRASH")
         self.flush()
+        time.sleep(0.2)
         self.lab.kernel = None
         self.lab.guest.reboot(sync=False)
         self.lab.mount()
@@ -156,11 +166,12 @@ class History:
 
     def resume(self):
         """After a crash the files are what the guest shows, whatever that is."""
-        known = {name: file for file in self.files for name in file.names}
+        known = {name: file for file in (*self.deleted, *self.files) for name in file.names}
         self.files = []
         for path, data in self.present().items():
             old = known.get(path, File([], []))
-            self.files.append(File([*old.names, path], [*old.versions, data], old.stored))
+            saved = next(reversed(old.versions), None)
+            self.files.append(File([*old.names, path], [*old.versions, data], old.stored, saved))
 
     def run(self):
         self.do(f"rm -rf {DOCUMENTS}/[0-9]* {XFS}/[0-9]*; mkdir -p {self.folder}/{{a,b}}")
@@ -176,6 +187,7 @@ class History:
             self.crash()
             self.resume()
         assert self.present() == {it.names[-1]: it.versions[-1] for it in self.files}
+        time.sleep(0.2)
         attack = self.rng.choice(ATTACKS)
         for half in "ab":
             self.do(f"scrambler {attack} {self.folder}/{half}")
@@ -193,6 +205,7 @@ class History:
         chosen, suspects = select(stores), files.suspects(self.lab.vault.folder)
         back = {path.decode(): it for path, it in chosen.originals.items()}
         named = {it.decode() for it in (*chosen.losses, *(it.path for it in suspects))}
+        is_watched = self.lab.uses_memory
         for file in self.files:
             first_name, first = file.stored or (0, 0)
             names = file.names[first_name:]
@@ -202,12 +215,16 @@ class History:
                 data, is_marked = b"".join(found[0].read(found[1])), bool(found[1].doubt)
                 if data == file.versions[-1]:
                     yield file, "right but marked" if is_marked else "right"
+                elif data == file.before_crash:
+                    yield file, "as saved before a crash"
                 elif is_marked:
-                    yield file, "marked"
+                    yield file, "OUTDATED" if is_watched else "marked"
+                elif data in file.versions[first:]:
+                    yield file, "OUTDATED" if is_watched else "edit in no point"
                 else:
-                    yield file, "edit in no point" if data in file.versions[first:] else "WRONG"
+                    yield file, "WRONG"
             elif named.intersection(names):
-                yield file, "named"
+                yield file, "LOST" if is_watched and stores else "named"
             elif file.stored or any(present.get(it + end) for it in names for end in _ENDINGS):
                 yield file, "MISSING"
         for store in stores:
@@ -226,7 +243,14 @@ def lab(tmp_path, monkeypatch):
     extra += ["-device", "virtio-blk-pci,drive=xfs,addr=10"]
     spec = Spec(modules=("xfs",), files=with_scrambler(), documents=0, extra=extra)
     with boot(spec) as guest, closing(Machine(Target(qmp=guest.qmp))) as machine:
-        lab, wall = Lab(guest, machine), time.time_ns
+        # Only the scanner is wanted of the watch. Its calls and its alarms go nowhere.
+        watch = CallDetector(machine, Settings(escalate="poll", cpu_budget=2), print).watch
+        lab, wall, copier = Lab(guest, watch), time.time_ns, _core.FreshCopier(watch)
+
+        def fresh(seconds):
+            found = copier.next(seconds)
+            return found if lab.uses_memory else ([], 0)
+
         monkeypatch.setattr(time, "time_ns", lambda: wall() + lab.wall_offset)
         lab.mount()
         guest.run("sync")
@@ -235,17 +259,19 @@ def lab(tmp_path, monkeypatch):
             *(tmp_path / "vault", machine.execute, guest.qmp, Limits(rate=0), lambda _: None),
             mounts=lambda disks: mounts.table(lab.kernel, disks) if lab.kernel else [],
             memory=lambda: lab.kernel if lab.uses_memory else None,
+            fresh=fresh,
         )
         lab.vault.start()
         try:
             yield lab
         finally:
             lab.vault.close(qemu_has_exited=False)
+            watch.finish()
 
 
 @pytest.mark.timeout(7200)
 @pytest.mark.parametrize(
-    "seeds", [range(4), pytest.param(range(2000, 2200), marks=pytest.mark.endurance)], ids=str
+    "seeds", [range(4), pytest.param(range(4000, 4200), marks=pytest.mark.endurance)], ids=str
 )
 def test_no_file_is_wrong_or_missing_without_being_named(lab, seeds):
     counts, faults = Counter(), []
@@ -255,7 +281,7 @@ def test_no_file_is_wrong_or_missing_without_being_named(lab, seeds):
         counts.update(outcome for _, outcome in outcomes)
         if odd := [(outcome, file.names) for file, outcome in outcomes if outcome != "right"]:
             faults += [(seed, it) for it in odd if it[0].isupper()]
-            print(seed, odd, *history.log[31:], sep="\n")
+            print(seed, lab.uses_memory, odd, *history.log[31:], sep="\n")
     print(dict(counts))
     assert not faults
     assert counts["right"] > 20 * len(seeds)

@@ -14,9 +14,10 @@ from underwatch._lab import Guest, Spec, boot
 _FORMAT = """
 set -e
 echo 0 > /proc/sys/vm/dirty_writeback_centisecs
-mkdir -p /mnt/{ext4,xfs}
+mkdir -p /mnt/{ext4,xfs,btrfs}
 mkfs.ext4 -q -b 1024 /dev/vdc; mount /dev/vdc /mnt/ext4
 mkfs.xfs -q /dev/vdd; mount /dev/vdd /mnt/xfs
+mkfs.btrfs -q /dev/vde; mount /dev/vde /mnt/btrfs
 """
 _FILL = """
 set -e
@@ -50,7 +51,7 @@ def server(
     request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFactory
 ) -> Iterator[Guest]:
     folder, extra = tmp_path_factory.mktemp("disks"), []
-    for slot, name in enumerate(("ext4", "xfs"), 10):
+    for slot, name in enumerate(("ext4", "xfs", "btrfs"), 10):
         (folder / name).touch()
         os.truncate(folder / name, 400 << 20)
         extra += ["-drive", f"if=none,id={name},format=raw,cache=unsafe,file={folder / name}"]
@@ -58,8 +59,8 @@ def server(
     spec = Spec(
         kernel=request.param[0],
         shared_ram=request.param[1],
-        packages=("e2fsprogs", "fdisk", "lvm2", "xfsprogs"),
-        modules=("crc32c_generic", "xfs"),
+        packages=("btrfs-progs", "e2fsprogs", "fdisk", "lvm2", "xfsprogs"),
+        modules=("crc32c_generic", "xfs", "btrfs", "overlay"),
         documents=0,
         extra=extra,
     )
@@ -145,3 +146,29 @@ def test_a_file_stays_listed_while_others_come_and_go(
     while job.poll() is None or not rounds:
         rounds += 1
         assert wanted <= _dirty(memory, work).keys()
+
+
+_CONTAINER = "mkdir low up tmp all; unshare -m sh -ec '{}; cd all; {}'"
+_OVERLAY = "mount -t overlay -o lowerdir=low,upperdir=up,workdir=tmp,volatile none all"
+
+
+@pytest.mark.parametrize("is_contained", [False, True], ids=["host", "container"])
+@pytest.mark.parametrize("kind", ["ext4", "xfs", "btrfs"])
+def test_a_scan_tells_ciphertext_from_text_and_from_a_compressed_file(
+    kind: str, is_contained: bool, server: Guest, memory: _core.Guest
+) -> None:
+    write = "seq 9000 > text; gzip < text > packed; head -c 70000 /dev/urandom > noise"
+    work = _CONTAINER.format(_OVERLAY, write) if is_contained else write
+    server.run(f"set -e; cd /mnt/{kind}; rm -rf scan; mkdir scan; cd scan; sync; {work}")
+    found = dict(memory.scan_dirty_files())
+    stats = _stats(server, f"/mnt/{kind}/scan" + "/up" * is_contained)
+    verdicts = {name: found.get(inode) for name, (inode, _) in stats.items()}
+    assert verdicts == {b"text": False, b"packed": False, b"noise": True}
+
+
+def test_the_written_part_of_a_large_folio_is_read(
+    server: Guest, memory: _core.Guest, work: str
+) -> None:
+    server.run(f"cd {work}; xfs_io -f -c 'truncate 1m' -c 'pwrite -b 1m -S 7 20k 200k' sparse")
+    inode, _, handle = _dirty(memory, work)[b"sparse"]
+    assert memory.cached_runs(handle, inode, 20 << 10, 200 << 10) == [(20 << 10, b"\7" * 204_800)]

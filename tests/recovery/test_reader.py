@@ -15,7 +15,7 @@ import pytest
 from underwatch._disk import images
 from underwatch._disk.reader import ext4_journal, lvm, volumes, xfs_log
 from underwatch._disk.reader.blocks import Blocks
-from underwatch._disk.reader.client import DiskReader, Unreadable
+from underwatch._disk.reader.client import DiskReader, Entry, Unreadable, is_folder
 from underwatch._disk.stack import DiskSource
 from underwatch._disk.tree import FileTree
 from underwatch._lab import tools
@@ -54,7 +54,9 @@ def _read_all(image: Path) -> dict[bytes, bytes]:
         closing(DiskReader({"disk": DiskSource.of_server(address)})) as reader,
     ):
         tree = FileTree(0, reader, mounts)
-        for path in tree.walk(b""):
+        for path in (
+            path for path, it in tree.entries(b"") if isinstance(it, Entry) and not is_folder(it)
+        ):
             with suppress(Unreadable):
                 if entry := tree.find(path):
                     found[path] = bytes(reader.read(entry, 0, 4096))

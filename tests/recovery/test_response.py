@@ -153,24 +153,6 @@ def test_files_that_polling_never_saw_come_back_before_they_reach_the_disk(
     assert monitor.stop() == 0 and not unrecovered(attacked, attacked.damaged(), out)
 
 
-def test_data_that_never_reached_the_disk_comes_from_trapped_reads(
-    attacked: Guest, underwatch: Underwatch, tmp_path: Path
-) -> None:
-    vault, out = tmp_path / "vault", tmp_path / "out"
-    monitor = protect(
-        underwatch, attacked, "--on-alarm", "kill", "--escalate", "trap", "--vault", vault
-    )
-    attacked.restore_documents(seed=2)
-    job = attacked.start(f"scrambler --route copy --pause 10 {DOCUMENTS}")
-    monitor.expect("alarm", action="kill")
-    assert job.wait().status == KILLED and monitor.stop() == 0
-    named = recover(underwatch, vault, "--to", out).events("lost")
-    listed = recover(underwatch, vault, "--list").events("file")
-    from_memory = [it for it in listed if it["as_of"] is None]
-    assert from_memory and all(it["sha256"] == attacked.documents[it["path"]] for it in from_memory)
-    assert set(unrecovered(attacked, attacked.damaged(), out)) & {it["path"] for it in named}
-
-
 @pytest.mark.parametrize("decision", ["kill", "resume", "allow"])
 def test_a_paused_guest_waits_for_a_decision(
     decision: str, attacked: Guest, underwatch: Underwatch, tmp_path: Path

@@ -201,25 +201,21 @@ def test_a_logged_attack_comes_back_whatever_the_guest_forgets(ending, underwatc
 
 
 @endurance
-def test_an_unsaved_line_never_comes_back_as_nuls_and_others_work_is_left_out(
-    attacked, underwatch, tmp_path
-):
+def test_an_unsaved_line_comes_back_and_others_work_is_left_out(attacked, underwatch, tmp_path):
     vault, out, notes = tmp_path / "vault", tmp_path / "out", f"{DOCUMENTS}/notes"
     attacked.run(
         f"mkdir {notes} ~/junk; for n in {{1..30}}; do seq $n 300 | tee ~/junk/$n > {notes}/$n; "
         "done; seq 5000000 > ~/log; sync"
     )
-    held = set(hashes(attacked).items())
     monitor = protect(underwatch, attacked, "--escalate", "poll", "--vault", vault)
     attacked.run(f"for n in {{1..30}}; do echo a line >> {notes}/$n; done")
-    held |= set(hashes(attacked).items())
+    held = hashes(attacked)
     time.sleep(12)
     attacked.run(f"rm -r ~/junk; seq 2 5000000 > ~/log; {SCRAMBLE}; sync", 300)
     monitor.expect("alarm")
-    command = recover(underwatch, vault, "--to", out, status=4)
+    command = recover(underwatch, vault, "--to", out, status=0)
     attacked.run("rm ~/log")
-    assert set(digests(out).items()) <= held and digests(out).keys() == dict(held).keys()
-    assert {it["path"] for it in command.events("file")} == {f"{notes}/{n + 1}" for n in range(30)}
+    assert digests(out) == held and not command.events("file")
 
 
 @endurance

@@ -11,7 +11,7 @@ import pytest
 
 from underwatch._disk import images
 from underwatch._disk.exports import reading
-from underwatch._disk.reader.client import DiskReader, Unreadable
+from underwatch._disk.reader.client import DiskReader, Entry, Unreadable, is_folder
 from underwatch._disk.tree import MAX_DEPTH, FileTree, NotOnDisk, UnsupportedFileSystem
 from underwatch._lab import tools
 from underwatch._proto.vault_pb2 import Mount
@@ -61,7 +61,9 @@ def partitioned(image: Path, *parts: Path) -> Path:
 def contents(tree: FileTree, folder: bytes = b"/") -> dict[bytes, bytes | None]:
     """What each file holds, and None for each folder that cannot be read."""
     found = dict[bytes, bytes | None]()
-    for path in tree.walk(folder):
+    for path, it in tree.entries(folder):
+        if is_folder(it) if isinstance(it, Entry) else isinstance(it, NotOnDisk):
+            continue
         try:
             entry = tree.find(path)
         except Unreadable:

@@ -1,20 +1,25 @@
 """The detector of files and the choice of originals, on what a kernel can leave on a disk."""
 
 import gzip
+import shutil
+import sqlite3
 import stat
 import time
 from contextlib import ExitStack, closing
+from pathlib import Path
 
 import pytest
 
 from recovery.attacks import digests, recover
 from recovery.disk_files import DiskFiles, ciphertext, text
 from underwatch._detectors import files, findings
+from underwatch._errors import InputError
 from underwatch._proto.events_pb2 import Alarm
-from underwatch._proto.vault_pb2 import CachedFile, Case
+from underwatch._proto.vault_pb2 import Case, FreshVersion
 from underwatch._recovery.doubts import Doubt
 from underwatch._recovery.investigator import Response
-from underwatch._vault import pruning
+from underwatch._vault import fresh, pruning, reading
+from underwatch._vault.fresh import FreshStore
 from underwatch._vault.retention import DAY
 
 NAMES = [f"docs/{number}.txt" for number in range(14)]
@@ -178,24 +183,13 @@ def test_an_attack_after_a_quiet_minute_has_an_alarm_of_its_own(disk):
 
 
 class _Family:
-    """The engine's evidence of a family that was trapped."""
+    """The engine's evidence of a family."""
 
     def __init__(self):
-        self.seen, self.copies = Case(began=time.time_ns(), ended=1), {}
-
-    def read(self, name, data, offset=0, written_at=0):
-        path = f"/{name}".encode()
-        self.seen.changes.add(path=path, how="overwritten", existed=True, written_at=written_at)
-        self.copies[path] = CachedFile(
-            mode=stat.S_IFREG, size=len(data), read_at=2, read_offset=offset
-        )
-        self.copies[path].runs.add(data=data)
+        self.seen = Case(began=time.time_ns(), ended=1)
 
     def case(self, _):
         return self.seen.SerializeToString()
-
-    def cached_file(self, _, path):
-        return self.copies[path].SerializeToString() if path in self.copies else None
 
     def artifacts(self, _):
         return []
@@ -204,23 +198,115 @@ class _Family:
         pass
 
 
-def test_a_trapped_read_gives_an_unsaved_edit_unless_the_family_had_written_first(disk):
-    family, (unsaved, straddled, overtaken, *_) = _Family(), NAMES
+def _copy(disk, name, data, offset=0, **status):
+    """Stores a fresh version, as if the guest had just saved the file."""
+    status = {"size": len(data), "is_copied": True, "time": time.time_ns(), **status}
+    version = FreshVersion(
+        path=f"/{name}".encode(), mode=stat.S_IFREG, mtime=status["time"], **status
+    )
+    version.runs.add(offset=offset, length=len(data))
+    with closing(FreshStore(disk.guest)) as store:
+        store.add([(version, data)], disk.vault._history.clock())
+
+
+def test_the_last_fresh_version_that_is_good_comes_back_and_one_that_was_not_copied_is_marked(disk):
+    disk, (edited, padded, halfway, large, rotten, *_) = disk(), NAMES
+    _copy(disk, edited, text("first"))
+    _copy(disk, edited, text("second"))
+    _copy(disk, edited, SCRAMBLED[edited], is_suspect=True)
+    _copy(disk, padded, DOCUMENTS[padded] + bytes(7))
+    _copy(disk, halfway, ciphertext(0, 8192) + DOCUMENTS[halfway][8192:], is_suspect=True)
+    _copy(disk, large, b"", size=1 << 30, is_copied=False)
+    _copy(disk, rotten, text("rotten"))
+    _copy(disk, "docs/new", text("new"), inode=99)
+    with closing(sqlite3.connect(fresh.database(disk.guest))) as base, base:
+        base.execute("UPDATE versions SET data = ? WHERE data = ?", (text("rot"), text("rotten")))
+    disk.overwrite(SCRAMBLED).create({"docs/new.x": ciphertext("new")}).point()
+    assert disk.originals() == ORIGINALS | {
+        edited: (text("second"), ""),
+        padded: (DOCUMENTS[padded] + bytes(7), ""),
+        large: (DOCUMENTS[large], Doubt.OUTDATED),
+        rotten: (DOCUMENTS[rotten], Doubt.OUTDATED),
+        "docs/new": (text("new"), ""),
+    }
+
+
+def test_a_copy_that_lacks_pages_takes_them_from_the_point_and_is_marked_if_they_were_edited(disk):
+    disk, (appended, evicted, replaced, *_) = disk(), NAMES
+    with reading.opened(disk.guest) as points:
+        tree = points.tree(points.points[-1])
+        inodes = {it: tree.find(f"/{it}".encode()).inode for it in (appended, evicted)}
+    _copy(disk, appended, b"more\n", offset=12_000, size=12_005, inode=inodes[appended])
+    for offset in (0, 4096):
+        _copy(disk, evicted, text(0, 4096), offset, size=12_000, inode=inodes[evicted])
+    _copy(disk, replaced, text(0, 4096), size=12_000, inode=99)
+    old = DOCUMENTS[evicted]
+    assert disk.overwrite(SCRAMBLED).point().originals() == ORIGINALS | {
+        appended: (DOCUMENTS[appended] + b"more\n", ""),
+        evicted: (old[:4096] + text(0, 4096) + old[8192:], Doubt.PARTLY_OUTDATED),
+        replaced: (DOCUMENTS[replaced], Doubt.OUTDATED),
+    }
+
+
+def test_a_file_that_was_moved_just_before_the_attack_comes_back_under_its_old_name(disk):
+    disk = disk({"docs/old/moved": text("moved", 3000)}).overwrite(SCRAMBLED)
+    disk.rename({it: f"{it}.x" for it in NAMES}).remove(["docs/old/moved"])
+    disk.create({"docs/new.x": ciphertext(0, 5000)}).point()
+    assert disk.originals()["docs/old/moved"][0] == text("moved", 3000)
+
+
+def test_a_point_s_version_wins_over_an_earlier_fresh_one_which_is_pruned_in_time(disk):
+    name, disk = NAMES[0], disk()
+    _copy(disk, name, text("earlier"))
+    _copy(disk, "docs/passing", text("passing"))
+    disk.overwrite({name: text("later")}).stamp([name]).point().wait(200)
+    disk.overwrite(SCRAMBLED).point()
+    assert disk.originals() == ORIGINALS | {name: (text("later"), "")}
+    disk.wait(200).create({"other": b"x"}).point()
+    with closing(FreshStore(disk.guest)) as store:
+        assert not store.latest()
+
+
+def test_what_a_family_wrote_is_no_original_even_if_it_looks_like_an_edit(disk):
+    family, name = _Family(), NAMES[0]
     disk = disk(evidence=family)
-    family.read(unsaved, text("edit"))
-    family.read(straddled, ciphertext(0, 8192) + DOCUMENTS[straddled][8192:], offset=8192)
-    family.read(overtaken, text("overtaken"), written_at=1)
-    family.read("docs/new", text("new"))
+    family.seen.changes.add(path=f"/{name}".encode(), how="overwritten", written_at=1)
+    _copy(disk, name, text("pay us"))
     family.seen.changes.add(path=b"/docs/gone", how="deleted", existed=True)
     family.seen.changes.add(path=b"/docs/scratch", how="deleted")
     disk.vault.file(Alarm(id="1", time=time.time(), pid=2, action="ACTION_KILL"), 10)
-    disk.overwrite(SCRAMBLED).point()
-    assert disk.originals() == ORIGINALS | {
-        unsaved: (text("edit"), ""),
-        "docs/new": (text("new"), ""),
-    }
+    assert disk.overwrite(SCRAMBLED).point().originals() == ORIGINALS
     [store] = disk.incidents()
     assert [it.path for it in store.incident.losses] == [b"/docs/gone"] and not disk.alarms()
+
+
+def test_a_name_that_the_family_gave_unseen_is_left_behind_and_not_lost(disk):
+    family = _Family()
+    disk = disk(evidence=family)
+    family.seen.changes.add(path=f"/{NAMES[0]}.x".encode(), how="overwritten", existed=True)
+    disk.vault.file(Alarm(id="1", time=time.time(), pid=2, action="ACTION_KILL"), 10)
+    disk.overwrite(SCRAMBLED).rename({it: f"{it}.x" for it in NAMES}).point()
+    [store] = disk.incidents()
+    assert disk.originals() == ORIGINALS and not store.incident.losses
+
+
+def test_a_store_of_fresh_versions_that_is_junk_costs_only_those(disk):
+    disk = disk()
+    _copy(disk, NAMES[0], text("edit"))
+    fresh.database(disk.guest).write_bytes(ciphertext(0))
+    assert disk.overwrite(SCRAMBLED).point().originals() == ORIGINALS
+    with pytest.raises(InputError, match="not a database"):
+        _copy(disk, NAMES[0], b"x")
+    _copy(disk, NAMES[0], b"x")
+
+
+def test_the_first_format_of_fresh_versions_is_read(tmp_path):
+    shutil.copytree(Path(__file__).parents[1] / "samples/fresh-1", tmp_path / "fresh")
+    with closing(FreshStore(tmp_path)) as store:
+        [row] = store.of(b"/home/caf\xe9")
+        assert store.copy(row.id) == (row.status, b"saved\n") and row.status.size == 6
+        assert b"/home/caf\xe9" in store.dirty("5a1") and b"/home" not in store.dirty("5a1")
+        assert store.dirty("other") is None
 
 
 def test_a_late_alarm_for_a_closed_incident_keeps_its_originals(disk):

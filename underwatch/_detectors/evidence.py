@@ -41,6 +41,11 @@ def is_enough(findings: Iterable[Finding]) -> bool:
     return sum(map(_weight, findings)) >= ALARM_WEIGHT
 
 
+def may_be_enough(sizes: Iterable[int]) -> bool:
+    """Whether files of these sizes would be worth an alarm, if all were encrypted."""
+    return sum(1 + size / _LARGE for size in sizes) >= ALARM_WEIGHT
+
+
 def _weight(finding: Finding) -> float:
     if finding.is_tree:
         return ALARM_WEIGHT

@@ -3,7 +3,7 @@
 import itertools
 import stat
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
 from underwatch._detectors import evidence
@@ -15,6 +15,7 @@ from underwatch._detectors.findings import (
     FindingTable,
     common_folder,
 )
+from underwatch._detectors.page_cache import DirtyFiles, PageCache
 from underwatch._detectors.versions import Versions, version_of
 from underwatch._disk.reader.client import Entry, Unreadable, is_folder
 from underwatch._disk.tree import MAX_PATH
@@ -27,13 +28,15 @@ from underwatch._text import defused, escaped
 from underwatch._vault import comparison, history, reading, storage
 from underwatch._vault.comparison import BrokenVolume, ChangedFile, Uncompared
 from underwatch._vault.copies import Cancelled
+from underwatch._vault.fresh import FreshStore
 from underwatch._vault.history import History
 from underwatch._vault.logging import Logger
 from underwatch._vault.retention import SECOND
 
-_BATCH = 50_000
+_BATCH, _SAVED_AT_ONCE = 50_000, 1000
 _ATTEMPTS = 12
 _TIMELINE = 500
+_FRESH_FOR = 300 * SECOND
 _LONGEST_EXCUSE = 3600 * SECOND
 # A reader keeps a base's snapshot in QEMU, where it is in an operator's way.
 _BASE_HEAD_START = 10 * SECOND
@@ -98,16 +101,21 @@ class FileDetector:
 
     def save(self) -> None:
         """Stores the findings. On a full disk they last until the next start, which finds them."""
-        findings = Findings(point=self.point, clock=self._clock, files=self.findings)
-        findings.timeline.extend(self.timeline)
-        findings.pins.extend(self._pins)
-        # This frees the findings that have been replaced.
-        self.findings = FindingTable(findings.files)
-        self.pinned |= self._needed()
+        head = Findings(
+            point=self.point, clock=self._clock, timeline=self.timeline, pins=self._pins
+        )
+        # Messages that follow one another read as one, and a copy of all at once would be large.
+        parts, rest = [head.SerializeToString()], iter(self.findings)
+        while some := list(itertools.islice(rest, _SAVED_AT_ONCE)):
+            parts.append(Findings(files=some).SerializeToString())
+        if self.findings.held() > 2 * len(self.findings.by_path):
+            self.findings = FindingTable(Findings.FromString(b"".join(parts)).files)
+        needed = self._needed()
+        self.pinned |= needed
         with suppress(OSError):
             self._folder.mkdir(0o700, exist_ok=True)
-            storage.save(self._folder / "index", findings)
-        self.pinned = self._needed()
+            storage.save_encoded(self._folder / "index", parts)
+        self.pinned = needed
 
     def _remaining(self) -> Sequence[Point]:
         """The last point that was compared, or what stands for it, and all that came later."""
@@ -115,10 +123,6 @@ class FileDetector:
         known = [at for at, it in enumerate(points) if it.id == self.point]
         earlier = [at for at, it in enumerate(points) if it.clock <= self._clock]
         return points[max(known or earlier, default=0) :]
-
-    def is_behind(self) -> bool:
-        """Whether a point is waiting to be compared."""
-        return any(it.id != self.point for it in self._remaining())
 
     def compare_next(self, damage_age: int, is_urgent: bool, step: Callable[[], None]) -> bool:
         """Compares one more point, if one can be read. `step` is called often, and may raise."""
@@ -219,28 +223,33 @@ class FileDetector:
                     it.path or b"/", old.id, Finding.STATE_UNSETTLED, it.reason, new.clock
                 )
 
-    def awaiting_data(self) -> list[Finding]:
-        """The files whose stamp or size has changed, and whose data may be still to come."""
-        unsettled = (it for it in self.findings if it.state == Finding.STATE_UNSETTLED)
-        return [it for it in unsettled if it.HasField("present") and not it.is_doubtful]
+    def with_suspects(self, suspects: DirtyFiles) -> FindingTable:
+        """The findings as they would be if these files of the guest's memory were on its disks."""
+        findings = FindingTable(self.findings)
+        with reading.opened(self._history.guest, self._qmp) as points:
+            if self.point in (versions := Versions(points, [self.point])).points:
+                cache = PageCache(suspects, versions, self.point)
+                findings.update(cache.changes(()), versions, cache.read, self._history.clock())
+        return findings
 
-    def believe(self, written: Sequence[Finding]) -> None:
-        """Notes that no data is to come for these, so that their present versions are good."""
-        for finding in written:
-            facts = {"state": Finding.STATE_HARMLESS, "has_lost_edit": False, "is_written": True}
-            self.findings.amend(finding, **facts)
-        if written:
-            self.save()
+    def prune_fresh_versions(self) -> None:
+        """Deletes those that a point has had for a while, unless a finding may need them."""
+        with closing(FreshStore(self._history.guest)) as store:
+            needed = {it.path for it in self.findings if it.state in KEEPS_ORIGINAL}
+            points, dirty = {it.id for it in self._history.index.points}, store.dirty(self.point)
+            store.prune(
+                self._clock - _FRESH_FOR, lambda it: it in needed or it in (dirty or ()), points
+            )
 
-    def excuse(self, is_allowed: Callable[[bytes], bool]) -> None:
+    def excuse(self, findings: FindingTable, is_allowed: Callable[[bytes], bool]) -> None:
         """Keeps what was damaged or deleted at allowed paths from being evidence."""
         now = self._history.clock()
         self._excused = {it: ends for it, ends in self._excused.items() if now < min(ends)}
         prefixes = tuple(self._excused)
         for state in (*DAMAGE, Finding.STATE_DELETED):
-            for finding in evidence.unreported(self.findings, state):
+            for finding in evidence.unreported(findings, state):
                 if (goes_on := finding.path.startswith(prefixes)) or is_allowed(finding.path):
-                    self.findings.amend(finding, is_excused=True)
+                    findings.amend(finding, is_excused=True)
                 if goes_on and state in DAMAGE:
                     renewed = now + SETTLED_AFTER
                     self._excused = {it: (renewed, end) for it, (_, end) in self._excused.items()}
@@ -255,12 +264,13 @@ class FileDetector:
         found = filter(None, map(self.findings.by_path.get, paths))
         if free := [it for it in found if it.state in KEEPS_ORIGINAL and not it.incident]:
             for finding in free:
-                self.findings.amend(finding, incident=incident)
+                finding.incident = incident
             self.save()
 
     def release(self, open_incidents: Collection[str]) -> None:
         """Forgets the findings of every other incident."""
-        if claimed := [it for it in self.findings if it.incident not in ("", *open_incidents)]:
+        kept = {"", *open_incidents}
+        if claimed := [it for it in self.findings if it.incident not in kept]:
             for path in (path for it in claimed for path in (it.path, it.replacement)):
                 self.findings.by_path.pop(path, None)
             self.save()

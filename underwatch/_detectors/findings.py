@@ -32,7 +32,6 @@ SETTLED_AFTER = 120 * SECOND
 _DELETED_FOR, _ADDED_FOR = 600 * SECOND, 3600 * SECOND
 # A guest chooses how many files it changes, and findings are held in memory.
 _MOST_UNDAMAGED, _MOST_DAMAGED, _MOST_RANGES = 50_000, 100_000, 1000
-_BLOCK = 4096
 _TOO_MANY = "more files were damaged there than can be listed"
 
 
@@ -62,12 +61,19 @@ def _is_judged(finding: Finding) -> bool:
 
 
 class FindingTable:
-    """The findings by path. A finding is replaced and never changed, so a copy is cheap."""
+    """The findings by path. Copies of a table share them, so a judgement replaces one whole."""
 
     def __init__(self, findings: Iterable[Finding] = ()) -> None:
         self.by_path = {it.path: it for it in findings}
         # A message of its own takes five times the memory of one that is part of another.
         self._made = Findings().files
+        self._inherited = (
+            findings.held() if isinstance(findings, FindingTable) else len(self.by_path)
+        )
+
+    def held(self) -> int:
+        """How many findings are in memory. One that was replaced is freed only with the rest."""
+        return self._inherited + len(self._made)
 
     def _copy(self, finding: Finding) -> Finding:
         copy = self._made.add()
@@ -88,7 +94,8 @@ class FindingTable:
     ) -> int:
         """Judges changes together with what may pair with them. Returns how many are new damage."""
         replaced = Counter(it.replacement for it in self if it.state in KEEPS_ORIGINAL)
-        fresh = {it.path: self._carried(it, versions, it.path in replaced, clock) for it in changes}
+        paired = {it.replacement for it in self if _may_be_replaced(it)}
+        fresh = {it.path: self._carried(it, versions, it.path in paired, clock) for it in changes}
         for finding in self:
             if finding.replacement in fresh and finding.state in KEEPS_ORIGINAL:
                 fresh.setdefault(finding.path, self._copy(finding))
@@ -104,13 +111,11 @@ class FindingTable:
                 return read_new(judged[index].path, offset, length)
             return versions.read(judged[index].original, offset, length)
 
-        verdicts = _core.judge([_for_judge(it, it.path in fresh) for it in judged], read)
+        verdicts = _core.judge((_for_judge(it, it.path in fresh) for it in judged), read)
         for finding, (outcome, reason, partner, is_doubtful) in zip(judged, verdicts, strict=True):
             if finding.path in fresh or (partner is not None and finding.HasField("original")):
                 finding = fresh.setdefault(finding.path, finding)
                 other = None if partner is None else judged[partner]
-                if outcome == "unwritten" and _ends_in_stored_zeros(finding, read_new):
-                    outcome = "edited"
                 _conclude(finding, outcome, reason, other, is_doubtful, clock)
         return self._store(fresh)
 
@@ -124,8 +129,6 @@ class FindingTable:
             written = [*before, *written] if before and written is not None else None
         else:
             finding = self._made.add(path=path, original=old, first_clock=clock)
-            if old and earlier and earlier.is_written:
-                finding.original.is_written = True
         finding.last_clock = clock
         finding.ClearField("present")
         finding.ClearField("written")
@@ -222,6 +225,14 @@ class FindingTable:
                 del self.by_path[finding.path]
 
 
+def _may_be_replaced(finding: Finding) -> bool:
+    """A file that was edited and moved has a good version of its own under its new name."""
+    is_suffixed = finding.replacement.startswith(finding.path)
+    return finding.state in DAMAGE or (
+        finding.state in KEEPS_ORIGINAL and (is_suffixed or finding.is_doubtful)
+    )
+
+
 def _goes_on(earlier: Finding, change: Change, versions: Versions, is_paired: bool) -> bool:
     """Whether the version that a change replaces is no good one, so that its finding stays."""
     if earlier.state in KEEPS_ORIGINAL:
@@ -233,13 +244,6 @@ def _goes_on(earlier: Finding, change: Change, versions: Versions, is_paired: bo
     # A new file's data may not have arrived, and ciphertext may still be growing.
     good = ("plain",) if change.new else ("plain", "ciphertext")
     return versions.describe(change.path, change.old) not in good
-
-
-def _ends_in_stored_zeros(finding: Finding, read_new: ReadPath) -> bool:
-    """Padding fills less than a block, or lies in a hole. A whole block on the disk was written."""
-    start = finding.present.size - _BLOCK
-    is_stored = any(it.offset <= start <= it.offset + it.length - _BLOCK for it in finding.written)
-    return is_stored and read_new(finding.path, start, _BLOCK) == bytes(_BLOCK)
 
 
 def _for_judge(finding: Finding, is_fresh: bool) -> _Judged:

@@ -8,17 +8,14 @@ import posixpath
 import stat
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from functools import cache
 from typing import NamedTuple
 
 from underwatch import _core
 from underwatch._detectors.findings import Change
-from underwatch._detectors.versions import Data, Versions, version_of
+from underwatch._detectors.versions import Data, Versions, overlaid, version_of
 from underwatch._disk.reader.client import Entry, Unreadable, is_folder
 from underwatch._disk.tree import PLACEHOLDER
 from underwatch._proto.findings_pb2 import Finding, Present
-
-_PAGE = 4096
 
 
 class DirtyFiles(NamedTuple):
@@ -39,26 +36,6 @@ class DirtyFiles(NamedTuple):
         """Whether a file that is empty on the disk has data on its way there."""
         _, size, _ = self.by_path.get(finding.replacement or finding.path, (0, 0, 0))
         return finding.state == Finding.STATE_WIPED and not finding.present.size and size > 0
-
-    def has_zeros(self, finding: Finding) -> bool:
-        """Whether a file that grew by NULs on the disk has those very NULs in memory too."""
-        inode, size, handle = self.by_path.get(finding.path, (0, 0, 0))
-        start = finding.original.size
-        if (inode, size) != (finding.present.inode, finding.present.size):
-            return False
-        if not 0 < size - start <= _PAGE:
-            return False
-        runs = self.guest.cached_runs(handle, inode, start, size - start) or ()
-        return b"".join(data for _, data in runs) == bytes(size - start)
-
-    def clean(self, findings: Iterable[Finding]) -> list[Finding]:
-        """Those whose files are still under their names, and have nothing left to write."""
-        names, found = cache(lambda folder: self.guest.cached_names(folder) or {}), []
-        for it in findings if self.is_whole else ():
-            folder, name = posixpath.split(it.path)
-            is_there = names(folder).get(name) == (it.present.inode, it.present.size)
-            found += [it] if is_there and it.path not in self.by_path else []
-        return found
 
 
 class PageCache:
@@ -124,18 +101,19 @@ class PageCache:
         length = max(0, min(length, size - offset))
         if (runs := self._guest.cached_runs(handle, inode, offset, length)) is None:
             return None
-        data = bytearray(length)
-        if sum(len(it) for _, it in runs) < length:
-            try:
+
+        def read_stored(offset: int, length: int) -> Data:
+            with suppress(Unreadable):
                 stored = self._renamed.get(inode) or self._tree.find(path)
-                if stored and stored.inode == inode:
-                    part = self._tree.reader.read(stored, offset, length)
-                    data[: len(part)] = part
-            except Unreadable:
-                return None
-        for at, run in runs:
-            data[at - offset : at - offset + len(run)] = run
-        return data[:length]
+                is_same_file = stored and stored.inode == inode
+                return (
+                    self._tree.reader.read(stored, offset, length)
+                    if stored and is_same_file
+                    else b""
+                )
+            return None
+
+        return overlaid(runs, offset, length, read_stored)
 
 
 def _with_ancestors(folders: set[bytes]) -> set[bytes]:

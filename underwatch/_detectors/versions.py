@@ -1,7 +1,8 @@
-"""Reads versions of files from a guest's restore points."""
+"""Reads versions of files from a guest's restore points, and from its fresh versions."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import cache, partial
 
 from underwatch import _core
 from underwatch._disk.reader.client import Entry, Unreadable
@@ -17,6 +18,25 @@ ReadPath = Callable[[bytes, int, int], Data]
 
 # Each is a process.
 _OPEN_READERS = 2
+_CHUNK = 4 << 20
+
+
+def overlaid(
+    runs: Sequence[tuple[int, bytes | memoryview]],
+    offset: int,
+    length: int,
+    read_beneath: Callable[[int, int], Data],
+) -> Data:
+    """Part of a file of which the page cache had these runs, each with its offset."""
+    data, end = bytearray(length), offset + length
+    parts = [(max(at, offset), it[max(0, offset - at) : max(0, end - at)]) for at, it in runs]
+    if sum(len(it) for _, it in parts) < length:
+        if (beneath := read_beneath(offset, length)) is None:
+            return None
+        data[: len(beneath)] = beneath[:length]
+    for at, part in parts:
+        data[at - offset : at - offset + len(part)] = part
+    return data
 
 
 def version_of(point: Point, entry: Entry) -> Version:
@@ -42,6 +62,9 @@ class Versions:
         self.points = {it.id: it for it in points.points}
         self._trees = {it: points.tree(self.points[it]) for it in in_use if it in self.points}
         self._has_failed = False
+        self.fresh = points.fresh
+        self.dirty = cache(points.fresh.dirty)
+        """The paths that the guest was still to write at a point, if they are known."""
 
     @property
     def has_failed(self) -> bool:
@@ -68,9 +91,31 @@ class Versions:
 
     def read(self, version: Version, offset: int, length: int) -> Data:
         """Part of a version."""
+        if version.fresh:
+            return self._read_fresh(version, offset, max(0, min(length, version.size - offset)))
         with suppress(Unreadable):
             return self.tree(version.point).reader.read(entry_of(version), offset, length)
         return None
+
+    def _read_fresh(self, version: Version, offset: int, length: int) -> Data:
+        if not (copy := self.fresh.copy(version.fresh)):
+            return None
+        runs, rest = [], memoryview(copy[1])
+        for run in copy[0].runs:
+            runs.append((run.offset, rest[: run.length]))
+            rest = rest[run.length :]
+        if version.HasField("beneath"):
+            return overlaid(runs, offset, length, partial(self.read, version.beneath))
+        return overlaid(runs, offset, length, lambda *_: None)
+
+    def chunks(self, version: Version) -> Iterator[bytes | bytearray]:
+        """All of a version."""
+        if not version.fresh:
+            yield from self.tree(version.point).reader.chunks(entry_of(version))
+        for offset in range(0, version.size if version.fresh else 0, _CHUNK):
+            if (data := self.read(version, offset, _CHUNK)) is None:
+                raise Unreadable("part of it was neither in memory nor in a restore point")
+            yield data
 
     def reading(self, point: str, known: Mapping[bytes, Entry]) -> ReadPath:
         """Reads a point's files by path. The entries that are `known` are not looked up."""

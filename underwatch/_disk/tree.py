@@ -148,12 +148,6 @@ class FileTree:
             if path in self._mounts or path in self._unmounted:
                 seen = set()
 
-    def walk(self, path: bytes) -> Iterator[bytes]:
-        """The files beneath a folder, and the folders there that are on disk but unreadable."""
-        for inner, found in self.entries(path):
-            if not (is_folder(found) if isinstance(found, Entry) else isinstance(found, NotOnDisk)):
-                yield inner
-
     def _listing(self, path: bytes, folder: Entry | None) -> dict[bytes, Entry]:
         """`folder` saves the search from the root, where its entry is known."""
         ways = self._ways_to_mounts(path)

@@ -31,7 +31,7 @@ class Reach(enum.Enum):
     ALL = enum.auto()
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class AffectedFile:
     """A path whose original is wanted. Either of its sources may be missing."""
 
@@ -57,12 +57,20 @@ class Affected:
     files: dict[bytes, AffectedFile] = field(default_factory=dict)
     leftovers: set[bytes] = field(default_factory=set)
     other_deletions: int = 0
+    findings: FindingTable = field(default_factory=FindingTable)
 
     def renamed(self, rename: Callable[[bytes], bytes]) -> "Affected":
         """The same files under other paths."""
-        files = (replace(it, path=rename(it.path)) for it in self.files.values())
+        paths = ((rename(path), it) for path, it in self.files.items())
+        files = (it if path == it.path else replace(it, path=path) for path, it in paths)
         leftovers = set(map(rename, self.leftovers))
-        return Affected({it.path: it for it in files}, leftovers, self.other_deletions)
+        return replace(self, files={it.path: it for it in files}, leftovers=leftovers)
+
+    def ciphertext_size(self, file: AffectedFile) -> int:
+        """Of what has taken an encrypted file's place, or 0."""
+        if not file.finding or file.finding.state != Finding.STATE_ENCRYPTED:
+            return 0
+        return self.findings.by_path.get(file.finding.replacement, file.finding).present.size
 
 
 def select(
@@ -80,7 +88,7 @@ def select(
         for path, it in findings.by_path.items()
         if it.incident in ("", incident.id) and (path in calls or path not in others)
     }
-    found = Affected()
+    found = Affected(findings=findings)
     for path, call in calls.items():
         if path in free or path not in findings.by_path:
             found.files[path] = _seen(incident, path, free.get(path), call)
@@ -197,7 +205,7 @@ def _add_uncertain(
         if not emptied.isdisjoint((it.path, *parents(it.path))):
             found.files[it.path] = AffectedFile(it.path, it)
         else:
-            found.other_deletions += stat.S_ISREG(it.original.mode)
+            found.other_deletions += stat.S_ISREG(it.original.mode) and not it.original.fresh
     for it in recent:
         is_suspect = it.state == Finding.STATE_WIPED or (
             it.state == Finding.STATE_UNSETTLED and (it.is_doubtful or it.replacement)
@@ -234,6 +242,7 @@ def _add_new_files(
     suffix = endings[0][0] if endings else None
     keeps_names = sum(not it.replacement for it in damaged) > len(damaged) / 2
     added = [it for it in recent if not it.HasField("original")]
+    orphans: list[int] = []
     notes = Counter(_as_note(it) for it in added if posixpath.dirname(it.path) in folders)
     for it in (*added, *(it for it in damaged if it.HasField("present"))):
         if suffix and it.path.endswith(suffix) and is_within(it.path, top):
@@ -245,11 +254,25 @@ def _add_new_files(
                 # A point had its last version, but under the name that the attack had given it.
                 found.files[path] = replace(found.files.pop(it.path), path=path)
             found.files.setdefault(path, AffectedFile(path, plain))
+            orphans += [] if found.files[path].finding else [it.present.size]
         elif it.path not in found.files and posixpath.dirname(it.path) in folders:
             if notes[_as_note(it)] > 1:
                 found.leftovers.add(it.path)
             elif keeps_names and is_ciphertext(it):
                 found.files[it.path] = AffectedFile(it.path, it)
+    _add_moved(found, [it for it in recent if is_within(it.path, top)], orphans)
+
+
+def _add_moved(found: Affected, recent: Iterable[Finding], orphans: Iterable[int]) -> None:
+    """Ciphertext of no known file may be that of one which was just moved, and seems deleted."""
+    deleted = [it for it in recent if it.state == Finding.STATE_DELETED]
+    deleted = [it for it in deleted if it.path not in found.files and it.original.size]
+    deleted.sort(key=lambda it: it.original.size)
+    for size in orphans:
+        end = bisect.bisect_right(deleted, size, key=lambda it: it.original.size)
+        for it in deleted[max(0, end - 2) : end]:
+            if stat.S_ISREG(it.original.mode) and size < 2 * it.original.size:
+                found.files[it.path] = AffectedFile(it.path, it, None, Doubt.UNDAMAGED)
 
 
 def _as_note(finding: Finding) -> tuple[bytes, int]:

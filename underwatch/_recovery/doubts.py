@@ -11,5 +11,4 @@ class Doubt(enum.StrEnum):
     UNWRITTEN = "it ends in NULs where the guest had not yet written its data to the disk"
     UNDAMAGED = "it changed during the attack, in a way that cannot be told from an edit"
     CUT_OFF = "the guest went off during the attack, which may or may not have reached it"
-    LATE = "this copy is from during the attack, and may hold some of the family's writes"
     DAMAGED_BEFORE = "an earlier incident had damaged it already"

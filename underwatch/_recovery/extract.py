@@ -7,28 +7,27 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 
+from underwatch._detectors import fresh_versions
 from underwatch._detectors.findings import DAMAGE, SETTLED_AFTER
 from underwatch._detectors.versions import Versions, entry_of, version_of
 from underwatch._disk.diff import stamp
 from underwatch._disk.reader.client import Unreadable
 from underwatch._disk.tree import PLACEHOLDER, FileTree
 from underwatch._proto.findings_pb2 import Finding, Version
-from underwatch._proto.vault_pb2 import CachedFile, Original
+from underwatch._proto.vault_pb2 import FreshVersion, Original
 from underwatch._recovery.affected import Affected, AffectedFile, began
 from underwatch._recovery.doubts import Doubt
-from underwatch._recovery.first_reads import FirstRead
 from underwatch._recovery.metadata import Metadata
 from underwatch._text import defused_lines
 from underwatch._vault.incidents import IncidentStore
 
-FirstReads = Callable[[bytes], CachedFile | None]
 Progress = Callable[[int, int], None]
 
 _CHECKPOINT_SECONDS = 5
 _RESERVE = 16 << 20
 # The attacker chooses the size, and padding costs it nothing.
 _PROGRAMS = 256 << 20
-_NO_COPY = "no restore point has it as it was, and the family was not trapped when it read it"
+_NO_COPY = "no restore point has it as it was, and no copy was taken from the guest's memory"
 _STATUS = ("mode", "uid", "gid", "mtime", "atime", "inode")
 
 
@@ -38,11 +37,9 @@ class Extraction:
     `newest` is the last point that was compared. A file that has no finding is undamaged there.
     """
 
-    def __init__(
-        self, store: IncidentStore, versions: Versions, newest: str, first_reads: FirstReads
-    ) -> None:
+    def __init__(self, store: IncidentStore, versions: Versions, newest: str) -> None:
         self._store, self._versions, self._newest = store, versions, newest
-        self._incident, self._first_reads = store.incident, first_reads
+        self._incident = store.incident
         self._metadata = Metadata(store.incident)
         # Changed in place, since a message frees no replaced field until all of it goes.
         self._kept = {original.path: original for original in store.incident.originals}
@@ -59,11 +56,15 @@ class Extraction:
         for done, file in enumerate(files):
             progress(done, len(files))
             try:
-                self._extract(file)
+                self._extract(file, affected.ciphertext_size(file))
             except Unreadable as error:
                 if not file.call or file.call.existed or file.finding:
                     self._losses[file.path] = str(error)
         self._keep_programs()
+        for path in self._leftovers & self._losses.keys():
+            # Polling may have missed the rename that gave a file this longer name.
+            if any(path[:end] in self._kept for end in range(path.rfind(b"/") + 2, len(path))):
+                del self._losses[path]
         del incident.losses[:], incident.leftovers[:]
         for path in sorted(self._losses.keys() - self._kept.keys()):
             incident.losses.add(path=path, reason=defused_lines(self._losses[path]))
@@ -73,7 +74,7 @@ class Extraction:
         incident.extracted = not (self._is_short_of_room or self._versions.has_failed)
         self._save()
 
-    def _extract(self, file: AffectedFile) -> None:
+    def _extract(self, file: AffectedFile, ciphertext_size: int) -> None:
         finding, doubt = file.finding or Finding(), file.doubt
         if kept := self._kept.get(file.path):
             if kept.as_of and kept.doubt in ("", Doubt.UNDAMAGED) and finding.state in DAMAGE:
@@ -89,9 +90,8 @@ class Extraction:
             try:
                 version = self._undamaged(file)
             except Unreadable:
-                if not self._keep_first_read(file, None):
+                if not self._last_good(file, None, ciphertext_size).version:
                     raise
-                return
             if version and not (file.call and (file.call.existed or not is_new)):
                 # It is whole beside its ciphertext, or the family has made it.
                 self._leftovers.update([file.path] if file.call else [])
@@ -99,10 +99,17 @@ class Extraction:
             if version and not file.finding and (earlier := self._before_family(file, version)):
                 version, doubt = earlier, Doubt.UNDAMAGED
         self._losses.pop(file.path, None)
-        if self._keep_first_read(file, version):
-            return
-        if version:
-            self._keep_version(file, version, doubt)
+        stored = None if version and version.fresh else version
+        last = self._last_good(file, stored, ciphertext_size)
+        if any(it.mtime != finding.present.mtime for it in last.passed):
+            doubt = Doubt.OUTDATED
+        elif last.version and (not doubt or (doubt is Doubt.OUTDATED and last.has(finding))):
+            doubt = Doubt.PARTLY_OUTDATED if last.is_mixed else None
+        if last.version:
+            original = Original(doubt=doubt, **{it: getattr(last.version, it) for it in _STATUS})
+            self._keep(file, original, self._versions.chunks(last.version), stored)
+        elif stored:
+            self._keep_version(file, stored, doubt)
         elif not file.call or file.call.existed:
             self._losses[file.path] = _NO_COPY
         elif is_new:
@@ -140,19 +147,20 @@ class Extraction:
             facts = {"point": finding.original.point, "reason": defused_lines(finding.reason)}
             self._incident.trees.add(path=finding.path, doubt=doubt, **facts)
 
-    def _keep_first_read(self, file: AffectedFile, stored: Version | None) -> bool:
-        if not (call := file.call) or (stored and not stat.S_ISREG(stored.mode)):
-            return False
-        cached = self._first_reads(call.path) or (
-            call.moved_to and self._first_reads(call.moved_to)
-        )
-        if not cached or not (copy := FirstRead(cached, stored, self._versions)).is_original(call):
-            return False
-        original = Original(doubt=copy.doubt(), **{it: getattr(cached, it) for it in _STATUS})
-        if stored and not copy.is_whole:
-            original.as_of = self._versions.points[stored.point].time
-        self._keep(file, original, copy.chunks(), stored)
-        return True
+    def _last_good(
+        self, file: AffectedFile, stored: Version | None, ciphertext_size: int
+    ) -> fresh_versions.LastGood:
+        """What the family wrote is no original, even if it cannot be told from an edit."""
+        if stored and not stat.S_ISREG(stored.mode):
+            return fresh_versions.LastGood(None, [])
+        written_at = file.call.written_at if file.call else 0
+        family_began = self._incident.case.began
+
+        def is_wanted(it: FreshVersion) -> bool:
+            return not (0 < written_at < it.time or (it.is_suspect and 0 < family_began < it.time))
+
+        paths = {file.path, file.finding.path if file.finding else file.path}
+        return fresh_versions.last_good(self._versions, paths, stored, is_wanted, ciphertext_size)
 
     def _keep_version(self, file: AffectedFile, version: Version, doubt: Doubt | None) -> None:
         tree, entry = self._versions.tree(version.point), entry_of(version)
@@ -169,11 +177,11 @@ class Extraction:
             doubt = Doubt.UNWRITTEN
         original = Original(as_of=point.time, **{it: getattr(entry, it) for it in _STATUS})
         original.doubt = doubt or point.doubt
-        self._keep(file, original, tree.reader.chunks(entry), version)
+        self._keep(file, original, self._versions.chunks(version), version)
 
     def _may_be_unwritten(self, path: bytes, version: Version) -> bool:
         """A guest's first points have no earlier version to show a file's padding up."""
-        if version.is_written or self._versions.points[version.point].clock > SETTLED_AFTER:
+        if self._versions.points[version.point].clock > SETTLED_AFTER:
             return False
         ends_in_nul = version.size and self._versions.read(version, version.size - 1, 1) == b"\0"
         return bool(ends_in_nul) and self._versions.describe(path, version) == "unwritten"

@@ -2,19 +2,19 @@
 
 import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from concurrent import futures
-from contextlib import nullcontext, suppress
+from contextlib import contextmanager, nullcontext, suppress
+from functools import partial
 from pathlib import Path
 
 from underwatch import _core
-from underwatch._detectors.page_cache import DirtyFiles
 from underwatch._errors import Error
 from underwatch._events import Event
 from underwatch._hypervisor.machine import Qmp
 from underwatch._hypervisor.target import Target
 from underwatch._proto.events_pb2 import Alarm, Point
-from underwatch._proto.findings_pb2 import Finding
+from underwatch._recovery.fresh_keeper import FreshKeeper, FreshSource
 from underwatch._recovery.incident_queue import FOR_GOOD, EvidenceSource, IncidentQueue, Moment
 from underwatch._recovery.investigator import Investigator, Response
 from underwatch._vault import pruning, storage, version1
@@ -33,7 +33,8 @@ class GuestVault:
     """Keeps a folder that the owner has claimed, for the QEMU at `address`.
 
     Points are taken, alarms filed, files compared and layers merged on threads of their own, so
-    that none of them waits for another. `memory` gives the guest's kernel, while that is known.
+    that none of them waits for another. `memory` gives the guest's kernel, while that is known,
+    and `fresh` the versions that are copied from it.
     """
 
     def __init__(
@@ -47,22 +48,23 @@ class GuestVault:
         mounts: MountTable = lambda _: (),
         memory: Callable[[], _core.Guest | None] = lambda: None,
         response: Response | None = None,
+        fresh: FreshSource | None = None,
     ) -> None:
         self.folder, self._qmp, self._address = folder, qmp, address.absolute()
-        self._limits, self._publish, self._memory = limits, publish, memory
+        self._limits, self._publish = limits, publish
         self._wake_work, self._wake_pruning = threading.Event(), threading.Event()
         self._log = Logger(self._published)
         index = version1.load_upgraded(folder, qmp, lambda void: self._log.notice(str(void)))
         self._history = History(folder, index)
         self._space = Space(folder, limits.space)
-        how = self._log, mounts, self._has_extracted_all
+        parts = self._history, qmp, self._space, self._log, memory
+        self._keeper = FreshKeeper(*parts, self._addresses, self._wake_work.set)
+        how = self._log, mounts, self._has_extracted_all, self._keeper.recording_dirty_files
         self.points = PointScheduler(qmp, self._history, self._space, limits.rate, *how)
-        self._incidents = IncidentQueue(
-            self._history, qmp, self._log, evidence, lambda: self.points.disks.addresses
-        )
+        self._incidents = IncidentQueue(self._history, qmp, self._log, evidence, self._addresses)
         response = response or Response(self._announce)
         self._investigator = Investigator(
-            self._incidents, response, self._damage_age, self._look, self._written
+            self._incidents, response, self._damage_age, self._look, self._keeper
         )
         # A bitmap hinders only `loadvm`, which libvirt never sends to a running QEMU.
         self._keeps_bitmaps = Target.at(self._address).domain is not None
@@ -75,6 +77,9 @@ class GuestVault:
             threading.Thread(target=self._investigate, name="vault-incidents"),
             threading.Thread(target=self._prune, name="vault-pruning"),
         ]
+        if fresh:
+            work = partial(self._keeper.run, fresh, lambda: self._is_closing)
+            self._threads.append(threading.Thread(target=work, name="vault-fresh"))
 
     def start(self, is_lifted: bool = False) -> None:
         """Returns once each disk is protected, though its base may still be being copied."""
@@ -93,6 +98,9 @@ class GuestVault:
                 index.identity.CopyFrom(identity)
                 index.address = address
 
+    def _addresses(self) -> Mapping[str, str]:
+        return self.points.disks.addresses
+
     def _has_extracted_all(self) -> bool:
         return all(it.extracted for it in self._incidents.unsettled())
 
@@ -109,9 +117,18 @@ class GuestVault:
         self.await_filing()
         self._publish(alarm)
 
-    def incident_without_process(self) -> str | None:
-        """The id of an attack that is going on, which the next alarm with a process belongs to."""
-        return self._incidents.without_process()
+    @contextmanager
+    def joining(self, wait: float) -> Iterator[str | None]:
+        """Gives the id of an attack that is going on, which an alarm with a process belongs to.
+
+        The detector of files opens no incident meanwhile, unless it is stuck for `wait` seconds.
+        """
+        is_held = self._investigator.announcing.acquire(timeout=wait)
+        try:
+            yield self._incidents.without_process()
+        finally:
+            if is_held:
+                self._investigator.announcing.release()
 
     def file(self, alarm: Alarm, wait: float, case: str | None = None) -> None:
         """Files an incident, and waits at most `wait` seconds for it to be on disk.
@@ -146,30 +163,16 @@ class GuestVault:
                 self._investigator.step(proceed)
             with self._work, self._log.catching("delete an expired incident"):
                 self._incidents.expire(self._limits.incident_age)
-            self._wake_work.wait(1 if self._incidents.unsettled() else _COMPARING_SECONDS)
+            wait = 1 if self._incidents.unsettled() else _COMPARING_SECONDS
+            self._wake_work.wait(min(wait, self._investigator.until_comparison()))
             self._wake_work.clear()
-
-    def _dirty_files(self) -> DirtyFiles | None:
-        with suppress(Error):
-            return DirtyFiles.of(guest) if (guest := self._memory()) else None
-        return None
-
-    def _written(self, point: str, findings: Sequence[Finding]) -> list[Finding]:
-        """Those whose files a point has whole, as the guest's memory shows."""
-        is_present = self.points.is_present(point)
-        has_grown = any(it.present.size > it.original.size for it in findings)
-        if not ((is_present or has_grown) and (dirty := self._dirty_files())):
-            return []
-        clean = dirty.clean(findings) if is_present else []
-        clean = clean if clean and self.points.is_present(point) else []
-        return [*clean, *filter(dirty.has_zeros, findings)]
 
     def _look(self) -> Moment:
         """Lists the dirty files and then takes a point, so that one of them has every change."""
         if self._has_exited:
             return Moment(FOR_GOOD)
         clock = self._history.clock()
-        dirty, is_paused = self._dirty_files(), False
+        dirty, is_paused = self._keeper.dirty_files(), False
         with suppress(Error):
             is_paused = not self._qmp("query-status")["running"]
         if self.points.is_lifted:

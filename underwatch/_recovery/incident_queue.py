@@ -9,6 +9,7 @@ from functools import partial
 from typing import Protocol
 
 from underwatch import _core
+from underwatch._detectors import fresh_versions
 from underwatch._detectors.files import FileDetector
 from underwatch._detectors.findings import DAMAGE, FindingTable, common_folder
 from underwatch._detectors.page_cache import DirtyFiles, PageCache
@@ -19,7 +20,7 @@ from underwatch._hypervisor.machine import Qmp
 from underwatch._proto.events_pb2 import Alarm, VaultReport
 from underwatch._proto.findings_pb2 import Finding
 from underwatch._proto.history_pb2 import Index
-from underwatch._proto.vault_pb2 import CachedFile, Case, Incident
+from underwatch._proto.vault_pb2 import Case, Incident
 from underwatch._recovery import affected
 from underwatch._recovery.affected import Affected, Reach
 from underwatch._recovery.extract import Extraction
@@ -45,9 +46,6 @@ class EvidenceSource(Protocol):
 
     def artifacts(self, id: str, /) -> list[tuple[str, bytes]]:
         """Hands over the names and contents of the files to keep with the incident."""
-
-    def cached_file(self, id: str, path: bytes, /) -> bytes | None:
-        """The `CachedFile` of a path."""
 
     def close(self, id: str, /) -> None:
         """Forgets the alarm, and gathers no more for it."""
@@ -238,10 +236,6 @@ class IncidentQueue:
     def _copy_originals(self, entry: _Entry, moment: Moment, reach: Reach) -> None:
         incident, detector, shown = entry.store.incident, self.detector, time.monotonic()
 
-        def first_read(path: bytes) -> CachedFile | None:
-            encoded = self._evidence and entry.case and self._evidence.cached_file(entry.case, path)
-            return CachedFile.FromString(encoded) if encoded else None
-
         def progress(done: int, total: int) -> None:
             nonlocal shown
             if time.monotonic() - shown > 5:
@@ -257,7 +251,7 @@ class IncidentQueue:
                 for original in incident.originals:
                     found.files.pop(original.path, None)
             self._place(incident, found)
-            Extraction(entry.store, versions, detector.point, first_read).run(found, progress)
+            Extraction(entry.store, versions, detector.point).run(found, progress)
         detector.claim((it.finding.path for it in found.files.values() if it.finding), incident.id)
 
     def _place(self, incident: Incident, found: Affected) -> None:
@@ -336,10 +330,16 @@ def _affected(
     table, read = newest.mounts if newest else (), versions.reading(detector.point, {})
     view = FamilyView(incident.case, table)
     taken = {path for case in others for path in FamilyView(case, table).calls}
-    if newest and moment.dirty and (reach is Reach.ALL or view.calls):
-        cache, findings = PageCache(moment.dirty, versions, newest.id), FindingTable(findings)
-        visited = map(view.usual_path, incident.case.visited)
-        findings.update(cache.changes(visited), versions, read := cache.read, moment.clock)
+    if newest and (reach is Reach.ALL or view.calls):
+        findings = FindingTable(findings)
+        if moment.dirty:
+            cache = PageCache(moment.dirty, versions, newest.id)
+            visited = map(view.usual_path, incident.case.visited)
+            findings.update(cache.changes(visited), versions, read := cache.read, moment.clock)
+        if fresh := list(fresh_versions.changes(versions, findings, newest.id)):
+            for change in fresh:
+                findings.by_path.pop(change.path, None)
+            findings.update(fresh, versions, read, moment.clock)
 
     def is_ciphertext(it: Finding) -> bool:
         return _core.describe(it.path, it.present.size, partial(read, it.path)) == "ciphertext"

@@ -1,18 +1,26 @@
 """Compares a guest's new points, raises the alarms that they call for, and fills the incidents."""
 
+import math
 import threading
+import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from underwatch._detectors import evidence
+from underwatch._detectors.findings import FindingTable
+from underwatch._errors import Error
 from underwatch._proto.events_pb2 import Alarm
 from underwatch._proto.findings_pb2 import Finding
+from underwatch._recovery.fresh_keeper import FreshKeeper
 from underwatch._recovery.incident_queue import FOR_GOOD, IncidentQueue, Moment
 
 Blame = Callable[[str, Sequence[bytes], Sequence[bytes]], Alarm | None]
 """Acts on the process behind an alarm's damaged and new files, and tells of it if it finds one."""
 
 _MOST_BLAMED = 2000
+_COMPARING_BURST, _COMPARING_SHARE = 3, 0.01
+"""Suspect files are compared for this many seconds in a row, then for this share of the time."""
 
 
 @dataclass(frozen=True)
@@ -29,7 +37,7 @@ class Investigator:
     """The work on one guest's incidents. Whoever else changes them holds `lock`.
 
     `damage_age` says for how long evidence adds up, `look` takes a point of the present, and
-    `written` picks the findings whose files a point is known to have whole.
+    `keeper` has the files of the guest's memory that may be damage.
     """
 
     def __init__(
@@ -38,15 +46,20 @@ class Investigator:
         response: Response,
         damage_age: Callable[[], int],
         look: Callable[[], Moment],
-        written: Callable[[str, Sequence[Finding]], list[Finding]] = lambda *_: [],
+        keeper: FreshKeeper | None = None,
     ) -> None:
         self._incidents, self._detector, self._look = incidents, incidents.detector, look
-        self._response, self._damage_age, self._written = response, damage_age, written
+        self._response, self._damage_age, self._keeper = response, damage_age, keeper
+        self._suspects_compared = 0
+        self._paid_until = self._comparison_due = 0.0
         self.lock, self._turn = threading.RLock(), threading.RLock()
+        self.announcing = threading.Lock()
+        """Is held from the decision that an alarm is a new incident until that is filed."""
 
     def step(self, proceed: Callable[[], None]) -> None:
         """Does what is due. `proceed` is called often while points are compared, and may raise."""
         with self._turn:
+            self._compare_suspects()
             with self.lock:
                 is_due = self._incidents.has_due() or (
                     not self._incidents.active() and self._detector.awaits_confirmation()
@@ -56,6 +69,34 @@ class Investigator:
             if moment:
                 with self.lock:
                     self._incidents.extract_due(moment)
+
+    def until_comparison(self) -> float:
+        """Seconds until suspect files that had to wait can be compared."""
+        return max(0, self._comparison_due - time.monotonic()) if self._comparison_due else math.inf
+
+    def _compare_suspects(self) -> None:
+        """Compares them with their last versions, without waiting for the disk."""
+        keeper, began, self._comparison_due = self._keeper, time.monotonic(), 0
+        if not keeper or (found := keeper.suspects_found) == self._suspects_compared:
+            return
+        is_wanted = self._is_new(Alarm.KIND_ENCRYPTED) or self._incidents.without_process()
+        if not (suspects := keeper.suspects() if is_wanted else None):
+            self._suspects_compared = found
+            return
+        # A few harmless files, such as those of an encrypted backup, leave time for many.
+        is_many = evidence.may_be_enough(size for _, size, _ in suspects.by_path.values())
+        credit = _COMPARING_BURST / _COMPARING_SHARE * (1 if is_many else 0.5)
+        if began < self._paid_until - credit:
+            self._comparison_due = self._paid_until - credit
+            return
+        self._suspects_compared = found
+        # If this fails, the comparison of the next point has these files too.
+        with suppress(Error, OSError):
+            findings = self._detector.with_suspects(suspects)
+            self._raise(Alarm.KIND_ENCRYPTED, findings, Moment(0))
+            self._seek_process(findings)
+        spent = time.monotonic() - began
+        self._paid_until = max(self._paid_until, began) + spent / _COMPARING_SHARE
 
     def settle(self) -> None:
         """Compares every point, and brings every incident up to date with the present."""
@@ -75,42 +116,45 @@ class Investigator:
         while self._detector.compare_next(self._damage_age(), is_urgent or bool(moment), proceed):
             has_compared = True
             self._review(Moment(0))
-        if has_compared and (waiting := self._detector.awaiting_data()):
-            written = self._written(self._detector.point, waiting)
-            with self.lock:
-                self._detector.believe(written)
         if moment:
             self._review(moment)
+        if has_compared and not self._incidents.unsettled():
+            self._detector.prune_fresh_versions()
         if has_compared or moment:
-            self._seek_processes()
+            self._seek_process(self._detector.findings)
 
     def _review(self, moment: Moment) -> None:
         for kind in evidence.STATES:
-            if self._incidents.unsettled() and self._damage(kind, moment):
+            if self._incidents.unsettled() and self._damage(kind, self._detector.findings, moment):
                 # A family that had gone quiet may have begun again.
                 with self.lock:
                     self._incidents.extract_due(moment, is_early=True)
-            if damage := self._damage(kind, moment):
-                alarm = evidence.alarm(kind, damage)
-                is_blamed = kind == Alarm.KIND_ENCRYPTED and self._blame(alarm, damage)
-                # The search may have come upon a process that a rule allows.
-                if is_blamed or self._damage(kind, moment):
-                    self._response.announce(alarm)
+            self._raise(kind, self._detector.findings, moment)
         with self.lock:
             if not self._incidents.active():
                 self._detector.notice_deletions()
 
-    def _damage(self, kind: Alarm.Kind, moment: Moment) -> list[Finding]:
-        """The damage that calls for an alarm now, if any does.
+    def _raise(self, kind: Alarm.Kind, findings: FindingTable, moment: Moment) -> None:
+        if damage := self._damage(kind, findings, moment):
+            alarm = evidence.alarm(kind, damage)
+            is_blamed = kind == Alarm.KIND_ENCRYPTED and self._blame(alarm, damage)
+            # The search may have come upon a process that a rule allows.
+            with self.announcing:
+                if is_blamed or self._damage(kind, findings, moment):
+                    self._response.announce(alarm)
 
-        An attack that is going on takes new damage as its own, but a wiping takes no worse kind.
-        """
+    def _is_new(self, kind: Alarm.Kind) -> bool:
+        """An attack that goes on takes new damage as its own, but a wiping takes no worse kind."""
         active = self._incidents.active()
-        if any(kind == Alarm.KIND_WIPED or it.kind != "wiped" for it in active):
+        return not any(kind == Alarm.KIND_WIPED or it.kind != "wiped" for it in active)
+
+    def _damage(self, kind: Alarm.Kind, findings: FindingTable, moment: Moment) -> list[Finding]:
+        """The damage that calls for an alarm now, if any does."""
+        if not self._is_new(kind):
             return []
         with self.lock:
-            self._detector.excuse(self._response.allowed())
-            found = evidence.unreported(self._detector.findings, evidence.STATES[kind])
+            self._detector.excuse(findings, self._response.allowed())
+            found = evidence.unreported(findings, evidence.STATES[kind])
         found = [it for it in found if evidence.is_confirmed(it, moment.clock)]
         found = [it for it in found if not (moment.dirty and moment.dirty.will_fill(it))]
         return found if evidence.is_enough(found) else []
@@ -125,11 +169,11 @@ class Investigator:
             alarm.reasons.extend(blamed.reasons)
         return bool(blamed)
 
-    def _seek_processes(self) -> None:
+    def _seek_process(self, findings: FindingTable) -> None:
         """Tells of an incident again once the process behind it has shown itself."""
         if incident := self._incidents.without_process():
             with self.lock:
-                found = [it for it in self._detector.findings if it.incident in ("", incident)]
+                found = [it for it in findings if it.incident in ("", incident)]
             if damage := [it for it in found if it.state == Finding.STATE_ENCRYPTED]:
                 alarm = evidence.alarm(Alarm.KIND_ENCRYPTED, damage)
                 alarm.id = incident

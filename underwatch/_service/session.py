@@ -4,7 +4,7 @@ import dataclasses
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
 from typing import Any
 
 from underwatch import _control, _core, _events
@@ -94,7 +94,8 @@ class Session:
         response = file_alarms.response(
             self._machine, self._detector, lambda: self._settings, self._on_file_alarm
         )
-        vault = GuestVault(cleanup.enter_context(claim), qmp, self._machine.address, *how, response)
+        folder, fresh = cleanup.enter_context(claim), _core.FreshCopier(self._detector.watch).next
+        vault = GuestVault(folder, qmp, self._machine.address, *how, response, fresh)
         cleanup.callback(lambda: vault.close(self._has_exited()))
         self._vault = vault
         vault.start(is_lifted := leases.left() > 0)
@@ -164,10 +165,11 @@ class Session:
             case Stage() if self._vault and event.to_stage > event.from_stage:
                 self._vault.points.note_suspicion()
             case Alarm():
-                case = event.id
-                if self._vault and (incident := self._vault.incident_without_process()):
-                    self._cases[incident], event.id = case, incident
-                self._file(event, case)
+                case, vault = event.id, self._vault
+                with vault.joining(_FILING_SECONDS) if vault else nullcontext() as incident:
+                    if incident:
+                        self._cases[incident], event.id = case, incident
+                    self._file(event, case)
             case Coverage(state=Coverage.STATE_LOST):
                 self._update(state=GuestState.LOST, reason=event.reason, since=time.time())
                 if self._relay:

@@ -19,6 +19,7 @@ from underwatch._hypervisor.target import Target
 from underwatch._proto.history_pb2 import Index, Layer, Point
 from underwatch._text import defused
 from underwatch._vault import history, storage, version1
+from underwatch._vault.fresh import FreshStore
 from underwatch._vault.qemu import snapshot
 
 
@@ -37,6 +38,8 @@ class PointReader:
         """Opens the bytes of one disk of a point."""
         self.is_durable = durable
         """Whether a point would survive the loss of the guest's disks and of its QEMU."""
+        self.fresh = FreshStore(guest)
+        """The versions of files that may be in no point."""
         self._readers: dict[str, DiskReader] = {}
         self.failures: list[str] = []
         """Why a disk is missing from a reader."""
@@ -64,6 +67,7 @@ class PointReader:
 
     def close(self) -> None:
         """Ends all of them."""
+        self.fresh.close()
         while self._readers:
             self._readers.popitem()[1].close()
 

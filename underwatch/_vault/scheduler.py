@@ -4,6 +4,7 @@ import re
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 
 from underwatch._hypervisor.machine import Qmp
 from underwatch._proto import events_pb2 as events
@@ -22,6 +23,9 @@ from underwatch._vault.status import DiskStatus
 
 MountTable = Callable[[Mapping[str, str]], Sequence[Mount]]
 """Gives the guest's mounts, or none, from the addresses of its disks."""
+
+Bracket = Callable[[], AbstractContextManager[object]]
+"""Gives a context in which each point is taken."""
 
 # A migration fails if it reaches its end before we have noticed it and given way.
 _WATCHING_SECONDS = 0.2
@@ -49,8 +53,9 @@ class PointScheduler:
         log: Logger,
         mounts: MountTable,
         may_give_way: Callable[[], bool],
+        bracket: Bracket = nullcontext,
     ) -> None:
-        self.qmp = qmp
+        self.qmp, self._bracket = qmp, bracket
         self._points, self._space, self._log = points, space, log
         self._mounts, self._may_give_way = mounts, may_give_way
         self._lock, self._wake = threading.RLock(), threading.Event()
@@ -147,7 +152,8 @@ class PointScheduler:
     def _take(self, disks: Sequence[Drive]) -> None:
         self._begun += 1
         try:
-            self._taker.take(disks, lambda: self._mounts(self.disks.addresses), self._is_first)
+            with self._bracket():
+                self._taker.take(disks, lambda: self._mounts(self.disks.addresses), self._is_first)
         except Busy as why:
             self._busy = self._busy[0] if self._busy else time.monotonic(), str(why)
         else:
@@ -161,13 +167,6 @@ class PointScheduler:
                 self._take(disks)
             self._report()
         self._wake.set()
-
-    def is_present(self, point: str) -> bool:
-        """Whether nothing has been written to the disks since a point."""
-        with self._lock:
-            is_newest = [it.id for it in self._points.index.points[-1:]] == [point]
-            is_tracked = is_newest and not self.is_lifted
-            return is_tracked and not self._taker.has_changes(self.disks.refresh())
 
     def show_present(self) -> None:
         """Takes a point, and waits until it can be read, or until a lift or the end begins."""

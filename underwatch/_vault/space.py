@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from underwatch._errors import InputError
-from underwatch._vault import history, storage
+from underwatch._vault import fresh, history, storage
 
 _FRESH_SECONDS, _OTHERS_FRESH_SECONDS = 1, 10
 
@@ -26,7 +26,7 @@ def share(budget: int, others: Sequence[int]) -> int:
 
 
 def _used(guest: Path) -> int:
-    files = history.points_folder(guest).glob("*")
+    files = [*history.points_folder(guest).glob("*"), fresh.database(guest)]
     return storage.used(it for it in files if it.suffix != f".{history.MERGING}")
 
 

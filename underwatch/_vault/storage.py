@@ -7,7 +7,7 @@ import re
 import stat
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, MutableSequence
+from collections.abc import Callable, Iterable, Iterator, MutableSequence, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO, TypeVar
@@ -163,9 +163,16 @@ def creating(path: Path) -> Iterator[BinaryIO]:
 
 def save(path: Path, message: Message) -> None:
     """Writes an index, with the format's version and a checksum."""
-    body = message.SerializeToString()
+    save_encoded(path, [message.SerializeToString()])
+
+
+def save_encoded(path: Path, parts: Sequence[bytes]) -> None:
+    """The same for a message that is encoded already."""
+    checksum = hashlib.sha256()
+    for part in parts:
+        checksum.update(part)
     with replacing(path) as file:
-        file.write(_MAGIC + _VERSION.to_bytes(4, "little") + hashlib.sha256(body).digest() + body)
+        file.writelines([_MAGIC, _VERSION.to_bytes(4, "little"), checksum.digest(), *parts])
 
 
 def load(path: Path, kind: type[_Message], oldest: int = 1) -> _Message:

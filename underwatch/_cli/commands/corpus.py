@@ -6,6 +6,7 @@ import sys
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -93,6 +94,13 @@ def _record(names: Sequence[str], kind: str | None, seeds: Sequence[int], folder
 @click.option(
     "--model", type=click.Path(exists=True, dir_okay=False), help="In place of the shipped model."
 )
+@click.option("--vault", is_flag=True, help="Give each run a vault, which is deleted afterwards.")
+@click.option("--dirty", is_flag=True, help="Start before the documents have reached the disk.")
+@click.option(
+    "--busy-host",
+    is_flag=True,
+    help="Share no RAM, and run a busy loop on each core in a scheduling group of its own.",
+)
 @options.as_json
 def _live(
     names: Sequence[str],
@@ -100,11 +108,14 @@ def _live(
     seed: int | None,
     escalate: str | None,
     model: str | None,
+    vault: bool,
+    dirty: bool,
+    busy_host: bool,
     as_json: bool,
 ) -> None:
     """Run workloads under `protect`, and exit 1 if a target is missed.
 
-    The targets: every attack is caught, with a median of at most 30 and at worst 100 of 400
+    The targets: every attack is caught, with a median of at most 15 and at worst 60 of 400
     documents damaged; no benign run raises an alarm; at most 1.5% of benign calls are trapped.
     """
     chosen = _chosen(names, kind)
@@ -114,9 +125,10 @@ def _live(
     given = {"--escalate": escalate, "--model": model}
     flags = [f"{flag}={value}" for flag, value in given.items() if value]
     click.echo(f"Seed {seed}", err=True)
+    work = partial(live.protect, options=flags, conditions=live.Conditions(vault, dirty, busy_host))
     outcomes = []
     try:
-        for outcome in _each(chosen, [seed], lambda guest, x: live.protect(guest, x, flags)):
+        for outcome in _each(chosen, [seed], work, shared_ram=not busy_host):
             outcomes.append(outcome)
             if as_json:
                 _emit("run", **asdict(outcome))
@@ -137,14 +149,17 @@ def _chosen(names: Sequence[str], kind: str | None) -> list[Workload]:
 
 
 def _each(
-    workloads: Sequence[Workload], seeds: Sequence[int], work: Callable[[Guest, Workload], _T]
+    workloads: Sequence[Workload],
+    seeds: Sequence[int],
+    work: Callable[[Guest, Workload], _T],
+    shared_ram: bool = True,
 ) -> Iterator[_T]:
     """A workload that fails does not keep the others from running, but fails the command."""
     failed = []
     for seed in dict.fromkeys(seeds):
         for packages, batch in guests.batches(workloads):
             click.echo(f"Booting the {packages} guest", err=True)
-            with guests.guest_for(packages, seed) as guest:
+            with guests.guest_for(packages, seed, shared_ram) as guest:
                 for workload in batch:
                     try:
                         yield work(guest, workload)
@@ -161,7 +176,9 @@ def _emit(kind: str, **fields: object) -> None:
 
 def _describe(outcome: live.LiveOutcome) -> str:
     verdict = "no alarm"
-    if outcome.alarm:
+    if outcome.alarm and outcome.attack and outcome.pid is None:
+        verdict = "found by its files, with no process"
+    elif outcome.alarm:
         verdict = f"{'caught' if outcome.caught else 'FALSE ALARM'}: {outcome.comm!r} {outcome.pid}"
     elif outcome.attack:
         verdict = "MISSED"

@@ -39,11 +39,11 @@ impl Callback {
 
 /// What became of each changed file: its outcome, a reason, its partner, and whether in doubt.
 #[pyfunction]
-pub fn judge(
-    py: Python<'_>,
-    changes: Vec<ChangeTuple>,
+pub fn judge<'py>(
+    py: Python<'py>,
+    changes: Bound<'py, PyAny>,
     read: Py<PyAny>,
-) -> PyResult<Vec<VerdictTuple<'_>>> {
+) -> PyResult<Vec<VerdictTuple<'py>>> {
     let id = |(size, inode)| FileId { size, inode };
     let range = |(offset, length): Numbers| offset..offset.saturating_add(length);
     let change = |(path, old, new, written, is_fresh): ChangeTuple| Change {
@@ -53,7 +53,8 @@ pub fn judge(
         written: written.map(|it| it.into_iter().map(range).collect()),
         is_fresh,
     };
-    let changes: Vec<_> = changes.into_iter().map(change).collect();
+    let changes = changes.try_iter()?.map(|it| it?.extract().map(change));
+    let changes = changes.collect::<PyResult<Vec<_>>>()?;
     let mut callback = Callback { function: read, error: None };
     let verdicts = py.detach(|| {
         uw_content::judge(&changes, &mut |index, is_new, offset, length| {

@@ -24,10 +24,6 @@ impl EvidenceStore {
         py.detach(|| self.0.artifacts(id))
     }
 
-    fn cached_file(&self, py: Python<'_>, id: &str, path: &[u8]) -> Option<Vec<u8>> {
-        py.detach(|| Some(self.0.cached_file(id, path)?.encode_to_vec()))
-    }
-
     fn close(&self, py: Python<'_>, id: &str) {
         py.detach(|| self.0.close(id));
     }

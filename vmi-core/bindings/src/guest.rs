@@ -14,9 +14,14 @@ use crate::machine::Machine;
 const LONGEST_READ: usize = 1 << 30;
 const TOO_LONG: &str = "one read is at most 1 GiB; read it in parts";
 
-/// A file's path, inode number, size and handle. The handle is its generation above its address.
+/// A file's path, inode number, size and handle.
 type DirtyFields = (Vec<u8>, u64, u64, u128);
 type Runs = Vec<(u64, Vec<u8>)>;
+
+/// A handle as Python holds it: its generation above its address.
+pub fn packed(handle: FileHandle) -> u128 {
+    u128::from(handle.generation) << 64 | u128::from(handle.address.0)
+}
 
 /// Loads a profile, if one was named.
 pub fn load_profile(py: Python<'_>, path: Option<PathBuf>) -> PyResult<Option<Profile>> {
@@ -66,10 +71,7 @@ impl Guest {
     #[pyo3(signature = (with_flushed = false))]
     fn dirty_files(&self, py: Python<'_>, with_flushed: bool) -> (Vec<DirtyFields>, bool) {
         let DirtyFiles { files, is_whole } = py.detach(|| self.0.dirty_files(with_flushed));
-        let fields = |DirtyFile { path, size, handle }| {
-            let FileHandle { address, number, generation } = handle;
-            (path, number, size, u128::from(generation) << 64 | u128::from(address.0))
-        };
+        let fields = |DirtyFile { path, size, handle }| (path, handle.number, size, packed(handle));
         (files.into_iter().map(fields).collect(), is_whole)
     }
 
@@ -114,6 +116,10 @@ impl Guest {
 
     fn reread_registers(&self, tid: u32, times: u32) -> PyResult<u32> {
         self.0.reread_registers(tid, times).map_err(errors::engine)
+    }
+
+    fn scan_dirty_files(&self, py: Python<'_>) -> Vec<(u64, bool)> {
+        py.detach(|| self.0.scan_dirty_files())
     }
 
     fn symbol(&self, name: &str) -> Option<u64> {

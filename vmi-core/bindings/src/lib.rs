@@ -7,6 +7,7 @@ mod digest;
 mod errors;
 mod evidence;
 mod feed;
+mod fresh;
 mod guest;
 mod libvirt;
 mod machine;
@@ -25,6 +26,7 @@ mod _core {
         digest::Digest,
         evidence::EvidenceStore,
         feed::Feed,
+        fresh::FreshCopier,
         guest::Guest,
         libvirt::{Domain, DomainList},
         machine::Machine,

@@ -14,9 +14,11 @@ mod statistics;
 pub use analysis::{Analysis, HeadClass};
 pub use class::ContentClass;
 pub use file::{entropy, format_name, is_text};
-pub use judge::{Change, Description, FileId, Outcome, ReadFn, Verdict, describe, judge};
+pub use judge::{
+    Change, Description, FileId, Outcome, ReadFn, Verdict, describe, is_begun_archive, judge,
+    may_be_damage,
+};
 pub use signature::{
-    BrotliHeader, CONTAINER_HEADER, Signature, is_compressor_extension, is_keyless_extension,
-    is_whole_cipher_blocks,
+    BrotliHeader, Signature, is_compressor_extension, is_keyless_extension, is_whole_cipher_blocks,
 };
 pub use statistics::Content;

@@ -148,15 +148,7 @@ impl Tracker {
             let (who, subject) = self.tree.at_index(index).subject_or_new(scope, spec);
             let (lost, windows) = subject.observe(&analysed, spec);
             self.budget.charge(subject);
-            let (written, destroyed) = subject.history.take_indicators();
-            indicator = indicator.max(match scope {
-                Scope::Process => destroyed.max(written),
-                // The next file takes as long as starting its processes does.
-                Scope::Family if indicator.is_none() => {
-                    destroyed.map(|it| it.max(Indicator::Ciphertext))
-                }
-                Scope::Family => destroyed,
-            });
+            indicator = indicator.max(subject.history.take_indicator());
             known = subject.history.losses.attribute(lost, branch, known);
             if windows == 0 || alarmed.is_some() || scope == Scope::Family && subject.defers(spec) {
                 sink.call(who, scope, subject);

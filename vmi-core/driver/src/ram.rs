@@ -129,6 +129,17 @@ impl Ram {
         .ok_or(Unreadable { address, size })
     }
 
+    /// The same, for a page that has not been read before and will not be again. A system call
+    /// costs a fraction of the fault that would map it, and leaves our resident memory alone.
+    pub fn read_once(&self, address: PhysAddr, buffer: &mut [u8]) -> Result<(), Unreadable> {
+        match self.locate(address, buffer.len()) {
+            Some((BackingKind::Mapped(it), at)) if it.file.read_exact_at(buffer, at).is_ok() => {
+                Ok(())
+            }
+            _ => self.read(address, buffer),
+        }
+    }
+
     /// Consecutive words, lowest address first.
     #[inline]
     pub fn read_words<const N: usize>(&self, address: PhysAddr) -> Result<[u64; N], Unreadable> {

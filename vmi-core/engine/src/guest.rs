@@ -7,7 +7,8 @@ use std::sync::Arc;
 
 use uw_driver::Driver;
 use uw_guest::{
-    CachedEntry, DirtyFiles, Dump, FileHandle, Kernel, Mount, Profile, ReadError, Task, VirtAddr,
+    CachedEntry, DirtyFiles, DirtyWalk, Dump, FileHandle, Kernel, Mount, Profile, ReadError, Task,
+    VirtAddr,
 };
 use uw_proto::guest::{Facts, Hypervisor, Process, Processes};
 use uw_proto::vault::Mounts;
@@ -96,7 +97,7 @@ impl Guest {
         Ok(Mounts { mounts: self.first_mounts()?.into_iter().map(message::mount).collect() })
     }
 
-    fn first_mounts(&self) -> Result<Vec<Mount>, ReadError> {
+    pub(crate) fn first_mounts(&self) -> Result<Vec<Mount>, ReadError> {
         self.kernel.first_process()?.mounts()
     }
 
@@ -139,6 +140,15 @@ impl Guest {
             changes += u32::from(std::mem::replace(&mut last, words) != words);
         }
         Ok(changes)
+    }
+
+    /// For tests and benchmarks: the inode of each file that a scan finds dirty, and whether it
+    /// may be damage.
+    pub fn scan_dirty_files(&self) -> Vec<(u64, bool)> {
+        let kernel = &*self.kernel;
+        let files = |mut walk: DirtyWalk| std::iter::from_fn(move || walk.step(kernel)).flatten();
+        let files = kernel.dirty_walks(None).flat_map(files).filter(|it| !kernel.was_only_read(it));
+        files.map(|it| (it.stamp.number, uw_observe::may_be_damage(kernel, &it))).collect()
     }
 
     /// The address of a kernel symbol.

@@ -7,6 +7,7 @@ mod counters;
 mod error;
 pub mod event;
 mod evidence;
+mod fresh;
 mod guest;
 mod job;
 mod lock;
@@ -20,6 +21,7 @@ mod watch;
 
 pub use error::Error;
 pub use evidence::{Blame, EvidenceStore};
+pub use fresh::{FreshCopier, FreshFile};
 pub use guest::Guest;
 pub use job::Job;
 pub use lock::lock;

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use uw_driver::{Command, Driver, Machine};
 use uw_guest::Kernel;
 use uw_observe::{Observer, ProcessSet, YieldReason};
-use uw_proto::events::{Mode, Ready};
+use uw_proto::events::{Mode, Ready, hint};
 use uw_record::Event as Record;
 
 use crate::counters::LiveCounters;
@@ -30,6 +30,9 @@ const SHORT_OF_TRAPS: &str = "the hypervisor has no more watchpoints (KVM has fo
 const STARVING: Duration = Duration::from_millis(100);
 const STARVED: &str = "the host is busy and polling keeps losing its core, so an attack can go \
     unseen: leave a core free for it, and run underwatch as root or with CAP_SYS_NICE";
+
+const UNKNOWN_CACHES: &str = "this kernel's lists of dirty files could not be found, so it is \
+    polled constantly, and files that never reach the disk are not kept; please report its version";
 
 /// Why a session ended.
 #[derive(Debug)]
@@ -82,6 +85,9 @@ impl Session<'_> {
         observer.proceed(driver)?;
         begun(ready);
         notices.into_iter().for_each(|notice| self.queue.publish(event::notice(notice)));
+        if matches!(self.job, Job::Protect(_)) && !kernel.can_scan_files() {
+            self.queue.publish(event::notice(UNKNOWN_CACHES));
+        }
         let mut context = Context { observer: &mut observer, driver, queue: self.queue };
         let ending = self.watch(kernel, &mut *policy, &mut context).unwrap_or_else(Ending::Failed);
         let is_detaching = matches!(ending, Ending::Done);
@@ -122,6 +128,9 @@ impl Session<'_> {
             if listed.elapsed() > LISTING {
                 listed = checked;
                 *lock(&self.counters.suspects) = policy.suspects();
+                if self.counters.poll_control.take_changes() {
+                    self.queue.publish(event::hint(hint::Kind::FilesChanged));
+                }
                 if !was_starved && self.counters.poll_control.time_starved() > STARVING {
                     was_starved = true;
                     self.queue.publish(event::notice(STARVED));

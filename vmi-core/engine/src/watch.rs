@@ -77,7 +77,7 @@ impl Watch {
     }
 
     /// The CPU budget of a watch that protects, and whether its polling sleeps.
-    pub fn poll_control(&self) -> &PollControl {
+    pub fn poll_control(&self) -> &Arc<PollControl> {
         &self.shared.counters.poll_control
     }
 

@@ -76,21 +76,6 @@ pub fn is_relevant(abi: Abi, number: u32) -> bool {
     CallGroup::of(abi, number).is_some()
 }
 
-/// Whether a call deletes, renames or truncates, none of which the guest counts.
-pub fn removes(abi: Abi, number: u32) -> bool {
-    use CallGroup::*;
-    let names = [Unlink, Unlinkat, Rename, Renameat, Renameat2];
-    let lengths = [Truncate, Truncate64, Ftruncate, Ftruncate64];
-    CallGroup::of(abi, number)
-        .is_some_and(|route| names.contains(&route) || lengths.contains(&route))
-}
-
-/// Whether a call writes one buffer, whose address and length are its second and third arguments.
-pub fn writes_buffer(abi: Abi, number: u32) -> bool {
-    use {CallGroup::*, Direction::Write};
-    matches!(CallGroup::of(abi, number), Some(Plain(Write) | Positional(Write)))
-}
-
 /// The descriptor that a call writes or copies data to.
 pub fn written_descriptor(call: &Invocation) -> Option<i32> {
     use {CallGroup::*, Direction::Write};

@@ -57,7 +57,6 @@ offsets!(Signal {
 
 offsets!(Io {
     of_task: "task_struct.ioac",
-    of_ended: "signal_struct.ioac",
     reads: "task_io_accounting.syscr",
     writes: "task_io_accounting.syscw",
     dirtied: "task_io_accounting.write_bytes",
@@ -216,12 +215,26 @@ offsets!(Writeback {
     marks: "xa_node.marks",
 });
 
+offsets!(Scanning {
+    device_link: "backing_dev_info.bdi_list",
+    dirtied_when: "inode.dirtied_when",
+    inode_flags: "inode.i_flags",
+    name_hash: "dentry.d_name.hash",
+    switches: "task_struct.nivcsw",
+});
+
 offsets!(BufferHead {
     first: "page.private",
     folio: "buffer_head.b_page" | "buffer_head.b_folio",
     next: "buffer_head.b_this_page",
     state: "buffer_head.b_state",
     size: "buffer_head.b_size",
+});
+
+offsets!(IomapState {
+    of_folio: "page.private",
+    filled: "iomap_folio_state.state" | "iomap_page.uptodate",
+    block_bits: "inode.i_blkbits",
 });
 
 offsets!(InodeIdentity {
@@ -246,14 +259,6 @@ offsets!(Cgroup {
     node: "cgroup.kn",
     name: "kernfs_node.name",
     parent: "kernfs_node.parent" | "kernfs_node.__parent",
-});
-
-offsets!(Timekeeper {
-    seconds: "timekeeper.xtime_sec",
-    fraction: "timekeeper.tkr_mono.xtime_nsec",
-    shift: "timekeeper.tkr_mono.shift",
-    since_boot: "timekeeper.tkr_mono.base",
-    boot: "timekeeper.offs_real",
 });
 
 offsets!(PendingSignals {
@@ -313,14 +318,15 @@ pub struct Layout {
     pub inode_status: Result<InodeStatus, ReadError>,
     pub page_cache: Result<PageCache, ReadError>,
     pub buffer_head: Option<BufferHead>,
+    pub iomap_state: Option<IomapState>,
     pub writeback: Result<Writeback, ReadError>,
+    /// With the address of `bdi_list`.
+    pub scanning: Option<(Scanning, u64)>,
     pub inode_identity: Result<InodeIdentity, ReadError>,
     pub mount_tree: Result<MountTree, ReadError>,
     /// With the offset of a block device's pointer to its `hd_struct`, where those are apart.
     pub block_device: Option<(BlockDevice, Option<u64>)>,
     pub cgroup: Result<Cgroup, ReadError>,
-    /// With the address of the one `timekeeper`.
-    pub timekeeper: Option<(Timekeeper, u64)>,
     pub pending_signals: Result<PendingSignals, ReadError>,
     /// The address of `tasklist_lock`.
     pub task_list_lock: Option<u64>,
@@ -339,10 +345,6 @@ impl Layout {
     pub fn new(types: &Types, symbols: &Symbols) -> Result<Self, DiscoveryError> {
         // These bits meant other things before the kernel had such threads.
         let flag = |symbol, flag| symbols.get(symbol).map_or(0, |_| flag);
-        let time_data = symbols.get("tk_core").or_else(|| symbols.get("timekeeper_data"));
-        // Before the structure had a name, it was a sequence count and then the timekeeper.
-        let timekeeper = time_data
-            .map(|data| data.wrapping_add(types.offset("tk_data.timekeeper").unwrap_or(8)));
         Ok(Self {
             task: Task::new(types)?,
             signal: Signal::new(types)?,
@@ -364,14 +366,15 @@ impl Layout {
             inode_status: InodeStatus::new(types).or(Err(Unsupported("known inode times"))),
             page_cache: PageCache::new(types, symbols).ok_or(Unsupported("a known page cache")),
             buffer_head: BufferHead::new(types).ok(),
+            iomap_state: IomapState::new(types).ok(),
             writeback: Writeback::new(types).or(Err(Unsupported("known lists of dirty files"))),
+            scanning: Scanning::new(types).ok().zip(symbols.get("bdi_list")),
             inode_identity: InodeIdentity::new(types).or(Err(Unsupported("known inodes"))),
             mount_tree: MountTree::new(types).or(Err(Unsupported("a known tree of mounts"))),
             block_device: BlockDevice::new(types)
                 .ok()
                 .map(|at| (at, types.offset("block_device.bd_part"))),
             cgroup: Cgroup::new(types).or(Err(Unsupported("cgroups"))),
-            timekeeper: Timekeeper::new(types).ok().zip(timekeeper),
             pending_signals: PendingSignals::new(types)
                 .or(Err(Unsupported("known signal structures"))),
             task_list_lock: symbols.get("tasklist_lock"),

@@ -25,8 +25,9 @@ pub use export::ProfileFormat;
 pub use fetcher::{Fetcher, Scratch};
 pub use kernel::{Cpu, Kernel};
 pub use objects::{
-    Area, AreaBacking, BlockDevice, CachedEntry, CachedFile, DirtyFile, DirtyFiles, FileHandle,
-    FileId, Identity, Inode, IoCounters, Mount, Task, WritableFile,
+    Area, AreaBacking, BlockDevice, CachedEntry, CachedFile, DirtyFile, DirtyFiles, DirtyWalk,
+    FileHandle, FileId, FileStamp, Identity, Inode, IoCounters, Mount, MountTable, ScannedFile,
+    Task, WritableFile,
 };
 pub use paging::AddressSpace;
 pub use profile::{Profile, Types};

@@ -6,6 +6,7 @@ use std::time::Duration;
 use rustc_hash::FxHashMap;
 use uw_record::{Process, ProcessKey};
 
+use crate::poll::tuning::{LONGEST_HOLD, LONGEST_SUSPICION};
 use crate::poll::{PollControl, WakeDeadlines};
 use crate::tasks::{ProcessSet, TaskTable};
 use crate::time::clock;
@@ -14,10 +15,11 @@ use crate::trap::TrapBudget;
 /// Why the detector wants a guest polled.
 #[derive(Clone, Copy, Debug)]
 pub enum PollRequest {
-    /// Harmless work gives these too, so they have a token bucket.
-    Hint(Duration),
-    /// New evidence against a process. Only the CPU budget limits it, and traps may go on too.
-    Suspicion(ProcessKey, Duration),
+    /// A stage wants content, and cannot have traps. Harmless work asks this too, so it is rationed.
+    Content,
+    /// A process has encrypted this many files lately. The more they are, the longer it may pause.
+    /// Only the CPU budget limits this, and traps may go on too.
+    Suspicion(ProcessKey, u32),
     /// A process and its family need no more watching.
     Cleared(ProcessKey),
 }
@@ -45,12 +47,12 @@ impl AdaptiveState {
         request: PollRequest,
         tasks: &TaskTable<'_>,
     ) -> Vec<ProcessSet> {
-        let after = |time: Duration| clock() + time.as_nanos() as u64;
         match request {
-            PollRequest::Hint(time) => self.deadlines.hint = self.deadlines.hint.max(after(time)),
-            PollRequest::Suspicion(process, time) => {
+            PollRequest::Content => self.deadlines.content = clock() + LONGEST_SUSPICION,
+            PollRequest::Suspicion(process, files) => {
+                let time = LONGEST_HOLD.saturating_mul(files.into()).min(LONGEST_SUSPICION);
                 let until = self.suspicions.entry(process).or_default();
-                *until = after(time).max(*until);
+                *until = (clock() + time).max(*until);
                 self.deadlines.suspicion = self.deadlines.suspicion.max(*until);
                 return self.budget.renew(|set| tasks.covers(set, process));
             }

@@ -1,15 +1,13 @@
 //! Assembles the entries and exits of calls, polled or trapped, into events.
 
 use uw_guest::{IoCounters, Task};
-use uw_record::{Call, CallCounts, Event, Gap, OpKind, Source};
+use uw_record::{Call, CallCounts, Event, Gap, Source};
 
 use crate::frame::{Frame, Role};
 use crate::origins::OriginChecker;
 use crate::plan::CapturePlan;
 use crate::tasks::{FirstSeen, PendingCall, TaskTable, ThreadKey, ThreadSnapshot};
 
-/// A thread that the poller has only ever slept through for this long counts as missed.
-const UNSEEN: u64 = 30 * crate::time::SECOND;
 /// What Linux reads of a program and its loader, and counts as the thread's own reads.
 const READS_IN_EXEC: u64 = 5;
 
@@ -155,10 +153,10 @@ impl<'k> CallAssembler<'k> {
         if matches!(frame.role(), Role::Exec | Role::ChangesIdentity) {
             self.tasks.reannounce(key, &mut self.events);
         }
-        self.publish(key, call);
+        self.publish(call);
     }
 
-    fn publish(&mut self, key: ThreadKey, mut call: Call) {
+    fn publish(&mut self, mut call: Call) {
         if !self.tasks.is_selected(call.process) {
             return;
         }
@@ -171,10 +169,6 @@ impl<'k> CallAssembler<'k> {
             self.counts.seen += 1;
             self.counts.trapped += u64::from(call.source == Source::Trapped);
             self.events.push(Event::Call(call));
-        }
-        let writes = |event: &Event| matches!(event, Event::FileOp(op) if op.kind == OpKind::Write);
-        if self.operations.iter().any(writes) {
-            self.tasks.threads.entry(key).and_modify(|thread| thread.unseen_since = None);
         }
         self.events.append(&mut self.operations);
     }
@@ -211,11 +205,9 @@ impl<'k> CallAssembler<'k> {
         let IoCounters { reads, writes, dirtied } = thread.balance.settle(now, open);
         let unfinished = thread.unfinished.take();
         let reads = if unfinished == Some(Role::Exec) { 0 } else { reads };
-        let slept = std::mem::replace(&mut thread.sleep_epoch, self.sleep_epoch)
+        let skipped = std::mem::replace(&mut thread.sleep_epoch, self.sleep_epoch)
             != self.sleep_epoch
             || self.sleep_epoch % 2 == 1;
-        let since = if dirtied > 0 { *thread.unseen_since.get_or_insert(time) } else { time };
-        let skipped = slept && time.saturating_sub(since) < UNSEEN;
         let process = thread.process;
         let selected = self.tasks.is_selected(process);
         let missed = reads.saturating_add(writes);

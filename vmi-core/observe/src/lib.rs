@@ -21,7 +21,10 @@ pub use origins::OriginChecker;
 pub use plan::CapturePlan;
 #[doc(hidden)]
 pub use poll::Sampler;
-pub use poll::{PollControl, YieldReason, avoid_poller_cores, request_yield, set_budget};
+pub use poll::{
+    PollControl, YieldReason, avoid_poller_cores, may_be_damage, request_yield, set_budget,
+};
 pub use tasks::{ProcessSet, Selection};
-pub use time::now;
+pub use time::{now, thread_time};
+pub use token_bucket::TokenBucket;
 pub use trap::sites;

@@ -34,6 +34,8 @@ pub struct Observer<'k> {
     trapper: Option<Trapper>,
     adaptive: Option<AdaptiveState>,
     next_sweep: Instant,
+    /// The poller's count of sleeps at the last sweep.
+    swept_epoch: Option<u32>,
     /// The last step brought a hit.
     was_hit: bool,
     /// The guest was halted without traps.
@@ -60,6 +62,7 @@ impl<'k> Observer<'k> {
             trapper,
             adaptive: None,
             next_sweep: Instant::now() + SWEEP,
+            swept_epoch: None,
             was_hit: false,
             owes_resume: false,
         }
@@ -156,7 +159,11 @@ impl<'k> Observer<'k> {
         if Instant::now() > self.next_sweep {
             self.receive();
             let began = Instant::now();
-            self.assembler.sweep(false);
+            // A poller that has slept since the last sweep has an idle guest.
+            let epoch = self.poller.as_ref().map(Poller::sleep_epoch);
+            if std::mem::replace(&mut self.swept_epoch, epoch) != epoch || !sleeps {
+                self.assembler.sweep(false);
+            }
             self.trapper.iter_mut().for_each(|trapper| trapper.notice_new_cpus(&self.assembler));
             self.restore_traps();
             if self.poller.take_if(|poller| poller.is_lost()).is_some() {

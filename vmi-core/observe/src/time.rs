@@ -1,4 +1,4 @@
-//! The two clocks: one stamps events, and one measures how long things take.
+//! The clocks: one stamps events, and the others measure how long things take.
 
 use std::sync::LazyLock;
 use std::time::Instant;
@@ -17,4 +17,10 @@ pub fn now() -> u64 {
 pub fn clock() -> u64 {
     static START: LazyLock<Instant> = LazyLock::new(Instant::now);
     START.elapsed().as_nanos() as u64
+}
+
+/// The nanoseconds for which the calling thread has had a core.
+pub fn thread_time() -> u64 {
+    let time = rustix::time::clock_gettime(rustix::time::ClockId::ThreadCPUTime);
+    time.tv_sec as u64 * SECOND + time.tv_nsec as u64
 }

@@ -1,6 +1,6 @@
-//! A token bucket of time.
+//! A token bucket.
 
-/// Nanoseconds that may be spent, and that come back at a steady rate. It starts full.
+/// Nanoseconds or bytes that may be spent, and that come back at a steady rate. It starts full.
 #[derive(Clone, Copy, Debug)]
 pub struct TokenBucket {
     left: u64,

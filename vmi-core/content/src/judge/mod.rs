@@ -13,11 +13,13 @@ mod noise;
 mod open;
 mod pairing;
 mod profile;
+mod suspicion;
 mod version;
 
 use std::ops::Range;
 
 use profile::Profile;
+pub use suspicion::{is_begun_archive, may_be_damage};
 use version::{Reader, Side};
 
 /// Reads `(index of the change, is_new, offset, length)`. `None` if that cannot be read.

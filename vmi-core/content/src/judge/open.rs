@@ -15,6 +15,8 @@ pub const MAX_MEMBERS: usize = 256;
 /// How far to decode.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Depth {
+    /// Enough to see whether the first stream begins as it should.
+    Header,
     Start,
     Whole,
 }
@@ -53,7 +55,11 @@ impl Opened {
 
 /// Opens a version, of which `head` is the longest start at hand.
 pub fn open(version: &Version, head: &[u8], depth: Depth, deadline: Instant) -> Opened {
-    let output = if depth == Depth::Whole { MAX_INFLATED } else { KEPT };
+    let output = match depth {
+        Depth::Header => 128,
+        Depth::Start => KEPT,
+        Depth::Whole => MAX_INFLATED,
+    };
     let budget = Budget { output, deadline };
     let mut file = File { version, head, budget, opened: Opened::default() };
     // A walk gives `None` when it runs out of bytes.

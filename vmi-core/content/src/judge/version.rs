@@ -81,6 +81,18 @@ impl<'a> Reader<'a> {
         self.version(side, &spread(std::slice::from_ref(&(0..side.size)), 3, EDGE))
     }
 
+    /// Reads the first KiB. A 7z archive says at its end whether it has a password, so of one it
+    /// reads that too.
+    pub fn skim(&mut self, side: Side) -> Option<Version> {
+        const KIB: u64 = 1024;
+        let mut version = self.parts(side, std::iter::once(0..KIB))?;
+        if side.size > KIB && version.format == Format::SevenZip {
+            let start = (side.size - KIB).max(KIB);
+            version.parts.push((start, self.bytes(side, start..side.size)?));
+        }
+        Some(version)
+    }
+
     /// Reads two versions at the same offsets.
     pub fn both(
         &mut self,
@@ -123,7 +135,16 @@ impl<'a> Reader<'a> {
         let size = side.size;
         let edge = if size <= WHOLE { size } else { EDGE };
         let ranges = [0..edge, size - edge..size].into_iter().chain(windows.iter().cloned());
-        let parts = merged(ranges.map(|it| it.start..it.end.min(size)).collect())
+        self.parts(side, ranges)
+    }
+
+    fn parts(
+        &mut self,
+        side: Side,
+        ranges: impl IntoIterator<Item = Range<u64>>,
+    ) -> Option<Version> {
+        let size = side.size;
+        let parts = merged(ranges.into_iter().map(|it| it.start..it.end.min(size)).collect())
             .into_iter()
             .map(|range| Some((range.start, self.bytes(side, range)?)))
             .collect::<Option<Vec<_>>>()?;

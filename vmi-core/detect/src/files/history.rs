@@ -3,7 +3,6 @@
 //! Any operation may have been missed, so no step relies on the one before it. Content decides
 //! what a loss is taken for, and never whether or when there is one.
 
-use uw_content::ContentClass;
 use uw_record::OpKind;
 
 use super::analysed::AnalysedOp;
@@ -69,15 +68,12 @@ impl FileHistory {
 
     /// See [`Indicators::take`].
     #[inline]
-    pub fn take_indicators(&mut self) -> (Option<Indicator>, Option<Indicator>) {
+    pub fn take_indicator(&mut self) -> Option<Indicator> {
         self.indicators.take(&self.losses)
     }
 
     fn read(&mut self, analysed: &AnalysedOp) {
         let op = analysed.op;
-        if analysed.torn || analysed.data.is_none_or(|data| data.class != ContentClass::Random) {
-            self.indicators.read_plain(op.size);
-        }
         let known = self.files.touch(analysed.key);
         let index = known.unwrap_or_else(|| self.files.put(analysed.key, FileState::default()));
         let file = &mut self.files.states[index];
@@ -176,7 +172,6 @@ impl FileHistory {
         let file = &mut self.files.states[index];
         self.written.add(file.write(analysed, rewrite), op.size);
         self.last_output = file.output();
-        self.indicators.write(op.size, file.cipher_extent());
         if let Some(loss) = file.loss.filter(|_| file.provenance != Provenance::Original) {
             self.losses.set_output(loss, self.last_output);
         }

@@ -1,10 +1,9 @@
 //! What is known of one file: where it came from, what was read from it and what was written.
 
-use uw_content::{CONTAINER_HEADER, ContentClass, HeadClass, is_whole_cipher_blocks};
+use uw_content::{ContentClass, HeadClass, is_whole_cipher_blocks};
 use uw_record::Source;
 
 use super::analysed::AnalysedOp;
-use super::indicator::CipherExtent;
 use super::losses::{Loss, LossOutput};
 use super::names;
 use super::reading::ReadState;
@@ -80,20 +79,6 @@ impl FileState {
             start_unchanged: self.start_unchanged,
             // Behind a signature, less than ciphertext is what the format holds anyway.
             noise: self.noise.filter(|&it| self.head != HeadClass::Keyless || it >= CIPHERTEXT),
-        }
-    }
-
-    /// How much of the file is known to need a key.
-    pub fn cipher_extent(&self) -> CipherExtent {
-        let [random, doubtful, readable, copied, _] = self.written.0;
-        match self.head {
-            _ if self.provenance == Provenance::Overwritten => CipherExtent::None,
-            HeadClass::Container if self.written.total() <= CONTAINER_HEADER => {
-                CipherExtent::Pending
-            }
-            HeadClass::Random => CipherExtent::Head,
-            _ if random | doubtful > 0 && readable | copied == 0 => CipherExtent::Body,
-            _ => CipherExtent::None,
         }
     }
 

@@ -33,11 +33,8 @@ fn compressing_gives_no_indicator() {
 }
 
 #[test]
-fn random_data_is_an_indicator_only_while_files_that_were_read_could_be_its_source() {
-    let made_up = for_each_document(|s, n| s.create(SCRIPT, &format!("/tmp/{n}"), Random));
-    assert!((1..100).contains(&indicators(&made_up, false).len()));
-    let backup = indicators(&for_each_document(|s, n| s.copy(SCRIPT, n, Text, Random)), false);
-    assert_eq!((backup.len(), backup[199]), (200, Indicator::Ciphertext));
+fn encrypted_copies_give_no_indicator() {
+    assert_eq!(indicators(&for_each_document(|s, n| s.copy(SCRIPT, n, Text, Random)), false), []);
 }
 
 #[test]

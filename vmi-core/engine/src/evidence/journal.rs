@@ -6,10 +6,9 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 
 use uw_proto::events::alarm;
-use uw_record::{Event, FileOp, OpKind, Process, ProcessKey, Source};
+use uw_record::{Event, FileOp, Process, ProcessKey, Source};
 
 use super::blame::Actor;
-use super::first_reads::{FirstRead, FirstReads};
 use super::history::History;
 use super::process_log::{LoggedOp, ProcessLog, footprint};
 
@@ -31,12 +30,11 @@ pub struct Journal {
     pinned: Vec<ProcessKey>,
     trace: VecDeque<(ProcessKey, usize, Event)>,
     trace_bytes: usize,
-    pub first_reads: FirstReads,
 }
 
 impl Journal {
-    /// Records an event. Returns true for a process's first trapped read of a file.
-    pub fn note(&mut self, event: &Event) -> bool {
+    /// Records an event.
+    pub fn note(&mut self, event: &Event) {
         if self.bytes > self.kept_bytes + LOG_BYTES {
             self.evict();
         }
@@ -56,11 +54,10 @@ impl Journal {
             }
             Event::FileOp(op) => {
                 self.add_to_trace(op.process, op.path.len() + op.new_path.len(), event);
-                return self.add_op(op);
+                self.add_op(op);
             }
             Event::Call(_) | Event::BlindSpot(_) => {}
         }
-        false
     }
 
     fn add_process(&mut self, process: &Process) {
@@ -76,33 +73,26 @@ impl Journal {
         self.logs.insert(process.key, log);
     }
 
-    fn add_op(&mut self, op: &FileOp) -> bool {
-        let Some(log) = self.logs.get_mut(&op.process) else { return false };
-        let trapped = op.source == Source::Trapped;
+    fn add_op(&mut self, op: &FileOp) {
+        let Some(log) = self.logs.get_mut(&op.process) else { return };
         if op.kind.changes_files() {
             log.note_change(op.time);
         }
         let key = self.hasher.hash_one((op.kind, op.truncates, &op.path, &op.new_path));
-        let was_trapped = match log.ops.entry(key) {
+        match log.ops.entry(key) {
             Entry::Occupied(logged) => {
                 let logged = Arc::make_mut(logged.into_mut());
                 logged.last = logged.last.max(op.time);
                 logged.add_content(op);
-                let was_trapped = logged.trapped;
-                logged.trapped |= trapped;
-                was_trapped
             }
-            Entry::Vacant(_) if op.path.is_empty() || self.bytes > MAX_LOG_BYTES => return false,
+            Entry::Vacant(_) if op.path.is_empty() || self.bytes > MAX_LOG_BYTES => {}
             Entry::Vacant(room) => {
                 self.bytes += footprint(op);
-                let mut logged =
-                    LoggedOp { op: op.clone(), last: op.time, trapped, ..Default::default() };
+                let mut logged = LoggedOp { op: op.clone(), last: op.time, ..Default::default() };
                 logged.add_content(op);
                 room.insert(logged.into());
-                false
             }
-        };
-        op.kind == OpKind::Read && trapped && !was_trapped
+        }
     }
 
     fn add_to_trace(&mut self, process: ProcessKey, extra: usize, event: &Event) {
@@ -133,11 +123,6 @@ impl Journal {
         });
         self.bytes = self.logs.values().map(ProcessLog::footprint).sum();
         self.kept_bytes = self.bytes.saturating_sub(LOG_BYTES / 2);
-    }
-
-    /// The copy of a file that a family's first trapped read took.
-    pub fn first_read(&self, root: ProcessKey, path: &[u8]) -> Option<Arc<FirstRead>> {
-        self.first_reads.first(path, |key| self.logs.get(&key).is_some_and(|it| it.is_of(root)))
     }
 
     /// What is known of a process.
@@ -208,6 +193,8 @@ impl Journal {
 
 #[cfg(test)]
 mod tests {
+    use uw_record::OpKind;
+
     use super::*;
 
     fn journal_of(parents: &[(u64, u64)]) -> Journal {

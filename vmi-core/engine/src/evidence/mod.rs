@@ -7,7 +7,6 @@ mod blame;
 mod case;
 mod family;
 mod file_changes;
-mod first_reads;
 mod guest_files;
 mod history;
 mod journal;

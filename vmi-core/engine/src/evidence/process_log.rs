@@ -13,7 +13,6 @@ pub struct LoggedOp {
     pub op: FileOp,
     /// When the last such operation was made.
     pub last: u64,
-    pub trapped: bool,
     /// How many more of the written bytes looked random than did not.
     pub random_excess: i64,
     /// The offset and the first bytes of the last write that looked random.

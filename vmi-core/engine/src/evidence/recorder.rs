@@ -1,7 +1,6 @@
 //! Feeds the evidence store from the session's thread.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use uw_detect::{Alarm, Scope};
 use uw_guest::{Kernel, Task};
@@ -11,62 +10,32 @@ use uw_tracefile::Header;
 
 use super::EvidenceStore;
 use super::case::{FamilyTrace, OpenCase};
-use super::first_reads::FirstRead;
-
-const ACTIVITY_INTERVAL: Duration = Duration::from_secs(1);
-const INCOMPLETE: &str = "this kernel's clock, mounts or caches could not be found, so recovery may \
-    lack files that never reached the disk; please report its version";
 
 /// Writes one session's events and alarms to an [`EvidenceStore`].
 pub struct Recorder {
     store: Arc<EvidenceStore>,
     kernel: Arc<Kernel>,
     header: Header,
-    last_activity: Instant,
     unchecked: Vec<Process>,
 }
 
 impl Recorder {
     /// Makes a recorder whose traces begin with `header`.
     pub fn new(store: Arc<EvidenceStore>, kernel: Arc<Kernel>, header: Header) -> Self {
-        Self { store, kernel, header, last_activity: Instant::now(), unchecked: Vec::new() }
+        Self { store, kernel, header, unchecked: Vec::new() }
     }
 
-    /// A notice for the operator, if some of the evidence cannot be read from this kernel.
-    pub fn limitation(&self) -> Option<&'static str> {
-        let kernel = &self.kernel;
-        let complete =
-            kernel.clock().is_ok() && kernel.can_copy_files() && kernel.can_list_mounts();
-        (!complete).then_some(INCOMPLETE)
-    }
-
-    /// Records one step's events, and returns whether the guest may have changed files, at most
-    /// once a second.
-    #[must_use]
-    pub fn note(&mut self, events: &[Event]) -> bool {
+    /// Records one step's events.
+    pub fn note(&mut self, events: &[Event]) {
         if events.is_empty() {
-            return false;
+            return;
         }
-        let (mut journal, mut last_call) = (self.store.journal(), None);
-        let mut allowed = self.store.allowed();
+        let (mut journal, mut allowed) = (self.store.journal(), self.store.allowed());
         for event in events {
             let unchecked = allowed.note(event, &journal).and_then(|key| journal.log(key));
             self.unchecked.extend(unchecked.map(|log| log.process.clone()));
-            match (journal.note(event), event) {
-                (_, Event::Call(call)) => last_call = Some(call),
-                (true, Event::FileOp(op)) => {
-                    let copy = last_call.and_then(|call| FirstRead::take(&self.kernel, call, op));
-                    copy.into_iter().for_each(|copy| journal.first_reads.keep(copy));
-                }
-                _ => {}
-            }
+            journal.note(event);
         }
-        let is_active =
-            self.last_activity.elapsed() > ACTIVITY_INTERVAL && events.iter().any(may_change_files);
-        if is_active {
-            self.last_activity = Instant::now();
-        }
-        is_active
     }
 
     /// The processes that have begun to write what looks like ciphertext since the last call.
@@ -119,15 +88,5 @@ impl Drop for Recorder {
     fn drop(&mut self) {
         self.store.journal().end_all(uw_observe::now());
         self.forget_allowed();
-    }
-}
-
-/// A short program can be over before the poller has woken.
-fn may_change_files(event: &Event) -> bool {
-    match event {
-        Event::FileOp(op) => op.kind.changes_files(),
-        Event::Gap(gap) => gap.dirtied > 0,
-        Event::Exit(_) => true,
-        _ => false,
     }
 }

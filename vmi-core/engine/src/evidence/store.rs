@@ -11,7 +11,6 @@ use super::blame::{self, Blame};
 use super::case::{Artifact, OpenCase};
 use super::guest_files::LiveFiles;
 use super::journal::Journal;
-use super::message;
 use crate::guest::Guest;
 use crate::lock::lock;
 
@@ -37,13 +36,6 @@ impl EvidenceStore {
         let taken = self.cases().get_mut(id).map(OpenCase::take_artifacts);
         let (artifacts, trace) = taken.unwrap_or_default();
         artifacts.into_iter().chain(trace.and_then(|trace| trace.encode())).collect()
-    }
-
-    /// A file as it was when the family first read it while trapped.
-    pub fn cached_file(&self, id: &str, path: &[u8]) -> Option<vault::CachedFile> {
-        let root = self.cases().get(id)?.family.root;
-        let copy = self.journal().first_read(root, path)?;
-        Some(message::cached_file(&copy))
     }
 
     /// The process or family, with no alarm yet, that is tied to `damaged` files and to the files

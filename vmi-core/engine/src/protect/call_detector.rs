@@ -209,7 +209,7 @@ impl Policy for CallDetector<'_> {
             self.detector.clear_allowed();
             self.responder.recorder.iter().for_each(Recorder::forget_allowed);
         }
-        self.responder.record(records, context.queue);
+        self.responder.recorder.iter_mut().for_each(|recorder| recorder.note(records));
         self.check_writers();
         let mut verdicts = Vec::new();
         for record in records {
@@ -231,7 +231,7 @@ impl Policy for CallDetector<'_> {
         }
         self.responder.follow_up(context)?;
         for process in context.observer.take_over_budget() {
-            polling::in_place_of_traps(context.observer);
+            context.observer.request_polling(PollRequest::Content);
             context.queue.publish(event::notice(format!(
                 "{} (pid {}) has used up its budget of traps, and is polled for now",
                 process.comm, process.pid

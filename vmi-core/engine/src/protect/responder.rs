@@ -7,8 +7,8 @@ use uw_detect::Alarm;
 use uw_driver::Error;
 use uw_guest::{Kernel, Task};
 use uw_proto::events::alarm::Source;
-use uw_proto::events::{self, Action, hint};
-use uw_record::{Event as Record, ProcessKey};
+use uw_proto::events::{self, Action};
+use uw_record::ProcessKey;
 
 use crate::error::{self, KillError};
 use crate::event::{self, Event};
@@ -43,8 +43,6 @@ pub struct Responder<'a> {
     kernel: &'a Kernel,
     /// Only when there is a vault to gather evidence for.
     pub recorder: Option<Recorder>,
-    /// What the operator has yet to be told that the recorder cannot do.
-    limitation: Option<&'static str>,
     culprits: Vec<Culprit>,
     /// A check costs a sweep of the guest, so families that are not being killed take turns.
     checked: Instant,
@@ -54,16 +52,8 @@ pub struct Responder<'a> {
 impl<'a> Responder<'a> {
     /// Begins with no alarm.
     pub fn new(kernel: &'a Kernel, recorder: Option<Recorder>) -> Self {
-        let (limitation, now) = (recorder.as_ref().and_then(Recorder::limitation), Instant::now());
-        Self { kernel, recorder, limitation, culprits: Vec::new(), checked: now, halted: now }
-    }
-
-    /// Keeps one step's records as evidence.
-    pub fn record(&mut self, records: &[Record], queue: &Queue) {
-        self.limitation.take().into_iter().for_each(|text| queue.publish(event::notice(text)));
-        if self.recorder.as_mut().is_some_and(|recorder| recorder.note(records)) {
-            queue.publish(event::hint(hint::Kind::FilesChanged));
-        }
+        let now = Instant::now();
+        Self { kernel, recorder, culprits: Vec::new(), checked: now, halted: now }
     }
 
     /// Takes the action of an alarm. The alarm is published once that has worked, or has failed.

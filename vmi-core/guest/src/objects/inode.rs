@@ -2,12 +2,19 @@
 
 use std::ops::Range;
 
-use super::clock::SECOND;
 use super::file::{S_IFMT, S_IFREG};
 use crate::{Kernel, ReadError, Task, VirtAddr};
 
+const SECOND: u64 = 1_000_000_000;
 /// The bits of a time stamp's nanoseconds. Those above are flags.
 const NANOSECONDS: u64 = 0x3fff_ffff;
+const S_ENCRYPTED: u64 = 1 << 14;
+
+/// A time stamp's two fields as nanoseconds since 1970.
+pub(super) fn nanoseconds(seconds: u64, fraction: u64) -> u64 {
+    let seconds = (seconds as i64).max(0) as u64;
+    seconds.saturating_mul(SECOND).saturating_add(fraction & NANOSECONDS)
+}
 
 /// A file in the guest's memory. It is only an address, which the kernel may free at any moment.
 #[derive(Clone, Copy)]
@@ -48,11 +55,6 @@ pub struct CachedFile {
 }
 
 impl CachedFile {
-    /// How many of the file's bytes the copy holds.
-    pub fn cached_bytes(&self) -> usize {
-        self.runs.iter().map(|(_, bytes)| bytes.len()).sum()
-    }
-
     /// The content, if there is some and the cache had all of it.
     pub fn into_content(mut self) -> Option<Vec<u8>> {
         self.runs.pop().map(|(_, bytes)| bytes).filter(|bytes| bytes.len() as u64 == self.size)
@@ -63,11 +65,6 @@ impl Kernel {
     /// The inode at an address.
     pub fn inode(&self, address: VirtAddr) -> Inode<'_> {
         Inode { kernel: self, address: address.0 }
-    }
-
-    /// Whether the structures that [`Inode::copy`] needs were found.
-    pub fn can_copy_files(&self) -> bool {
-        self.layout.inode_status.is_ok() && self.layout.page_cache.is_ok()
     }
 
     /// The offsets and bytes of what the page cache has of a range of a file. It is `None` if the
@@ -124,28 +121,23 @@ impl Inode<'_> {
     fn time(&self, seconds: u64, nanoseconds: u64) -> Result<u64, ReadError> {
         let [seconds, nanoseconds] =
             self.kernel.memory.fields(self.address, [seconds, nanoseconds])?;
-        let seconds = (seconds as i64).max(0) as u64;
-        Ok(seconds.saturating_mul(SECOND).saturating_add(nanoseconds & NANOSECONDS))
+        Ok(self::nanoseconds(seconds, nanoseconds))
     }
 
-    /// When the file or its attributes last changed, in nanoseconds since 1970.
-    pub fn ctime(&self) -> Result<u64, ReadError> {
-        let at = self.kernel.layout.inode_status?;
-        self.time(at.ctime_sec, at.ctime_nsec)
+    /// Whether fscrypt encrypts it on the disk, or may. The page cache has its plain content.
+    pub fn is_encrypted(&self) -> bool {
+        let flags = |at| self.kernel.memory.field(self.address, at).ok();
+        let flags = self.kernel.layout.scanning.and_then(|(at, _)| flags(at.inode_flags));
+        flags.is_none_or(|flags| flags & S_ENCRYPTED != 0)
     }
 
-    /// Copies what the page cache has of the file. Fails if it is larger than `limit` bytes, or
-    /// changed meanwhile.
-    pub fn copy(&self, limit: u64) -> Result<CachedFile, ReadError> {
+    /// The file's attributes, and none of its content.
+    pub fn status(&self) -> Result<CachedFile, ReadError> {
         let Kernel { memory, layout, .. } = self.kernel;
         let (inode, at) = (&layout.inode, layout.inode_status?);
-        layout.page_cache?;
-        let offsets = [inode.number, inode.mode, inode.size, at.uid, at.gid, at.pages];
-        let [inode, mode, size, uid, gid, pages] = memory.fields(self.address, offsets)?;
-        if size > limit {
-            return Err(ReadError::TooLarge(self.address()));
-        }
-        let file = CachedFile {
+        let offsets = [inode.number, inode.mode, inode.size, at.uid, at.gid];
+        let [inode, mode, size, uid, gid] = memory.fields(self.address, offsets)?;
+        Ok(CachedFile {
             inode,
             mode: mode as u16,
             uid: uid as u32,
@@ -153,11 +145,23 @@ impl Inode<'_> {
             size,
             mtime: self.time(at.mtime_sec, at.mtime_nsec)?,
             atime: self.time(at.atime_sec, at.atime_nsec)?,
-            ctime: self.ctime()?,
-            runs: self.kernel.cached_runs(pages, 0..size),
-        };
-        if self.ctime()? == file.ctime {
-            Ok(file)
+            ctime: self.time(at.ctime_sec, at.ctime_nsec)?,
+            runs: Vec::new(),
+        })
+    }
+
+    /// Copies what the page cache has of the file. Fails if it is larger than `limit` bytes, or
+    /// changed meanwhile.
+    pub fn copy(&self, limit: u64) -> Result<CachedFile, ReadError> {
+        let (at, file) = (self.kernel.layout.inode_status?, self.status()?);
+        self.kernel.layout.page_cache?;
+        if file.size > limit {
+            return Err(ReadError::TooLarge(self.address()));
+        }
+        let pages = self.kernel.memory.field(self.address, at.pages)?;
+        let runs = self.kernel.cached_runs(pages, 0..file.size);
+        if self.time(at.ctime_sec, at.ctime_nsec)? == file.ctime {
+            Ok(CachedFile { runs, ..file })
         } else {
             Err(ReadError::Inconsistent(self.address()))
         }

@@ -40,9 +40,4 @@ impl Task<'_> {
     pub fn io_address(&self) -> Result<PhysAddr, ReadError> {
         self.kernel.memory.locate(self.address.wrapping_add(self.kernel.layout.io?.of_task))
     }
-
-    /// Where the total of the process's ended threads and reaped children is.
-    pub fn ended_io_address(&self) -> Result<PhysAddr, ReadError> {
-        self.kernel.memory.locate(self.signal()?.wrapping_add(self.kernel.layout.io?.of_ended))
-    }
 }

@@ -2,11 +2,11 @@
 
 mod block_device;
 mod cgroup;
-mod clock;
 mod code;
 mod core_dump;
 mod dentry_cache;
 mod descriptor;
+mod dirty_list;
 mod file;
 mod inode;
 mod io;
@@ -26,9 +26,10 @@ pub use block_device::BlockDevice;
 pub use code::{Area, AreaBacking, FileId};
 pub use dentry_cache::CachedEntry;
 pub use descriptor::WritableFile;
+pub use dirty_list::{DirtyWalk, FileStamp, ScannedFile};
 pub use inode::{CachedFile, FileHandle, Inode};
 pub use io::IoCounters;
-pub use mount::Mount;
+pub use mount::{Mount, MountTable};
 pub(crate) use path::PathBuffer;
 pub use task::{Identity, Task};
 pub use writeback::{DirtyFile, DirtyFiles};

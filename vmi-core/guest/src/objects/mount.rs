@@ -26,7 +26,7 @@ pub struct Mount {
 }
 
 /// A process's mounts, indexed to translate between its paths and those within a file system.
-pub(super) struct MountTable<'a> {
+pub struct MountTable<'a> {
     by_path: HashMap<&'a [u8], &'a Mount>,
     /// Those that show the most of the file system come first.
     by_superblock: HashMap<u64, Vec<&'a Mount>>,
@@ -48,7 +48,7 @@ impl<'a> MountTable<'a> {
     }
 
     /// The path that leads to `inner` of a file system, unless no mount shows it.
-    pub fn path_of(&self, superblock: u64, inner: &[u8]) -> Option<Vec<u8>> {
+    pub(super) fn path_of(&self, superblock: u64, inner: &[u8]) -> Option<Vec<u8>> {
         let showing = self.by_superblock.get(&superblock)?.iter().filter_map(|&mount| {
             let rest = inner.strip_prefix(&mount.root[..])?;
             matches!(rest, [] | [b'/', ..]).then(|| (mount, [&mount.path[..], rest].concat()))
@@ -99,11 +99,6 @@ fn drop_covered(children: &mut Vec<(u64, Vec<u8>)>) {
 }
 
 impl Kernel {
-    /// Whether the structures that [`Task::mounts`] needs were found.
-    pub fn can_list_mounts(&self) -> bool {
-        self.layout.mount_tree.is_ok()
-    }
-
     fn mount(&self, address: u64, path: Vec<u8>) -> Result<Mount, ReadError> {
         if path.len() > MAX_PATH {
             return Err(ReadError::TooLarge(VirtAddr(address)));

@@ -11,6 +11,7 @@ use crate::{Kernel, ReadError};
 /// An XArray entry whose low bits are these is a node, or below 256 a sibling's slot.
 const INTERNAL: u64 = 0b10;
 const BH_UPTODATE: u64 = 1;
+const XFS_MAGIC: u64 = 0x5846_5342;
 /// How many of a folio's blocks are looked at, if only some of them have content.
 const MAX_BLOCKS: usize = 64;
 
@@ -46,9 +47,9 @@ impl Kernel {
         let mut buffer = [0; PAGE as usize];
         for index in range.start / PAGE..range.end.div_ceil(PAGE) {
             let Some(page) = self.file_page(pages, index) else { continue };
-            let parts = self.valid_parts(page);
+            let parts = self.iomap_parts(pages, page).unwrap_or_else(|| self.valid_parts(page));
             // A page that was evicted during the copy may hold another file's bytes by now.
-            let is_copied = self.memory.ram.read(page.frame, &mut buffer).is_ok()
+            let is_copied = self.memory.ram.read_once(page.frame, &mut buffer).is_ok()
                 && self.file_page(pages, index).is_some_and(|now| now.frame == page.frame);
             let base = index * PAGE;
             let wanted = range.start.saturating_sub(base)..range.end - base;
@@ -86,9 +87,36 @@ impl Kernel {
         parts
     }
 
+    /// The same for a folio of XFS that is filled in part, which has a bit for each of its blocks.
+    fn iomap_parts(&self, pages: u64, page: FilePage) -> Option<Vec<Range<u64>>> {
+        let (memory, inode) = (&self.memory, &self.layout.inode);
+        let at = self.layout.iomap_state.filter(|_| !page.is_up_to_date)?;
+        let host = memory.field(pages, self.layout.inode_status.ok()?.host).ok()?;
+        memory.follow(host, [inode.superblock, inode.magic]).ok().filter(|&it| it == XFS_MAGIC)?;
+        let bits = memory
+            .field(host, at.block_bits)
+            .ok()
+            .map(|it| it as u8)
+            .filter(|it| (9..=16).contains(it))?;
+        let state = memory.field(page.folio, at.of_folio).ok()?;
+        let is_filled = |start: &u64| {
+            let block = page.offset.wrapping_add(*start) >> bits;
+            memory
+                .field(state, at.filled + block / 64 * 8)
+                .is_ok_and(|it| it >> (block % 64) & 1 == 1)
+        };
+        let step = PAGE.min(1 << bits);
+        Some((0..PAGE).step_by(step as usize).filter(is_filled).map(|it| it..it + step).collect())
+    }
+
     /// Where page `index` of the `address_space` at `pages` is, if it has been read or written.
     pub fn cached_page(&self, pages: u64, index: u64) -> Option<PhysAddr> {
         self.file_page(pages, index).filter(|page| page.is_up_to_date).map(|page| page.frame)
+    }
+
+    /// Where that page is, whether or not it has been filled.
+    pub(super) fn page_frame(&self, pages: u64, index: u64) -> Option<PhysAddr> {
+        self.file_page(pages, index).map(|page| page.frame)
     }
 
     /// A large folio fills several slots, or one slot high in the tree. Kernels without folios

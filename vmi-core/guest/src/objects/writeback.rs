@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use super::inode::LinkedFile;
 use super::list::{self, Collector};
 use super::mount::MountTable;
-use crate::{FileHandle, Kernel, Mount, ReadError};
+use crate::{FileHandle, Kernel, Mount, ReadError, VirtAddr};
 
 const MAX_STEPS: usize = 1 << 20;
 const MAX_BYTES: usize = 32 << 20;
@@ -73,6 +73,13 @@ impl Kernel {
         }
         files.sort_unstable_by(|a, b| a.path.cmp(&b.path));
         Ok(DirtyFiles { files, is_whole })
+    }
+
+    /// The regular file whose inode is at an address, if one of these mounts shows it.
+    pub fn named_file(&self, mounts: &MountTable<'_>, address: VirtAddr) -> Option<DirtyFile> {
+        let LinkedFile { handle, size, superblock, .. } = self.linked_file(address.0)?;
+        let path = mounts.path_of(superblock, &self.inner_path(address.0)?)?;
+        Some(DirtyFile { path, size, handle })
     }
 
     /// What is on the lists of these file systems, and whether each list was read to its end.

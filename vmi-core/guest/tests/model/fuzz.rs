@@ -94,12 +94,19 @@ fn read_everything(kernel: &Kernel, tasks: [u64; 2]) -> bool {
     }
     let task = kernel.task(VirtAddr(tasks[0]));
     let _ = (task.has_sigkill_pending(), task.is_forking());
-    complete &= kernel.clock().is_ok() & task.cgroup().is_ok();
+    complete &= task.cgroup().is_ok();
     complete &= task.mounts().is_ok_and(|all| all.iter().any(|mount| mount.device.is_some()));
     let mounts = kernel.first_process().and_then(|first| first.mounts()).unwrap_or_default();
     let dirty = kernel.dirty_files(&mounts, false).unwrap_or_default();
     complete &= dirty.is_whole & kernel.cached_names(&mounts, b"/home/c").is_some();
     complete &= dirty.files.iter().all(|it| kernel.read_cached(it.handle, 0..1 << 20).is_some());
+    let _ = kernel.idle_count();
+    for mut walk in kernel.dirty_walks(None).take(4) {
+        for file in std::iter::from_fn(|| walk.step(kernel)).take(16).flatten() {
+            let _ = (kernel.was_only_read(&file), kernel.name_hash(&file));
+            kernel.peek(&file, file.stamp.size, 600);
+        }
+    }
     complete &= task.program().and_then(|inode| inode.copy(1 << 20)).is_ok();
     complete &= task.writable_files().is_ok_and(|files| files.count() == 1);
     complete &= kernel.find_file(&mounts, b"/home/c/d").is_some();

@@ -14,16 +14,6 @@ fn with_process(test: impl Fn(&Guest, &Kernel, u64)) {
 }
 
 #[test]
-fn the_clock_is_read_unless_it_disagrees_with_the_uptime() {
-    with_process(|guest, kernel, _| {
-        guest.set_clock(1000, 7 * SECOND + 5);
-        assert_eq!(kernel.clock(), Ok(1007 * SECOND + 5));
-        guest.set(guest.timekeeper(), "timekeeper", &[("xtime_sec", 2000)]);
-        assert_eq!(kernel.clock(), Err(ReadError::Inconsistent(VirtAddr(guest.timekeeper()))));
-    });
-}
-
-#[test]
 fn a_cgroup_has_a_path_unless_it_is_its_own_parent() {
     with_process(|guest, kernel, address| {
         let task = kernel.task(VirtAddr(address));
@@ -142,9 +132,9 @@ fn a_thread_is_forking_only_in_a_fork_with_the_task_list_locked() {
 fn a_structure_that_the_kernel_lacks_costs_only_what_needs_it() {
     let guest = Guest::new(Build::default());
     let mut isf = guest.isf();
-    isf["user_types"].as_object_mut().unwrap().remove("timekeeper");
+    isf["user_types"].as_object_mut().unwrap().remove("bdi_writeback");
     let profile = profiles::load(isf.to_string().as_bytes()).unwrap();
     let kernel = Kernel::discover(guest.machine.ram(), &[guest.vcpu()], Some(&profile)).unwrap();
-    assert!(matches!(kernel.clock(), Err(ReadError::Unsupported(_))));
-    assert!(kernel.can_kill() && kernel.can_copy_files() && kernel.can_list_mounts());
+    assert!(matches!(kernel.dirty_files(&[], true), Err(ReadError::Unsupported(_))));
+    assert!(kernel.can_kill() && !kernel.can_scan_files());
 }

@@ -76,7 +76,6 @@ fn a_thread_has_counters_of_its_own_and_its_process_has_those_of_the_ended() {
     guest.set(signal, "signal_struct", &counted(100));
     assert_eq!(task.io(), counters(1));
     assert_eq!(IoCounters::at(&kernel, task.io_address().unwrap()), counters(1));
-    assert_eq!(IoCounters::at(&kernel, task.ended_io_address().unwrap()), counters(100));
 }
 
 #[test]

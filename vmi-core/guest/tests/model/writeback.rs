@@ -126,3 +126,27 @@ fn a_folder_s_names_tell_what_exists_from_what_is_known_not_to() {
         assert_eq!((names("/home/ann"), names("/home/ann/other")), (Some(expected.into()), None));
     });
 }
+
+#[test]
+fn a_walk_ends_at_what_was_dirty_before_and_in_a_list_that_is_broken() {
+    with_disk(|guest, kernel, home, flusher| {
+        let dirty = |(name, tick)| {
+            let inode = guest.make_dirty(guest.create(home, name), flusher, DIRTY);
+            guest.set(inode, "inode", &[("dirtied_when", tick)]);
+            inode
+        };
+        let [a, _, b, c] = [("a", 9), ("folder/", 9), ("b", 8), ("c", 7)].map(dirty);
+        let walked = |since| {
+            let mut walk = kernel.dirty_walks(since).next().unwrap();
+            let files = std::iter::from_fn(|| walk.step(kernel)).flatten();
+            files.map(|it| it.address.0).collect::<Vec<_>>()
+        };
+        assert!(kernel.can_scan_files());
+        assert_eq!((walked(None), walked(Some(8))), (vec![a, b, c], vec![a, b]));
+        let link = b + guest.offset("inode.i_io_list");
+        for next in [link, 0, 0xdead_0000_0000_0100] {
+            guest.set_word(link, next);
+            assert_eq!(walked(None), [a, b], "{next:x}");
+        }
+    });
+}

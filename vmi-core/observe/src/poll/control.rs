@@ -2,7 +2,12 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{OnceLock, mpsc};
 use std::time::Duration;
+
+use uw_guest::VirtAddr;
+
+const WAITING_CHANGES: usize = 1 << 14;
 
 /// The settings and the CPU time of one guest's adaptive polling.
 #[derive(Debug, Default)]
@@ -15,9 +20,37 @@ pub struct PollControl {
     pub(super) reader_time: AtomicU64,
     /// Nanoseconds in which a poller without its priority wanted to poll, and had no core.
     pub(super) starved: AtomicU64,
+    has_changes: AtomicBool,
+    /// Changes that the subscriber had no room for.
+    dropped: AtomicU64,
+    subscriber: OnceLock<mpsc::SyncSender<VirtAddr>>,
 }
 
 impl PollControl {
+    /// The inodes of the files that change from now on. Only the first caller gets any.
+    pub fn subscribe(&self) -> mpsc::Receiver<VirtAddr> {
+        let (sender, receiver) = mpsc::sync_channel(WAITING_CHANGES);
+        let _ = self.subscriber.set(sender);
+        receiver
+    }
+
+    /// Whether a file has changed since the last call.
+    pub fn take_changes(&self) -> bool {
+        self.has_changes.swap(false, Relaxed)
+    }
+
+    /// How many changes the subscriber has missed since the last call.
+    pub fn take_dropped(&self) -> u64 {
+        self.dropped.swap(0, Relaxed)
+    }
+
+    pub(super) fn note_change(&self, inode: VirtAddr) {
+        self.has_changes.store(true, Relaxed);
+        if self.subscriber.get().is_some_and(|it| it.try_send(inode).is_err()) {
+            self.dropped.fetch_add(1, Relaxed);
+        }
+    }
+
     /// Limits this guest's polling, in percent of one core.
     pub fn set_budget(&self, percent: Option<f64>) {
         self.budget.store(percent.map_or(0, thousandths), Relaxed);

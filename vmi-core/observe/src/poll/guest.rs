@@ -9,14 +9,12 @@ use std::thread::Thread;
 use uw_guest::Kernel;
 
 use super::PollControl;
-use super::io_monitor::IoMonitor;
+use super::scanner::Scanner;
 use super::scheduler::{WakeDeadlines, WakeScheduler};
+use super::tuning::IDLE_CHECK;
 use super::vcpu::{SampleWriter, VcpuPoller};
 use super::vcpu_threads::VcpuThreads;
 use crate::time::clock;
-
-/// How many counters a check reads: while asleep, while polling, and where a read is a system call.
-const QUOTAS: [usize; 3] = [2048, 64, 4];
 
 /// A guest that has made no call for this many nanoseconds may be waiting for the poller's core.
 const SILENCE: u64 = 300_000;
@@ -31,14 +29,16 @@ pub struct PollerShared {
     /// Rises when the guest poller falls asleep and when it wakes, so it is odd during a sleep.
     pub sleep_epoch: AtomicU32,
     pub suspicion_until: AtomicU64,
-    pub hint_until: AtomicU64,
+    pub content_until: AtomicU64,
 }
 
 /// What lets a guest poller sleep.
 struct WakeState {
     control: Arc<PollControl>,
-    io_monitor: IoMonitor,
+    scanner: Scanner,
     scheduler: WakeScheduler,
+    /// When the counters of the running threads were last sent during a sleep.
+    counted: u64,
 }
 
 impl WakeState {
@@ -67,7 +67,7 @@ pub struct GuestPoller {
 }
 
 impl GuestPoller {
-    /// Makes one that always wants to poll if it has no control, or the kernel counts nothing.
+    /// Makes one that always wants to poll if it has no control, or cannot scan this kernel's files.
     pub fn new(
         kernel: Arc<Kernel>,
         writer: SampleWriter,
@@ -80,8 +80,9 @@ impl GuestPoller {
             kernel.cpus().iter().map(|cpu| VcpuPoller::new(&kernel, cpu.current_task)).collect();
         let wake_state = control.map(|control| WakeState {
             control,
-            io_monitor: IoMonitor::new(&kernel),
+            scanner: Scanner::new(clock()),
             scheduler: WakeScheduler::new(clock()),
+            counted: 0,
         });
         Self {
             kernel,
@@ -125,7 +126,12 @@ impl GuestPoller {
         self.writer.preemption.tick();
     }
 
-    /// Once a millisecond: wakes or falls asleep. It stays asleep unless it `may` poll.
+    /// Whether its guest is at work, and so is to be checked often.
+    pub fn is_busy(&self) -> bool {
+        self.wake_state.as_ref().is_none_or(|it| it.scanner.is_busy())
+    }
+
+    /// Scans the guest's files, and wakes or falls asleep. It stays asleep unless it `may` poll.
     pub fn check(&mut self, now: u64, may: bool) {
         let awake = self.wants_polling(now) & may;
         let (kernel, writer) = (&*self.kernel, &mut self.writer);
@@ -134,11 +140,12 @@ impl GuestPoller {
             (true, false) => self.vcpus.iter_mut().for_each(|vcpu| vcpu.leave(kernel, writer)),
             (false, true) => {}
             (false, false) => {
-                let reports =
-                    self.wake_state.iter().flat_map(|wake_state| &wake_state.io_monitor.reports);
-                reports.for_each(|&(task, counters)| {
-                    writer.send_counters(kernel.task(task), counters)
-                });
+                let is_due =
+                    |it: &&mut WakeState| it.scanner.is_busy() && now > it.counted + IDLE_CHECK;
+                if let Some(wake_state) = self.wake_state.as_mut().filter(is_due) {
+                    wake_state.counted = now;
+                    kernel.running().for_each(|task| writer.send_counters(task));
+                }
             }
         }
         if std::mem::replace(&mut self.awake, awake) != awake {
@@ -171,26 +178,19 @@ impl GuestPoller {
 
     fn wants_polling(&mut self, now: u64) -> bool {
         let kernel = &*self.kernel;
-        let Some(WakeState { control, io_monitor, scheduler, .. }) =
-            self.wake_state.as_mut().filter(|_| kernel.counts_io())
+        let Some(WakeState { control, scanner, scheduler, .. }) =
+            self.wake_state.as_mut().filter(|_| kernel.can_scan_files())
         else {
             return true;
         };
-        let quota = QUOTAS[if kernel.ram().is_mapped() { usize::from(self.awake) } else { 2 }];
-        io_monitor.check(kernel, now, quota);
-        io_monitor.renamed.iter().for_each(|pid| scheduler.forget_one(*pid));
         let deadlines = WakeDeadlines {
             suspicion: self.shared.suspicion_until.load(Relaxed),
-            hint: self.shared.hint_until.load(Relaxed),
+            content: self.shared.content_until.load(Relaxed),
         };
-        let wanted = scheduler.wants(now, self.awake, &io_monitor.activities, deadlines);
-        scheduler.seen_through().for_each(|pid| io_monitor.mark_seen(kernel, pid));
-        // A scan takes as long as several calls, so not at the moment of waking.
-        if self.awake || !wanted {
-            let live = io_monitor.live_processes(kernel, now);
-            live.into_iter().for_each(|live| scheduler.forget(|pid| !live.contains(&pid)));
-        }
-        wanted || io_monitor.is_overrun() || control.constant.load(Relaxed)
+        let is_constant = control.constant.load(Relaxed);
+        let reads_content = !is_constant && scheduler.needs_evidence(now, deadlines);
+        let evidence = scanner.scan(kernel, control, now, reads_content);
+        scheduler.wants(now, self.awake, scanner.is_busy(), evidence, deadlines) || is_constant
     }
 
     /// Leaves each vCPU, and reports how many samples were dropped.

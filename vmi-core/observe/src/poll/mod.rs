@@ -1,10 +1,8 @@
 //! Seeing calls without stopping the guest.
 
-mod activity;
 mod control;
 mod edge;
 mod guest;
-mod io_monitor;
 mod placement;
 mod poller;
 mod pool;
@@ -12,14 +10,15 @@ mod preemption;
 mod receiver;
 mod ring;
 mod sampler;
+mod scanner;
 mod scheduler;
 mod shares;
 #[cfg(test)]
 mod tests;
+pub mod tuning;
 mod vcpu;
 mod vcpu_threads;
 mod worker;
-mod write_probe;
 
 pub use control::PollControl;
 pub use placement::{YieldReason, avoid_poller_cores, request_yield, while_halting};
@@ -27,4 +26,5 @@ pub use poller::Poller;
 pub use pool::set_budget;
 pub use receiver::receive;
 pub use sampler::Sampler;
+pub use scanner::may_be_damage;
 pub use scheduler::WakeDeadlines;

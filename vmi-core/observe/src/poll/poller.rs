@@ -34,10 +34,10 @@ impl Poller {
     ) -> Self {
         let (sender, receiver) = ring::ring(control.is_some());
         let writer = SampleWriter::new(&kernel, plan, sender);
-        let (stop, sleep_epoch, suspicion_until, hint_until) = Default::default();
+        let (stop, sleep_epoch, suspicion_until, content_until) = Default::default();
         let reader = std::thread::current();
         let shared =
-            Arc::new(PollerShared { reader, stop, sleep_epoch, suspicion_until, hint_until });
+            Arc::new(PollerShared { reader, stop, sleep_epoch, suspicion_until, content_until });
         let ((starting, started), (ends, ending)) = (mpsc::channel(), mpsc::channel());
         let load_guard = pool::join(GuestPoller::new(
             kernel,
@@ -53,7 +53,7 @@ impl Poller {
     }
 
     /// How often it has fallen asleep or woken.
-    pub(super) fn sleep_epoch(&self) -> u32 {
+    pub fn sleep_epoch(&self) -> u32 {
         self.shared.sleep_epoch.load(Acquire)
     }
 
@@ -70,7 +70,7 @@ impl Poller {
     /// Keeps it awake until these times.
     pub fn keep_awake(&self, deadlines: WakeDeadlines) {
         self.shared.suspicion_until.store(deadlines.suspicion, Relaxed);
-        self.shared.hint_until.store(deadlines.hint, Relaxed);
+        self.shared.content_until.store(deadlines.content, Relaxed);
     }
 
     /// Ends it, and says how many calls it dropped. Its samples can still be received.

@@ -30,11 +30,11 @@ impl SampleWriter {
         Self { gatherer: Gatherer::new(plan), sender, preemption, dropped: 0, last_call: 0 }
     }
 
-    /// Tells of a thread that writes while nothing is polled. A sweep makes up for what is left out.
-    pub fn send_counters(&mut self, task: Task<'_>, counters: IoCounters) {
+    /// Tells of a thread that runs while nothing is polled. A sweep makes up for what is left out.
+    pub fn send_counters(&mut self, task: Task<'_>) {
         if let Some(who) = ThreadSnapshot::of(task).filter(|_| self.sender.is_half_empty()) {
             let (frame, dropped) = Default::default();
-            let (kind, time, counters) = (SampleKind::Counted, crate::now(), Some(counters));
+            let (kind, time, counters) = (SampleKind::Counted, crate::now(), task.io().ok());
             self.sender
                 .push(Sample { kind, time, who, frame, counters, dropped, sleep_epoch: 0 }, &[]);
         }

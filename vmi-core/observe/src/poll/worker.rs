@@ -1,4 +1,4 @@
-//! A polling thread, which checks its guests every millisecond and polls those that are awake.
+//! A polling thread, which checks its guests in turn and polls those that are awake.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering::Relaxed;
@@ -6,12 +6,12 @@ use std::time::Duration;
 
 use super::guest::GuestPoller;
 use super::placement::PollerPlacement;
-use super::scheduler::AWAY;
 use super::shares::{self, CpuShare};
+use super::tuning::{BUSY_CHECK, IDLE_CHECK};
 use crate::time::{MS, clock};
 
-/// Short enough that a change is noticed within a millisecond, the host's timer being late too.
-const SLEEP: Duration = Duration::from_micros(800);
+/// A poller that took this long from one check to the next had lost its core.
+const AWAY: u64 = 3 * BUSY_CHECK;
 const SAMPLES_A_TICK: usize = 256;
 /// Nanoseconds from one sample to the next. Private: the experiment on accuracy sets it.
 const PERIOD: &str = "_UNDERWATCH_POLL_PERIOD";
@@ -63,18 +63,22 @@ pub fn run(source: &impl WorkSource) {
             PollerPlacement::change_core();
         }
         placement.announce(awake > 0);
+        let until = now + BUSY_CHECK;
         match assignments.iter_mut().find(|assignment| assignment.guest.awake) {
             None => {
                 placement.yield_if_asked(now);
-                std::thread::sleep(SLEEP)
+                let is_busy = assignments.iter().any(|it| it.guest.is_busy());
+                std::thread::sleep(Duration::from_nanos(if is_busy {
+                    BUSY_CHECK
+                } else {
+                    IDLE_CHECK
+                }))
             }
             Some(assignment) if awake == 1 => match period {
-                None => poll_one(&mut assignment.guest, &mut placement, now + MS),
-                Some(period) => {
-                    poll_slowly(&mut assignment.guest, &mut placement, now + MS, period)
-                }
+                None => poll_one(&mut assignment.guest, &mut placement, until),
+                Some(period) => poll_slowly(&mut assignment.guest, &mut placement, until, period),
             },
-            Some(_) => poll_all(&mut assignments, &mut placement, now + MS, MS / awake as u64),
+            Some(_) => poll_all(&mut assignments, &mut placement, until, BUSY_CHECK / awake as u64),
         }
     }
 }

@@ -106,8 +106,6 @@ pub struct ThreadEntry {
     pub swept: Option<IoCounters>,
     /// The poller's count of sleeps when the counters were last looked at.
     pub sleep_epoch: u32,
-    /// Since when it has been writing to files without one such write being seen.
-    pub unseen_since: Option<u64>,
     /// Samples from before this time are void, because a trap saw those calls.
     pub polled_from: u64,
     pub ended_at: Option<u64>,

@@ -3,7 +3,7 @@
 use super::kallsyms::{self, Format};
 use super::machine::{HUGE, Machine, NO_EXECUTE, PAGE, PRESENT, WRITABLE};
 use super::types::{RUNNING, Types};
-use super::{Build, Guest, LINKED_AT, Location, SECOND};
+use super::{Build, Guest, LINKED_AT, Location};
 
 // The image, by offset: code, a gap that has been freed, constants, then data.
 const GAP: u64 = 0x1000;
@@ -14,7 +14,6 @@ const DATA: u64 = 0x10000;
 const VARIABLES: u64 = DATA + 0x2000;
 const END: u64 = DATA + 0x3000;
 const TRAMPOLINE: u64 = 0x9_8000;
-const BOOTED: u64 = 1_700_000_000;
 const CPUS: u64 = 2;
 
 impl Guest {
@@ -38,7 +37,6 @@ impl Guest {
         guest.map_memory();
         guest.start_cpus();
         guest.leave_note();
-        guest.set_clock(BOOTED, 0);
         guest.top = guest.file_system(super::EXT4, None);
         guest.init = guest.start_processes();
         guest.set_word(guest.symbol("system_state"), RUNNING);
@@ -54,26 +52,6 @@ impl Guest {
         self.image + GAP
     }
 
-    pub fn timekeeper(&self) -> u64 {
-        if self.build.modern {
-            self.symbol("timekeeper_data") + 16
-        } else {
-            self.symbol("tk_core") + 8
-        }
-    }
-
-    /// Sets the second at which the guest booted, and the nanoseconds since.
-    pub fn set_clock(&self, booted: u64, uptime: u64) {
-        let values = [
-            ("xtime_sec", booted + uptime / SECOND),
-            ("tkr_mono.xtime_nsec", (uptime % SECOND) << 24),
-            ("tkr_mono.shift", 24),
-            ("tkr_mono.base", uptime),
-            ("offs_real", booted * SECOND),
-        ];
-        self.set(self.timekeeper(), "timekeeper", &values);
-    }
-
     fn link(&mut self) {
         let btf = self.types.btf();
         let mut named = vec![
@@ -83,7 +61,7 @@ impl Guest {
             (NOTES + 20, "R__stop_notes"),
             (DATA, "Dinit_top_pgt"),
             (DATA + PAGE, "Dinit_task"),
-            (VARIABLES + 0x800, if self.build.modern { "btimekeeper_data" } else { "btk_core" }),
+            (VARIABLES + 0x800, "Bbdi_list"),
             (8, "Tcreate_io_thread"),
             // Some source file's own variable of the same name as the one that we want.
             (VARIABLES - 8, "dsystem_state"),

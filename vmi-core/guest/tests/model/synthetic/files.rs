@@ -97,6 +97,10 @@ impl Guest {
         self.set(superblock, "super_block", &[("s_bdi", device)]);
         self.empty_list(superblock, "super_block.s_inodes_wb");
         self.empty_list(device, "backing_dev_info.wb_list");
+        let (all, link) =
+            (self.symbol("bdi_list"), device + self.offset("backing_dev_info.bdi_list"));
+        self.set_word(all, link);
+        self.set_word(link, all);
         self.append(device, "backing_dev_info.wb_list", flusher, "bdi_writeback.bdi_node");
         for list in ["b_dirty", "b_io", "b_more_io"] {
             self.empty_list(flusher, &format!("bdi_writeback.{list}"));

@@ -14,15 +14,13 @@ task_io_accounting syscr syscw write_bytes rchar
 task_struct flags:4 stack pid:4 tgid:4 start_time comm:16 tasks=list_head children=list_head \
   sibling=list_head thread_node=list_head group_leader real_parent exit_state:4 exit_code:4 \
   real_cred signal mm fs files ioac=task_io_accounting stack_canary pending=sigpending \
-  thread_info=thread_info nsproxy cgroups other:1000
+  thread_info=thread_info nsproxy cgroups nivcsw other:1000
 sigpending list=list_head signal
 thread_info flags status:4
 nsproxy mnt_ns count:4
 mnt_namespace root seq
 css_set dfl_cgrp refcount:4
 cgroup kn level:4
-tk_read_base xtime_nsec shift:4 base
-timekeeper xtime_sec tkr_mono=tk_read_base offs_real
 xarray xa_head xa_flags:4
 xa_node shift:1 slots:512 marks:24
 address_space host i_pages=xarray
@@ -36,10 +34,10 @@ files_struct fdt count:4
 fdtable max_fds:4 fd
 fs_struct root=path pwd=path
 file f_path=path f_inode f_mode:4 f_flags:4 f_pos f_op private_data f_mapping
-inode i_mode:2 i_size i_ino i_sb i_private i_uid:4 i_gid:4 i_mapping =inode_times \
+inode i_mode:2 i_size i_ino i_sb i_private i_uid:4 i_gid:4 i_mapping i_flags:4 dirtied_when =inode_times \
   i_generation:4 i_nlink:4 i_dentry i_sb_list=list_head i_io_list=list_head i_wb_list=list_head
 super_block s_magic s_flags s_type s_uuid:16 s_bdev s_bdi s_inodes_wb=list_head
-backing_dev_info wb_list=list_head ra_pages
+backing_dev_info wb_list=list_head bdi_list=list_head
 bdi_writeback bdi_node=list_head b_dirty=list_head b_io=list_head b_more_io=list_head
 kobject name parent
 device kobj=kobject driver
@@ -77,7 +75,6 @@ dentry d_parent d_name=qstr d_shortname:40 d_hash=hlist_bl_node d_inode d_sb d_o
 kernfs_node name __parent
 block_device bd_start_sect bd_device=device
 inode_times i_mtime_sec i_atime_sec i_ctime_sec i_mtime_nsec:4 i_atime_nsec:4 i_ctime_nsec:4
-tk_data! seq lock timekeeper=timekeeper
 backing_file! file=file user_path=path
 ";
 pub const RUNNING: u64 = 3;

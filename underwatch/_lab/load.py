@@ -1,0 +1,22 @@
+"""A busy host."""
+
+import os
+import subprocess
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+from underwatch._lab import tools
+
+
+@contextmanager
+def busy_loops(in_own_groups: bool = False) -> Iterator[None]:
+    """Runs one for each core. A session of its own puts a loop in a scheduling group of its own."""
+    command = [tools.find("setpriv"), "--pdeathsig", "KILL", "sh", "-c", "while :; do :; done"]
+    with ExitStack() as cleanup:
+        for _ in os.sched_getaffinity(0):
+            loop = cleanup.enter_context(subprocess.Popen(command, start_new_session=in_own_groups))
+            cleanup.callback(loop.kill)
+        # Until the scheduler has spread the threads over the cores.
+        time.sleep(0.05)
+        yield

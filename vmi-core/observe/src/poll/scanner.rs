@@ -1,0 +1,242 @@
+//! Follows the files that change in a guest's page cache, and tells which of them may be damage.
+//!
+//! A file is found at the head of a list of dirty files, or as what a running thread last wrote
+//! to, which covers tmpfs. One that is written again keeps its place in its list, so all are read in
+//! turn until they have been written back.
+
+use std::collections::VecDeque;
+use std::collections::hash_map::Entry;
+
+use rustc_hash::FxHashMap;
+use uw_guest::{DirtyWalk, FileStamp, Kernel, ScannedFile, Task, VirtAddr};
+
+use super::PollControl;
+use super::scheduler::Evidence;
+use super::tuning::{BUSY_FOR, IDLE_CHECK, LONGEST_HOLD, LONGEST_SCAN, SCAN_SHARE};
+use crate::frame::Frame;
+use crate::time::{SECOND, clock, thread_time};
+use crate::token_bucket::TokenBucket;
+
+// Bounds on memory. Past the first, the file that was read longest ago is forgotten.
+const MAX_FILES: usize = 1 << 15;
+const MAX_WALKS: usize = 1 << 12;
+const MAX_HEADER: u64 = 64;
+
+/// Whether what the page cache has of a file may be damage.
+pub fn may_be_damage(kernel: &Kernel, file: &ScannedFile) -> bool {
+    let mut read = |offset, length| Some(kernel.peek(file, offset, length));
+    uw_content::may_be_damage(file.stamp.size, &mut read)
+}
+
+#[derive(Default)]
+struct FollowedFile {
+    stamp: FileStamp,
+    is_changing: bool,
+}
+
+/// The scanner of one guest.
+pub struct Scanner {
+    files: FxHashMap<VirtAddr, FollowedFile>,
+    /// Each of `files` once, the one that was read longest ago first.
+    turns: VecDeque<VirtAddr>,
+    /// When to read each file again that has just changed. Its stamp moves before its data does.
+    changing: VecDeque<(u64, VirtAddr)>,
+    /// Those that the last scans had no time to finish.
+    walks: VecDeque<DirtyWalk>,
+    /// By the hash of its name, each file that may be damage: when it was last found, and its
+    /// greatest size. A database's journal is one file by this, however often it is made anew.
+    suspects: FxHashMap<u32, (u64, u64)>,
+    tick: Option<u64>,
+    idle_count: Option<u64>,
+    budget: TokenBucket,
+    last: u64,
+    busy_until: u64,
+    /// How many of `turns` have not been read since the guest last ran.
+    unread: usize,
+}
+
+/// What one scan works with.
+struct Scan<'a> {
+    kernel: &'a Kernel,
+    control: &'a PollControl,
+    now: u64,
+    reads_content: bool,
+    evidence: Evidence,
+}
+
+impl Scanner {
+    /// Its first scan finds the files that are dirty already.
+    pub fn new(now: u64) -> Self {
+        Self {
+            files: FxHashMap::default(),
+            turns: VecDeque::new(),
+            changing: VecDeque::new(),
+            walks: VecDeque::new(),
+            suspects: FxHashMap::default(),
+            tick: None,
+            idle_count: None,
+            budget: TokenBucket::of(SECOND / 1000 * SCAN_SHARE),
+            last: now,
+            busy_until: 0,
+            unread: 0,
+        }
+    }
+
+    /// Whether the guest has run a process or changed a file lately.
+    pub fn is_busy(&self) -> bool {
+        self.last < self.busy_until || !self.walks.is_empty()
+    }
+
+    /// Tells `control` of the files that have changed. It judges them only if it `reads_content`.
+    pub fn scan(
+        &mut self,
+        kernel: &Kernel,
+        control: &PollControl,
+        now: u64,
+        reads_content: bool,
+    ) -> Evidence {
+        let elapsed = now.saturating_sub(std::mem::replace(&mut self.last, now));
+        self.budget.refill(elapsed, SCAN_SHARE);
+        if self.budget.left() < LONGEST_SCAN {
+            return Evidence::None;
+        }
+        let idle_count = kernel.idle_count();
+        let before = std::mem::replace(&mut self.idle_count, idle_count);
+        if idle_count.is_none() || idle_count != before {
+            self.unread = self.turns.len();
+        } else if self.unread == 0 && self.changing.is_empty() && self.walks.is_empty() {
+            return Evidence::None;
+        }
+        let mut scan = Scan { kernel, control, now, reads_content, evidence: Evidence::None };
+        let (began, worked) = (clock(), thread_time());
+        // Each part has its share of the time, so that a flood of one kind starves no other.
+        let has_time = |quarters: u64| clock() < began + LONGEST_SCAN / 4 * quarters;
+        let tick = std::mem::replace(&mut self.tick, kernel.jiffies().ok());
+        for task in kernel.running().take_while(|_| idle_count.is_none() && has_time(1)) {
+            self.follow_thread(task, &mut scan);
+        }
+        kernel.dirty_walks(tick).for_each(|walk| self.walks.push_front(walk));
+        self.walks.truncate(MAX_WALKS);
+        self.walk(&mut scan, || has_time(2));
+        self.read_changing(&mut scan, || has_time(3));
+        // However many files are dirty, half of the budget stays for those that turn so next.
+        let for_turns = (elapsed / 2000 * SCAN_SHARE).min(LONGEST_SCAN / 4);
+        let until = clock() + for_turns * u64::from(self.budget.is_half_full());
+        for _ in (0..self.turns.len()).take_while(|turn| turn % 4 > 0 || clock() < until) {
+            self.take_turn(&mut scan);
+            self.unread = self.unread.saturating_sub(1);
+        }
+        self.budget.spend(thread_time() - worked);
+        scan.evidence
+    }
+
+    fn follow_thread(&mut self, task: Task<'_>, scan: &mut Scan<'_>) {
+        // io_uring's workers never leave the kernel, but work for a process.
+        if !task.identity().is_ok_and(|it| !it.kernel_thread || it.pid != it.tid) {
+            return;
+        }
+        self.busy_until = scan.now + BUSY_FOR;
+        let call = Frame::of(scan.kernel, task.address()).map(|it| it.invocation(None));
+        let inode = call.and_then(|it| task.open_inode(uw_fileops::written_descriptor(&it)?).ok());
+        if let Some(file) = inode.and_then(|it| scan.kernel.scan_file(it.address())) {
+            self.note(&file, scan);
+        }
+    }
+
+    fn walk(&mut self, scan: &mut Scan<'_>, has_time: impl Fn() -> bool) {
+        while let Some(walk) = self.walks.front_mut() {
+            match walk.step(scan.kernel) {
+                None => _ = self.walks.pop_front(),
+                Some(Some(file)) => self.note(&file, scan),
+                Some(None) => {}
+            }
+            if !has_time() {
+                break;
+            }
+        }
+    }
+
+    fn read_changing(&mut self, scan: &mut Scan<'_>, has_time: impl Fn() -> bool) {
+        while let Some(&(_, address)) = self.changing.front().filter(|it| it.0 <= scan.now) {
+            self.changing.pop_front();
+            let Some(followed) = self.files.get_mut(&address) else { continue };
+            followed.is_changing = false;
+            // It may have changed again since it was reported.
+            scan.control.note_change(address);
+            match scan.kernel.scan_file(address) {
+                Some(file) if file.stamp == followed.stamp => self.judge(&file, scan),
+                Some(file) => self.note(&file, scan),
+                None => {}
+            }
+            if !has_time() {
+                break;
+            }
+        }
+    }
+
+    fn take_turn(&mut self, scan: &mut Scan<'_>) {
+        let Some(address) = self.turns.pop_front() else { return };
+        let file = scan.kernel.scan_file(address);
+        file.iter().for_each(|file| self.note(file, scan));
+        let is_changing = self.files.get(&address).is_some_and(|it| it.is_changing);
+        if file.is_some_and(|it| it.is_listed || is_changing) {
+            self.turns.push_back(address);
+        } else {
+            self.files.remove(&address);
+        }
+    }
+
+    /// Takes one reading of a file, and acts on it if the file has changed.
+    fn note(&mut self, file: &ScannedFile, scan: &mut Scan<'_>) {
+        if self.turns.len() >= MAX_FILES {
+            self.turns.pop_front().map(|oldest| self.files.remove(&oldest));
+        }
+        let followed = match self.files.entry(file.address) {
+            Entry::Occupied(known) if known.get().stamp == file.stamp => return,
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(room) => {
+                self.turns.push_back(file.address);
+                let followed = room.insert(FollowedFile::default());
+                if scan.kernel.was_only_read(file) {
+                    followed.stamp = file.stamp;
+                    return;
+                }
+                followed
+            }
+        };
+        followed.stamp = file.stamp;
+        self.busy_until = scan.now + BUSY_FOR;
+        if !followed.is_changing {
+            followed.is_changing = self.changing.len() < MAX_FILES;
+            let again = (scan.now + IDLE_CHECK, file.address);
+            self.changing.extend(followed.is_changing.then_some(again));
+            scan.control.note_change(file.address);
+            self.judge(file, scan);
+        }
+    }
+
+    /// A file that looked like damage a moment ago is news only if it has grown.
+    fn judge(&mut self, file: &ScannedFile, scan: &mut Scan<'_>) {
+        // With one such file found, the time is better spent on polling.
+        let is_wanted = scan.reads_content && scan.evidence < Evidence::NewFile;
+        if !(is_wanted && may_be_damage(scan.kernel, file)) {
+            let head = || scan.kernel.peek(file, 0, file.stamp.size as usize);
+            if file.stamp.size <= MAX_HEADER && uw_content::is_begun_archive(&head()) {
+                scan.evidence = scan.evidence.max(Evidence::BegunArchive);
+            }
+            return;
+        }
+        if self.suspects.len() >= MAX_FILES {
+            self.suspects.clear();
+        }
+        let (name, size) = (scan.kernel.name_hash(file).unwrap_or(0), file.stamp.size);
+        let known = self.suspects.get(&name).filter(|it| scan.now < it.0 + LONGEST_HOLD);
+        let (evidence, greatest) = match known {
+            None => (Evidence::NewFile, size),
+            Some(&(_, before)) if size > before => (Evidence::Growth, size),
+            Some(&(_, before)) => (Evidence::None, before),
+        };
+        self.suspects.insert(name, (scan.now, greatest));
+        scan.evidence = scan.evidence.max(evidence);
+    }
+}
