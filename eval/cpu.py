@@ -19,7 +19,7 @@ from underwatch._lab.monitor import Monitor, monitoring
 
 _IDLE, _BUSY = 0.005, 0.05
 _SLEEPERS = 5000
-# Longer than the poller's bucket of evidence lasts.
+# Longer than the start of a job can keep the poller awake.
 _SETTLING = 25
 _DATABASE = (
     "rm -f busy.db*; yes 'insert into t values (hex(randomblob(200)));'"

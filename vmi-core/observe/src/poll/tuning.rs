@@ -23,6 +23,6 @@ pub const HOLD_FACTOR: u64 = 4;
 /// The longest polling after such a file, and after each that a process was seen to encrypt.
 pub const LONGEST_HOLD: u64 = 4 * SECOND;
 /// How much polling files that may be damage can cause in a row.
-pub const EVIDENCE_BURST: u64 = 20 * SECOND;
+pub const EVIDENCE_BURST: u64 = 40 * SECOND;
 /// The longest polling for a suspect that does nothing more.
 pub const LONGEST_SUSPICION: u64 = 30 * SECOND;
