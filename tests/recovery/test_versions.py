@@ -290,6 +290,12 @@ def test_a_name_that_the_family_gave_unseen_is_left_behind_and_not_lost(disk):
     assert disk.originals() == ORIGINALS and not store.incident.losses
 
 
+def test_a_file_whose_ciphertext_a_crash_has_emptied_comes_back_from_another_folder(disk):
+    disk = disk({"srv/last": text("last")}).overwrite(SCRAMBLED).resize({"srv/last": 0})
+    disk.rename({it: f"{it}.x" for it in (*NAMES, "srv/last")}).point()
+    assert disk.originals() == ORIGINALS | {"srv/last": (text("last"), "")}
+
+
 def test_a_store_of_fresh_versions_that_is_junk_costs_only_those(disk):
     disk = disk()
     _copy(disk, NAMES[0], text("edit"))

@@ -130,13 +130,14 @@ def changes(versions: Versions, findings: FindingTable, point: str) -> Iterator[
         # A name that the attack has lengthened is still the file's own.
         if finding.HasField("original") or not last_names[_file(status)].startswith(status.path):
             continue
-        now = finding.present if finding.HasField("present") else None
+        # The point may still have the file that this one had replaced.
+        name = new_names.get(status.inode, b"")
+        is_renamed = name != status.path and name.startswith(status.path)
+        now = finding.present if finding.HasField("present") and not is_renamed else None
         with suppress(Unreadable):
             if now:
                 is_changed = now.size != status.size or now.mtime not in (0, status.mtime)
             else:
-                # The point may still have the file that this one had replaced.
-                is_renamed = new_names.get(status.inode, b"").startswith(status.path)
                 is_changed = is_renamed or not versions.find(point, status.path)
             if is_changed or (now and status.is_suspect):
                 good = last_good(versions, [status.path], None).version

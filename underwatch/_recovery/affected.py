@@ -2,6 +2,7 @@
 
 import bisect
 import enum
+import itertools
 import posixpath
 import stat
 from collections import Counter
@@ -19,6 +20,7 @@ from underwatch._recovery.doubts import Doubt
 from underwatch._recovery.files import is_within, parents
 
 _HOW = {Finding.STATE_ENCRYPTED: "encrypted", Finding.STATE_WIPED: "wiped"}
+_SAMPLES = 20
 
 
 class Reach(enum.Enum):
@@ -94,6 +96,8 @@ def select(
             found.files[path] = _seen(incident, path, free.get(path), call)
     for it in _alike(list(_certain(incident, free.values(), reach, clock)), findings):
         found.files.setdefault(it.path, AffectedFile(it.path, it))
+    for it in _emptied(incident, free.values()) if reach is Reach.ALL else ():
+        found.files.setdefault(it.path, AffectedFile(it.path, it))
     certain = [it.finding for it in found.files.values() if it.finding]
     certain = [it for it in certain if it.state in DAMAGE or it.path in calls]
     found.leftovers = set(_made(certain, findings))
@@ -163,6 +167,16 @@ def _certain(
             it.state == state and is_near and is_wanted and evidence.is_confirmed(it, clock)
         ):
             yield it
+
+
+def _emptied(incident: Incident, free: Collection[Finding]) -> Iterator[Finding]:
+    """The files that gave way to an empty one with the attack's suffix, as a crash leaves them."""
+    encrypted = (it.replacement for it in free if it.state == Finding.STATE_ENCRYPTED)
+    names = [*incident.leftovers[:_SAMPLES], *itertools.islice(encrypted, _SAMPLES)]
+    for it in free:
+        if it.state == Finding.STATE_WIPED and it.replacement.startswith(it.path):
+            suffix = it.replacement.removeprefix(it.path)
+            yield from [it] if any(name.endswith(suffix) for name in names) else ()
 
 
 def _alike(damaged: list[Finding], findings: FindingTable) -> list[Finding]:
