@@ -17,13 +17,14 @@ def test_no_write_gets_through_after_a_trapped_verdict(
 ) -> None:
     """The files are taken in order, so their changed bytes show how far the scrambler got."""
     vault, folder, size = tmp_path / "vault", f"{DOCUMENTS}/equal", 32 << 10
-    attacked.run(f"mkdir {folder}; seq 400000 | split -d -b {size} - {folder}/; sync")
+    # They are in no restore point, or the detector of files could raise its alarm first.
+    attacked.run(f"mkdir {folder}; seq 400000 | split -d -b {size} - {folder}/")
     before = attacked.run(f"cat {folder}/*").stdout
     options = "--on-alarm", "kill", "--escalate", "trap", "--vault", vault
     monitor = protect(underwatch, attacked, *options)
     job = attacked.start(f"scrambler --suffix '' --chunk 8192 --pause 10 {folder}")
     alarm = monitor.expect("alarm", action="kill")
-    assert job.wait().status == KILLED and monitor.stop() == 0
+    assert job.wait().status == KILLED and monitor.stop() == 0 and alarm["source"] == "calls"
 
     calls = api.read_trace(next(vault.glob("*/incidents/*/trace")))
     *_, seek, decisive = (call for call in calls if call.time < alarm["time"] + 1e-5)
