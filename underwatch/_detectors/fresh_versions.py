@@ -88,14 +88,16 @@ def _since(
     dirty, stamp = versions.dirty(point.id), (stored.inode, stored.ctime)
     is_dirty = None if dirty is None else any(it.status.path in dirty for it in rows)
     stamps = [(it.status.inode, it.status.ctime) for it in rows]
-    if stamp in stamps and rows[stamps.index(stamp)].status.is_suspect:
-        # The point has the stamp of the damage, and data from any time before.
-        return rows, []
     if stamp in stamps:
+        later = rows[stamps.index(stamp) :]
+        if later[0].status.is_suspect:
+            # The point has the stamp of the damage, and data from any time before.
+            return rows, []
         # A stamp can reach the disk before its data. A store to a mapping changes data alone.
         covered = (*stamp, stored.size) if is_dirty is False else None
-        later = ((it, it.status) for it in rows[stamps.index(stamp) :])
-        return [row for row, it in later if (it.inode, it.ctime, it.size) != covered], []
+        return [
+            it for it in later if (it.status.inode, it.status.ctime, it.status.size) != covered
+        ], []
     after = (at for at, it in enumerate(rows) if it.clock > point.clock or stamps[at][1] > stamp[1])
     start = next(after, len(rows))
     return rows[start:], [rows[start - 1].status] if start and is_dirty else []

@@ -105,12 +105,9 @@ class PageCache:
         def read_stored(offset: int, length: int) -> Data:
             with suppress(Unreadable):
                 stored = self._renamed.get(inode) or self._tree.find(path)
-                is_same_file = stored and stored.inode == inode
-                return (
-                    self._tree.reader.read(stored, offset, length)
-                    if stored and is_same_file
-                    else b""
-                )
+                if stored and stored.inode == inode:
+                    return self._tree.reader.read(stored, offset, length)
+                return b""
             return None
 
         return overlaid(runs, offset, length, read_stored)

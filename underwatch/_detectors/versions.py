@@ -112,7 +112,8 @@ class Versions:
         """All of a version."""
         if not version.fresh:
             yield from self.tree(version.point).reader.chunks(entry_of(version))
-        for offset in range(0, version.size if version.fresh else 0, _CHUNK):
+            return
+        for offset in range(0, version.size, _CHUNK):
             if (data := self.read(version, offset, _CHUNK)) is None:
                 raise Unreadable("part of it was neither in memory nor in a restore point")
             yield data
