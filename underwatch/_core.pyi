@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from os import PathLike
 from pathlib import Path
+from typing import Literal
 
 from underwatch._classifier.runs import Variation
 from underwatch._tracing import PrintOptions, TraceOptions
@@ -89,6 +90,9 @@ class Guest:
     def read(self, pid: int | None, address: int, length: int) -> bytes: ...
     def profile(self, format: str) -> bytes: ...
     def reread_registers(self, tid: int, times: int) -> int: ...
+    def suspect_files(self) -> list[tuple[bytes, int, int, int]]:
+        """Of the dirty files that were changed last, those that may be damage."""
+
     def scan_dirty_files(self) -> list[tuple[int, bool]]:
         """For tests and benchmarks: each dirty file's inode, and whether it may be damage."""
 
@@ -129,6 +133,9 @@ class Watch:
 
         None if nothing is tied, a rule allows it, it has an alarm already, or no session runs.
         """
+
+    def release(self, outcome: Literal["harmless", "damaged", "paused"]) -> None:
+        """Ends the hold that a hint has told of, with what the comparison has come to."""
 
     def allowed_folders(self) -> list[bytes]:
         """The very folders in which allowed processes changed files in the last 15 minutes."""

@@ -21,7 +21,7 @@ class CallDetector:
         self._machine, self._settings, self._publish = machine, settings, publish
         self._policy = _core.AlarmPolicy(allowlist.PROGRAMS)
         self._set_policy()
-        self.evidence = _core.EvidenceStore() if settings.vault else None
+        self.evidence = _core.EvidenceStore() if settings.vault and machine.address else None
         how = settings.model, settings.escalate, self._policy, self.evidence
         self.watch = _core.Watch.protect(machine.core, machine.target.profile, *how)
         self.watch.set_polling(settings.cpu_budget, settings.polling == "constant")

@@ -43,7 +43,7 @@ def is_enough(findings: Iterable[Finding]) -> bool:
 
 def may_be_enough(sizes: Iterable[int]) -> bool:
     """Whether files of these sizes would be worth an alarm, if all were encrypted."""
-    return sum(1 + size / _LARGE for size in sizes) >= ALARM_WEIGHT
+    return sum(map(_weight_of_size, sizes)) >= ALARM_WEIGHT
 
 
 def _weight(finding: Finding) -> float:
@@ -53,7 +53,11 @@ def _weight(finding: Finding) -> float:
         return 0
     # Emptying one large log is ordinary. Filling it with zeros is not.
     is_cut = finding.state == Finding.STATE_WIPED
-    return 1 + (finding.present.size if is_cut else finding.original.size) / _LARGE
+    return _weight_of_size(finding.present.size if is_cut else finding.original.size)
+
+
+def _weight_of_size(size: int) -> float:
+    return 1 + size / _LARGE
 
 
 def clause(reason: str) -> str:

@@ -130,14 +130,21 @@ class FreshKeeper:
             self.suspects_found += 1
             self._on_suspect()
 
-    def suspects(self) -> DirtyFiles | None:
-        """The files that may be damage, and may not be on the disk yet."""
+    def suspects(self, looks_anew: bool = False) -> DirtyFiles | None:
+        """The files that may be damage, and may not be on the disk yet.
+
+        They are known once they have settled, which a guest that is held cannot wait for.
+        """
+        if not (guest := self._memory()):
+            return None
         since = self._history.clock() - WRITEBACK
         with self._lock:
             recent = {
                 path: facts for path, (clock, facts) in self._suspects.items() if clock > since
             }
-        return DirtyFiles(guest, recent, False) if recent and (guest := self._memory()) else None
+        if looks_anew:
+            recent |= {it[0]: it[1:] for it in guest.suspect_files()}
+        return DirtyFiles(guest, recent, False) if recent else None
 
     def dirty_files(self) -> DirtyFiles | None:
         """Those of the guest, if its memory can be read."""

@@ -167,6 +167,11 @@ class GuestVault:
             self._wake_work.wait(min(wait, self._investigator.until_comparison()))
             self._wake_work.clear()
 
+    def note_hold(self) -> None:
+        """Has the suspect files compared at once, since the engine holds the guest for that."""
+        self._investigator.note_hold()
+        self._wake_work.set()
+
     def _look(self) -> Moment:
         """Lists the dirty files and then takes a point, so that one of them has every change."""
         if self._has_exited:

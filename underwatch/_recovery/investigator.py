@@ -6,9 +6,11 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Literal
 
 from underwatch._detectors import evidence
 from underwatch._detectors.findings import FindingTable
+from underwatch._detectors.page_cache import DirtyFiles
 from underwatch._errors import Error
 from underwatch._proto.events_pb2 import Alarm
 from underwatch._proto.findings_pb2 import Finding
@@ -31,6 +33,8 @@ class Response:
     blame: Blame = lambda *_: None
     allowed: Callable[[], Callable[[bytes], bool]] = lambda: lambda _: False
     """Gives a test for the paths that allow rules cover just now."""
+    release: Callable[[Literal["harmless", "damaged"]], None] = lambda _: None
+    """Lets a guest run on that the engine has held for a comparison."""
 
 
 class Investigator:
@@ -50,7 +54,7 @@ class Investigator:
     ) -> None:
         self._incidents, self._detector, self._look = incidents, incidents.detector, look
         self._response, self._damage_age, self._keeper = response, damage_age, keeper
-        self._suspects_compared = 0
+        self._suspects_compared, self._is_held = 0, False
         self._paid_until = self._comparison_due = 0.0
         self.lock, self._turn = threading.RLock(), threading.RLock()
         self.announcing = threading.Lock()
@@ -58,14 +62,20 @@ class Investigator:
 
     def step(self, proceed: Callable[[], None]) -> None:
         """Does what is due. `proceed` is called often while points are compared, and may raise."""
+
+        def between_reads() -> None:
+            proceed()
+            self._serve_hold()
+
         with self._turn:
-            self._compare_suspects()
+            self._serve_hold()
+            self._compare_suspects_if_due()
             with self.lock:
                 is_due = self._incidents.has_due() or (
                     not self._incidents.active() and self._detector.awaits_confirmation()
                 )
             moment = self._look() if is_due else None
-            self._catch_up(moment, proceed)
+            self._catch_up(moment, between_reads)
             if moment:
                 with self.lock:
                     self._incidents.extract_due(moment)
@@ -74,13 +84,28 @@ class Investigator:
         """Seconds until suspect files that had to wait can be compared."""
         return max(0, self._comparison_due - time.monotonic()) if self._comparison_due else math.inf
 
-    def _compare_suspects(self) -> None:
-        """Compares them with their last versions, without waiting for the disk."""
+    def note_hold(self) -> None:
+        """Says, from any thread, that the guest is held until its suspect files are compared."""
+        self._is_held = True
+
+    def _serve_hold(self) -> None:
+        if self._is_held and self._keeper:
+            self._is_held, is_damaged = False, False
+            try:
+                suspects = self._keeper.suspects(looks_anew=True) if self._is_wanted() else None
+                is_damaged = bool(suspects and self._compare_suspects(suspects))
+            finally:
+                self._response.release("damaged" if is_damaged else "harmless")
+
+    def _is_wanted(self) -> bool:
+        """Whether more damage could raise an alarm, or show the process behind one."""
+        return self._is_new(Alarm.KIND_ENCRYPTED) or bool(self._incidents.without_process())
+
+    def _compare_suspects_if_due(self) -> None:
         keeper, began, self._comparison_due = self._keeper, time.monotonic(), 0
         if not keeper or (found := keeper.suspects_found) == self._suspects_compared:
             return
-        is_wanted = self._is_new(Alarm.KIND_ENCRYPTED) or self._incidents.without_process()
-        if not (suspects := keeper.suspects() if is_wanted else None):
+        if not (suspects := keeper.suspects() if self._is_wanted() else None):
             self._suspects_compared = found
             return
         # A few harmless files, such as those of an encrypted backup, leave time for many.
@@ -90,13 +115,23 @@ class Investigator:
             self._comparison_due = self._paid_until - credit
             return
         self._suspects_compared = found
+        self._compare_suspects(suspects)
+        spent = time.monotonic() - began
+        self._paid_until = max(self._paid_until, began) + spent / _COMPARING_SHARE
+
+    def _compare_suspects(self, suspects: DirtyFiles) -> bool:
+        """Compares them with their last versions, and says whether some hold ciphertext."""
         # If this fails, the comparison of the next point has these files too.
         with suppress(Error, OSError):
             findings = self._detector.with_suspects(suspects)
             self._raise(Alarm.KIND_ENCRYPTED, findings, Moment(0))
             self._seek_process(findings)
-        spent = time.monotonic() - began
-        self._paid_until = max(self._paid_until, began) + spent / _COMPARING_SHARE
+            return any(
+                it.state == Finding.STATE_ENCRYPTED and not it.is_excused
+                for it in findings
+                if (it.replacement or it.path) in suspects.by_path
+            )
+        return False
 
     def settle(self) -> None:
         """Compares every point, and brings every incident up to date with the present."""

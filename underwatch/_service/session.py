@@ -142,8 +142,7 @@ class Session:
                 if event is None:
                     self._do_chores()
                 elif isinstance(event, Hint):
-                    if self._vault and event.kind == Hint.KIND_FILES_CHANGED:
-                        self._vault.points.note_activity()
+                    self._on_hint(event)
                 else:
                     with self._deferring():
                         self._on_event(event)
@@ -155,6 +154,12 @@ class Session:
         self._publish(summary)
         if error:
             raise error
+
+    def _on_hint(self, hint: Hint) -> None:
+        if self._vault and hint.kind == Hint.KIND_FILES_CHANGED:
+            self._vault.points.note_activity()
+        elif self._vault and hint.kind == Hint.KIND_HELD:
+            self._vault.note_hold()
 
     def _on_event(self, event: Event) -> None:
         """Does what must come before an event is published."""

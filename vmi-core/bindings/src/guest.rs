@@ -71,8 +71,11 @@ impl Guest {
     #[pyo3(signature = (with_flushed = false))]
     fn dirty_files(&self, py: Python<'_>, with_flushed: bool) -> (Vec<DirtyFields>, bool) {
         let DirtyFiles { files, is_whole } = py.detach(|| self.0.dirty_files(with_flushed));
-        let fields = |DirtyFile { path, size, handle }| (path, handle.number, size, packed(handle));
-        (files.into_iter().map(fields).collect(), is_whole)
+        (files.into_iter().map(dirty_fields).collect(), is_whole)
+    }
+
+    fn suspect_files(&self, py: Python<'_>) -> Vec<DirtyFields> {
+        py.detach(|| self.0.suspect_files()).into_iter().map(dirty_fields).collect()
     }
 
     fn cached_runs(
@@ -125,4 +128,8 @@ impl Guest {
     fn symbol(&self, name: &str) -> Option<u64> {
         self.0.symbol(name)
     }
+}
+
+fn dirty_fields(DirtyFile { path, size, handle }: DirtyFile) -> DirtyFields {
+    (path, handle.number, size, packed(handle))
 }

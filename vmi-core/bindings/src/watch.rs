@@ -8,7 +8,7 @@ use std::time::Duration;
 use pyo3::prelude::*;
 use uw_detect::Model;
 use uw_engine::event::{self, Event};
-use uw_engine::protect::{Escalation, ProtectJob, Request};
+use uw_engine::protect::{Escalation, HoldOutcome, ProtectJob, Request};
 use uw_engine::{Error, Job};
 use uw_proto::Message;
 use uw_proto::events::Envelope;
@@ -108,12 +108,19 @@ impl Watch {
         damaged: Vec<Vec<u8>>,
         made: Vec<Vec<u8>>,
     ) -> Option<Vec<u8>> {
-        let watched = self.evidence.as_ref().zip(self.engine.guest());
         py.detach(|| {
-            let blame =
-                watched.and_then(|(store, guest)| store.find_blame(&guest, &damaged, &made));
+            let store = self.evidence.as_ref();
+            let blame = store.and_then(|it| it.find_blame(&self.engine, &damaged, &made));
             Some(self.ask(|reply| Request::Damage { id, blame, reply })?.encode_to_vec())
         })
+    }
+
+    fn release(&self, py: Python<'_>, outcome: &str) -> PyResult<()> {
+        use HoldOutcome::{Damaged, Harmless, Paused};
+        let outcome =
+            one_of(outcome, [("harmless", Harmless), ("damaged", Damaged), ("paused", Paused)])?;
+        py.detach(|| self.ask(|reply| Request::Release { outcome, reply }));
+        Ok(())
     }
 
     fn allowed_folders(&self, py: Python<'_>) -> Vec<Vec<u8>> {

@@ -3,7 +3,6 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use rustix::time::{ClockId, clock_gettime};
 use uw_observe::PollControl;
 use uw_proto::events::Suspect;
 use uw_record::CallCounts;
@@ -23,8 +22,7 @@ impl LiveCounters {
     /// Stores the counts of the current session, and the CPU time of the calling thread.
     pub fn update(&self, counts: CallCounts) {
         lock(&self.calls).1 = counts;
-        let worked = Duration::try_from(clock_gettime(ClockId::ThreadCPUTime));
-        self.poll_control.set_reader_time(worked.unwrap_or_default());
+        self.poll_control.set_reader_time(Duration::from_nanos(uw_observe::thread_time()));
     }
 
     /// Adds the final counts of a session.

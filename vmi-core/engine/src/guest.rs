@@ -7,8 +7,8 @@ use std::sync::Arc;
 
 use uw_driver::Driver;
 use uw_guest::{
-    CachedEntry, DirtyFiles, DirtyWalk, Dump, FileHandle, Kernel, Mount, Profile, ReadError, Task,
-    VirtAddr,
+    CachedEntry, DirtyFile, DirtyFiles, DirtyWalk, Dump, FileHandle, Kernel, Mount, MountTable,
+    Profile, ReadError, Task, VirtAddr,
 };
 use uw_proto::guest::{Facts, Hypervisor, Process, Processes};
 use uw_proto::vault::Mounts;
@@ -16,6 +16,9 @@ use uw_record::Escaped;
 
 use crate::error::Error;
 use crate::evidence::message;
+
+/// The guest is held still while its suspect files are listed and compared.
+const MOST_JUDGED: usize = 128;
 
 /// One boot of a guest.
 #[derive(Clone)]
@@ -105,6 +108,15 @@ impl Guest {
     pub fn dirty_files(&self, with_flushed: bool) -> DirtyFiles {
         let found = self.first_mounts().and_then(|it| self.kernel.dirty_files(&it, with_flushed));
         found.ok().filter(|_| self.is_current()).unwrap_or_default()
+    }
+
+    /// Of the dirty files that were changed last, those that may be damage.
+    pub fn suspect_files(&self) -> Vec<DirtyFile> {
+        let (kernel, mounts) = (&*self.kernel, self.first_mounts().unwrap_or_default());
+        let files = kernel.last_changed_files(&mounts).into_iter().take(MOST_JUDGED);
+        let (suspects, mounts) =
+            (files.filter(|it| uw_observe::may_be_damage(kernel, it)), MountTable::new(&mounts));
+        suspects.filter_map(|it| kernel.named_file(&mounts, it.address)).collect()
     }
 
     /// What the page cache has of a range of such a file, unless the file is gone.

@@ -22,6 +22,11 @@ pub trait Policy {
     /// Takes the records, and queues those that the job's reader wants.
     fn publish(&self, records: &mut Vec<Record>, queue: &Queue);
 
+    /// Whether it may have to stop the guest at any moment, so that other commands had better wait.
+    fn is_urgent(&self) -> bool {
+        false
+    }
+
     /// The processes and families that are above the lowest stage.
     fn suspects(&self) -> Vec<Suspect> {
         Vec::new()

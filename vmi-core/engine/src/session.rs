@@ -115,7 +115,9 @@ impl Session<'_> {
             if !records.is_empty() {
                 policy.publish(&mut records, self.queue);
             }
-            if let Some(command) = self.machine.next_command() {
+            if !policy.is_urgent()
+                && let Some(command) = self.machine.next_command()
+            {
                 run_command(command, context, &mut records);
                 // Another may be waiting, whose wake-up this one has used.
                 std::thread::current().unpark();

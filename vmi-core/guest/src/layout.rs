@@ -221,6 +221,8 @@ offsets!(Scanning {
     inode_flags: "inode.i_flags",
     name_hash: "dentry.d_name.hash",
     switches: "task_struct.nivcsw",
+    next_descriptor: "files_struct.next_fd",
+    writers: "inode.i_writecount",
 });
 
 offsets!(BufferHead {

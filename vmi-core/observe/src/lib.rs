@@ -22,7 +22,8 @@ pub use plan::CapturePlan;
 #[doc(hidden)]
 pub use poll::Sampler;
 pub use poll::{
-    PollControl, YieldReason, avoid_poller_cores, may_be_damage, request_yield, set_budget,
+    PollControl, SeenWriter, YieldReason, avoid_poller_cores, may_be_damage, request_yield,
+    set_budget,
 };
 pub use tasks::{ProcessSet, Selection};
 pub use time::{now, thread_time};

@@ -73,9 +73,14 @@ impl<'k> Observer<'k> {
         self.adaptive = Some(AdaptiveState::new(control));
     }
 
+    /// The control of adaptive polling, if that is in use.
+    pub fn poll_control(&self) -> Option<Arc<PollControl>> {
+        self.adaptive.as_ref().map(|adaptive| adaptive.control.clone())
+    }
+
     /// Polls every thread that is not trapped, from now on.
     pub fn poll(&mut self) {
-        let control = self.adaptive.as_ref().map(|adaptive| adaptive.control.clone());
+        let control = self.poll_control();
         self.poller.get_or_insert_with(|| {
             Poller::start(self.kernel.clone(), self.plan.clone(), control, &self.vcpu_threads)
         });
@@ -229,12 +234,18 @@ impl<'k> Observer<'k> {
                 let hit = while_halting(|| trapper.traps.halt(driver))?;
                 self.catch_up(Some(hit))
             }
-            None => while_halting(|| {
-                let is_running = driver.run_state()? == RunState::Running;
-                self.owes_resume |= is_running;
-                if is_running { driver.halt() } else { Ok(()) }
-            }),
+            None => self.halt_if_running(driver).map(drop),
         }
+    }
+
+    /// The same where there are no traps. False if the guest stood still already.
+    pub fn halt_if_running(&mut self, driver: &mut dyn Control) -> Result<bool, Error> {
+        request_yield(YieldReason::Halt);
+        while_halting(|| {
+            let is_running = driver.run_state()? == RunState::Running;
+            self.owes_resume |= is_running;
+            if is_running { driver.halt().map(|()| true) } else { Ok(false) }
+        })
     }
 
     /// The task of every live thread of a process and, if asked, of its descendants.

@@ -3,7 +3,8 @@
 use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
-use uw_guest::{Identity, Kernel, Mount, WritableFile};
+use uw_guest::{Identity, Kernel, Mount, MountTable, WritableFile};
+use uw_observe::SeenWriter;
 use uw_record::Comm;
 
 const MAX_TIME: Duration = Duration::from_secs(10);
@@ -22,6 +23,9 @@ pub trait GuestFiles {
     /// Whether a file is known to have these bytes at this offset.
     fn has_bytes(&self, path: &[u8], offset: u64, bytes: &[u8]) -> bool;
 
+    /// The suspect files that are still as a process was seen to leave them, each with its PID.
+    fn last_writers(&self) -> Vec<(u32, Vec<u8>)>;
+
     /// Who has these paths open for writing. It is `None` if not every process was looked at.
     fn holders(&self, paths: &HashSet<&[u8]>) -> Option<Vec<Holder>>;
 }
@@ -30,14 +34,15 @@ pub trait GuestFiles {
 pub struct LiveFiles<'a> {
     kernel: &'a Kernel,
     mounts: Vec<Mount>,
+    writers: Vec<SeenWriter>,
     deadline: Instant,
 }
 
 impl<'a> LiveFiles<'a> {
     /// Reads the mounts.
-    pub fn new(kernel: &'a Kernel) -> Self {
+    pub fn new(kernel: &'a Kernel, writers: Vec<SeenWriter>) -> Self {
         let mounts = kernel.first_process().and_then(|it| it.mounts()).unwrap_or_default();
-        Self { kernel, mounts, deadline: Instant::now() + MAX_TIME }
+        Self { kernel, mounts, writers, deadline: Instant::now() + MAX_TIME }
     }
 
     fn is_late(&self) -> bool {
@@ -51,6 +56,14 @@ impl GuestFiles for LiveFiles<'_> {
         let range = offset..offset.saturating_add(bytes.len() as u64);
         let runs = file.and_then(|file| self.kernel.read_cached(file, range));
         runs.is_some_and(|runs| runs == [(offset, bytes.to_vec())])
+    }
+
+    fn last_writers(&self) -> Vec<(u32, Vec<u8>)> {
+        let mounts = MountTable::new(&self.mounts);
+        let named = |it: &SeenWriter| {
+            Some((it.pid, self.kernel.named_file(&mounts, it.unchanged_file(self.kernel)?)?.path))
+        };
+        self.writers.iter().filter_map(named).collect()
     }
 
     fn holders(&self, paths: &HashSet<&[u8]>) -> Option<Vec<Holder>> {

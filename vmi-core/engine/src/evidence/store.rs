@@ -11,8 +11,8 @@ use super::blame::{self, Blame};
 use super::case::{Artifact, OpenCase};
 use super::guest_files::LiveFiles;
 use super::journal::Journal;
-use crate::guest::Guest;
 use crate::lock::lock;
+use crate::watch::Watch;
 
 /// One guest's journal of file operations, and its open cases by the id of their alarm.
 #[derive(Default)]
@@ -42,12 +42,13 @@ impl EvidenceStore {
     /// `made` for their ciphertext. It reads the guest on the caller's thread.
     pub fn find_blame(
         &self,
-        guest: &Guest,
+        watch: &Watch,
         damaged: &[Vec<u8>],
         made: &[Vec<u8>],
     ) -> Option<Blame> {
-        let actors = self.journal().actors();
-        blame::find(&actors, damaged, made, &LiveFiles::new(&guest.kernel))
+        let (guest, actors) = (watch.guest()?, self.journal().actors());
+        let files = LiveFiles::new(&guest.kernel, watch.poll_control().seen_writers());
+        blame::find(&actors, damaged, made, &files)
     }
 
     /// The folders in which allowed processes have changed files in the last 15 minutes.

@@ -3,6 +3,7 @@
 mod alarm_policy;
 mod allowlist;
 mod call_detector;
+mod hold_budget;
 mod polling;
 mod request;
 mod responder;
@@ -11,4 +12,5 @@ pub use alarm_policy::AlarmPolicy;
 pub use allowlist::{KnownPrograms, Rule};
 pub(crate) use call_detector::CallDetector;
 pub use call_detector::{Escalation, ProtectJob};
+pub use hold_budget::HoldOutcome;
 pub use request::Request;

@@ -4,6 +4,7 @@ use std::sync::mpsc::SyncSender;
 
 use uw_proto::events::Alarm;
 
+use super::hold_budget::HoldOutcome;
 use crate::error::Error;
 use crate::evidence::Blame;
 
@@ -14,4 +15,6 @@ pub enum Request {
     /// The detector of files has found damage, and perhaps who is tied to it. There is an answer
     /// only if that one is acted on, and it comes once the action has worked.
     Damage { id: String, blame: Option<Blame>, reply: SyncSender<Alarm> },
+    /// The suspect files have been compared, so a guest that is held for that may run on.
+    Release { outcome: HoldOutcome, reply: SyncSender<()> },
 }

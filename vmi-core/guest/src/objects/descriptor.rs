@@ -41,6 +41,18 @@ impl Task<'_> {
         }))
     }
 
+    /// The descriptor that the process was given last, if it is still open, and for writing.
+    ///
+    /// The kernel notes where its search for a free one is to begin, which is just past that.
+    pub fn last_opened_for_writing(&self) -> Option<i32> {
+        let (memory, layout) = (&self.kernel.memory, &self.kernel.layout);
+        let files = self.part(layout.task.files, "open files").ok()?;
+        let next = memory.field(files, layout.scanning?.0.next_descriptor).ok()?;
+        let fd = (next as i32).checked_sub(1)?;
+        let flags = memory.field(self.file(fd)?, layout.file.flags).ok()?;
+        (flags & O_ACCMODE != 0).then_some(fd)
+    }
+
     /// The address and the length of the array of open files.
     #[inline]
     fn slots(&self) -> Result<(u64, u32), ReadError> {

@@ -28,6 +28,7 @@ pub struct ScannedFile {
     pub stamp: FileStamp,
     /// Whether it is on one of the lists of dirty files.
     pub is_listed: bool,
+    pub mtime: u64,
     atime: u64,
     pages: u64,
 }
@@ -99,6 +100,8 @@ impl Kernel {
             status.ctime_nsec,
             status.atime_sec,
             status.atime_nsec,
+            status.mtime_sec,
+            status.mtime_nsec,
             status.pages,
             link,
             layout.scanning?.0.dirtied_when,
@@ -109,6 +112,7 @@ impl Kernel {
             address: VirtAddr(address),
             stamp: FileStamp { number, size, ctime: nanoseconds(times[0], times[1]) },
             is_listed: next != address.wrapping_add(link),
+            mtime: nanoseconds(times[4], times[5]),
             atime: nanoseconds(times[2], times[3]),
             pages,
         });
@@ -120,6 +124,11 @@ impl Kernel {
         let at = self.layout.inode_identity.as_ref().ok()?;
         let dentry = self.memory.field(file.address.0, at.names).ok()?.wrapping_sub(at.name_link);
         Some(self.memory.field(dentry, self.layout.scanning?.0.name_hash).ok()? as u32)
+    }
+
+    /// How many times a file is open for writing.
+    pub fn writers(&self, file: &ScannedFile) -> Option<i32> {
+        Some(self.memory.field(file.address.0, self.layout.scanning?.0.writers).ok()? as i32)
     }
 
     /// Whether a file is listed only for its time of access.

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use super::inode::LinkedFile;
 use super::list::{self, Collector};
 use super::mount::MountTable;
-use crate::{FileHandle, Kernel, Mount, ReadError, VirtAddr};
+use crate::{FileHandle, Kernel, Mount, ReadError, ScannedFile, VirtAddr};
 
 const MAX_STEPS: usize = 1 << 20;
 const MAX_BYTES: usize = 32 << 20;
@@ -43,8 +43,7 @@ impl Kernel {
     ) -> Result<DirtyFiles, ReadError> {
         self.layout.inode_status.and(self.layout.inode_identity).and(self.layout.page_cache)?;
         self.layout.block_device.ok_or(ReadError::Unsupported("known block devices"))?;
-        let on_devices = mounts.iter().filter(|mount| mount.device.is_some());
-        let superblocks: BTreeSet<_> = on_devices.map(|mount| mount.superblock).collect();
+        let superblocks = on_devices(mounts);
         let (inodes, mut is_whole) = self.listed_inodes(&superblocks)?;
         let (table, began) = (MountTable::new(mounts), Instant::now());
         let (mut files, mut bytes) = (Vec::new(), 0);
@@ -73,6 +72,15 @@ impl Kernel {
         }
         files.sort_unstable_by(|a, b| a.path.cmp(&b.path));
         Ok(DirtyFiles { files, is_whole })
+    }
+
+    /// The listed files of those mounts, the one that was changed last first.
+    pub fn last_changed_files(&self, mounts: &[Mount]) -> Vec<ScannedFile> {
+        let (inodes, _) = self.listed_inodes(&on_devices(mounts)).unwrap_or_default();
+        let mut files: Vec<_> =
+            inodes.into_iter().filter_map(|it| self.scan_file(VirtAddr(it))).collect();
+        files.sort_unstable_by_key(|it| std::cmp::Reverse(it.stamp.ctime));
+        files
     }
 
     /// The regular file whose inode is at an address, if one of these mounts shows it.
@@ -120,4 +128,9 @@ impl Kernel {
         };
         names.filter(is_named).find_map(|name| self.path_below(0, name).ok())
     }
+}
+
+/// The superblocks of the mounts that are on block devices.
+fn on_devices(mounts: &[Mount]) -> BTreeSet<u64> {
+    mounts.iter().filter(|mount| mount.device.is_some()).map(|mount| mount.superblock).collect()
 }

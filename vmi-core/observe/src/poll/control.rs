@@ -1,13 +1,17 @@
 //! What other threads set and read of one guest's polling, for as long as it is watched.
 
+use std::collections::VecDeque;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::sync::{OnceLock, mpsc};
+use std::sync::{Mutex, OnceLock, mpsc};
 use std::time::Duration;
 
 use uw_guest::VirtAddr;
 
+use super::SeenWriter;
+
 const WAITING_CHANGES: usize = 1 << 14;
+const MOST_WRITERS: usize = 256;
 
 /// The settings and the CPU time of one guest's adaptive polling.
 #[derive(Debug, Default)]
@@ -20,6 +24,10 @@ pub struct PollControl {
     pub(super) reader_time: AtomicU64,
     /// Nanoseconds in which a poller without its priority wanted to poll, and had no core.
     pub(super) starved: AtomicU64,
+    pub(super) suspect_files: AtomicU64,
+    pub(super) counts_suspect_files: AtomicBool,
+    pub(super) is_held: AtomicBool,
+    writers: Mutex<VecDeque<SeenWriter>>,
     has_changes: AtomicBool,
     /// Changes that the subscriber had no room for.
     dropped: AtomicU64,
@@ -32,6 +40,34 @@ impl PollControl {
         let (sender, receiver) = mpsc::sync_channel(WAITING_CHANGES);
         let _ = self.subscriber.set(sender);
         receiver
+    }
+
+    /// How many scans have found a new file that may be damage.
+    pub fn suspect_files(&self) -> u64 {
+        self.suspect_files.load(Relaxed)
+    }
+
+    /// Has the scanner go on looking for such files when it needs no more of them to poll.
+    pub fn set_counts_suspect_files(&self, is_wanted: bool) {
+        self.counts_suspect_files.store(is_wanted, Relaxed);
+    }
+
+    /// Says whether the guest is held still, so that polling it would only take a core.
+    pub fn set_held(&self, is_held: bool) {
+        self.is_held.store(is_held, Relaxed);
+    }
+
+    /// The last processes that the scanner saw leave a suspect file, the latest first.
+    pub fn seen_writers(&self) -> Vec<SeenWriter> {
+        self.writers.lock().map(|it| it.iter().cloned().collect()).unwrap_or_default()
+    }
+
+    /// The poller waits for nobody.
+    pub(super) fn note_writer(&self, writer: SeenWriter) {
+        if let Ok(mut writers) = self.writers.try_lock() {
+            writers.truncate(MOST_WRITERS - 1);
+            writers.push_front(writer);
+        }
     }
 
     /// Whether a file has changed since the last call.

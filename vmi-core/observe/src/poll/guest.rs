@@ -10,7 +10,7 @@ use uw_guest::Kernel;
 
 use super::PollControl;
 use super::scanner::Scanner;
-use super::scheduler::{WakeDeadlines, WakeScheduler};
+use super::scheduler::{Evidence, WakeDeadlines, WakeScheduler};
 use super::tuning::IDLE_CHECK;
 use super::vcpu::{SampleWriter, VcpuPoller};
 use super::vcpu_threads::VcpuThreads;
@@ -42,6 +42,10 @@ struct WakeState {
 }
 
 impl WakeState {
+    fn is_held(&self) -> bool {
+        self.control.is_held.load(Relaxed)
+    }
+
     fn is_slicing(&self) -> bool {
         self.scheduler.is_slicing() && !self.control.constant.load(Relaxed)
     }
@@ -128,12 +132,14 @@ impl GuestPoller {
 
     /// Whether its guest is at work, and so is to be checked often.
     pub fn is_busy(&self) -> bool {
-        self.wake_state.as_ref().is_none_or(|it| it.scanner.is_busy())
+        self.wake_state.as_ref().is_none_or(|it| it.scanner.is_busy() || it.is_held())
     }
 
     /// Scans the guest's files, and wakes or falls asleep. It stays asleep unless it `may` poll.
     pub fn check(&mut self, now: u64, may: bool) {
-        let awake = self.wants_polling(now) & may;
+        let awake = self.wants_polling(now)
+            && may
+            && !self.wake_state.as_ref().is_some_and(WakeState::is_held);
         let (kernel, writer) = (&*self.kernel, &mut self.writer);
         match (self.awake, awake) {
             (true, true) => self.vcpus.iter_mut().for_each(|vcpu| vcpu.refresh(kernel, writer)),
@@ -188,8 +194,10 @@ impl GuestPoller {
             content: self.shared.content_until.load(Relaxed),
         };
         let is_constant = control.constant.load(Relaxed);
-        let reads_content = !is_constant && scheduler.needs_evidence(now, deadlines);
-        let evidence = scanner.scan(kernel, control, now, reads_content);
+        let reads_content = control.counts_suspect_files.load(Relaxed)
+            || (!is_constant && scheduler.needs_evidence(now, deadlines));
+        let evidence = scanner.scan(kernel, control, now, reads_content, self.awake);
+        control.suspect_files.fetch_add((evidence == Evidence::NewFile).into(), Relaxed);
         scheduler.wants(now, self.awake, scanner.is_busy(), evidence, deadlines) || is_constant
     }
 

@@ -19,6 +19,7 @@ pub mod tuning;
 mod vcpu;
 mod vcpu_threads;
 mod worker;
+mod writer;
 
 pub use control::PollControl;
 pub use placement::{YieldReason, avoid_poller_cores, request_yield, while_halting};
@@ -28,3 +29,4 @@ pub use receiver::receive;
 pub use sampler::Sampler;
 pub use scanner::may_be_damage;
 pub use scheduler::WakeDeadlines;
+pub use writer::SeenWriter;

@@ -1,8 +1,8 @@
 //! Follows the files that change in a guest's page cache, and tells which of them may be damage.
 //!
-//! A file is found at the head of a list of dirty files, or as what a running thread last wrote
-//! to, which covers tmpfs. One that is written again keeps its place in its list, so all are read in
-//! turn until they have been written back.
+//! A file is found at the head of a list of dirty files, or as one that a running thread is at
+//! work on, which covers tmpfs. One that is written again keeps its place in its list, so all are
+//! also read in turn until they have been written back.
 
 use std::collections::VecDeque;
 use std::collections::hash_map::Entry;
@@ -10,9 +10,9 @@ use std::collections::hash_map::Entry;
 use rustc_hash::FxHashMap;
 use uw_guest::{DirtyWalk, FileStamp, Kernel, ScannedFile, Task, VirtAddr};
 
-use super::PollControl;
 use super::scheduler::Evidence;
-use super::tuning::{BUSY_FOR, IDLE_CHECK, LONGEST_HOLD, LONGEST_SCAN, SCAN_SHARE};
+use super::tuning::{BUSY_FOR, DUTY_SHARE, IDLE_CHECK, LONGEST_HOLD, LONGEST_SCAN, SCAN_SHARE};
+use super::{PollControl, SeenWriter};
 use crate::frame::Frame;
 use crate::time::{SECOND, clock, thread_time};
 use crate::token_bucket::TokenBucket;
@@ -34,6 +34,14 @@ struct FollowedFile {
     is_changing: bool,
 }
 
+/// A file that a running thread has open for writing.
+struct FileInUse {
+    pid: u32,
+    file: ScannedFile,
+    /// Whether the thread's last call wrote to it.
+    is_written: bool,
+}
+
 /// The scanner of one guest.
 pub struct Scanner {
     files: FxHashMap<VirtAddr, FollowedFile>,
@@ -41,6 +49,8 @@ pub struct Scanner {
     turns: VecDeque<VirtAddr>,
     /// When to read each file again that has just changed. Its stamp moves before its data does.
     changing: VecDeque<(u64, VirtAddr)>,
+    /// Those that the running threads were at work on during the last scan.
+    in_use: Vec<FileInUse>,
     /// Those that the last scans had no time to finish.
     walks: VecDeque<DirtyWalk>,
     /// By the hash of its name, each file that may be damage: when it was last found, and its
@@ -48,9 +58,13 @@ pub struct Scanner {
     suspects: FxHashMap<u32, (u64, u64)>,
     tick: Option<u64>,
     idle_count: Option<u64>,
-    budget: TokenBucket,
+    /// The time for the running threads' files, which no backlog of the lists can take.
+    for_threads: TokenBucket,
+    for_lists: TokenBucket,
     last: u64,
     busy_until: u64,
+    /// Until then a scan is part of the polling that a suspect file has brought about.
+    alert_until: u64,
     /// How many of `turns` have not been read since the guest last ran.
     unread: usize,
 }
@@ -71,13 +85,16 @@ impl Scanner {
             files: FxHashMap::default(),
             turns: VecDeque::new(),
             changing: VecDeque::new(),
+            in_use: Vec::new(),
             walks: VecDeque::new(),
             suspects: FxHashMap::default(),
             tick: None,
             idle_count: None,
-            budget: TokenBucket::of(SECOND / 1000 * SCAN_SHARE),
+            for_threads: TokenBucket::of(SECOND / 1000 * DUTY_SHARE),
+            for_lists: TokenBucket::of(SECOND / 1000 * SCAN_SHARE),
             last: now,
             busy_until: 0,
+            alert_until: 0,
             unread: 0,
         }
     }
@@ -94,52 +111,97 @@ impl Scanner {
         control: &PollControl,
         now: u64,
         reads_content: bool,
+        is_polled: bool,
     ) -> Evidence {
         let elapsed = now.saturating_sub(std::mem::replace(&mut self.last, now));
-        self.budget.refill(elapsed, SCAN_SHARE);
-        if self.budget.left() < LONGEST_SCAN {
+        self.for_threads.refill(elapsed, DUTY_SHARE);
+        self.for_lists.refill(elapsed, SCAN_SHARE);
+        let is_paid = is_polled && reads_content && now < self.alert_until;
+        let [reads_threads, reads_lists] =
+            [self.for_threads, self.for_lists].map(|it| is_paid || it.left() >= LONGEST_SCAN);
+        if !(reads_threads || reads_lists) {
             return Evidence::None;
         }
         let idle_count = kernel.idle_count();
         let before = std::mem::replace(&mut self.idle_count, idle_count);
         if idle_count.is_none() || idle_count != before {
-            self.unread = self.turns.len();
+            self.unread = self.turns.len().max(1);
         } else if self.unread == 0 && self.changing.is_empty() && self.walks.is_empty() {
             return Evidence::None;
         }
         let mut scan = Scan { kernel, control, now, reads_content, evidence: Evidence::None };
-        let (began, worked) = (clock(), thread_time());
-        // Each part has its share of the time, so that a flood of one kind starves no other.
-        let has_time = |quarters: u64| clock() < began + LONGEST_SCAN / 4 * quarters;
-        let tick = std::mem::replace(&mut self.tick, kernel.jiffies().ok());
-        for task in kernel.running().take_while(|_| idle_count.is_none() && has_time(1)) {
-            self.follow_thread(task, &mut scan);
+        let (began, mut worked) = (clock(), thread_time());
+        let mut cost = || {
+            let before = std::mem::replace(&mut worked, thread_time());
+            if is_paid { 0 } else { worked - before }
+        };
+        if reads_threads && (idle_count.is_none() || !self.in_use.is_empty()) {
+            self.scan_threads(&mut scan, || clock() < began + LONGEST_SCAN / 2);
+            self.for_threads.spend(cost());
         }
-        kernel.dirty_walks(tick).for_each(|walk| self.walks.push_front(walk));
+        if reads_lists {
+            self.scan_lists(&mut scan, began, elapsed);
+            self.for_lists.spend(cost());
+        }
+        if scan.evidence == Evidence::NewFile {
+            self.alert_until = now + BUSY_FOR;
+        }
+        scan.evidence
+    }
+
+    fn scan_threads(&mut self, scan: &mut Scan<'_>, has_time: impl Fn() -> bool) {
+        for earlier in std::mem::take(&mut self.in_use).into_iter().take_while(|_| has_time()) {
+            self.read_again(&earlier, scan);
+        }
+        for task in scan.kernel.running().take_while(|_| has_time()) {
+            self.follow_thread(task, scan);
+        }
+    }
+
+    /// Each part has its share of the time, so that a flood of one kind starves no other.
+    fn scan_lists(&mut self, scan: &mut Scan<'_>, began: u64, elapsed: u64) {
+        let has_time = |quarters: u64| clock() < began + LONGEST_SCAN / 4 * quarters;
+        let tick = std::mem::replace(&mut self.tick, scan.kernel.jiffies().ok());
+        scan.kernel.dirty_walks(tick).for_each(|walk| self.walks.push_front(walk));
         self.walks.truncate(MAX_WALKS);
-        self.walk(&mut scan, || has_time(2));
-        self.read_changing(&mut scan, || has_time(3));
+        self.walk(scan, || has_time(2));
+        self.read_changing(scan, || has_time(3));
         // However many files are dirty, half of the budget stays for those that turn so next.
         let for_turns = (elapsed / 2000 * SCAN_SHARE).min(LONGEST_SCAN / 4);
-        let until = clock() + for_turns * u64::from(self.budget.is_half_full());
+        let until = clock() + for_turns * u64::from(self.for_lists.is_half_full());
+        self.unread = self.unread.min(self.turns.len());
         for _ in (0..self.turns.len()).take_while(|turn| turn % 4 > 0 || clock() < until) {
-            self.take_turn(&mut scan);
+            self.take_turn(scan);
             self.unread = self.unread.saturating_sub(1);
         }
-        self.budget.spend(thread_time() - worked);
-        scan.evidence
     }
 
     fn follow_thread(&mut self, task: Task<'_>, scan: &mut Scan<'_>) {
         // io_uring's workers never leave the kernel, but work for a process.
-        if !task.identity().is_ok_and(|it| !it.kernel_thread || it.pid != it.tid) {
-            return;
-        }
+        let who = task.identity().ok().filter(|it| !it.kernel_thread || it.pid != it.tid);
+        let Some(who) = who else { return };
         self.busy_until = scan.now + BUSY_FOR;
         let call = Frame::of(scan.kernel, task.address()).map(|it| it.invocation(None));
-        let inode = call.and_then(|it| task.open_inode(uw_fileops::written_descriptor(&it)?).ok());
+        let written = call.and_then(|it| uw_fileops::written_descriptor(&it));
+        let descriptor = written.or_else(|| task.last_opened_for_writing());
+        let inode = descriptor.and_then(|it| task.open_inode(it).ok());
         if let Some(file) = inode.and_then(|it| scan.kernel.scan_file(it.address())) {
             self.note(&file, scan);
+            self.in_use.push(FileInUse { pid: who.pid, file, is_written: written.is_some() });
+        }
+    }
+
+    /// A thread that was about to write a file during the last scan may have left it by now.
+    fn read_again(&mut self, earlier: &FileInUse, scan: &mut Scan<'_>) {
+        let Some(file) = scan.kernel.scan_file(earlier.file.address) else { return };
+        let is_written = earlier.is_written || file.mtime != earlier.file.mtime;
+        let is_same_file = file.stamp.number == earlier.file.stamp.number;
+        if !(is_written && is_same_file && scan.kernel.writers(&file) == Some(0)) {
+            return self.note(&file, scan);
+        }
+        self.follow(&file, scan);
+        if self.judge(&file, scan) {
+            scan.control.note_writer(SeenWriter::new(scan.kernel, earlier.pid, file));
         }
     }
 
@@ -164,7 +226,7 @@ impl Scanner {
             // It may have changed again since it was reported.
             scan.control.note_change(address);
             match scan.kernel.scan_file(address) {
-                Some(file) if file.stamp == followed.stamp => self.judge(&file, scan),
+                Some(file) if file.stamp == followed.stamp => _ = self.judge(&file, scan),
                 Some(file) => self.note(&file, scan),
                 None => {}
             }
@@ -186,37 +248,44 @@ impl Scanner {
         }
     }
 
-    /// Takes one reading of a file, and acts on it if the file has changed.
     fn note(&mut self, file: &ScannedFile, scan: &mut Scan<'_>) {
+        if self.follow(file, scan) {
+            self.judge(file, scan);
+        }
+    }
+
+    /// Takes one reading of a file, and says whether the file has begun to change.
+    fn follow(&mut self, file: &ScannedFile, scan: &mut Scan<'_>) -> bool {
         if self.turns.len() >= MAX_FILES {
             self.turns.pop_front().map(|oldest| self.files.remove(&oldest));
         }
         let followed = match self.files.entry(file.address) {
-            Entry::Occupied(known) if known.get().stamp == file.stamp => return,
+            Entry::Occupied(known) if known.get().stamp == file.stamp => return false,
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(room) => {
                 self.turns.push_back(file.address);
                 let followed = room.insert(FollowedFile::default());
                 if scan.kernel.was_only_read(file) {
                     followed.stamp = file.stamp;
-                    return;
+                    return false;
                 }
                 followed
             }
         };
         followed.stamp = file.stamp;
         self.busy_until = scan.now + BUSY_FOR;
-        if !followed.is_changing {
-            followed.is_changing = self.changing.len() < MAX_FILES;
-            let again = (scan.now + IDLE_CHECK, file.address);
-            self.changing.extend(followed.is_changing.then_some(again));
-            scan.control.note_change(file.address);
-            self.judge(file, scan);
+        if followed.is_changing {
+            return false;
         }
+        followed.is_changing = self.changing.len() < MAX_FILES;
+        let again = (scan.now + IDLE_CHECK, file.address);
+        self.changing.extend(followed.is_changing.then_some(again));
+        scan.control.note_change(file.address);
+        true
     }
 
-    /// A file that looked like damage a moment ago is news only if it has grown.
-    fn judge(&mut self, file: &ScannedFile, scan: &mut Scan<'_>) {
+    /// Whether it was found suspect. One that was so a moment ago is evidence only if it has grown.
+    fn judge(&mut self, file: &ScannedFile, scan: &mut Scan<'_>) -> bool {
         // With one such file found, the time is better spent on polling.
         let is_wanted = scan.reads_content && scan.evidence < Evidence::NewFile;
         if !(is_wanted && may_be_damage(scan.kernel, file)) {
@@ -224,7 +293,7 @@ impl Scanner {
             if file.stamp.size <= MAX_HEADER && uw_content::is_begun_archive(&head()) {
                 scan.evidence = scan.evidence.max(Evidence::BegunArchive);
             }
-            return;
+            return false;
         }
         if self.suspects.len() >= MAX_FILES {
             self.suspects.clear();
@@ -238,5 +307,6 @@ impl Scanner {
         };
         self.suspects.insert(name, (scan.now, greatest));
         scan.evidence = scan.evidence.max(evidence);
+        true
     }
 }

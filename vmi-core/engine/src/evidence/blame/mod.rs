@@ -4,8 +4,9 @@
 //! been seen to change a damaged file proves nothing. A process is tied to a file in three ways:
 //!
 //! - It created a file that holds the ciphertext.
-//! - It wrote mostly random bytes, and the file still has them. An editor's are gone by then. This
-//!   does not count while its program keeps the file open, as a database does.
+//! - It wrote mostly random bytes, as its calls or its open files showed, and the file still has
+//!   them. An editor's are gone by then. This does not count while its program keeps the file open,
+//!   as a database does.
 //! - It was the last to remove a damaged file, and is tied to some file in another way too.
 //!
 //! It takes several files, or one archive that stands for several and that it is still writing.
@@ -57,7 +58,15 @@ struct Ties<'a> {
     archive: Option<Vec<u8>>,
 }
 
-impl Ties<'_> {
+impl<'a> Ties<'a> {
+    fn add_written(&mut self, path: &'a [u8], damaged: &Paths<'_>, made: &Paths<'_>) {
+        if damaged.contains(path) {
+            self.overwritten.insert(path);
+        } else if made.contains(path) {
+            self.made.insert(path);
+        }
+    }
+
     /// How many files there are, and the words for them. One file can be in each set.
     fn strongest(&self) -> (usize, String) {
         let has_written = !self.overwritten.is_empty() || !self.made.is_empty();
@@ -86,7 +95,16 @@ pub fn find(
         .map(|all| all.iter().map(Vec::as_slice).filter(|it| !it.is_empty()).collect());
     let holders = guest.holders(&(&damaged | &made))?;
     let by_key: HashMap<_, _> = actors.iter().map(|it| (it.process.key, it)).collect();
+    let writers = guest.last_writers();
     let mut ties = ties_by_calls(actors, &damaged, &made, &holders, guest);
+    let mut oldest_first: Vec<_> = actors.iter().map(|it| &it.process).collect();
+    oldest_first.sort_unstable_by_key(|it| it.key);
+    let by_pid: HashMap<_, _> = oldest_first.into_iter().map(|it| (it.pid, it)).collect();
+    for (writer, path) in writers.iter().filter_map(|(pid, it)| Some((by_pid.get(pid)?, &it[..]))) {
+        if !holders.iter().any(|it| it.file.path == path && it.comm == writer.comm) {
+            ties.entry(writer.key).or_default().add_written(path, &damaged, &made);
+        }
+    }
     for (writer, path) in archive_writers(actors, &damaged, &made, &holders) {
         ties.entry(writer).or_default().archive = Some(path);
     }
@@ -145,9 +163,7 @@ fn ties_by_calls<'a>(
                     && checks.next().is_some()
                     && guest.has_bytes(present, offset, &head)
                 {
-                    let own = ties.entry(process.key).or_default();
-                    if damaged.contains(file) { &mut own.overwritten } else { &mut own.made }
-                        .insert(file);
+                    ties.entry(process.key).or_default().add_written(file, damaged, made);
                 }
             }
             _ => {}

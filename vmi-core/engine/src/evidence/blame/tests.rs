@@ -19,11 +19,16 @@ struct Fixture {
     now: u64,
     heads: HashMap<Vec<u8>, [u8; 8]>,
     holders: Vec<Holder>,
+    writers: Vec<(u32, Vec<u8>)>,
 }
 
 impl GuestFiles for Fixture {
     fn has_bytes(&self, path: &[u8], _: u64, bytes: &[u8]) -> bool {
         self.heads.get(path).is_some_and(|head| head == bytes)
+    }
+
+    fn last_writers(&self) -> Vec<(u32, Vec<u8>)> {
+        self.writers.clone()
     }
 
     fn holders(&self, _: &HashSet<&[u8]>) -> Option<Vec<Holder>> {
@@ -240,4 +245,17 @@ fn twenty_thousand_files_by_a_process_each_are_all_counted() {
     let [damaged, made] = [file, copy].map(|name| Vec::from_iter(files.clone().map(name)));
     let found = find(&fixture.journal.actors(), &damaged, &made, &fixture).unwrap();
     assert_eq!((found.process.pid, found.files), (10, 20_000));
+}
+
+#[test]
+fn a_process_that_was_seen_to_leave_three_damaged_files_is_blamed_with_no_call_seen() {
+    let leaves =
+        |path: fn(u64) -> Vec<u8>| move |it: &mut Fixture, n| it.writers.push((10, path(n)));
+    assert_eq!(job(0..3, leaves(file)).blamed(), Some((10, Scope::Process)));
+    assert_eq!(job(0..3, leaves(copy)).blamed(), Some((10, Scope::Process)));
+    assert_eq!(job(0..2, leaves(file)).blamed(), None);
+    assert_eq!(job(20..30, leaves(file)).blamed(), None);
+    let mut database = job(0..3, leaves(file));
+    (0..3).for_each(|n| database.hold(10, file(n), false));
+    assert_eq!(database.blamed(), None);
 }

@@ -1,7 +1,10 @@
 //! The job of `protect`: it runs the staged forests over a guest's calls, and acts on each verdict.
 
+mod hold;
+
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, SyncSender};
+use std::time::Instant;
 
 use uw_detect::{Alarm, Detector, Model, Scope, StageChange, Verdict};
 use uw_guest::Kernel;
@@ -12,6 +15,7 @@ use uw_record::{Escaped, Event as Record, Process, ProcessKey};
 
 use super::alarm_policy::AlarmPolicy;
 use super::allowlist::{Credentials, Match};
+use super::hold_budget::HoldBudget;
 use super::polling;
 use super::request::Request;
 use super::responder::Responder;
@@ -49,6 +53,7 @@ pub struct CallDetector<'a> {
     kernel: &'a Kernel,
     detector: Detector,
     responder: Responder<'a>,
+    holds: Option<HoldBudget>,
 }
 
 impl<'a> CallDetector<'a> {
@@ -61,7 +66,7 @@ impl<'a> CallDetector<'a> {
             Mode::Hybrid if !ready.shared_ram => job.model.trapping_for_content(),
             _ => job.model.clone(),
         };
-        Self { job, kernel, detector: Detector::new(model), responder }
+        Self { job, kernel, detector: Detector::new(model), responder, holds: None }
     }
 
     fn on_stage(&self, change: &StageChange, context: &mut Context<'_, '_>) {
@@ -100,12 +105,38 @@ impl<'a> CallDetector<'a> {
         self.responder.recorder.as_ref().map(|it| it.alarms_of(process)).unwrap_or_default()
     }
 
+    /// Runs the forests over some records, acts on their verdicts, and says if one was an alarm.
+    fn judge(
+        &mut self,
+        records: &[Record],
+        context: &mut Context<'_, '_>,
+    ) -> Result<bool, uw_driver::Error> {
+        self.responder.recorder.iter_mut().for_each(|recorder| recorder.note(records));
+        self.check_writers();
+        let (mut verdicts, mut has_alarm) = (Vec::new(), false);
+        for record in records {
+            self.detector.observe(record, &mut verdicts);
+            if let (Record::FileOp(op), Some(indicator)) = (record, self.detector.indicator()) {
+                polling::after_indicator(indicator, op.process, context.observer);
+            }
+            for verdict in verdicts.drain(..) {
+                has_alarm |= matches!(verdict, Verdict::Alarm(_));
+                match verdict {
+                    Verdict::Stage(change) => self.on_stage(&change, context),
+                    Verdict::Alarm(alarm) => self.on_alarm(alarm, context)?,
+                }
+            }
+        }
+        Ok(has_alarm)
+    }
+
     fn on_request(
         &mut self,
         request: Request,
         context: &mut Context<'_, '_>,
     ) -> Result<(), uw_driver::Error> {
         match request {
+            Request::Release { .. } => {}
             Request::Kill { id, reply } => {
                 polling::after_kill(context.observer);
                 let killed = self.responder.kill(&id, context);
@@ -209,20 +240,8 @@ impl Policy for CallDetector<'_> {
             self.detector.clear_allowed();
             self.responder.recorder.iter().for_each(Recorder::forget_allowed);
         }
-        self.responder.recorder.iter_mut().for_each(|recorder| recorder.note(records));
-        self.check_writers();
-        let mut verdicts = Vec::new();
-        for record in records {
-            self.detector.observe(record, &mut verdicts);
-            if let (Record::FileOp(op), Some(indicator)) = (record, self.detector.indicator()) {
-                polling::after_indicator(indicator, op.process, context.observer);
-            }
-            for verdict in verdicts.drain(..) {
-                match verdict {
-                    Verdict::Stage(change) => self.on_stage(&change, context),
-                    Verdict::Alarm(alarm) => self.on_alarm(alarm, context)?,
-                }
-            }
+        if !self.judge(records, context)? {
+            self.hold_if_due(context)?;
         }
         if let Ok(request) = self.job.requests.try_recv() {
             self.on_request(request, context)?;
@@ -246,6 +265,10 @@ impl Policy for CallDetector<'_> {
                 queue.publish(event::blind_spot(&spot));
             }
         }
+    }
+
+    fn is_urgent(&self) -> bool {
+        self.holds.as_ref().is_some_and(|it| it.expects_one(Instant::now()))
     }
 
     fn suspects(&self) -> Vec<Suspect> {

@@ -1,0 +1,73 @@
+//! Holds a guest still while the detector of files compares its suspect files.
+//!
+//! A comparison takes a tenth of a second, in which a fast attack damages hundreds of files. Traps
+//! slow a suspect down meanwhile. Where there are none, only a halt of the whole guest does.
+
+use std::time::{Duration, Instant};
+
+use uw_driver::Error;
+use uw_proto::events::{Action, hint};
+
+use super::super::hold_budget::{HoldBudget, HoldOutcome, LONGEST};
+use super::{CallDetector, Request};
+use crate::event;
+use crate::policy::{Context, Policy};
+
+/// The watchdog ends a halt that is not renewed for a second.
+const RENEWAL: Duration = Duration::from_millis(100);
+
+impl CallDetector<'_> {
+    /// Holds a guest in which suspect files come fast while some process replaces files.
+    pub(super) fn hold_if_due(&mut self, context: &mut Context<'_, '_>) -> Result<(), Error> {
+        let is_of_use = self.job.evidence.is_some() && !context.observer.has_traps();
+        let Some(control) = context.observer.poll_control().filter(|_| is_of_use) else {
+            return Ok(());
+        };
+        let (now, files) = (Instant::now(), control.suspect_files());
+        let budget = self.holds.get_or_insert_with(|| HoldBudget::new(now, files));
+        let may_hold = budget.allows_one(now) && self.job.policy.action() != Action::Log;
+        control.set_counts_suspect_files(may_hold);
+        if may_hold && budget.is_due(now, files) && !self.detector.suspects(1).is_empty() {
+            control.set_held(true);
+            let outcome = self.hold(context);
+            control.set_held(false);
+            let (outcome, files) = (outcome?, control.suspect_files());
+            self.holds.iter_mut().for_each(|it| it.charge(now..Instant::now(), outcome, files));
+        }
+        Ok(())
+    }
+
+    /// Halts the guest, and serves the detector of files until that has decided.
+    fn hold(&mut self, context: &mut Context<'_, '_>) -> Result<HoldOutcome, Error> {
+        if !context.observer.halt_if_running(context.driver)? || self.judge_last_calls(context)? {
+            return Ok(HoldOutcome::Damaged);
+        }
+        context.queue.publish(event::hint(hint::Kind::Held));
+        let began = Instant::now();
+        while began.elapsed() < LONGEST {
+            context.driver.renew_halt()?;
+            match self.job.requests.recv_timeout(RENEWAL) {
+                Err(_) => {}
+                Ok(Request::Release { outcome, .. }) => {
+                    if outcome == HoldOutcome::Paused {
+                        context.observer.pause(context.driver)?;
+                    }
+                    return Ok(outcome);
+                }
+                Ok(it @ Request::Damage { blame: None, .. }) => self.on_request(it, context)?,
+                // A kill takes effect only once the guest runs.
+                Ok(it) => return self.on_request(it, context).map(|()| HoldOutcome::Damaged),
+            }
+        }
+        Ok(HoldOutcome::Harmless)
+    }
+
+    /// Takes in the calls from just before the halt, and says whether they raised an alarm.
+    fn judge_last_calls(&mut self, context: &mut Context<'_, '_>) -> Result<bool, Error> {
+        let mut records = Vec::new();
+        context.observer.drain(&mut records);
+        let has_alarm = self.judge(&records, context)?;
+        self.publish(&mut records, context.queue);
+        Ok(has_alarm)
+    }
+}
