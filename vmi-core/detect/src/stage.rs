@@ -82,6 +82,11 @@ impl StageState {
         self.traps_lifted |= compiled.wire.patience > 0 && self.calm >= compiled.wire.patience;
     }
 
+    /// Takes a further write of ciphertext over an original. A large file makes many, and no window.
+    pub fn stay_suspicious(&mut self) {
+        self.calm = 0;
+    }
+
     /// Moves to the first trapped stage, whatever the scores say.
     pub fn raise_to_trapped(&mut self, compiled: &CompiledModel) {
         if let Some(first) = compiled.stages.iter().position(|stage| stage.trapped) {

@@ -1,5 +1,7 @@
 //! A process, or a family, and all the evidence about it.
 
+use uw_record::OpKind;
+
 use crate::features::{MIX, UNKNOWN};
 use crate::files::{AnalysedOp, FileHistory};
 use crate::level::Level;
@@ -53,6 +55,10 @@ impl Subject {
         match kept.of(analysed.op.kind) {
             Level::Content => self.history.observe(analysed),
             _ => self.history.observe(&analysed.without_content()),
+        }
+        let op = analysed.op;
+        if op.kind == OpKind::Write && self.history.losses.is_suspect_at(&op.path) {
+            self.state.stay_suspicious();
         }
         if spec.mix && kept.of(analysed.op.kind) > Level::Off {
             self.mix.push(analysed.op, kept, &spec.windows);

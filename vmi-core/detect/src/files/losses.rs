@@ -150,6 +150,12 @@ impl Losses {
         self.iter().next_back()
     }
 
+    /// Whether the newest loss is a suspect one of the file at this path.
+    #[inline]
+    pub fn is_suspect_at(&self, path: &[u8]) -> bool {
+        self.kept.back().is_some_and(|(loss, lost)| loss.suspect() && lost == path)
+    }
+
     /// About how many bytes it has allocated.
     #[inline]
     pub fn memory_size(&self) -> usize {

@@ -86,6 +86,19 @@ fn traps_are_lifted_between_files_and_the_evidence_is_kept() {
 }
 
 #[test]
+fn traps_stay_while_a_long_file_is_encrypted() {
+    let scenario = for_each_document(|s, n| {
+        for block in 0..100 {
+            let at = (block * SIZE, 100 * SIZE);
+            s.transfer(SCRIPT, OpKind::Read, &document(n), at, Text);
+            s.transfer(SCRIPT, OpKind::Write, &document(n), at, Random);
+        }
+    });
+    let (stages, alarms) = scenario.verdicts();
+    assert!(stages.iter().all(|it| it.cause != Cause::Calm) && alarms.len() == 1, "{stages:?}");
+}
+
+#[test]
 fn a_mostly_missed_burst_sets_traps_for_a_while_and_less_readily_each_time() {
     let mut scenario = Scenario::new();
     for _ in 0..4 {
