@@ -248,6 +248,26 @@ def test_a_copy_that_lacks_pages_takes_them_from_the_point_and_is_marked_if_they
     }
 
 
+def test_a_copy_whose_gaps_may_be_the_holes_of_a_rewritten_file_is_marked(disk):
+    disk, (rewritten, edited, *_) = disk(), NAMES
+    pages = {rewritten: text(0, 4096), edited: b"edit" + DOCUMENTS[edited][4:4096]}
+    with reading.opened(disk.guest) as points:
+        for name, page in pages.items():
+            inode = points.tree(points.points[-1]).find(f"/{name}".encode()).inode
+            _copy(disk, name, page, size=12_000, inode=inode)
+    originals = disk.overwrite(SCRAMBLED).point().originals()
+    assert originals[rewritten][1] == Doubt.PARTLY_OUTDATED
+    assert originals[edited] == (b"edit" + DOCUMENTS[edited][4:], "")
+
+
+def test_a_fresh_version_from_before_the_guest_s_clock_was_set_back_is_not_taken_for_later(disk):
+    name, disk = NAMES[0], disk()
+    _copy(disk, name, text("earlier"), ctime=2**62)
+    _copy(disk, name, text("then"), ctime=1)
+    disk.overwrite({name: text("later")}).stamp([name]).point()
+    assert disk.overwrite(SCRAMBLED).point().originals()[name] == (text("later"), "")
+
+
 def test_a_file_that_was_moved_just_before_the_attack_comes_back_under_its_old_name(disk):
     disk = disk({"docs/old/moved": text("moved", 3000)}).overwrite(SCRAMBLED)
     disk.rename({it: f"{it}.x" for it in NAMES}).remove(["docs/old/moved"])

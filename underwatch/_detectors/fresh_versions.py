@@ -13,7 +13,7 @@ from underwatch._proto.findings_pb2 import Finding, Version
 from underwatch._proto.vault_pb2 import FreshVersion
 from underwatch._vault.fresh import Row
 
-_PAGE = 4096
+_PAGE, _LINE = 4096, 64
 _STATUS = ("inode", "mode", "uid", "gid", "size", "mtime", "atime", "ctime")
 # The page cache holds only what the file held, so NULs there are no padding.
 _HARMLESS = ("same", "edited", "converted", "unwritten")
@@ -62,7 +62,9 @@ def last_good(
         if is_good:
             pages = _pages(row.status)
             has_gap = bool(passed) or not edited <= pages or version.size < version.beneath.size
-            is_mixed = not is_whole and (is_mixed or has_gap)
+            is_mixed = not is_whole and (
+                is_mixed or has_gap or _is_rewritten(versions, row.status, version)
+            )
             good, passed, edited = version, [], pages
         elif is_good is None and not row.status.is_suspect:
             passed.append(row.status)
@@ -74,6 +76,22 @@ def _pages(status: FreshVersion) -> set[int]:
     """Those that a copy has a part of."""
     ends = ((it.offset, it.offset + it.length - 1) for it in status.runs)
     return {page for first, last in ends for page in range(first // _PAGE, last // _PAGE + 1)}
+
+
+def _is_rewritten(versions: Versions, status: FreshVersion, version: Version) -> bool:
+    """Whether a copy has nothing of the version beneath it where the two overlap.
+
+    The file may then have been emptied and written anew, and what the copy lacks may be holes.
+    """
+    end = version.beneath.size
+    overlaps = [(it.offset, min(it.length, end - it.offset)) for it in status.runs]
+    overlaps = [(offset, length) for offset, length in overlaps if length >= _LINE]
+    for part in overlaps:
+        old, new = (versions.read(it, *part) or b"" for it in (version.beneath, version))
+        lines = (slice(at, at + _LINE) for at in range(0, len(new) - _LINE + 1, _LINE))
+        if any(new[it] == old[it] and any(new[it]) for it in lines):
+            return False
+    return bool(overlaps)
 
 
 def _since(
@@ -98,8 +116,12 @@ def _since(
         return [
             it for it in later if (it.status.inode, it.status.ctime, it.status.size) != covered
         ], []
-    after = (at for at, it in enumerate(rows) if it.clock > point.clock or stamps[at][1] > stamp[1])
-    start = next(after, len(rows))
+    start = next((at for at, it in enumerate(rows) if it.clock > point.clock), len(rows))
+    if is_dirty is False:
+        return rows[start:], []
+    # The guest's clock can be set back, so an older row with a later stamp proves nothing.
+    while start and stamps[start - 1][1] > stored.ctime:
+        start -= 1
     return rows[start:], [rows[start - 1].status] if start and is_dirty else []
 
 
