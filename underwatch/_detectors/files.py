@@ -223,13 +223,16 @@ class FileDetector:
                     it.path or b"/", old.id, Finding.STATE_UNSETTLED, it.reason, new.clock
                 )
 
-    def with_suspects(self, suspects: DirtyFiles) -> FindingTable:
-        """The findings as they would be if these files of the guest's memory were on its disks."""
+    def with_suspects(self, suspects: DirtyFiles, folders: Iterable[bytes]) -> FindingTable:
+        """The findings as they would be if these files of the guest's memory were on its disks.
+
+        Files that are gone from their folders count too, and those that are gone from `folders`.
+        """
         findings = FindingTable(self.findings)
         with reading.opened(self._history.guest, self._qmp) as points:
             if self.point in (versions := Versions(points, [self.point])).points:
                 cache, now = PageCache(suspects, versions, self.point), self._history.clock()
-                findings.update(cache.changes(()), versions, cache.read, now)
+                findings.update(cache.changes(folders), versions, cache.read, now)
                 fresh_versions.add_findings(findings, versions, cache.is_deleted, cache.read, now)
         return findings
 

@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent import futures
 from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
@@ -167,9 +167,9 @@ class GuestVault:
             self._wake_work.wait(min(wait, self._investigator.until_comparison()))
             self._wake_work.clear()
 
-    def note_hold(self) -> None:
+    def note_hold(self, deleted: Iterable[bytes]) -> None:
         """Has the suspect files compared at once, since the engine holds the guest for that."""
-        self._investigator.note_hold()
+        self._investigator.note_hold(deleted)
         self._wake_work.set()
 
     def _look(self) -> Moment:

@@ -1,9 +1,10 @@
 """Compares a guest's new points, raises the alarms that they call for, and fills the incidents."""
 
 import math
+import posixpath
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal
@@ -54,7 +55,9 @@ class Investigator:
     ) -> None:
         self._incidents, self._detector, self._look = incidents, incidents.detector, look
         self._response, self._damage_age, self._keeper = response, damage_age, keeper
-        self._suspects_compared, self._is_held = 0, False
+        self._suspects_compared = 0
+        self._held_for: set[bytes] | None = None
+        """While the guest is held, the folders in which files were last seen to be deleted."""
         self._paid_until = self._comparison_due = 0.0
         self.lock, self._turn = threading.RLock(), threading.RLock()
         self.announcing = threading.Lock()
@@ -84,16 +87,16 @@ class Investigator:
         """Seconds until suspect files that had to wait can be compared."""
         return max(0, self._comparison_due - time.monotonic()) if self._comparison_due else math.inf
 
-    def note_hold(self) -> None:
+    def note_hold(self, deleted: Iterable[bytes]) -> None:
         """Says, from any thread, that the guest is held until its suspect files are compared."""
-        self._is_held = True
+        self._held_for = set(map(posixpath.dirname, deleted))
 
     def _serve_hold(self) -> None:
-        if self._is_held and self._keeper:
-            self._is_held, is_damaged = False, False
+        if (folders := self._held_for) is not None and self._keeper:
+            self._held_for, is_damaged = None, False
             try:
                 suspects = self._keeper.suspects(looks_anew=True) if self._is_wanted() else None
-                is_damaged = bool(suspects and self._compare_suspects(suspects))
+                is_damaged = bool(suspects and self._compare_suspects(suspects, folders))
             finally:
                 self._response.release("damaged" if is_damaged else "harmless")
 
@@ -119,11 +122,11 @@ class Investigator:
         spent = time.monotonic() - began
         self._paid_until = max(self._paid_until, began) + spent / _COMPARING_SHARE
 
-    def _compare_suspects(self, suspects: DirtyFiles) -> bool:
+    def _compare_suspects(self, suspects: DirtyFiles, folders: Iterable[bytes] = ()) -> bool:
         """Compares them with their last versions, and says whether some hold ciphertext."""
         # If this fails, the comparison of the next point has these files too.
         with suppress(Error, OSError):
-            findings = self._detector.with_suspects(suspects)
+            findings = self._detector.with_suspects(suspects, folders)
             self._raise(Alarm.KIND_ENCRYPTED, findings, Moment(0))
             self._seek_process(findings)
             return any(

@@ -159,7 +159,7 @@ class Session:
         if self._vault and hint.kind == Hint.KIND_FILES_CHANGED:
             self._vault.points.note_activity()
         elif self._vault and hint.kind == Hint.KIND_HELD:
-            self._vault.note_hold()
+            self._vault.note_hold(hint.deleted)
 
     def _on_event(self, event: Event) -> None:
         """Does what must come before an event is published."""

@@ -11,7 +11,7 @@ pub fn notice(message: impl ToString) -> Event {
 }
 
 pub(crate) fn hint(kind: hint::Kind) -> Event {
-    Event::Hint(events::Hint { kind: kind.into() })
+    Event::Hint(events::Hint { kind: kind.into(), ..Default::default() })
 }
 
 pub(crate) fn coverage(state: coverage::State, reason: String) -> Event {

@@ -19,4 +19,4 @@ pub use counted::counted;
 pub use gather::fetch;
 pub use mapper::Mapper;
 pub use path::{is_kernel_path, resolve, undeleted};
-pub use route::{is_relevant, written_descriptor};
+pub use route::{is_deletion, is_relevant, written_descriptor};

@@ -76,6 +76,11 @@ pub fn is_relevant(abi: Abi, number: u32) -> bool {
     CallGroup::of(abi, number).is_some()
 }
 
+/// Whether a call deletes a file or a folder.
+pub fn is_deletion(call: &Invocation) -> bool {
+    matches!(CallGroup::of(call.abi, call.number), Some(CallGroup::Unlink | CallGroup::Unlinkat))
+}
+
 /// The descriptor that a call writes or copies data to.
 pub fn written_descriptor(call: &Invocation) -> Option<i32> {
     use {CallGroup::*, Direction::Write};

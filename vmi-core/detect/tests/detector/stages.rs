@@ -1,5 +1,5 @@
 use uw_detect::{Cause, Model, StageChange, wire};
-use uw_record::{Call, Event, Gap, ProcessKey};
+use uw_record::{Call, Event, Gap, OpKind, ProcessKey};
 
 use crate::scenario::Payload::*;
 use crate::scenario::*;

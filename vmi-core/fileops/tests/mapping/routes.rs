@@ -1,4 +1,4 @@
-use uw_fileops::{Mapper, counted, is_relevant, written_descriptor};
+use uw_fileops::{Mapper, counted, is_deletion, is_relevant, written_descriptor};
 use uw_record::{Abi::*, *};
 
 use crate::process::*;
@@ -258,6 +258,8 @@ fn a_number_is_relevant_in_its_own_table_only() {
 
 #[test]
 fn every_form_of_write_and_copy_names_the_descriptor_that_it_writes_to() {
+    let deletes = |name| is_deletion(&invoke(X86_64, name, &[3, 4, 5], None));
+    assert_eq!(["unlink", "unlinkat", "rename"].map(deletes), [true, true, false]);
     let written = |name| written_descriptor(&invoke(X86_64, name, &[3, 4, 5], None));
     let writes = ["write", "pwrite64", "writev", "pwritev", "pwritev2", "sendfile"];
     assert_eq!(writes.map(written), [Some(3); 6]);

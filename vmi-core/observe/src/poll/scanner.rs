@@ -65,6 +65,8 @@ pub struct Scanner {
     busy_until: u64,
     /// Until then a scan is part of the polling that a suspect file has brought about.
     alert_until: u64,
+    /// Until then a deletion is evidence, since a file that may be damage has grown.
+    grown_until: u64,
     /// How many of `turns` have not been read since the guest last ran.
     unread: usize,
 }
@@ -95,6 +97,7 @@ impl Scanner {
             last: now,
             busy_until: 0,
             alert_until: 0,
+            grown_until: 0,
             unread: 0,
         }
     }
@@ -181,7 +184,14 @@ impl Scanner {
         let who = task.identity().ok().filter(|it| !it.kernel_thread || it.pid != it.tid);
         let Some(who) = who else { return };
         self.busy_until = scan.now + BUSY_FOR;
-        let call = Frame::of(scan.kernel, task.address()).map(|it| it.invocation(None));
+        let frame = Frame::of(scan.kernel, task.address());
+        let call = frame.map(|it| it.invocation(None));
+        let is_deleting = frame.is_some_and(|it| it.in_progress())
+            && call.is_some_and(|it| uw_fileops::is_deletion(&it));
+        // One file that may be damage can stand for many, which are deleted once it is whole.
+        if is_deleting && scan.now < self.grown_until {
+            scan.evidence = Evidence::NewFile;
+        }
         let written = call.and_then(|it| uw_fileops::written_descriptor(&it));
         let descriptor = written.or_else(|| task.last_opened_for_writing());
         let inode = descriptor.and_then(|it| task.open_inode(it).ok());
@@ -305,6 +315,9 @@ impl Scanner {
             Some(&(_, before)) if size > before => (Evidence::Growth, size),
             Some(&(_, before)) => (Evidence::None, before),
         };
+        if evidence == Evidence::Growth {
+            self.grown_until = scan.now + LONGEST_HOLD;
+        }
         self.suspects.insert(name, (scan.now, greatest));
         scan.evidence = scan.evidence.max(evidence);
         true

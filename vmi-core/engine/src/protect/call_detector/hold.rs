@@ -6,17 +6,30 @@
 use std::time::{Duration, Instant};
 
 use uw_driver::Error;
-use uw_proto::events::{Action, hint};
+use uw_proto::events::{Action, Hint, hint};
+use uw_record::{FileOp, OpKind};
 
 use super::super::hold_budget::{HoldBudget, HoldOutcome, LONGEST};
 use super::{CallDetector, Request};
-use crate::event;
+use crate::event::{self, Event};
 use crate::policy::{Context, Policy};
 
 /// The watchdog ends a halt that is not renewed for a second.
 const RENEWAL: Duration = Duration::from_millis(100);
 
+/// A harmless hold of this length may be felt in the guest, so the operator is told why.
+const NOTICEABLE: Duration = Duration::from_millis(20);
+const MOST_DELETED: usize = 32;
+
 impl CallDetector<'_> {
+    /// Remembers where files are being deleted, since no suspect file need lie there.
+    pub(super) fn note_deletion(&mut self, op: &FileOp) {
+        if op.kind == OpKind::Delete && self.holds.is_some() {
+            self.deleted.truncate(MOST_DELETED - 1);
+            self.deleted.push_front(op.path.clone());
+        }
+    }
+
     /// Holds a guest in which suspect files come fast while some process replaces files.
     pub(super) fn hold_if_due(&mut self, context: &mut Context<'_, '_>) -> Result<(), Error> {
         let is_of_use = self.job.evidence.is_some() && !context.observer.has_traps();
@@ -32,6 +45,13 @@ impl CallDetector<'_> {
             let outcome = self.hold(context);
             control.set_held(false);
             let (outcome, files) = (outcome?, control.suspect_files());
+            if outcome == HoldOutcome::Harmless && now.elapsed() > NOTICEABLE {
+                context.queue.publish(event::notice(format!(
+                    "the guest was held still for {} ms to compare files that looked encrypted, \
+                     and runs on",
+                    now.elapsed().as_millis()
+                )));
+            }
             self.holds.iter_mut().for_each(|it| it.charge(now..Instant::now(), outcome, files));
         }
         Ok(())
@@ -42,7 +62,8 @@ impl CallDetector<'_> {
         if !context.observer.halt_if_running(context.driver)? || self.judge_last_calls(context)? {
             return Ok(HoldOutcome::Damaged);
         }
-        context.queue.publish(event::hint(hint::Kind::Held));
+        let (kind, deleted) = (hint::Kind::Held.into(), self.deleted.drain(..).collect());
+        context.queue.publish(Event::Hint(Hint { kind, deleted }));
         let began = Instant::now();
         while began.elapsed() < LONGEST {
             context.driver.renew_halt()?;

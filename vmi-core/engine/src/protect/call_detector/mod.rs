@@ -2,6 +2,7 @@
 
 mod hold;
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, SyncSender};
 use std::time::Instant;
@@ -54,6 +55,7 @@ pub struct CallDetector<'a> {
     detector: Detector,
     responder: Responder<'a>,
     holds: Option<HoldBudget>,
+    deleted: VecDeque<Vec<u8>>,
 }
 
 impl<'a> CallDetector<'a> {
@@ -66,7 +68,14 @@ impl<'a> CallDetector<'a> {
             Mode::Hybrid if !ready.shared_ram => job.model.trapping_for_content(),
             _ => job.model.clone(),
         };
-        Self { job, kernel, detector: Detector::new(model), responder, holds: None }
+        Self {
+            job,
+            kernel,
+            detector: Detector::new(model),
+            responder,
+            holds: None,
+            deleted: VecDeque::new(),
+        }
     }
 
     fn on_stage(&self, change: &StageChange, context: &mut Context<'_, '_>) {
@@ -116,8 +125,11 @@ impl<'a> CallDetector<'a> {
         let (mut verdicts, mut has_alarm) = (Vec::new(), false);
         for record in records {
             self.detector.observe(record, &mut verdicts);
-            if let (Record::FileOp(op), Some(indicator)) = (record, self.detector.indicator()) {
-                polling::after_indicator(indicator, op.process, context.observer);
+            if let Record::FileOp(op) = record {
+                self.note_deletion(op);
+                if let Some(indicator) = self.detector.indicator() {
+                    polling::after_indicator(indicator, op.process, context.observer);
+                }
             }
             for verdict in verdicts.drain(..) {
                 has_alarm |= matches!(verdict, Verdict::Alarm(_));
