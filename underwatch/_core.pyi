@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable, Sequence
 from os import PathLike
 from pathlib import Path
-from typing import Literal
 
 from underwatch._classifier.runs import Variation
 from underwatch._tracing import PrintOptions, TraceOptions
@@ -134,8 +133,8 @@ class Watch:
         None if nothing is tied, a rule allows it, it has an alarm already, or no session runs.
         """
 
-    def release(self, outcome: Literal["harmless", "damaged", "paused"]) -> None:
-        """Ends the hold that a hint has told of, with what the comparison has come to."""
+    def release(self, is_damaged: bool) -> None:
+        """Ends the hold that a hint has told of, and says if the comparison found damage."""
 
     def allowed_folders(self) -> list[bytes]:
         """The very folders in which allowed processes changed files in the last 15 minutes."""

@@ -9,13 +9,15 @@ from underwatch._detectors import evidence
 from underwatch._detectors.files import FileDetector
 from underwatch._proto.events_pb2 import Alarm
 from underwatch._recovery.incident_queue import IncidentQueue, Moment
+from underwatch._service import memory
 from underwatch._vault import history, incidents
 from underwatch._vault.logging import Logger
 from underwatch._vault.retention import DAY
 
 
 def main(guest: Path) -> None:
-    """The comparison includes building its index. The memory is this process's own."""
+    """The comparison includes building its index. Memory is managed as in the service."""
+    memory.limit_arenas()
     points, log = history.History(guest, history.load(guest)), Logger(lambda _: None)
     began = time.monotonic()
     FileDetector(points, None, log, points.index.points[0].id).save()

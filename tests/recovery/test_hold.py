@@ -57,4 +57,10 @@ def test_a_guest_runs_on_if_its_monitor_fails_during_a_hold(ending, attacked, un
     monitor.signal(ending)
     eventually(lambda: not attacked.paused)
     job.wait(300, check=True)
-    monitor.stop(signal.SIGKILL)
+    attacked.operator("stop")
+    try:
+        monitor.signal(signal.SIGCONT)
+        monitor.stop()
+        assert attacked.paused
+    finally:
+        attacked.operator("cont")

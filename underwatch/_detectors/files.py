@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
 
-from underwatch._detectors import evidence, fresh_versions
+from underwatch._detectors import evidence
 from underwatch._detectors.findings import (
     DAMAGE,
     KEEPS_ORIGINAL,
@@ -231,9 +231,8 @@ class FileDetector:
         findings = FindingTable(self.findings)
         with reading.opened(self._history.guest, self._qmp) as points:
             if self.point in (versions := Versions(points, [self.point])).points:
-                cache, now = PageCache(suspects, versions, self.point), self._history.clock()
-                findings.update(cache.changes(folders), versions, cache.read, now)
-                fresh_versions.add_findings(findings, versions, cache.is_deleted, cache.read, now)
+                cache = PageCache(suspects, versions, self.point)
+                findings.update(cache.changes(folders), versions, cache.read, self._history.clock())
         return findings
 
     def prune_fresh_versions(self) -> None:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from underwatch import _core
 from underwatch._detectors.findings import Change, FindingTable
-from underwatch._detectors.versions import Data, ReadPath, Versions
+from underwatch._detectors.versions import Data, Versions
 from underwatch._disk.reader.client import Unreadable
 from underwatch._proto.findings_pb2 import Finding, Version
 from underwatch._proto.vault_pb2 import FreshVersion
@@ -144,26 +144,8 @@ def _is_good(
     return outcome in _HARMLESS if is_known else None
 
 
-def add_findings(
-    findings: FindingTable,
-    versions: Versions,
-    is_gone: Callable[[bytes], bool],
-    read: ReadPath,
-    clock: int,
-) -> None:
-    """Judges the files whose data no point has had, where they have changed since they were copied.
-
-    `is_gone` tells whether a path that has no finding is known to name nothing now.
-    """
-    if changes := list(_changes(findings, versions, is_gone)):
-        for change in changes:
-            findings.by_path.pop(change.path, None)
-        findings.update(changes, versions, read, clock)
-
-
-def _changes(
-    findings: FindingTable, versions: Versions, is_gone: Callable[[bytes], bool]
-) -> Iterator[Change]:
+def changes(versions: Versions, findings: FindingTable, point: str) -> Iterator[Change]:
+    """The files whose data no point has had, and that are no longer as their last good version."""
     rows = versions.fresh.latest()
     last_names = {_file(it.status): it.status.path for it in rows}
     new_names = {it.present.inode: it.path for it in findings if not it.HasField("original")}
@@ -180,7 +162,7 @@ def _changes(
             if now:
                 is_changed = now.size != status.size or now.mtime not in (0, status.mtime)
             else:
-                is_changed = is_renamed or is_gone(status.path)
+                is_changed = is_renamed or not versions.find(point, status.path)
             if is_changed or (now and status.is_suspect):
                 good = last_good(versions, [status.path], None).version
                 if good and stat.S_ISREG(good.mode):

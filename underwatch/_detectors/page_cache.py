@@ -46,7 +46,6 @@ class PageCache:
         self._point, self._tree = versions.points[point], versions.tree(point)
         self._read_stored = versions.reading(point, {})
         self._renamed: dict[int, Entry] = {}
-        self._cached: dict[bytes, dict[bytes, tuple[int, int]]] = {}
 
     def changes(self, folders: Iterable[bytes]) -> list[Change]:
         """The dirty files, and what was removed or emptied in their folders and in these."""
@@ -55,18 +54,13 @@ class PageCache:
             with suppress(Unreadable):
                 found[path] = self._change(path, self._tree.find(path), inode, size)
         examined = _with_ancestors({*folders, *map(posixpath.dirname, self._dirty)})
-        cached = self._cached = {it: self._guest.cached_names(it) or {} for it in examined}
+        cached = {it: self._guest.cached_names(it) or {} for it in examined}
         inodes = {(self._mount(it), inode) for it in examined for inode, _ in cached[it].values()}
         for folder, names in cached.items():
             with suppress(Unreadable):
                 removed = self._removed(folder, names, inodes) if names else ()
                 found |= {it.path: it for it in removed if it.path not in found}
         return list(found.values())
-
-    def is_deleted(self, path: bytes) -> bool:
-        """Whether one of the folders that `changes` has examined is known to lack this name."""
-        folder, name = posixpath.split(path)
-        return not self._cached.get(folder, {}).get(name, (-1, -1))[0]
 
     def _change(self, path: bytes, old: Entry | None, inode: int, size: int) -> Change:
         version = version_of(self._point, old) if old and old is not PLACEHOLDER else None

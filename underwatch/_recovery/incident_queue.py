@@ -336,9 +336,10 @@ def _affected(
             cache = PageCache(moment.dirty, versions, newest.id)
             visited = map(view.usual_path, incident.case.visited)
             findings.update(cache.changes(visited), versions, read := cache.read, moment.clock)
-        fresh_versions.add_findings(
-            findings, versions, lambda it: not versions.find(newest.id, it), read, moment.clock
-        )
+        if fresh := list(fresh_versions.changes(versions, findings, newest.id)):
+            for change in fresh:
+                findings.by_path.pop(change.path, None)
+            findings.update(fresh, versions, read, moment.clock)
 
     def is_ciphertext(it: Finding) -> bool:
         return _core.describe(it.path, it.present.size, partial(read, it.path)) == "ciphertext"

@@ -7,7 +7,6 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Literal
 
 from underwatch._detectors import evidence
 from underwatch._detectors.findings import FindingTable
@@ -34,8 +33,8 @@ class Response:
     blame: Blame = lambda *_: None
     allowed: Callable[[], Callable[[bytes], bool]] = lambda: lambda _: False
     """Gives a test for the paths that allow rules cover just now."""
-    release: Callable[[Literal["harmless", "damaged"]], None] = lambda _: None
-    """Lets a guest run on that the engine has held for a comparison."""
+    release: Callable[[bool], None] = lambda _: None
+    """Lets a guest run on that the engine has held for a comparison, given if that found damage."""
 
 
 class Investigator:
@@ -98,7 +97,7 @@ class Investigator:
                 suspects = self._keeper.suspects(looks_anew=True) if self._is_wanted() else None
                 is_damaged = bool(suspects and self._compare_suspects(suspects, folders))
             finally:
-                self._response.release("damaged" if is_damaged else "harmless")
+                self._response.release(is_damaged)
 
     def _is_wanted(self) -> bool:
         """Whether more damage could raise an alarm, or show the process behind one."""

@@ -39,7 +39,6 @@ def response(
         is_open = alarm.kind == Alarm.KIND_ENCRYPTED and not alarm.HasField("pid")
         if is_open and settings().on_alarm == "pause":
             with suppress(Error):
-                calls.watch.release("paused")
                 machine.core.pause()
                 alarm.action = ACTION_PAUSE
         publish(alarm)

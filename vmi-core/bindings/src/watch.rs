@@ -115,12 +115,10 @@ impl Watch {
         })
     }
 
-    fn release(&self, py: Python<'_>, outcome: &str) -> PyResult<()> {
-        use HoldOutcome::{Damaged, Harmless, Paused};
-        let outcome =
-            one_of(outcome, [("harmless", Harmless), ("damaged", Damaged), ("paused", Paused)])?;
-        py.detach(|| self.ask(|reply| Request::Release { outcome, reply }));
-        Ok(())
+    fn release(&self, is_damaged: bool) {
+        let outcome = if is_damaged { HoldOutcome::Damaged } else { HoldOutcome::Harmless };
+        let _ = self.requests.send(Request::Release(outcome));
+        self.engine.wake();
     }
 
     fn allowed_folders(&self, py: Python<'_>) -> Vec<Vec<u8>> {

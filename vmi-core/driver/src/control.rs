@@ -39,6 +39,11 @@ pub trait Control: Send {
     /// Ends a halt or a pause.
     fn resume(&mut self) -> Result<(), Error>;
 
+    /// Ends a halt. If the watchdog has done so, the guest may be in someone else's pause by now.
+    fn end_halt(&mut self) -> Result<(), Error> {
+        self.resume()
+    }
+
     /// Whether the guest was reset since the last time. Call it often: it also drains events, and
     /// tells the watchdog that we are alive.
     fn was_reset(&mut self) -> Result<bool, Error>;

@@ -1,6 +1,6 @@
 //! What a session asks of its job, and what the job may act through.
 
-use uw_driver::{Control, Error};
+use uw_driver::{Control, Error, Machine};
 use uw_observe::Observer;
 use uw_proto::events::Suspect;
 use uw_record::Event as Record;
@@ -11,6 +11,7 @@ use crate::queue::Queue;
 pub struct Context<'a, 'k> {
     pub observer: &'a mut Observer<'k>,
     pub driver: &'a mut dyn Control,
+    pub machine: &'a Machine,
     pub queue: &'a Queue,
 }
 

@@ -88,7 +88,8 @@ impl Session<'_> {
         if matches!(self.job, Job::Protect(_)) && !kernel.can_scan_files() {
             self.queue.publish(event::notice(UNKNOWN_CACHES));
         }
-        let mut context = Context { observer: &mut observer, driver, queue: self.queue };
+        let (machine, queue) = (self.machine, self.queue);
+        let mut context = Context { observer: &mut observer, driver, machine, queue };
         let ending = self.watch(kernel, &mut *policy, &mut context).unwrap_or_else(Ending::Failed);
         let is_detaching = matches!(ending, Ending::Done);
         policy.close(&mut context, is_detaching);

@@ -204,7 +204,7 @@ impl<'k> Observer<'k> {
     /// Changes traps as asked, and lets a held guest run on.
     pub fn proceed(&mut self, driver: &mut dyn Control) -> Result<(), Error> {
         let Some(trapper) = &mut self.trapper else {
-            return if std::mem::take(&mut self.owes_resume) { driver.resume() } else { Ok(()) };
+            return if std::mem::take(&mut self.owes_resume) { driver.end_halt() } else { Ok(()) };
         };
         let needs_scan = std::mem::take(&mut trapper.needs_scan);
         let changes = needs_scan

@@ -57,7 +57,8 @@ impl Control for Qemu {
     fn halt(&mut self) -> Result<(), Error> {
         self.start_watchdog()?;
         self.watchdog.lease.set_owes_resume(true);
-        self.monitor.ask("stop").map(drop)
+        // If we stall before `stop` is sent, the watchdog takes the halt for ended.
+        self.monitor.ask("stop").map(|_| self.watchdog.lease.set_owes_resume(true))
     }
 
     fn renew_halt(&mut self) -> Result<(), Error> {
@@ -71,6 +72,10 @@ impl Control for Qemu {
 
     fn resume(&mut self) -> Result<(), Error> {
         self.monitor.ask("cont").map(|_| self.watchdog.lease.set_owes_resume(false))
+    }
+
+    fn end_halt(&mut self) -> Result<(), Error> {
+        self.watchdog.lease.settle(|| self.monitor.ask("cont").map(drop))
     }
 
     fn was_reset(&mut self) -> Result<bool, Error> {

@@ -15,7 +15,9 @@ pub struct Terms {
     pub pulse: AtomicU64,
     /// Whether the GDB stub has traps, or is being given some.
     pub has_traps: AtomicBool,
-    owes_resume: AtomicBool,
+    /// The number of the halt that is to be ended, or 0.
+    halt: AtomicU64,
+    halts: AtomicU64,
     /// Set by the watchdog before it takes the connections over.
     pub revoked: AtomicBool,
 }
@@ -41,12 +43,22 @@ impl Lease {
 
     /// Whether the guest is stopped on the monitor's account.
     pub fn owes_resume(&self) -> bool {
-        self.owes_resume.load(SeqCst)
+        self.halt.load(SeqCst) != 0
     }
 
     /// Says whether the watchdog is to resume the guest if the monitor does not.
     pub fn set_owes_resume(&self, owes: bool) {
-        self.owes_resume.store(owes, SeqCst);
+        self.halt.store(if owes { self.halts.fetch_add(1, SeqCst) + 1 } else { 0 }, SeqCst);
+    }
+
+    /// Has `resume` end the present halt, if there is one. A later halt stays owed.
+    pub fn settle(&self, resume: impl FnOnce() -> Result<(), Error>) -> Result<(), Error> {
+        let halt = self.halt.load(SeqCst);
+        if halt != 0 {
+            resume()?;
+            let _ = self.halt.compare_exchange(halt, 0, SeqCst, SeqCst);
+        }
+        Ok(())
     }
 
     /// Maps the lease that a file holds.

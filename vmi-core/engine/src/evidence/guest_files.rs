@@ -1,6 +1,6 @@
 //! What a guest's memory shows now of the files that a search for blame is about.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
 
 use uw_guest::{Identity, Kernel, Mount, MountTable, WritableFile};
@@ -63,7 +63,12 @@ impl GuestFiles for LiveFiles<'_> {
         let named = |it: &SeenWriter| {
             Some((it.pid, self.kernel.named_file(&mounts, it.unchanged_file(self.kernel)?)?.path))
         };
-        self.writers.iter().filter_map(named).collect()
+        let Ok(tasks) = self.kernel.processes() else { return Vec::new() };
+        let living = tasks.into_iter().filter_map(|it| it.identity().ok());
+        let started: HashMap<_, _> = living.map(|it| (it.pid, it.start_time)).collect();
+        let has_its_pid =
+            |it: &&SeenWriter| started.get(&it.pid).is_none_or(|at| *at == it.start_time);
+        self.writers.iter().filter(has_its_pid).filter_map(named).collect()
     }
 
     fn holders(&self, paths: &HashSet<&[u8]>) -> Option<Vec<Holder>> {

@@ -23,8 +23,6 @@ pub enum HoldOutcome {
     Harmless,
     /// Some files are damaged, so the next ones are worth a hold too.
     Damaged,
-    /// There is an alarm with no process, and the guest is to stay paused for it.
-    Paused,
 }
 
 /// The recent suspect files of one guest, and what its holds may still take.
@@ -33,6 +31,7 @@ pub struct HoldBudget {
     found: (VecDeque<Instant>, u64),
     /// When they began to come fast, or when a hold that found damage ended.
     began: Option<Instant>,
+    last_outcome: HoldOutcome,
     time: TokenBucket,
     refilled: Instant,
 }
@@ -41,7 +40,13 @@ impl HoldBudget {
     /// A full budget, for a guest that has had `suspect_files` so far.
     pub fn new(now: Instant, suspect_files: u64) -> Self {
         let time = TokenBucket::of(BURST.as_nanos() as u64);
-        Self { found: (VecDeque::new(), suspect_files), began: None, time, refilled: now }
+        Self {
+            found: (VecDeque::new(), suspect_files),
+            began: None,
+            last_outcome: HoldOutcome::Harmless,
+            time,
+            refilled: now,
+        }
     }
 
     /// Whether there is time for another hold.
@@ -55,7 +60,7 @@ impl HoldBudget {
     pub fn is_due(&mut self, now: Instant, suspect_files: u64) -> bool {
         let (times, count) = &mut self.found;
         let new = suspect_files.saturating_sub(std::mem::replace(count, suspect_files));
-        if new > 0 && times.back().is_none_or(|last| now - *last > WINDOW) {
+        if new > 0 && self.began.is_none_or(|began| now - began > 10 * WINDOW) {
             self.began = Some(now);
         }
         times.extend(std::iter::repeat_n(now, FILES.min(new as usize)));
@@ -63,7 +68,12 @@ impl HoldBudget {
         times.len() == FILES && now - times[0] < WINDOW
     }
 
-    /// Whether the next few milliseconds may bring a hold.
+    /// What the last hold came to.
+    pub fn last_outcome(&self) -> HoldOutcome {
+        self.last_outcome
+    }
+
+    /// Whether the next few milliseconds may bring a hold. Between holds, a tenth of the time at most.
     pub fn expects_one(&self, now: Instant) -> bool {
         self.began.is_some_and(|began| now - began < WINDOW)
     }
@@ -72,7 +82,7 @@ impl HoldBudget {
     pub fn charge(&mut self, held: Range<Instant>, outcome: HoldOutcome, suspect_files: u64) {
         let factor = if outcome == HoldOutcome::Harmless { PENALTY } else { 1 };
         self.time.spend(((held.end - held.start) * factor).as_nanos() as u64);
-        self.found = (VecDeque::new(), suspect_files);
+        (self.found, self.last_outcome) = ((VecDeque::new(), suspect_files), outcome);
         self.began = (outcome == HoldOutcome::Damaged).then_some(held.end);
     }
 }

@@ -16,5 +16,5 @@ pub enum Request {
     /// only if that one is acted on, and it comes once the action has worked.
     Damage { id: String, blame: Option<Blame>, reply: SyncSender<Alarm> },
     /// The suspect files have been compared, so a guest that is held for that may run on.
-    Release { outcome: HoldOutcome, reply: SyncSender<()> },
+    Release(HoldOutcome),
 }

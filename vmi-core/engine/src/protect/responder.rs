@@ -100,6 +100,11 @@ impl<'a> Responder<'a> {
         Ok(())
     }
 
+    /// Whether a family has been sent SIGKILL, and needs the guest to run so that it can end.
+    pub fn is_killing(&self) -> bool {
+        self.culprits.iter().any(|it| it.killed.is_some_and(|since| since.elapsed() < GRACE))
+    }
+
     /// Repeats a kill that a fork or the guest's own write got past, and notices a family's end.
     pub fn follow_up(&mut self, context: &mut Context<'_, '_>) -> Result<(), Error> {
         for at in (0..self.culprits.len()).rev() {

@@ -21,6 +21,8 @@ use crate::token_bucket::TokenBucket;
 const MAX_FILES: usize = 1 << 15;
 const MAX_WALKS: usize = 1 << 12;
 const MAX_HEADER: u64 = 64;
+/// So many count for one suspect file, or a long backup would make evidence of every deletion.
+const MAX_DELETIONS: u32 = 16;
 
 /// Whether what the page cache has of a file may be damage.
 pub fn may_be_damage(kernel: &Kernel, file: &ScannedFile) -> bool {
@@ -34,14 +36,6 @@ struct FollowedFile {
     is_changing: bool,
 }
 
-/// A file that a running thread has open for writing.
-struct FileInUse {
-    pid: u32,
-    file: ScannedFile,
-    /// Whether the thread's last call wrote to it.
-    is_written: bool,
-}
-
 /// The scanner of one guest.
 pub struct Scanner {
     files: FxHashMap<VirtAddr, FollowedFile>,
@@ -50,7 +44,7 @@ pub struct Scanner {
     /// When to read each file again that has just changed. Its stamp moves before its data does.
     changing: VecDeque<(u64, VirtAddr)>,
     /// Those that the running threads were at work on during the last scan.
-    in_use: Vec<FileInUse>,
+    in_use: Vec<SeenWriter>,
     /// Those that the last scans had no time to finish.
     walks: VecDeque<DirtyWalk>,
     /// By the hash of its name, each file that may be damage: when it was last found, and its
@@ -67,6 +61,7 @@ pub struct Scanner {
     alert_until: u64,
     /// Until then a deletion is evidence, since a file that may be damage has grown.
     grown_until: u64,
+    deletions_left: u32,
     /// How many of `turns` have not been read since the guest last ran.
     unread: usize,
 }
@@ -78,6 +73,8 @@ struct Scan<'a> {
     now: u64,
     reads_content: bool,
     evidence: Evidence,
+    /// Whether a running thread was deleting a file.
+    has_deletion: bool,
 }
 
 impl Scanner {
@@ -98,6 +95,7 @@ impl Scanner {
             busy_until: 0,
             alert_until: 0,
             grown_until: 0,
+            deletions_left: 0,
             unread: 0,
         }
     }
@@ -132,7 +130,14 @@ impl Scanner {
         } else if self.unread == 0 && self.changing.is_empty() && self.walks.is_empty() {
             return Evidence::None;
         }
-        let mut scan = Scan { kernel, control, now, reads_content, evidence: Evidence::None };
+        let mut scan = Scan {
+            kernel,
+            control,
+            now,
+            reads_content,
+            evidence: Evidence::None,
+            has_deletion: false,
+        };
         let (began, mut worked) = (clock(), thread_time());
         let mut cost = || {
             let before = std::mem::replace(&mut worked, thread_time());
@@ -145,6 +150,10 @@ impl Scanner {
         if reads_lists {
             self.scan_lists(&mut scan, began, elapsed);
             self.for_lists.spend(cost());
+        }
+        // One file that may be damage can stand for many, which are deleted once it is whole.
+        if scan.has_deletion && now < self.grown_until && self.deletions_left > 0 {
+            (scan.evidence, self.deletions_left) = (Evidence::NewFile, self.deletions_left - 1);
         }
         if scan.evidence == Evidence::NewFile {
             self.alert_until = now + BUSY_FOR;
@@ -181,37 +190,32 @@ impl Scanner {
 
     fn follow_thread(&mut self, task: Task<'_>, scan: &mut Scan<'_>) {
         // io_uring's workers never leave the kernel, but work for a process.
-        let who = task.identity().ok().filter(|it| !it.kernel_thread || it.pid != it.tid);
-        let Some(who) = who else { return };
+        if !task.identity().is_ok_and(|it| !it.kernel_thread || it.pid != it.tid) {
+            return;
+        }
         self.busy_until = scan.now + BUSY_FOR;
         let frame = Frame::of(scan.kernel, task.address());
         let call = frame.map(|it| it.invocation(None));
-        let is_deleting = frame.is_some_and(|it| it.in_progress())
+        scan.has_deletion |= frame.is_some_and(|it| it.in_progress())
             && call.is_some_and(|it| uw_fileops::is_deletion(&it));
-        // One file that may be damage can stand for many, which are deleted once it is whole.
-        if is_deleting && scan.now < self.grown_until {
-            scan.evidence = Evidence::NewFile;
-        }
         let written = call.and_then(|it| uw_fileops::written_descriptor(&it));
         let descriptor = written.or_else(|| task.last_opened_for_writing());
         let inode = descriptor.and_then(|it| task.open_inode(it).ok());
         if let Some(file) = inode.and_then(|it| scan.kernel.scan_file(it.address())) {
+            self.in_use.extend(SeenWriter::new(scan.kernel, task, file));
             self.note(&file, scan);
-            self.in_use.push(FileInUse { pid: who.pid, file, is_written: written.is_some() });
         }
     }
 
     /// A thread that was about to write a file during the last scan may have left it by now.
-    fn read_again(&mut self, earlier: &FileInUse, scan: &mut Scan<'_>) {
+    fn read_again(&mut self, earlier: &SeenWriter, scan: &mut Scan<'_>) {
         let Some(file) = scan.kernel.scan_file(earlier.file.address) else { return };
-        let is_written = earlier.is_written || file.mtime != earlier.file.mtime;
-        let is_same_file = file.stamp.number == earlier.file.stamp.number;
-        if !(is_written && is_same_file && scan.kernel.writers(&file) == Some(0)) {
+        let Some(writer) = earlier.after_rewrite(scan.kernel, &file) else {
             return self.note(&file, scan);
-        }
+        };
         self.follow(&file, scan);
         if self.judge(&file, scan) {
-            scan.control.note_writer(SeenWriter::new(scan.kernel, earlier.pid, file));
+            scan.control.note_writer(writer);
         }
     }
 
@@ -315,8 +319,10 @@ impl Scanner {
             Some(&(_, before)) if size > before => (Evidence::Growth, size),
             Some(&(_, before)) => (Evidence::None, before),
         };
-        if evidence == Evidence::Growth {
-            self.grown_until = scan.now + LONGEST_HOLD;
+        match evidence {
+            Evidence::NewFile => self.deletions_left = MAX_DELETIONS,
+            Evidence::Growth => self.grown_until = scan.now + LONGEST_HOLD,
+            _ => {}
         }
         self.suspects.insert(name, (scan.now, greatest));
         scan.evidence = scan.evidence.max(evidence);

@@ -40,9 +40,11 @@ impl CallDetector<'_> {
         let budget = self.holds.get_or_insert_with(|| HoldBudget::new(now, files));
         let may_hold = budget.allows_one(now) && self.job.policy.action() != Action::Log;
         control.set_counts_suspect_files(may_hold);
-        if may_hold && budget.is_due(now, files) && !self.detector.suspects(1).is_empty() {
+        let is_due = may_hold && budget.is_due(now, files) && !self.responder.is_killing();
+        if is_due && !self.detector.suspects(1).is_empty() {
+            let last = budget.last_outcome();
             control.set_held(true);
-            let outcome = self.hold(context);
+            let outcome = self.hold(last, context);
             control.set_held(false);
             let (outcome, files) = (outcome?, control.suspect_files());
             if outcome == HoldOutcome::Harmless && now.elapsed() > NOTICEABLE {
@@ -58,7 +60,11 @@ impl CallDetector<'_> {
     }
 
     /// Halts the guest, and serves the detector of files until that has decided.
-    fn hold(&mut self, context: &mut Context<'_, '_>) -> Result<HoldOutcome, Error> {
+    fn hold(
+        &mut self,
+        if_unanswered: HoldOutcome,
+        context: &mut Context<'_, '_>,
+    ) -> Result<HoldOutcome, Error> {
         if !context.observer.halt_if_running(context.driver)? || self.judge_last_calls(context)? {
             return Ok(HoldOutcome::Damaged);
         }
@@ -67,20 +73,19 @@ impl CallDetector<'_> {
         let began = Instant::now();
         while began.elapsed() < LONGEST {
             context.driver.renew_halt()?;
-            match self.job.requests.recv_timeout(RENEWAL) {
-                Err(_) => {}
-                Ok(Request::Release { outcome, .. }) => {
-                    if outcome == HoldOutcome::Paused {
-                        context.observer.pause(context.driver)?;
-                    }
-                    return Ok(outcome);
-                }
+            match self.job.requests.try_recv() {
+                // The comparison may need QEMU, or wait for a thread that does.
+                Err(_) => match context.machine.next_command() {
+                    Some(command) => command.run(context.driver),
+                    None => std::thread::park_timeout(RENEWAL),
+                },
+                Ok(Request::Release(outcome)) => return Ok(outcome),
                 Ok(it @ Request::Damage { blame: None, .. }) => self.on_request(it, context)?,
                 // A kill takes effect only once the guest runs.
                 Ok(it) => return self.on_request(it, context).map(|()| HoldOutcome::Damaged),
             }
         }
-        Ok(HoldOutcome::Harmless)
+        Ok(if_unanswered)
     }
 
     /// Takes in the calls from just before the halt, and says whether they raised an alarm.

@@ -148,7 +148,7 @@ impl<'a> CallDetector<'a> {
         context: &mut Context<'_, '_>,
     ) -> Result<(), uw_driver::Error> {
         match request {
-            Request::Release { .. } => {}
+            Request::Release(_) => {}
             Request::Kill { id, reply } => {
                 polling::after_kill(context.observer);
                 let killed = self.responder.kill(&id, context);
