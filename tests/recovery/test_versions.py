@@ -268,6 +268,16 @@ def test_a_fresh_version_from_before_the_guest_s_clock_was_set_back_is_not_taken
     assert disk.overwrite(SCRAMBLED).point().originals()[name] == (text("later"), "")
 
 
+def test_a_fresh_version_is_outdated_once_a_point_has_found_its_file_clean(disk):
+    name, disk = NAMES[0], disk()
+    _copy(disk, name, text("earlier"), ctime=2**62)
+    disk.overwrite({name: text("later")}).stamp([name]).point()
+    with closing(FreshStore(disk.guest)) as store:
+        store.note_dirty(disk.points()[-1].id, [])
+    disk.create({"other": b"x"}).point()
+    assert disk.overwrite(SCRAMBLED).point().originals()[name] == (text("later"), "")
+
+
 def test_a_file_that_was_moved_just_before_the_attack_comes_back_under_its_old_name(disk):
     disk = disk({"docs/old/moved": text("moved", 3000)}).overwrite(SCRAMBLED)
     disk.rename({it: f"{it}.x" for it in NAMES}).remove(["docs/old/moved"])

@@ -116,13 +116,23 @@ def _since(
         return [
             it for it in later if (it.status.inode, it.status.ctime, it.status.size) != covered
         ], []
+    written = _written_back_at(versions, rows, point.clock)
+    rows = [it for it in rows if it.clock > written]
     start = next((at for at, it in enumerate(rows) if it.clock > point.clock), len(rows))
-    if is_dirty is False:
-        return rows[start:], []
     # The guest's clock can be set back, so an older row with a later stamp proves nothing.
-    while start and stamps[start - 1][1] > stored.ctime:
+    while start and rows[start - 1].status.ctime > stored.ctime:
         start -= 1
     return rows[start:], [rows[start - 1].status] if start and is_dirty else []
+
+
+def _written_back_at(versions: Versions, rows: list[Row], until: int) -> int:
+    """The clock of the last point up to `until` at which a file is known to have been clean."""
+    paths = {it.status.path for it in rows}
+    for point in reversed(versions.points.values()):
+        dirty = versions.dirty(point.id) if rows[0].clock <= point.clock <= until else None
+        if dirty and not any(it in dirty for it in paths):
+            return point.clock
+    return -1
 
 
 def _is_good(

@@ -77,8 +77,9 @@ class Extraction:
     def _extract(self, file: AffectedFile, ciphertext_size: int) -> None:
         finding, doubt = file.finding or Finding(), file.doubt
         if kept := self._kept.get(file.path):
-            if kept.as_of and kept.doubt in ("", Doubt.UNDAMAGED) and finding.state in DAMAGE:
-                kept.doubt = doubt or ""
+            if kept.doubt in ("", Doubt.UNDAMAGED) and finding.state in DAMAGE:
+                # A fresh version has the edit that the points lack.
+                kept.doubt = (kept.as_of and doubt) or ""
             return
         if self._metadata.has_removed(file.path):
             return
@@ -103,8 +104,9 @@ class Extraction:
         last = self._last_good(file, stored, ciphertext_size)
         if any(it.mtime != finding.present.mtime for it in last.passed):
             doubt = Doubt.OUTDATED
-        elif last.version and (not doubt or (doubt is Doubt.OUTDATED and last.has(finding))):
-            doubt = Doubt.PARTLY_OUTDATED if last.is_mixed else None
+        elif last.version and (doubt is not Doubt.OUTDATED or last.has(finding)):
+            other = None if doubt is Doubt.OUTDATED else doubt
+            doubt = Doubt.PARTLY_OUTDATED if last.is_mixed else other
         if last.version:
             original = Original(doubt=doubt, **{it: getattr(last.version, it) for it in _STATUS})
             self._keep(file, original, self._versions.chunks(last.version), stored)
