@@ -278,6 +278,19 @@ def test_a_fresh_version_is_outdated_once_a_point_has_found_its_file_clean(disk)
     assert disk.overwrite(SCRAMBLED).point().originals()[name] == (text("later"), "")
 
 
+def test_nuls_that_got_no_copy_come_back_from_a_point_that_found_the_file_clean(disk):
+    name, disk = NAMES[0], disk()
+    disk.resize({name: 12_007}).point()
+    point = disk.points()[-1]
+    with reading.opened(disk.guest) as points, closing(FreshStore(disk.guest)) as store:
+        entry = points.tree(point).find(f"/{name}".encode())
+        status = {it: getattr(entry, it) for it in ("inode", "ctime", "size", "mode")}
+        store.add([(FreshVersion(path=f"/{name}".encode(), **status), b"")], point.clock)
+        store.note_dirty(point.id, [])
+    disk.overwrite(SCRAMBLED | {name: ciphertext(0, 12_007)}).point()
+    assert disk.originals()[name] == (DOCUMENTS[name] + bytes(7), "")
+
+
 def test_a_file_that_was_moved_just_before_the_attack_comes_back_under_its_old_name(disk):
     disk = disk({"docs/old/moved": text("moved", 3000)}).overwrite(SCRAMBLED)
     disk.rename({it: f"{it}.x" for it in NAMES}).remove(["docs/old/moved"])

@@ -49,15 +49,18 @@ def last_good(
     """
     rows = sorted((row for it in paths for row in versions.fresh.of(it)), key=lambda it: it.id)
     rows, passed = _since(versions, rows, stored)
-    good, is_mixed, edited = stored, False, set[int]()
+    good, beneath, is_mixed, edited = stored, stored, False, set[int]()
     for row in (it for it in rows if is_wanted(it.status)):
         version = Version(fresh=row.id, **{it: getattr(row.status, it) for it in _STATUS})
         is_whole = sum(it.length for it in row.status.runs) >= version.size
-        if stored and stored.inode == version.inode and not is_whole:
-            version.beneath.CopyFrom(stored)
+        if beneath and beneath.inode == version.inode and not is_whole:
+            version.beneath.CopyFrom(beneath)
         is_source = good and version.size <= ciphertext_size < min(good.size, 2 * version.size)
         is_good = None
         if row.status.is_copied and (is_whole or version.HasField("beneath")):
+            is_good = _is_good(versions, row.status, None if is_source else good, version)
+        elif not row.status.is_suspect and (written := _in_a_point(versions, row)):
+            version, is_whole = written, True
             is_good = _is_good(versions, row.status, None if is_source else good, version)
         if is_good:
             pages = _pages(row.status)
@@ -66,10 +69,23 @@ def last_good(
                 is_mixed or has_gap or _is_rewritten(versions, row.status, version)
             )
             good, passed, edited = version, [], pages
+            beneath = beneath if version.fresh else version
         elif is_good is None and not row.status.is_suspect:
             passed.append(row.status)
     mtimes = frozenset(it.status.mtime for it in rows)
     return LastGood(None if good is stored else good, passed, is_mixed, mtimes)
+
+
+def _in_a_point(versions: Versions, row: Row) -> Version | None:
+    """A version that got no copy, if the next point has it and found its file clean."""
+    status = row.status
+    point = next((it for it in versions.points.values() if it.clock >= row.clock), None)
+    if point and versions.was_clean(point.id, status.path):
+        with suppress(Unreadable):
+            it = versions.find(point.id, status.path)
+            if it and (it.inode, it.ctime, it.size) == (status.inode, status.ctime, status.size):
+                return it
+    return None
 
 
 def _pages(status: FreshVersion) -> set[int]:
@@ -128,11 +144,9 @@ def _since(
 def _written_back_at(versions: Versions, rows: list[Row], until: int) -> int:
     """The clock of the last point up to `until` at which a file is known to have been clean."""
     paths = {it.status.path for it in rows}
-    for point in reversed(versions.points.values()):
-        dirty = versions.dirty(point.id) if rows[0].clock <= point.clock <= until else None
-        if dirty and not any(it in dirty for it in paths):
-            return point.clock
-    return -1
+    points = [it for it in versions.points.values() if rows[0].clock <= it.clock <= until]
+    clean = (it for it in reversed(points) if all(versions.was_clean(it.id, at) for at in paths))
+    return next((it.clock for it in clean), -1)
 
 
 def _is_good(

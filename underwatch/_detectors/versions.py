@@ -84,6 +84,11 @@ class Versions:
             self._trees[point] = self._reader.tree(self.points[point])
         return self._trees[point]
 
+    def was_clean(self, point: str, path: bytes) -> bool:
+        """Whether the guest is known to have had nothing of a file unwritten at a point."""
+        dirty = self.dirty(point)
+        return bool(dirty and path not in dirty)
+
     def find(self, point: str, path: bytes) -> Version | None:
         """The version that a point has at a path."""
         entry = self.tree(point).find(path)

@@ -107,11 +107,11 @@ class Extraction:
         elif last.version and (doubt is not Doubt.OUTDATED or last.has(finding)):
             other = None if doubt is Doubt.OUTDATED else doubt
             doubt = Doubt.PARTLY_OUTDATED if last.is_mixed else other
-        if last.version:
+        if last.version and last.version.fresh:
             original = Original(doubt=doubt, **{it: getattr(last.version, it) for it in _STATUS})
             self._keep(file, original, self._versions.chunks(last.version), stored)
-        elif stored:
-            self._keep_version(file, stored, doubt)
+        elif in_point := last.version or stored:
+            self._keep_version(file, in_point, doubt)
         elif not file.call or file.call.existed:
             self._losses[file.path] = _NO_COPY
         elif is_new:
@@ -183,7 +183,8 @@ class Extraction:
 
     def _may_be_unwritten(self, path: bytes, version: Version) -> bool:
         """A guest's first points have no earlier version to show a file's padding up."""
-        if self._versions.points[version.point].clock > SETTLED_AFTER:
+        is_late = self._versions.points[version.point].clock > SETTLED_AFTER
+        if is_late or self._versions.was_clean(version.point, path):
             return False
         ends_in_nul = version.size and self._versions.read(version, version.size - 1, 1) == b"\0"
         return bool(ends_in_nul) and self._versions.describe(path, version) == "unwritten"
