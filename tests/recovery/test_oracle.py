@@ -28,6 +28,7 @@ from underwatch._hypervisor import mounts
 from underwatch._hypervisor.machine import Machine
 from underwatch._hypervisor.target import Target
 from underwatch._lab import Spec, boot
+from underwatch._lab.agent import CommandTimeout
 from underwatch._recovery.guest_vault import GuestVault
 from underwatch._recovery.selection import select
 from underwatch._vault import incidents
@@ -60,7 +61,12 @@ class Lab:
     wall_offset: int = 0
 
     def mount(self):
-        self.guest.run(f"mkdir -p {XFS}; mount /dev/vdc {XFS}")
+        try:
+            self.guest.run(f"mkdir -p {XFS}; mount /dev/vdc {XFS}")
+        except CommandTimeout:
+            asked = "query-status", "query-jobs", "query-blockstats"
+            print(*map(self.guest.operator, asked), self.guest.console.read_text()[-2000:])
+            raise
         while not (kernel := self.watch.guest()).is_current():
             time.sleep(0.1)
         self.kernel = kernel
@@ -271,7 +277,7 @@ def lab(tmp_path, monkeypatch):
 
 @pytest.mark.timeout(7200)
 @pytest.mark.parametrize(
-    "seeds", [range(4), pytest.param(range(5200, 5400), marks=pytest.mark.endurance)], ids=str
+    "seeds", [range(4), pytest.param(range(5300, 5500), marks=pytest.mark.endurance)], ids=str
 )
 def test_no_file_is_wrong_or_missing_without_being_named(lab, seeds):
     counts, faults = Counter(), []

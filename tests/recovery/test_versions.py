@@ -291,6 +291,16 @@ def test_nuls_that_got_no_copy_come_back_from_a_point_that_found_the_file_clean(
     assert disk.originals()[name] == (DOCUMENTS[name] + bytes(7), "")
 
 
+def test_the_header_with_which_ciphertext_rested_is_no_original(disk):
+    disk, header = disk(), b"\x8c\x0d\x04\x09\x03\x02 a salt \xff"
+    for name in NAMES:
+        _copy(disk, f"{name}.gpg", header)
+        _copy(disk, f"{name}.gpg", header + SCRAMBLED[name], is_suspect=True)
+    disk.create({f"{it}.gpg": header + SCRAMBLED[it] for it in NAMES}).point()
+    disk.remove(NAMES).point()
+    assert disk.originals() == ORIGINALS
+
+
 def test_a_file_that_was_moved_just_before_the_attack_comes_back_under_its_old_name(disk):
     disk = disk({"docs/old/moved": text("moved", 3000)}).overwrite(SCRAMBLED)
     disk.rename({it: f"{it}.x" for it in NAMES}).remove(["docs/old/moved"])

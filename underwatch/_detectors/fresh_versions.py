@@ -48,10 +48,10 @@ def last_good(
     that has since taken its place tells which version that was made from.
     """
     rows = sorted((row for it in paths for row in versions.fresh.of(it)), key=lambda it: it.id)
-    rows, passed = _since(versions, rows, stored)
+    rows, passed = _since(versions, rows if stored else _without_header(versions, rows), stored)
     good, beneath, is_mixed, edited = stored, stored, False, set[int]()
     for row in (it for it in rows if is_wanted(it.status)):
-        version = Version(fresh=row.id, **{it: getattr(row.status, it) for it in _STATUS})
+        version = _version(row)
         is_whole = sum(it.length for it in row.status.runs) >= version.size
         if beneath and beneath.inode == version.inode and not is_whole:
             version.beneath.CopyFrom(beneath)
@@ -74,6 +74,20 @@ def last_good(
             passed.append(row.status)
     mtimes = frozenset(it.status.mtime for it in rows)
     return LastGood(None if good is stored else good, passed, is_mixed, mtimes)
+
+
+def _version(row: Row) -> Version:
+    return Version(fresh=row.id, **{it: getattr(row.status, it) for it in _STATUS})
+
+
+def _without_header(versions: Versions, rows: list[Row]) -> list[Row]:
+    """A new file can rest with only the header of its ciphertext, as while gpg derives a key."""
+    if len(rows) > 1 and rows[1].status.is_suspect:
+        first, second = _version(rows[0]), _version(rows[1])
+        if first.size <= min(_PAGE, second.size // 2):
+            header = versions.read(first, 0, first.size)
+            return rows[1:] if header == versions.read(second, 0, first.size) else rows
+    return rows
 
 
 def _in_a_point(versions: Versions, row: Row) -> Version | None:
