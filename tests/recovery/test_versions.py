@@ -301,6 +301,15 @@ def test_the_header_with_which_ciphertext_rested_is_no_original(disk):
     assert disk.originals() == ORIGINALS
 
 
+def test_a_file_whose_new_name_outlived_its_ciphertext_comes_back_from_another_folder(disk):
+    disk = disk({"srv/last": text("last")}).overwrite(SCRAMBLED).resize({"srv/last": 12_256})
+    disk.stamp(["srv/last"]).rename({it: f"{it}.x" for it in (*NAMES, "srv/last")}).point()
+    assert {name: it[0] for name, it in disk.originals().items()} == DOCUMENTS | {
+        "srv/last": text("last")
+    }
+    assert b"/srv/last.x" in disk.incidents()[0].incident.leftovers
+
+
 def test_a_file_that_was_moved_just_before_the_attack_comes_back_under_its_old_name(disk):
     disk = disk({"docs/old/moved": text("moved", 3000)}).overwrite(SCRAMBLED)
     disk.rename({it: f"{it}.x" for it in NAMES}).remove(["docs/old/moved"])

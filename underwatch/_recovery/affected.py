@@ -96,12 +96,14 @@ def select(
             found.files[path] = _seen(incident, path, free.get(path), call)
     for it in _alike(list(_certain(incident, free.values(), reach, clock)), findings):
         found.files.setdefault(it.path, AffectedFile(it.path, it))
-    for it in _emptied(incident, free.values()) if reach is Reach.ALL else ():
-        found.files.setdefault(it.path, AffectedFile(it.path, it))
+    suffixed = set(_with_its_suffix(incident, free.values()) if reach is Reach.ALL else ())
+    for path in suffixed:
+        found.files.setdefault(path, AffectedFile(path, free[path]))
     certain = [it.finding for it in found.files.values() if it.finding]
-    certain = [it for it in certain if it.state in DAMAGE or it.path in calls]
+    is_damaged = {it.path for it in certain if it.state in DAMAGE} | suffixed
+    certain = [it for it in certain if it.path in is_damaged or it.path in calls]
     found.leftovers = set(_made(certain, findings))
-    damaged = [it for it in certain if it.state in DAMAGE and not it.is_tree] or certain
+    damaged = [it for it in certain if it.path in is_damaged and not it.is_tree] or certain
     if damaged and reach is Reach.ALL:
         since = min(incident.clock, *(it.first_clock for it in damaged))
         recent = [it for it in free.values() if it.last_clock >= since]
@@ -169,14 +171,15 @@ def _certain(
             yield it
 
 
-def _emptied(incident: Incident, free: Collection[Finding]) -> Iterator[Finding]:
-    """The files that gave way to an empty one with the attack's suffix, as a crash leaves them."""
+def _with_its_suffix(incident: Incident, free: Collection[Finding]) -> Iterator[bytes]:
+    """The files that gave way to one with the attack's suffix, whose data a crash may have lost."""
     encrypted = (it.replacement for it in free if it.state == Finding.STATE_ENCRYPTED)
     names = [*incident.leftovers[:_SAMPLES], *itertools.islice(encrypted, _SAMPLES)]
     for it in free:
-        if it.state == Finding.STATE_WIPED and it.replacement.startswith(it.path):
+        is_open = it.state in (Finding.STATE_WIPED, Finding.STATE_UNSETTLED)
+        if is_open and it.replacement.startswith(it.path):
             suffix = it.replacement.removeprefix(it.path)
-            yield from [it] if any(name.endswith(suffix) for name in names) else ()
+            yield from [it.path] if any(name.endswith(suffix) for name in names) else ()
 
 
 def _alike(damaged: list[Finding], findings: FindingTable) -> list[Finding]:
