@@ -310,6 +310,12 @@ def test_a_file_whose_new_name_outlived_its_ciphertext_comes_back_from_another_f
     assert b"/srv/last.x" in disk.incidents()[0].incident.leftovers
 
 
+def test_a_file_that_was_moved_into_the_attack_s_folder_and_overwritten_there_comes_back(disk):
+    disk = disk({"srv/moved": text("moved")}).rename({"srv/moved": "docs/new"})
+    disk.overwrite(SCRAMBLED | {"docs/new": ciphertext(0)}).point()
+    assert disk.originals() == ORIGINALS | {"srv/moved": (text("moved"), "")}
+
+
 def test_a_file_that_was_moved_just_before_the_attack_comes_back_under_its_old_name(disk):
     disk = disk({"docs/old/moved": text("moved", 3000)}).overwrite(SCRAMBLED)
     disk.rename({it: f"{it}.x" for it in NAMES}).remove(["docs/old/moved"])

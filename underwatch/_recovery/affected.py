@@ -189,7 +189,9 @@ def _alike(damaged: list[Finding], findings: FindingTable) -> list[Finding]:
     def is_named(it: Finding) -> bool:
         new = findings.by_path.get(it.replacement)
         if new and new.present.inode == it.original.inode:
-            return posixpath.basename(new.path).startswith(posixpath.basename(it.path))
+            # An inode's number is soon given to another file, but hardly to one of the same size.
+            is_moved = new.present.size == it.original.size
+            return is_moved or posixpath.basename(new.path).startswith(posixpath.basename(it.path))
         return not it.replacement or it.replacement.startswith(it.path)
 
     named = list(filter(is_named, damaged))
