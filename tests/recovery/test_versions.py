@@ -425,6 +425,19 @@ def test_a_slow_family_s_first_file_comes_back_though_it_is_too_short_to_judge(d
     assert disk.point().originals() == {"docs/pin": (b"pin 12345678", Doubt.UNDAMAGED)}
 
 
+def test_what_an_attack_may_have_reached_as_its_guest_went_off_comes_back_marked(disk):
+    family, others = _Family(), {f"{it}/file": text(it) for it in ("a", "docs/b", "docs/c")}
+    disk = disk(others, evidence=family)
+    family.seen.changes.add(path=f"/{NAMES[0]}".encode(), how="overwritten", existed=True)
+    disk.vault.file(Alarm(id="1", time=time.time(), pid=2, action="ACTION_LOG"), 10)
+    _copy(disk, "docs/c/file", ciphertext(0), is_suspect=True)
+    disk.overwrite({NAMES[0]: ciphertext(0)}).stamp([*NAMES[:3], "docs/b/file"]).point()
+    disk.vault.close(qemu_has_exited=True)
+    [store], disk.vault = disk.incidents(), None
+    marked = {it.path.decode() for it in store.incident.originals if it.doubt == Doubt.CUT_OFF}
+    assert marked == {f"/{it}" for it in (*NAMES[1:], "docs/b/file", "docs/c/file")}
+
+
 def test_half_an_edit_is_never_given_as_good(disk):
     name, disk = NAMES[0], disk().stamp(NAMES[:1]).point()
     disk.overwrite({name: text("edit")[:4096]}).point().overwrite(SCRAMBLED).stamp(NAMES).point()

@@ -116,19 +116,29 @@ def select(
 
 
 def add_rest_of_folders(
-    found: Affected, findings: FindingTable, versions: Versions, point: str
+    found: Affected, incident: Incident, versions: Versions, point: str
 ) -> None:
-    """Adds the other files of the folders that a family was at work in when its guest went off.
+    """Adds the other files of the folders that an attack was at work in when its guest went off.
 
     No point shows what it did last, and polling may have missed some of that.
     """
-    for folder in {posixpath.dirname(it.path) for it in found.files.values() if it.call}:
+    findings, since = found.findings, began(incident)
+    suspects = (it for it in versions.fresh.latest() if it.status.is_suspect and it.clock >= since)
+    stamped = (it for it in findings if it.state == Finding.STATE_UNSETTLED)
+    reached = [it.path for it in found.files.values() if it.call]
+    if reached := [it for it in reached if it.startswith(b"/")]:
+        top = common_folder(reached)
+        others = [*(it.status.path for it in suspects), *(it.path for it in stamped)]
+        reached += [it for it in others if is_within(it, top)]
+    for folder in set(map(posixpath.dirname, reached)):
         with suppress(Unreadable):
             for name, entry in versions.tree(point).listing(folder).items():
                 path = posixpath.join(folder, name)
-                if stat.S_ISREG(entry.mode) and path not in findings.by_path:
+                finding = findings.by_path.get(path, Finding())
+                if finding.state == Finding.STATE_HARMLESS:
                     version = version_of(versions.points[point], entry)
                     finding = Finding(path=path, original=version, present=Present(size=entry.size))
+                if stat.S_ISREG(finding.original.mode) and finding.incident in ("", incident.id):
                     found.files.setdefault(path, AffectedFile(path, finding, None, Doubt.CUT_OFF))
 
 

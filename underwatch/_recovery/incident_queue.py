@@ -347,5 +347,5 @@ def _affected(
     facts = view.calls, taken, reach, is_ciphertext, moment.clock
     found = affected.select(incident, findings, *facts)
     if moment.clock == FOR_GOOD and reach is Reach.ALL and incident.action in ("log", "resume"):
-        affected.add_rest_of_folders(found, findings, versions, detector.point)
+        affected.add_rest_of_folders(found, incident, versions, detector.point)
     return found.renamed(view.own_path)
