@@ -94,7 +94,7 @@ def test_dropping_half_the_calls_loses_only_the_runs_that_the_card_names(
 ) -> None:
     wrong = Measures(play(shipped, run, HALF_DROPPED) for run in trainer.runs).wrong
     short = {"age-xargs.2", "slow.1", "slow.2", "large-heads.1", "7z-move-fast.1"}
-    partial = {"ecb-tables.2", "fine-stripes.2", "plain-header.2"}
+    partial = {"ecb-tables.2", "fine-stripes.2", "plain-header.2", "7z-move.2"}
     assert set(wrong) <= UNSEEN | short | partial | {"false-signature.1", "false-signature.2"}
 
 

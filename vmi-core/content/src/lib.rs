@@ -18,7 +18,5 @@ pub use judge::{
     Change, Description, FileId, Outcome, ReadFn, Verdict, describe, is_begun_archive, judge,
     may_be_damage,
 };
-pub use signature::{
-    BrotliHeader, Signature, is_compressor_extension, is_keyless_extension, is_whole_cipher_blocks,
-};
+pub use signature::{BrotliHeader, Signature, is_compressor_extension, is_keyless_extension};
 pub use statistics::Content;

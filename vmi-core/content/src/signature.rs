@@ -24,15 +24,6 @@ pub const CONTAINER_HEADER: u64 = 32;
 /// The length of a block of AES.
 pub const CIPHER_BLOCK: u64 = 16;
 
-/// Whether a write to a 7z archive holds whole blocks of a cipher, and not because it empties a full
-/// buffer. One write in 256 to an archive with no password does.
-#[inline]
-pub fn is_whole_cipher_blocks(offset: u64, size: u64) -> bool {
-    offset.is_multiple_of(CIPHER_BLOCK)
-        && size.is_multiple_of(CIPHER_BLOCK)
-        && !size.is_multiple_of(4096)
-}
-
 impl Signature {
     /// Recognises a sample's first bytes, also in base64.
     #[inline]

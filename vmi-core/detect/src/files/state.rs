@@ -1,6 +1,6 @@
 //! What is known of one file: where it came from, what was read from it and what was written.
 
-use uw_content::{ContentClass, HeadClass, is_whole_cipher_blocks};
+use uw_content::{ContentClass, HeadClass};
 use uw_record::Source;
 
 use super::analysed::AnalysedOp;
@@ -123,13 +123,10 @@ impl FileState {
             let new = self.provenance != Provenance::Overwritten && !self.emptied;
             new && names::promise_no_key(&analysed.op.path)
         };
-        let whole_blocks =
-            || analysed.op.offset.is_some_and(|at| is_whole_cipher_blocks(at, analysed.op.size));
         match (self.head, class) {
             (HeadClass::Keyless, _) => WriteClass::Readable,
             (HeadClass::Random, _) => WriteClass::Random,
             _ if rewrite.copied => WriteClass::Copied,
-            (HeadClass::Container, ContentClass::Random) if whole_blocks() => WriteClass::Random,
             // One missed write must not turn a whole ordinary archive into evidence.
             (HeadClass::Container, _) | (_, ContentClass::Short) => WriteClass::Unseen,
             (_, ContentClass::Text | ContentClass::Structured) => WriteClass::Readable,

@@ -207,7 +207,7 @@ fn a_7z_archive_is_judged_by_its_first_stream_and_not_by_a_full_buffer() {
 }
 
 #[test]
-fn a_7z_archive_whose_start_was_missed_is_judged_by_the_length_of_its_writes() {
+fn a_7z_archive_whose_start_was_missed_is_no_evidence() {
     let archive = |writes: &[(u64, u64)]| {
         let mut scenario = for_each_document(|s, n| s.read(SCRIPT, &document(n), Text));
         for &(offset, size) in writes {
@@ -218,7 +218,8 @@ fn a_7z_archive_whose_start_was_missed_is_judged_by_the_length_of_its_writes() {
         (0..100).for_each(|number| scenario.delete(SCRIPT, number));
         scenario
     };
-    is_stopped(&archive(&[(2_097_184, 659_008)]));
+    // One in sixteen archives with no password ends in what could be whole blocks of a cipher.
+    is_never_trapped(&archive(&[(2_097_184, 659_008)]));
     is_never_trapped(&archive(&[(49_195, 49_162), (98_368, 49_168)]));
     is_never_trapped(&archive(&[(65_568, 65_536), (131_104, 4321)]));
 }
