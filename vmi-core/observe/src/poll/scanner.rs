@@ -36,6 +36,28 @@ struct FollowedFile {
     is_changing: bool,
 }
 
+/// The suspect file that grew last. It may be an archive, whose members are deleted once it is whole.
+struct GrownFile {
+    address: VirtAddr,
+    until: u64,
+    /// As it was at the last deletion.
+    stamp: Option<FileStamp>,
+    deletions: u32,
+}
+
+impl GrownFile {
+    /// Takes a deletion. A database's journal is deleted itself, and so outlasts none.
+    fn stands_for_many(&mut self, scan: &Scan<'_>) -> bool {
+        if scan.now > self.until || self.deletions == MAX_DELETIONS {
+            return false;
+        }
+        let stamp = scan.kernel.scan_file(self.address).map(|it| it.stamp);
+        let has_outlasted = std::mem::replace(&mut self.stamp, stamp) == stamp && stamp.is_some();
+        self.deletions += u32::from(has_outlasted);
+        has_outlasted
+    }
+}
+
 /// The scanner of one guest.
 pub struct Scanner {
     files: FxHashMap<VirtAddr, FollowedFile>,
@@ -59,9 +81,7 @@ pub struct Scanner {
     busy_until: u64,
     /// Until then a scan is part of the polling that a suspect file has brought about.
     alert_until: u64,
-    /// Until then a deletion is evidence, since a file that may be damage has grown.
-    grown_until: u64,
-    deletions_left: u32,
+    grown: Option<GrownFile>,
     /// How many of `turns` have not been read since the guest last ran.
     unread: usize,
 }
@@ -94,8 +114,7 @@ impl Scanner {
             last: now,
             busy_until: 0,
             alert_until: 0,
-            grown_until: 0,
-            deletions_left: 0,
+            grown: None,
             unread: 0,
         }
     }
@@ -151,9 +170,8 @@ impl Scanner {
             self.scan_lists(&mut scan, began, elapsed);
             self.for_lists.spend(cost());
         }
-        // One file that may be damage can stand for many, which are deleted once it is whole.
-        if scan.has_deletion && now < self.grown_until && self.deletions_left > 0 {
-            (scan.evidence, self.deletions_left) = (Evidence::NewFile, self.deletions_left - 1);
+        if scan.has_deletion && self.grown.as_mut().is_some_and(|it| it.stands_for_many(&scan)) {
+            scan.evidence = Evidence::NewFile;
         }
         if scan.evidence == Evidence::NewFile {
             self.alert_until = now + BUSY_FOR;
@@ -319,10 +337,11 @@ impl Scanner {
             Some(&(_, before)) if size > before => (Evidence::Growth, size),
             Some(&(_, before)) => (Evidence::None, before),
         };
-        match evidence {
-            Evidence::NewFile => self.deletions_left = MAX_DELETIONS,
-            Evidence::Growth => self.grown_until = scan.now + LONGEST_HOLD,
-            _ => {}
+        if evidence == Evidence::Growth {
+            let same = self.grown.take().filter(|it| it.address == file.address);
+            let (address, until) = (file.address, scan.now + LONGEST_HOLD);
+            let deletions = same.map_or(0, |it| it.deletions);
+            self.grown = Some(GrownFile { address, until, stamp: None, deletions });
         }
         self.suspects.insert(name, (scan.now, greatest));
         scan.evidence = scan.evidence.max(evidence);
