@@ -438,6 +438,14 @@ def test_what_an_attack_may_have_reached_as_its_guest_went_off_comes_back_marked
     assert marked == {f"/{it}" for it in (*NAMES[1:], "docs/b/file", "docs/c/file")}
 
 
+def test_a_new_file_that_a_point_first_met_as_ciphertext_is_lost_and_not_given_back_so(disk):
+    disk = disk({"docs/key.gpg": ciphertext("key")}).point()
+    disk.create({"docs/new": ciphertext("new")}).point().overwrite(SCRAMBLED)
+    disk.rename({it: f"{it}.x" for it in (*NAMES, "docs/new", "docs/key.gpg")}).point()
+    assert disk.originals() == ORIGINALS | {"docs/key.gpg": (ciphertext("key"), "")}
+    assert [it.path for it in disk.incidents()[0].incident.losses] == [b"/docs/new"]
+
+
 def test_half_an_edit_is_never_given_as_good(disk):
     name, disk = NAMES[0], disk().stamp(NAMES[:1]).point()
     disk.overwrite({name: text("edit")[:4096]}).point().overwrite(SCRAMBLED).stamp(NAMES).point()

@@ -87,7 +87,9 @@ class Extraction:
             return self._keep_tree(finding, doubt)
         is_new = bool(file.finding) and not finding.HasField("original")
         version = finding.original if finding.HasField("original") else None
-        if not version:
+        if version and self._was_only_renamed_ciphertext(finding):
+            version = None
+        elif not version:
             try:
                 version = self._undamaged(file)
             except Unreadable:
@@ -116,6 +118,18 @@ class Extraction:
             self._losses[file.path] = _NO_COPY
         elif is_new:
             self._leftovers.add(file.path)
+
+    def _was_only_renamed_ciphertext(self, finding: Finding) -> bool:
+        """A point can first meet a new file when it has been encrypted, and not yet renamed."""
+        is_renamed = finding.state == Finding.STATE_UNSETTLED and finding.replacement
+        if not is_renamed or finding.is_doubtful or finding.original.fresh:
+            return False
+        if self._versions.describe(finding.path, finding.original) != "ciphertext":
+            return False
+        points = list(self._versions.points)
+        earlier = points[: points.index(finding.original.point)][-1:]
+        before = (self._versions.find(it, finding.path) for it in earlier)
+        return any(not it or it.mtime != finding.original.mtime or not it.size for it in before)
 
     def _undamaged(self, file: AffectedFile) -> Version | None:
         """What the newest point has at a path, if the damage has not reached it."""
