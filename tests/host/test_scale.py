@@ -39,7 +39,7 @@ def test_ten_guests_idle_cheaply_and_one_is_saved_while_others_fall(
 ):
     with host_of(10, underwatch, tmp_path, monkeypatch) as (service, guests):
         processes = service.command.process.pid, guests[0].libvirt.daemon.pid
-        # What the guests wrote as they booted reaches their disks, and is compared, within a minute.
+        # What the guests wrote as they booted is on their disks and compared within a minute.
         time.sleep(60)
         began, before = time.monotonic(), list(map(resource_usage.cpu_seconds, processes))
         first = resource_usage.of(processes[0])
