@@ -33,7 +33,7 @@ impl SeenWriter {
         let was_known = self.file.stamp.size == 0 || self.head != [0; HEAD];
         let is_left = now.stamp.number == self.file.stamp.number && kernel.writers(now)? == 0;
         let head = (was_known && is_left).then(|| kernel.peek(now, 0, HEAD))?;
-        (head != self.head).then(|| Self { file: *now, head, ..*self })
+        (head != self.head).then_some(Self { file: *now, head, ..*self })
     }
 
     /// The file's inode, unless that is long ago or someone has written to it since.
