@@ -148,7 +148,10 @@ def test_files_that_polling_never_saw_come_back_before_they_reach_the_disk(
     job = attacked.start(f"scrambler --pause 10 {DOCUMENTS}/more")
     alarm = monitor.expect("alarm", action="pause")
     recover(underwatch, vault, "--to", out)
-    assert underwatch("kill", alarm["id"]).wait() == 0
+    # The first files alone can raise the alarm, before the last scrambler has shown itself.
+    if not alarm["pid"]:
+        job.kill()
+    assert underwatch("kill" if alarm["pid"] else "resume", alarm["id"]).wait() == 0
     job.wait()
     assert monitor.stop() == 0 and not unrecovered(attacked, attacked.damaged(), out)
 
