@@ -62,11 +62,12 @@ def test_a_kill_needs_no_vault_and_no_shared_ram(underwatch: Underwatch) -> None
 def test_a_polled_guest_runs_on_if_the_monitor_fails_while_it_kills(
     signal_number: int, attacked: Guest, underwatch: Underwatch, tmp_path: Path
 ) -> None:
-    """A child with much memory to copy makes the moment long enough to hit."""
+    """A child with much memory to copy makes the moment long enough to hit. The attack is too slow
+    for a hold, so the guest stops only for the kill."""
     options = "--on-alarm", "kill", "--escalate", "poll", "--vault", tmp_path / "vault"
     monitor = protect(underwatch, attacked, *options)
     allocate = "exec 3< <(dd if=/dev/zero bs=120M count=1); read -r -d '' -u 3"
-    job = attacked.start(f"{allocate}; exec {SCRAMBLE} --pause 10")
+    job = attacked.start(f"{allocate}; exec {SCRAMBLE} --pause 120")
     eventually(lambda: attacked.paused)
     monitor.signal(signal_number)
     assert signal_number == signal.SIGKILL or attacked.paused
