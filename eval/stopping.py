@@ -1,8 +1,8 @@
 """How soon a polled family is stopped.
 
-A scrambler runs under `protect --on-alarm kill --escalate poll` with a vault whose first point is
-durable. The time is from the call that decides the alarm to QEMU's own time stamp on stopping the
-guest, so it includes the way to the verdict.
+A scrambler runs under `protect --on-alarm kill --escalate poll`. It has no vault, with which the
+guest would be held before the verdict. The time is from the call that decides the alarm to QEMU's
+own time stamp on stopping the guest, so it includes the way to the verdict.
 """
 
 import json
@@ -20,13 +20,11 @@ from underwatch._lab.monitor import monitoring
 
 _MILLISECONDS = 20
 _TIMEOUT = 60
-_COPYING_SECONDS = 600
 
 
-def _round(guest: Guest, vault: str, stops: Iterator[float]) -> Sample:
-    options = "--qmp", guest.qmp, "--on-alarm", "kill", "--escalate", "poll", "--vault", vault
+def _round(guest: Guest, stops: Iterator[float]) -> Sample:
+    options = "--qmp", guest.qmp, "--on-alarm", "kill", "--escalate", "poll"
     with monitoring("protect", *options) as protect:
-        protect.until(lambda: protect.events("point"), _COPYING_SECONDS)
         status = guest.run(f"scrambler {DOCUMENTS}", check=False).status
     if not (status and protect.events("alarm")):
         raise Error("the scrambler was not killed")
@@ -47,7 +45,7 @@ def measure(harness: Harness) -> None:
             events = map(json.loads, connection.makefile())
             stamps = (it["timestamp"] for it in events if it.get("event") == "STOP")
             stops = (it["seconds"] + it["microseconds"] / 1e6 for it in stamps)
-            harness.repeat("stops", partial(_round, guest, f"{scratch}/vault", stops), seconds=25)
+            harness.repeat("stops", partial(_round, guest, stops), seconds=25)
 
 
 def report(samples: Samples) -> Iterator[Result]:
