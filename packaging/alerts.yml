@@ -33,6 +33,17 @@ groups:
           summary: The guest {{ $labels.guest }} on {{ $labels.instance }} is not being watched
           description: "`underwatch status` says why."
 
+      # A guest that was never watched, such as Windows, is as well protected as it can be.
+      - alert: UnderwatchGuestFellBackToDisks
+        expr: >-
+          underwatch_guest_state{state="disk-only"} == 1 and ignoring (state)
+          max_over_time(underwatch_guest_state{state="watched"}[7d]) == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The guest {{ $labels.guest }} on {{ $labels.instance }} is now protected by its disks alone
+          description: "`underwatch status` says why."
+
       - alert: UnderwatchGuestSkipped
         expr: underwatch_guest_state{state="skipped"} == 1
         for: 10m

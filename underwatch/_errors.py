@@ -29,7 +29,7 @@ class NoKernel(GuestError):
 
 
 class Unwatchable(GuestError):
-    """The guest is of a kind that cannot be watched. The service skips it."""
+    """The guest is of a kind whose memory cannot be used. Without a vault the service skips it."""
 
 
 class Refused(GuestError):

@@ -243,7 +243,7 @@ def test_points_come_back_when_the_last_lift_ends(underwatch, libvirt, tmp_path)
         assert service.unrecovered(db, "db", tmp_path / "out") == []
 
 
-def test_windows_is_skipped_with_one_status(underwatch, libvirt, tmp_path):
+def test_windows_without_a_vault_is_skipped_with_one_status(underwatch, libvirt, tmp_path):
     image, source = libvirt.folder / "windows", Path(__file__).with_name("windows.S")
     flags = "-m32", "-nostdlib", "-static", "-Wl,-N,-Ttext=0x100000,--build-id=none"
     subprocess.run(["gcc", *flags, "-o", image, source], check=True, capture_output=True)
@@ -256,7 +256,7 @@ def test_windows_is_skipped_with_one_status(underwatch, libvirt, tmp_path):
     names = "win-labelled", "win-unlabelled"
     for name in names:
         libvirt.virsh("start", name)
-    service = serve(underwatch, tmp_path, "win-*")
+    service = Service(underwatch, tmp_path, '[libvirt]\ndomains = "win-*"')
     eventually(lambda: [state_of(name) for name in names] == ["skipped"] * 2)
     time.sleep(1)
     for name in names:

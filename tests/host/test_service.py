@@ -237,6 +237,6 @@ def test_doctor_names_a_label_and_its_rules(model, label, advice):
     assert (check.state, label in check.finding, advice in check.fix) == ("failed", True, True)
 
 
-def test_a_domain_with_encrypted_memory_is_skipped():
+def test_a_domain_with_encrypted_memory_is_not_searched():
     with pytest.raises(Unwatchable, match="encrypted"):
         eligibility.check_definition("<domain><launchSecurity type='sev'/></domain>")

@@ -29,6 +29,28 @@ tests:
           - {value: 1, labels: '{alertname="UnderwatchGuestNotWatched", guest="lost"}'}
           - {value: 1, labels: '{alertname="UnderwatchGuestNotWatched", guest="failing"}'}
           - {value: 1, labels: '{alertname="UnderwatchGuestSkipped", guest="windows"}'}
+  - name: a guest that stays without its memory is told of, and one that reboots or never had it is not
+    interval: 1m
+    input_series:
+      - series: up{job="underwatch"}
+        values: 1x90
+      - series: underwatch_guest_state{guest="upgraded", state="watched"}
+        values: 1x9 0x30
+      - series: underwatch_guest_state{guest="upgraded", state="disk-only"}
+        values: 0x9 1x30
+      - series: underwatch_guest_state{guest="rebooted", state="watched"}
+        values: 1x9 0 0 1x30
+      - series: underwatch_guest_state{guest="rebooted", state="disk-only"}
+        values: 0x9 1 1 0x30
+      - series: underwatch_guest_state{guest="windows", state="watched"}
+        values: 0x40
+      - series: underwatch_guest_state{guest="windows", state="disk-only"}
+        values: 1x40
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 25m
+        exp_samples:
+          - {value: 1, labels: '{alertname="UnderwatchGuestFellBackToDisks", guest="upgraded"}'}
   - name: an alarm fires from its first scrape, for an hour, through a restart
     interval: 1m
     input_series:

@@ -129,6 +129,7 @@ class Settings:
     """How one guest is protected, whether flags or `[defaults]` and `[[guest]]` say so."""
 
     watch: Annotated[bool, flag] = True
+    disk_only: Annotated[bool, flag] = False
     on_alarm: Annotated[str, choice(ACTIONS)] = "log"
     escalate: Annotated[str, choice(ESCALATIONS)] = "auto"
     polling: Annotated[str, choice(POLLINGS)] = "adaptive"
@@ -156,7 +157,7 @@ class Settings:
 
     def needs_attaching(self, before: "Settings") -> bool:
         """Whether a setting differs that cannot change while a watch runs."""
-        fixed = ("watch", "escalate", "model", "model_version", "profile", "vault")
+        fixed = ("watch", "disk_only", "escalate", "model", "model_version", "profile", "vault")
         return any(getattr(self, name) != getattr(before, name) for name in fixed)
 
 

@@ -11,18 +11,23 @@ from underwatch._events import Event
 from underwatch._hypervisor.machine import Machine
 from underwatch._proto.events_pb2 import Counters, Hint, Summary
 
-_TICK_SECONDS = 0.5
+TICK_SECONDS = 0.5
 
 
 class CallDetector:
     """A watch on one guest. It has begun when this is made, and `events` must then be read."""
 
-    def __init__(self, machine: Machine, settings: Settings, publish: Callable[[Event], None]):
+    def __init__(
+        self,
+        machine: Machine,
+        settings: Settings,
+        publish: Callable[[Event], None],
+        evidence: _core.EvidenceStore | None = None,
+    ) -> None:
         self._machine, self._settings, self._publish = machine, settings, publish
         self._policy = _core.AlarmPolicy(allowlist.PROGRAMS)
         self._set_policy()
-        self.evidence = _core.EvidenceStore() if settings.vault and machine.address else None
-        how = settings.model, settings.escalate, self._policy, self.evidence
+        how = settings.model, settings.escalate, self._policy, evidence
         self.watch = _core.Watch.protect(machine.core, machine.target.profile, *how)
         self.watch.set_polling(settings.cpu_budget, settings.polling == "constant")
         self._learn_programs()
@@ -51,7 +56,7 @@ class CallDetector:
 
     def events(self) -> Iterator[Event | Hint | None]:
         """Each event until the watch has ended, and None after each half second without one."""
-        while (data := self.watch.next_event(_TICK_SECONDS)) is not None:
+        while (data := self.watch.next_event(TICK_SECONDS)) is not None:
             event = _events.decode(data) if data else None
             if event == Hint(kind=Hint.KIND_PROGRAM_UNKNOWN):
                 self._learn_programs()

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
 
-from underwatch._detectors import evidence
+from underwatch._detectors import evidence, windows
 from underwatch._detectors.findings import (
     DAMAGE,
     KEEPS_ORIGINAL,
@@ -41,17 +41,9 @@ _LONGEST_EXCUSE = 3600 * SECOND
 # A reader keeps a base's snapshot in QEMU, where it is in an operator's way.
 _BASE_HEAD_START = 10 * SECOND
 _PIN_INTERVAL, _MOST_PINS = 600 * SECOND, 100
-_NOT_DATA = (
-    comparison.MISSING,
-    "empty",
-    "swap",
-    "ext4",
-    "XFS",
-    "Btrfs",
-    "NTFS",
-    "FAT",
-    "F2FS",
-    "RAID",
+_NOT_CIPHERTEXT = (
+    *(comparison.MISSING, "empty", "swap", "RAID"),
+    *("ext4", "XFS", "Btrfs", "NTFS", "FAT", "exFAT", "F2FS", "ReFS", "UFS", "ZFS"),
 )
 """A volume that has become one of these was removed, formatted or zeroed, not encrypted."""
 
@@ -181,7 +173,8 @@ class FileDetector:
             differences = comparison.between(
                 points, old, new, comparison.cache_of(self._history.guest), step
             )
-            files = self._files(differences, findings, old, new)
+            tree, changes = versions.tree(new.id), self._files(differences, findings, old, new)
+            files = (it for it in changes if not windows.is_own_file(tree, it.path))
             entries: dict[bytes, Entry] = {}
             read = versions.reading(new.id, entries)
 
@@ -213,8 +206,10 @@ class FileDetector:
                 if is_wanted and len(it.path) <= MAX_PATH:
                     yield it
             elif isinstance(it, BrokenVolume):
-                state = Finding.STATE_WIPED if it.now in _NOT_DATA else Finding.STATE_ENCRYPTED
-                reason = defused(f"the {it.was} file system on {it.name} no longer opens: {it.now}")
+                state = (
+                    Finding.STATE_WIPED if it.now in _NOT_CIPHERTEXT else Finding.STATE_ENCRYPTED
+                )
+                reason = defused(f"the {it.was} volume on {it.name} no longer opens: {it.now}")
                 findings.add_tree(it.path or b"/", old.id, state, reason, new.clock)
             elif it.path == b"/":
                 self._give_up(old, new, it.reason)

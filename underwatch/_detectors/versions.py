@@ -9,6 +9,7 @@ from underwatch._disk.reader.client import Entry, Unreadable
 from underwatch._disk.tree import FileTree
 from underwatch._proto.findings_pb2 import Version
 from underwatch._proto.history_pb2 import Point
+from underwatch._vault.neighbours import Neighbours
 from underwatch._vault.reading import PointReader
 
 Data = bytes | bytearray | None
@@ -62,7 +63,7 @@ class Versions:
         self.points = {it.id: it for it in points.points}
         self._trees = {it: points.tree(self.points[it]) for it in in_use if it in self.points}
         self._has_failed = False
-        self.fresh = points.fresh
+        self.fresh, self.neighbours = points.fresh, Neighbours(points)
         self.dirty = cache(points.fresh.dirty)
         """The paths that the guest was still to write at a point, if they are known."""
 

@@ -36,6 +36,18 @@ _ABANDONED = Check(
 )
 
 
+FULL_PROTECTION = Check("protection", "ok", "full: by its calls, and with a vault by its disks too")
+
+
+def disk_only(cause: str) -> Check:
+    """The check of a guest whose memory cannot be used."""
+    finding = (
+        f"disk-only, since {cause}. With a vault it gets restore points, alarms, `pause` and "
+        "`recover`, but not `kill`"
+    )
+    return Check("protection", "limited", finding)
+
+
 def of_host() -> Iterator[Check]:
     """The checks that need no guest."""
     yield _privileges()

@@ -9,7 +9,7 @@ from underwatch._hypervisor.machine import Qmp
 from underwatch._text import defused
 from underwatch._vault.qemu import drives, trial
 
-_EXPORT = "keep the files on ext4 or XFS, or use `recover --point` and open the image elsewhere"
+_EXPORT = "use `recover --point`, and open the image elsewhere"
 _NO_SNAPSHOT = (
     "a base, and the first point after each start, need free space in the vault for the disk's "
     "full size, and cannot be read until they are whole"

@@ -54,9 +54,9 @@ def of_host() -> Iterator[Check]:
         yield Check("libvirt", "limited", finding, f"on Proxmox, {proxmox.recipe()}")
 
 
-def of_domain(machine: Machine, xml: str, facts: Facts) -> Iterator[Check]:
-    """The checks of a guest, with fixes that suit a domain of this definition."""
-    definition, has_channel = ElementTree.fromstring(xml), facts.hypervisor.holds_one_vcpu
+def of_domain(machine: Machine, facts: Facts) -> Iterator[Check]:
+    """The checks of a guest, with fixes that suit its domain's definition."""
+    definition, has_channel = _definition(machine), facts.hypervisor.holds_one_vcpu
     edit = f"`virsh edit {defused(shlex.quote(machine.name))}`"
     yield Check(
         "libvirt",
@@ -78,7 +78,17 @@ def of_domain(machine: Machine, xml: str, facts: Facts) -> Iterator[Check]:
                 "<emulator>/usr/local/bin/qemu-system-x86_64</emulator>",
             )
         yield check
-    yield from confinement(definition, _takes_descriptors(machine.execute))
+    yield from of_label(machine)
+
+
+def of_label(machine: Machine) -> Iterator[Check]:
+    """The checks of what confines a domain's QEMU."""
+    return confinement(_definition(machine), _takes_descriptors(machine.execute))
+
+
+def _definition(machine: Machine) -> ElementTree.Element:
+    assert machine.domain
+    return ElementTree.fromstring(machine.domain.xml())
 
 
 def _takes_descriptors(qmp: Qmp) -> bool:

@@ -1,12 +1,13 @@
-"""Whether a guest can be watched: now, later or never."""
+"""Whether a guest's memory can be used: now, later or never."""
 
 import re
 from xml.etree import ElementTree
 
 from underwatch._errors import GuestError, Unwatchable
-from underwatch._hypervisor.machine import Qmp
+from underwatch._hypervisor.machine import Machine, Qmp
 
-_WINDOWS = "it runs Windows, and only Linux can be watched"
+NEEDS_VAULT = "with a vault it would be protected by its disks"
+_WINDOWS = "it runs Windows, and only the memory of Linux is understood"
 _ENCRYPTED = "its memory is encrypted, so the host cannot read it"
 _MOVING = ("inmigrate", "restore-vm", "finish-migrate", "postmigrate", "save-vm")
 # KUSER_SHARED_DATA.NtSystemRoot, on 64 and 32 bits. Its twin in user space will not do, since a
@@ -29,15 +30,21 @@ def check_definition(xml: str) -> None:
         raise Unwatchable(f"{_WINDOWS} (so its libosinfo metadata says)")
 
 
+def check_memory(machine: Machine) -> None:
+    """Raises if there is no use in searching a guest's RAM for Linux."""
+    if machine.domain:
+        check_definition(machine.domain.xml())
+    if machine.address and _runs_windows(machine.execute):
+        raise Unwatchable(_WINDOWS)
+
+
 def check_running(qmp: Qmp) -> None:
-    """Raises if a guest of QEMU cannot be watched now, before its RAM is searched for Linux."""
+    """Raises if a guest's memory and disks are on their way to or from this QEMU."""
     status = qmp("query-status")
     migration = qmp("query-migrate").get("status", "")
     has_just_come = migration == "completed" and not (status["running"] or _has_run(qmp))
     if status["status"] in _MOVING or migration.startswith("postcopy") or has_just_come:
         raise Moving("it is being saved, restored or migrated")
-    if _runs_windows(qmp):
-        raise Unwatchable(_WINDOWS)
 
 
 def _has_run(qmp: Qmp) -> bool:
@@ -47,8 +54,6 @@ def _has_run(qmp: Qmp) -> bool:
 
 
 def _runs_windows(qmp: Qmp) -> bool:
-    """Saves a search of all its RAM for Linux."""
-
     def human(line: str) -> str:
         return str(qmp("human-monitor-command", {"command-line": line}))
 

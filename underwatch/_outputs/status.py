@@ -13,9 +13,14 @@ class GuestState(StrEnum):
     """Whether a guest is being protected. It is lost whenever it should be watched and is not."""
 
     WATCHED = "watched"
+    DISK_ONLY = "disk-only"
+    """Its memory is not read, and its restore points alone protect it."""
     LOST = "lost"
     SKIPPED = "skipped"
     STOPPED = "stopped"
+
+
+PROTECTED = (GuestState.WATCHED, GuestState.DISK_ONLY)
 
 
 class PointsState(StrEnum):

@@ -1,6 +1,7 @@
 """Changes a guest's folder from outside `protect`, whether or not it or QEMU still runs."""
 
 import os
+import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import cache, partial
@@ -22,16 +23,16 @@ from underwatch._vault.history import History
 from underwatch._vault.identity import RunningGuest
 from underwatch._vault.incidents import IncidentStore
 from underwatch._vault.logging import Logger
-from underwatch._vault.retention import DAY, MAX_DAYS, Limits
+from underwatch._vault.retention import DAY, MAX_DAYS, SECOND, Limits
 
 Notify = Callable[[str], None]
 # The guest's own settings are not known here, so nothing expires.
 _LIMITS = Limits(age=MAX_DAYS * DAY, incident_age=MAX_DAYS * DAY)
 
 
-def _ask_owner(guest: Path, verb: str, **request: object) -> bool:
-    """Asks the `protect` that keeps a guest's folder. False if none answers."""
-    return _control.ask({"folder": str(guest.resolve()), "verb": verb, **request}) is not None
+def _ask_owner(guest: Path, verb: str, **request: object) -> _control.Message | None:
+    """Asks the `protect` that keeps a guest's folder, if there is one."""
+    return _control.ask({"folder": str(guest.resolve()), "verb": verb, **request})
 
 
 def _refuse(void: version1.Void) -> None:
@@ -64,22 +65,38 @@ def _orphaned(guest: Path, notify: Notify) -> Iterator[GuestVault | None]:
         yield vault
 
 
-def settle(guest: Path, notify: Notify) -> None:
-    """Compares the points that `protect` has not, and brings the incidents up to date."""
-    if _ask_owner(guest, "settle"):
-        return
+def settle(guest: Path, notify: Notify) -> bool:
+    """Compares the points that `protect` has not, and brings the incidents up to date.
+
+    Returns whether the guest was found running, so that more damage may reach its disks.
+    """
+    if (answer := _ask_owner(guest, "settle")) is not None:
+        return not answer.get("is_paused")
     filed = [it.incident for it in incidents.load_all(guest)[0]]
     findings = files.load(guest)
     is_wiped = evidence.is_enough(evidence.unreported(findings.files, Finding.STATE_WIPED))
     if is_wiped or not all(map(incidents.is_settled, filed)):
         with storage.claim(guest), _orphaned(guest, notify) as vault:
-            return vault.start() if vault else _settle_offline(guest, notify, FOR_GOOD)
+            vault.start() if vault else _settle_offline(guest, notify, FOR_GOOD)
+            return bool(vault and not vault.is_paused())
     with suppress(storage.Older):
         points = history.load(guest).points
         is_behind = findings.point and points and findings.point != points[-1].id
         if is_behind or (filed and evidence.unreported(findings.files, Finding.STATE_ENCRYPTED)):
             with storage.claim(guest):
                 _settle_offline(guest, notify, 0)
+    return False
+
+
+def settle_whole(guest: Path, notify: Notify, incident: str | None) -> None:
+    """The same, once damage in a memory that cannot be searched has had time to reach a disk."""
+    is_running = settle(guest, notify)
+    filed = (it.incident for it in incidents.load_all(guest)[0])
+    if is_running and any(it.is_partial and incident in (None, it.id) for it in filed):
+        seconds = evidence.WRITEBACK // SECOND
+        notify(f"waiting {seconds} s for the guest to write the rest of the damage to its disks")
+        time.sleep(seconds)
+        settle(guest, notify)
 
 
 def _settle_offline(guest: Path, notify: Notify, known_until: int) -> None:
@@ -107,7 +124,7 @@ def lift(guest: Path, notify: Notify) -> None:
 
 def dismiss(guest: Path, store: IncidentStore) -> None:
     """Marks an incident as a false alarm, as `allow` does."""
-    if not _ask_owner(guest, "allow", incident=store.incident.id):
+    if _ask_owner(guest, "allow", incident=store.incident.id) is None:
         with storage.claim(guest):
             store.incident.action, store.incident.extracted = "allow", True
             store.incident.is_active = store.incident.is_partial = False
@@ -116,6 +133,6 @@ def dismiss(guest: Path, store: IncidentStore) -> None:
 
 def delete(guest: Path, incident: str) -> None:
     """Deletes an incident with its originals and artifacts."""
-    if not _ask_owner(guest, "delete", incident=incident):
+    if _ask_owner(guest, "delete", incident=incident) is None:
         with storage.claim(guest):
             incidents.delete(guest, incident)

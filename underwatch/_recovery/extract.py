@@ -191,6 +191,9 @@ class Extraction:
             raise Unreadable("its data had not reached the disk")
         if stat.S_ISREG(entry.mode) and self._may_be_unwritten(file.path, version):
             doubt = Doubt.UNWRITTEN
+        elif stat.S_ISREG(entry.mode) and not doubt:
+            is_sure = self._versions.neighbours.confirm(point, (file.finding or file).path, entry)
+            doubt = None if is_sure else Doubt.UNCONFIRMED
         original = Original(as_of=point.time, **{it: getattr(entry, it) for it in _STATUS})
         original.doubt = doubt or point.doubt
         self._keep(file, original, self._versions.chunks(version), version)

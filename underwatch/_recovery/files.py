@@ -32,6 +32,8 @@ class File:
     """The same for all the names of one file, and empty if it has only one."""
     is_asked_for: bool = True
     """False for a symbolic link, and its folders, that only lay on the way to what was."""
+    doubt: str = ""
+    """Why a file that comes straight from a restore point should be checked."""
 
 
 class Lost(NamedTuple):

@@ -177,13 +177,17 @@ class GuestVault:
         if self._has_exited:
             return Moment(FOR_GOOD)
         clock = self._history.clock()
-        dirty, is_paused = self._keeper.dirty_files(), False
-        with suppress(Error):
-            is_paused = not self._qmp("query-status")["running"]
+        dirty, is_paused = self._keeper.dirty_files(), self.is_paused()
         if self.points.is_lifted:
             clock = next((it.clock for it in self._history.index.points[-1:]), 0)
         self._take_point()
         return Moment(clock, dirty, is_running=True, is_paused=is_paused)
+
+    def is_paused(self) -> bool:
+        """Whether QEMU says that the guest is not running, and so writes nothing."""
+        with suppress(Error):
+            return not self._qmp("query-status")["running"]
+        return False
 
     def _prune(self) -> None:
         def step() -> None:

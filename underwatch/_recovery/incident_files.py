@@ -20,7 +20,8 @@ from underwatch._vault.reading import PointReader
 def chosen(guest: Path, stores: Sequence[IncidentStore], typed: Sequence[str]) -> Selection:
     """All that these incidents have, or what lies at the paths that were typed.
 
-    An incident has true paths, so one that it lacks may lead through a symbolic link.
+    An incident has true paths. One that it lacks may lead through a symbolic link, or be typed as
+    in Windows, and the point from before the attack still has the file that it means.
     """
     spellings = [[paths.normal(it) for it in paths.spellings(text)] for text in typed]
     selection, missing = select(stores, [it for each in spellings for it in each]), {}
@@ -29,7 +30,12 @@ def chosen(guest: Path, stores: Sequence[IncidentStore], typed: Sequence[str]) -
     for text, wanted in zip(typed, spellings, strict=True):
         if not any(map(selection.has, wanted)):
             with suppress(InputError, Unreadable), reading.opened(guest) as points:
-                wanted += [paths.resolve(points.tree(it), text).path for it in points.points[-1:]]
+                before = {it.incident.point for it in stores}
+                for point in (
+                    it for it in points.points if it.id in before or it == points.points[-1]
+                ):
+                    wanted.append(paths.resolve(points.tree(point), text).path)
+                    points.release(point)
         if not any(map(selection.has, wanted)):
             missing[wanted[0] or b"/"] = "no incident has it: --at WHEN looks in a restore point"
     limited = selection.within([it for each in spellings for it in each])
@@ -67,6 +73,6 @@ def _of_tree(
     points: PointReader, tree: Tree, notify: Callable[[str], None]
 ) -> Iterator[File | Lost]:
     if point := next((it for it in points.points if it.id == tree.point), None):
-        yield from point_files.files(points.tree(point), [os.fsdecode(tree.path)], notify)
+        yield from point_files.of_point(points, point, [os.fsdecode(tree.path)], notify)
     else:
         yield Lost(tree.path, f"the restore point {tree.point} is gone")

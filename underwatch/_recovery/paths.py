@@ -3,10 +3,12 @@
 import os
 import re
 import stat
+from contextlib import suppress
 from typing import NamedTuple
 
 from underwatch._disk.reader.client import Entry, Unreadable, is_folder
-from underwatch._disk.tree import MAX_PATH, FileTree
+from underwatch._disk.tree import MAX_PATH, PLACEHOLDER, FileTree
+from underwatch._recovery import windows_paths
 from underwatch._recovery.files import names
 
 _MAX_LINKS = 40
@@ -36,13 +38,34 @@ def normal(path: bytes) -> bytes:
 
 def resolve(tree: FileTree, typed: str) -> Resolved:
     """Follows symbolic links on the way, and one at the end only before a slash, as Linux does."""
-    found = [_resolve(tree, path) for path in spellings(typed)]
-    return next((it for it in found if it.entry), found[0])
+    literal, *unescaped = spellings(typed)
+    if not windows_paths.is_one(literal):
+        return _resolve(tree, literal)
+    with suppress(Unreadable):
+        for path in (literal, *unescaped):
+            if (found := _resolve(tree, path)).entry:
+                return found
+    meant = [_resolve(tree, it) for it in windows_paths.candidates(tree, literal)]
+    if len(present := [it for it in meant if it.entry]) > 1:
+        raise windows_paths.ambiguous([it.path for it in present])
+    if present or (meant and not literal.startswith(b"/")):
+        return (present or meant)[0]
+    return _resolve(tree, literal)
 
 
 def target(tree: FileTree, link: Entry) -> bytes:
     """What a symbolic link points to."""
     return bytes(tree.reader.read(link, 0, MAX_PATH))
+
+
+def _as_stored(tree: FileTree, folder: bytes, name: bytes, entry: Entry) -> bytes:
+    """A name in the case that it has on a volume which finds it in any."""
+    if entry is PLACEHOLDER or not tree.reader.volumes()[entry.volume].ignores_case:
+        return name
+    listing = tree.listing(folder)
+    same = [it for it, other in listing.items() if other.inode == entry.inode]
+    alike = (it for it in same if os.fsdecode(it).upper() == os.fsdecode(name).upper())
+    return name if name in listing else next(alike, next(iter(same), name))
 
 
 def _resolve(tree: FileTree, typed: bytes) -> Resolved:
@@ -54,6 +77,7 @@ def _resolve(tree: FileTree, typed: bytes) -> Resolved:
             path = path.rpartition(b"/")[0] if name == b".." else path
             continue
         entry = tree.find(inner := path + b"/" + name)
+        inner = path + b"/" + _as_stored(tree, path, name, entry) if entry else inner
         if entry and stat.S_ISLNK(entry.mode) and (waiting or typed.endswith(b"/")):
             if (followed := followed + 1) > _MAX_LINKS:
                 raise Unreadable("its path has a loop of symbolic links")

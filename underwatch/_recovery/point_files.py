@@ -6,11 +6,18 @@ from collections.abc import Callable, Iterator, Sequence
 
 from underwatch._disk.reader.client import DiskReader, Entry, Unreadable, is_folder
 from underwatch._disk.tree import PLACEHOLDER, FileTree, NotOnDisk
+from underwatch._proto.history_pb2 import Point
 from underwatch._recovery import paths
+from underwatch._recovery.doubts import Doubt
 from underwatch._recovery.files import File, Lost, Piece, is_within, names, parents
 from underwatch._text import escaped
+from underwatch._vault.neighbours import Neighbours
+from underwatch._vault.reading import PointReader
 
 _BLOCK, _CHUNK = 4096, 1 << 20
+_Found = tuple[bytes, Entry | None, bool]
+"""A path, its entry, and whether it was asked for."""
+_Confirm = Callable[[bytes, Entry], bool]
 
 
 def data(reader: DiskReader, entry: Entry) -> Iterator[Piece]:
@@ -34,14 +41,36 @@ def identity(reader: DiskReader, entry: Entry) -> bytes:
     return f"{reader.volumes()[entry.volume].name}:{entry.inode}:".encode()
 
 
+def of_point(
+    points: PointReader, point: Point, typed: Sequence[str], notify: Callable[[str], None]
+) -> Iterator[File | Lost]:
+    """As `files`, with a doubt on each that its point alone cannot vouch for."""
+    confirm = functools.partial(Neighbours(points).confirm, point)
+    return files(points.tree(point), typed, notify, confirm)
+
+
 def files(
-    tree: FileTree, typed: Sequence[str], notify: Callable[[str], None]
+    tree: FileTree,
+    typed: Sequence[str],
+    notify: Callable[[str], None],
+    confirm: _Confirm = lambda *_: True,
 ) -> Iterator[File | Lost]:
     """All that is at and below these paths, with the folders above, in the order of `names`."""
+    for found in _entries(tree, typed, notify):
+        yield from [found] if isinstance(found, Lost) else _file(tree, *found, confirm)
+
+
+def _entries(
+    tree: FileTree, typed: Sequence[str], notify: Callable[[str], None]
+) -> Iterator[_Found | Lost]:
     wanted: dict[bytes, Entry] = {}
     on_the_way: dict[bytes, Entry] = {}
     for text in typed:
         try:
+            if losses := list(_only_images(tree, paths.normal(paths.spellings(text)[0]))):
+                yield from losses
+                if losses[0].path != b"/":
+                    continue
             path, entry, links = paths.resolve(tree, text)
             if entry and stat.S_ISLNK(entry.mode):
                 notify(
@@ -58,9 +87,6 @@ def files(
             yield Lost(
                 path or b"/", "this restore point lacks it: `--list --path` shows which have it"
             )
-    if b"" in wanted:
-        for volume in tree.unreadable_volumes():
-            yield Lost(b"/", f"only a whole image can show {volume.name}, which is {volume.kind}")
     last, done = None, set[bytes]()
     for path, entry in sorted((on_the_way | wanted).items(), key=lambda it: names(it[0])):
         if last is not None and is_within(path, last):
@@ -69,16 +95,24 @@ def files(
         for folder in (it for it in parents(path) if it not in done):
             done.add(folder)
             is_needed = any(is_within(it, folder) for it in wanted)
-            yield from _file(tree, folder, tree.find(folder), is_needed)
-        yield from _file(tree, path, entry, path in wanted)
+            yield folder, tree.find(folder), is_needed
+        yield path, entry, path in wanted
         if is_folder(entry):
             yield from _below(tree, path, notify)
 
 
-def _below(tree: FileTree, top: bytes, notify: Callable[[str], None]) -> Iterator[File | Lost]:
+def _only_images(tree: FileTree, path: bytes) -> Iterator[Lost]:
+    """The volumes whose files cannot be read: all for the root, or else the one that is named."""
+    for at, it in enumerate(tree.reader.volumes()):
+        if not it.is_understood() and path in (b"", tree.folder_of(at)):
+            what = f"only a whole image can show {it.name}, which is {it.kind}"
+            yield Lost(path or b"/", f"{what}: `recover --point WHEN` writes one")
+
+
+def _below(tree: FileTree, top: bytes, notify: Callable[[str], None]) -> Iterator[_Found | Lost]:
     for path, found in tree.entries(top):
         if isinstance(found, Entry):
-            yield from _file(tree, path, found, True)
+            yield path, found, True
         elif isinstance(found, NotOnDisk) and path != top:
             notify(f"passed over {escaped(path)}: {found}")
         else:
@@ -86,7 +120,11 @@ def _below(tree: FileTree, top: bytes, notify: Callable[[str], None]) -> Iterato
 
 
 def _file(
-    tree: FileTree, path: bytes, entry: Entry | None, is_asked_for: bool
+    tree: FileTree,
+    path: bytes,
+    entry: Entry | None,
+    is_asked_for: bool,
+    confirm: _Confirm,
 ) -> Iterator[File | Lost]:
     """Nothing for the root, which OUT stands for, nor for a folder that is on no volume."""
     if not (path and entry) or entry is PLACEHOLDER:
@@ -111,4 +149,5 @@ def _file(
         links=entry.links,
         identity=identity(tree.reader, entry),
         is_asked_for=is_asked_for,
+        doubt="" if not stat.S_ISREG(entry.mode) or confirm(path, entry) else Doubt.UNCONFIRMED,
     )

@@ -6,17 +6,17 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from underwatch._config.schema import Settings
-from underwatch._detectors.calls import CallDetector
 from underwatch._errors import Error
 from underwatch._hypervisor.machine import Machine
 from underwatch._proto.events_pb2 import ACTION_PAUSE, Alarm
 from underwatch._recovery.files import is_within
 from underwatch._recovery.investigator import Response
+from underwatch._service.attachment import Attachment
 
 
 def response(
     machine: Machine,
-    calls: CallDetector,
+    attachment: Attachment,
     settings: Callable[[], Settings],
     publish: Callable[[Alarm], None],
 ) -> Response:
@@ -24,13 +24,15 @@ def response(
 
     def blame(alarm: str, damaged: Sequence[bytes], made: Sequence[bytes]) -> Alarm | None:
         with suppress(Error):
-            if encoded := calls.watch.blame(alarm, damaged, made):
+            if (calls := attachment.detector) and (
+                encoded := calls.watch.blame(alarm, damaged, made)
+            ):
                 return Alarm.FromString(encoded)
         return None
 
     def allowed() -> Callable[[bytes], bool]:
         named = [os.fsencode(it.folder) for it in settings().allow if it.folder]
-        used = set(calls.watch.allowed_folders())
+        used = set(calls.watch.allowed_folders() if (calls := attachment.detector) else ())
         return lambda path: (
             posixpath.dirname(path) in used or any(is_within(path, it) for it in named)
         )
@@ -43,4 +45,8 @@ def response(
                 alarm.action = ACTION_PAUSE
         publish(alarm)
 
-    return Response(announce, blame, allowed, calls.watch.release)
+    def release(is_damaged: bool) -> None:
+        if calls := attachment.detector:
+            calls.watch.release(is_damaged)
+
+    return Response(announce, blame, allowed, release)

@@ -7,21 +7,21 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
 from typing import Any
 
-from underwatch import _control, _core, _events
+from underwatch import _control, _events
 from underwatch._config.schema import Settings
-from underwatch._detectors.calls import CallDetector
-from underwatch._errors import Error, GuestError, InputError
+from underwatch._errors import Error, GuestError, InputError, NoKernel, NotRunning, Unwatchable
 from underwatch._events import Event
 from underwatch._hypervisor import eligibility, mounts
 from underwatch._hypervisor.machine import Machine
 from underwatch._hypervisor.relay import Relay
 from underwatch._hypervisor.target import Target
 from underwatch._outputs import GuestState, GuestStatus, PointsState
-from underwatch._proto.events_pb2 import Alarm, Coverage, Decision, Hint, Ready, Stage
+from underwatch._proto.events_pb2 import MODE_DISK, Alarm, Coverage, Decision, Hint, Ready, Stage
 from underwatch._proto.guest_pb2 import Facts
 from underwatch._proto.vault_pb2 import Mount
 from underwatch._recovery.guest_vault import GuestVault
 from underwatch._service import file_alarms, memory
+from underwatch._service.attachment import Attachment
 from underwatch._service.decisions import CHOICES, Decisions
 from underwatch._service.lift import Leases, Lift
 from underwatch._service.snapshots import ForgottenSnapshots
@@ -38,9 +38,10 @@ _MEASURING_SECONDS = 15
 class Session:
     """Ties a guest's machine, its detector and its vault together.
 
-    Making one attaches, or raises. `run` must then be called, and `stop` brings about its end.
-    `name` is the guest's name in the vault, and by default the hypervisor's own for it.
-    `may_wait` says that the caller tries again, so a guest that is being moved is refused.
+    Making one begins to protect, or raises. `run` must then be called, and `stop` brings about its
+    end. `name` is the guest's name in the vault, and by default the hypervisor's own for it.
+    `is_service` says that the caller tries again, so a guest that is being moved is refused, and
+    that nobody is at hand to mend a setting, so a guest with a wrong one keeps its restore points.
     """
 
     def __init__(
@@ -50,7 +51,7 @@ class Session:
         settings: Settings,
         leases: Leases,
         publish: Callable[[Event], None],
-        may_wait: bool,
+        is_service: bool,
     ) -> None:
         self._settings, self._publish, self._lock = settings, publish, threading.Lock()
         self._deferred: list[Event] | None = []
@@ -65,23 +66,46 @@ class Session:
             self._machine = machine = cleanup.enter_context(closing(Machine(target)))
             machine.claim()
             self._snapshots = ForgottenSnapshots(machine)
-            if machine.domain:
-                eligibility.check_definition(machine.domain.xml())
-            if machine.address and may_wait:
-                eligibility.check_running(machine.execute)
-            self._detector = CallDetector(machine, settings, self._report)
-            cleanup.callback(self._detector.finish)
-            self._sampler = Sampler(self._detector)
+            self._attachment = Attachment(machine, settings, self._report)
+            cleanup.callback(self._attachment.finish)
+            self._attach(is_service)
+            self._sampler = Sampler(self._attachment)
             if machine.address and not name:
                 name = machine.execute("query-name").get("name") or machine.address.stem
             self.name = name or machine.name
-            self._status = GuestStatus(self.name, GuestState.WATCHED)
+            state = GuestState.WATCHED if self._attachment.detector else GuestState.DISK_ONLY
+            self._status = GuestStatus(self.name, state)
             self._decisions = Decisions(machine, self._kill, self._decided)
             if waiting := self._decisions.waiting():
                 self._notice(f"the guest is still paused for the alarm {', '.join(waiting)}")
             self._open_vault(leases, cleanup)
             self._serve(cleanup)
             self._cleanup = cleanup.pop_all()
+
+    def _attach(self, is_service: bool) -> None:
+        """A guest that has a vault goes on without its memory."""
+        machine, has_vault = self._machine, bool(self._settings.vault and self._machine.address)
+        try:
+            if machine.domain and not has_vault:
+                eligibility.check_definition(machine.domain.xml())
+            if machine.address and is_service:
+                eligibility.check_running(machine.execute)
+            try:
+                self._attachment.attach()
+            except Error as error:
+                if not (has_vault and (is_service or self._is_about_memory(error))):
+                    raise
+        except Unwatchable as error:
+            raise Unwatchable(f"{error}; {eligibility.NEEDS_VAULT}") from None
+
+    def _is_about_memory(self, error: Error) -> bool:
+        """It is not if the user has asked for what cannot be had, such as traps."""
+        if isinstance(error, InputError | NotRunning | NoKernel | Unwatchable):
+            return isinstance(error, NoKernel | Unwatchable)
+        with suppress(GuestError):
+            self._machine.guest()
+            return False
+        return True
 
     def _open_vault(self, leases: Leases, cleanup: ExitStack) -> None:
         qmp, settings = self._machine.execute_when_free, self._settings
@@ -90,11 +114,12 @@ class Session:
         storage.prepare(settings.vault)
         cleanup.enter_context(identity.claim_qemu(self._machine.core.process_id()))
         claim = identity.claim_folder(settings.vault, self.name, RunningGuest.of(qmp), self._notice)
-        how = settings.limits, self._report, self._detector.evidence, self._mounts, self._guest
+        attachment, folder = self._attachment, cleanup.enter_context(claim)
+        how = settings.limits, self._report, attachment.evidence, self._mounts, attachment.guest
         response = file_alarms.response(
-            self._machine, self._detector, lambda: self._settings, self._on_file_alarm
+            self._machine, attachment, lambda: self._settings, self._on_file_alarm
         )
-        folder, fresh = cleanup.enter_context(claim), _core.FreshCopier(self._detector.watch).next
+        fresh = None if settings.disk_only else attachment.fresh_versions
         vault = GuestVault(folder, qmp, self._machine.address, *how, response, fresh)
         cleanup.callback(lambda: vault.close(self._has_exited()))
         self._vault = vault
@@ -106,13 +131,9 @@ class Session:
                 self._lift.lift_now()
             self._lift.review()
 
-    def _guest(self) -> _core.Guest | None:
-        guest = self._detector.watch.guest()
-        return guest if guest and guest.is_current() else None
-
     def _mounts(self, disks: Mapping[str, str]) -> list[Mount]:
         with suppress(Error):
-            if guest := self._guest():
+            if guest := self._attachment.guest():
                 return mounts.table(guest, disks)
         return []
 
@@ -138,7 +159,7 @@ class Session:
     def run(self) -> None:
         """Publishes every event, the summary last, and then raises if the guest was lost."""
         with self._cleanup:
-            for event in self._detector.events():
+            for event in self._attachment.events():
                 if event is None:
                     self._do_chores()
                 elif isinstance(event, Hint):
@@ -147,7 +168,7 @@ class Session:
                     with self._deferring():
                         self._on_event(event)
                         self._publish(event)
-            summary, error = self._detector.finish()
+            summary, error = self._attachment.finish()
         with self._lock:
             # What a thread still reports from now on is held back for good.
             self._deferred = []
@@ -167,6 +188,9 @@ class Session:
             case Ready():
                 mode = _events.word(event, "mode")
                 self._update(kernel=event.kernel, driver=event.driver, mode=mode)
+                self._become(
+                    GuestState.DISK_ONLY if event.mode == MODE_DISK else GuestState.WATCHED
+                )
             case Stage() if self._vault and event.to_stage > event.from_stage:
                 self._vault.points.note_suspicion()
             case Alarm():
@@ -176,13 +200,16 @@ class Session:
                         self._cases[incident], event.id = case, incident
                     self._file(event, case)
             case Coverage(state=Coverage.STATE_LOST):
-                self._update(state=GuestState.LOST, reason=event.reason, since=time.time())
+                self._become(GuestState.DISK_ONLY if self._vault else GuestState.LOST, event.reason)
                 if self._relay:
                     self._relay.announce_reset()
             case Coverage():
-                self._update(state=GuestState.WATCHED, reason="", since=time.time())
-                if guest := self._detector.watch.guest():
+                self._become(GuestState.WATCHED)
+                if guest := self._attachment.guest():
                     self._update(kernel=Facts.FromString(guest.facts()).kernel)
+
+    def _become(self, state: GuestState, reason: str = "") -> None:
+        self._update(state=state, reason=reason, since=time.time())
 
     def _file(self, alarm: Alarm, case: str) -> None:
         """Whoever reads of an alarm can then act on it, and `recover` finds it."""
@@ -199,7 +226,9 @@ class Session:
             self._vault.await_filing()
 
     def _kill(self, incident: str) -> None:
-        self._detector.watch.kill(self._cases.get(incident, incident))
+        if not (detector := self._attachment.detector):
+            raise InputError(f"no process can be killed: {self._attachment.absence}")
+        detector.watch.kill(self._cases.get(incident, incident))
 
     def _do_chores(self) -> None:
         """They run here, so that a QEMU or a vault that hangs holds up no other guest's status."""
@@ -219,7 +248,7 @@ class Session:
         if now >= self._shed_at:
             self._shed_at = now + _SHEDDING_SECONDS
             # Not under suspicion, when the faults that follow could cost calls that matter.
-            if not self._detector.counters().suspects and (guest := self._detector.watch.guest()):
+            if not self._attachment.counters().suspects and (guest := self._attachment.guest()):
                 guest.shed()
 
     @contextmanager
@@ -266,6 +295,7 @@ class Session:
             vault.delete(request["incident"])
         elif vault:
             vault.settle()
+            return {"is_paused": vault.is_paused()}
         return {} if vault else None
 
     def _decided(self, decision: Decision) -> None:
@@ -276,7 +306,7 @@ class Session:
     def configure(self, settings: Settings) -> None:
         """Applies the settings that can change without attaching again."""
         before, self._settings = self._settings, settings
-        self._detector.configure(settings)
+        self._attachment.configure(settings)
         if self._vault and settings.limits != before.limits:
             self._vault.limit(settings.limits)
 
@@ -287,16 +317,22 @@ class Session:
 
     def stop(self) -> None:
         """Begins to detach, from any thread."""
-        self._detector.watch.stop()
+        self._attachment.stop()
 
     def status(self) -> GuestStatus:
         """How the guest is doing just now."""
         health = self._vault.points.health() if self._vault else []
         points = PointsState.DEGRADED if any(it.problem for it in health) else PointsState.ON
         points = PointsState.LIFTED if self._lift and self._lift.is_lifted else points
+        status, action = self._sampler.fill(self._status), self._settings.on_alarm
+        if status.state == GuestState.DISK_ONLY:
+            reason = status.reason or self._attachment.absence
+            state = status.state if health else GuestState.LOST
+            status = dataclasses.replace(status, state=state, reason=reason, mode="disk")
+            action = "log" if action == "kill" else action
         return dataclasses.replace(
-            self._sampler.fill(self._status),
-            action=self._settings.on_alarm,
+            status,
+            action=action,
             points=points if self._vault else PointsState.OFF,
             disks=health,
             waiting=self._decisions.waiting(),

@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 
 from underwatch import _control, _events
-from underwatch._detectors.calls import CallDetector
 from underwatch._errors import Error, InputError
 from underwatch._outputs import DiskStatus, GuestStatus
 from underwatch._proto.guest_pb2 import Processes
+from underwatch._service.attachment import Attachment
 
 _TOPIC = "host"
 _COUNTING_SECONDS = 5
@@ -19,12 +19,12 @@ _COUNTING_SECONDS = 5
 class Sampler:
     """Reads the fields of a status that the engine counts."""
 
-    def __init__(self, detector: CallDetector) -> None:
-        self._detector, self._processes, self._due = detector, 0, 0.0
+    def __init__(self, attachment: Attachment) -> None:
+        self._attachment, self._processes, self._due = attachment, 0, 0.0
 
     def fill(self, status: GuestStatus) -> GuestStatus:
         """A copy of `status` with those fields as they are now."""
-        counters, highest = self._detector.counters(), dict[int, int]()
+        counters, highest = self._attachment.counters(), dict[int, int]()
         for it in counters.suspects:
             highest[it.pid] = max(it.stage, highest.get(it.pid, 0))
         stages = [0] * (max(highest.values(), default=0) + 1)
@@ -40,10 +40,12 @@ class Sampler:
         )
 
     def _count_processes(self) -> int:
-        if time.monotonic() >= self._due and (guest := self._detector.watch.guest()):
+        if not (guest := self._attachment.guest()):
+            return 0
+        if time.monotonic() >= self._due:
             self._due, self._processes = time.monotonic() + _COUNTING_SECONDS, 0
             with suppress(Error):
-                listed = Processes.FromString(guest.processes() if guest.is_current() else b"")
+                listed = Processes.FromString(guest.processes())
                 self._processes = sum(not it.kernel_thread for it in listed.processes)
         return self._processes
 

@@ -132,8 +132,9 @@ class Supervisor:
 
     def _pass_on(self, event: Event) -> None:
         self._publish(self.guest.name, event)
-        if isinstance(event, Ready):
-            self._become(GuestState.WATCHED, "")
+        if isinstance(event, Ready) and (session := self._session):
+            status = session.status()
+            self._become(status.state, status.reason)
             memory.release()
 
     def _become(self, state: GuestState, reason: str, cause: object = None) -> None:

@@ -22,13 +22,14 @@ from underwatch._vault.reading import PointReader
 
 MISSING = "missing"
 """What a `BrokenVolume` is now if nothing lies in its place, as when its partition is deleted."""
+_HEADERS = ("LUKS", "BitLocker", "RAID", "F2FS", "ReFS", "UFS", "ZFS")
 _SUFFIX = ".blocks"
 # All disks share one space of addresses, with room for the largest that QEMU allows.
 _DISK_BITS = 51
 
 
 class BrokenVolume(NamedTuple):
-    """A file system that opened in the old point, and does not in the new one."""
+    """A file system that no longer opens, or another kind of volume that has lost its header."""
 
     name: str
     path: bytes
@@ -156,6 +157,11 @@ class _Comparison:
                 else:
                     now = there[0].info.kind if there else MISSING
                     yield BrokenVolume(old.info.name, _namer(old)(b""), old.info.kind, now)
+        for old in (it for it in before if _has_only_a_header(it) and it.disks <= sound):
+            there = [it for it in after if it.overlaps(old)]
+            if not any(_opens(it) or _has_only_a_header(it) for it in there):
+                now = there[0].info.kind if there else MISSING
+                yield BrokenVolume(old.info.name, _namer(old)(b""), old.info.kind, now)
         self._prune({it.index_name() for it in after if _opens(it)})
 
     def _volumes(self, tree: FileTree) -> list[_Volume]:
@@ -220,6 +226,11 @@ class _Comparison:
 
 def _opens(volume: _Volume) -> bool:
     return bool(volume.info.uuid and volume.runs and volume.info.is_understood())
+
+
+def _has_only_a_header(volume: _Volume) -> bool:
+    """Whether it is of a known kind whose files cannot be read, such as LUKS or BitLocker."""
+    return bool(volume.runs) and volume.info.kind in _HEADERS
 
 
 def _matched(

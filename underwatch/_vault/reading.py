@@ -60,6 +60,10 @@ class PointReader:
         """The files of a point, by the paths that they had in the guest."""
         return FileTree(point.time, self.reader(point), point.mounts)
 
+    def is_open(self, point: Point) -> bool:
+        """Whether a point has a reader just now."""
+        return point.id in self._readers
+
     def release(self, point: Point) -> None:
         """Ends the process that reads a point."""
         if reader := self._readers.pop(point.id, None):

@@ -12,7 +12,7 @@ import click
 from underwatch._cli import options
 from underwatch._doctor import checks, libvirt
 from underwatch._doctor.disks import of_disks, of_points
-from underwatch._errors import Error, exit_status
+from underwatch._errors import Error, GuestError, exit_status
 from underwatch._hypervisor import eligibility, proxmox
 from underwatch._hypervisor.machine import Machine, open_guest
 from underwatch._hypervisor.target import Target
@@ -50,12 +50,21 @@ def _of_guest(target: Target) -> Iterator[checks.Check]:
         yield from checks.of_guest(Facts.FromString(open_guest(target).facts()))
         return
     with closing(Machine(target)) as machine:
-        if machine.domain:
-            eligibility.check_definition(xml := machine.domain.xml())
-        facts = Facts.FromString(machine.guest().facts())
-        yield from (
-            libvirt.of_domain(machine, xml, facts) if machine.domain else checks.of_guest(facts)
-        )
+        try:
+            eligibility.check_memory(machine)
+            facts = Facts.FromString(machine.guest().facts())
+        except GuestError as error:
+            if not machine.address:
+                raise
+            # This fails too if it is QEMU that cannot be reached.
+            machine.execute("query-status")
+            yield checks.disk_only(str(error))
+            yield from libvirt.of_label(machine) if machine.domain else ()
+        else:
+            yield from [checks.FULL_PROTECTION] if machine.address else ()
+            yield from (
+                libvirt.of_domain(machine, facts) if machine.domain else checks.of_guest(facts)
+            )
         if machine.address:
             if not machine.relay:
                 yield from of_points(machine.execute)

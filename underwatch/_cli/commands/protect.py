@@ -89,6 +89,13 @@ def _percent(_context: click.Context, _option: click.Parameter, text: str | None
     help="Keep restore points, incidents and the originals of damaged files here.",
 )
 @click.option(
+    "--disk-only",
+    is_flag=True,
+    default=None,
+    help="Read no guest memory, and protect the guest by the restore points of --vault alone. "
+    "That is automatic where its memory cannot be used.",
+)
+@click.option(
     "--name", help="The guest's name in the vault.  [default: QEMU's -name, or the socket's name]"
 )
 @click.option(
@@ -150,6 +157,8 @@ def _one_guest(target: Target, name: str | None, given: dict[str, Any]) -> OneGu
         raise click.UsageError("only a guest of QEMU can have restore points: leave out --vault")
     if settings.vault:
         storage.prepare(settings.vault)
+    elif settings.disk_only:
+        raise click.UsageError("--disk-only compares restore points, and so needs --vault DIR")
     elif name or any(flag.startswith(("keep_", "copy_")) for flag in given):
         raise click.UsageError("--name, --copy-rate and the --keep options need --vault")
     return OneGuest(FoundGuest(name or "", target, run=0), settings, cpu_budget)

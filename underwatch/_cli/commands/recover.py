@@ -216,10 +216,16 @@ def _write_point(
     points: PointReader, point: Point, typed: Sequence[str], to: Path | None, show: _Show
 ) -> int:
     warn(f"taking the files from the restore point {point.id} of {local_time(point.time)}")
-    tree = points.tree(point)
+    points.reader(point)
     for failure in points.failures:
         warn(failure)
-    counts = _write(point_files.files(tree, typed, warn), to, show, lambda _: False)
+
+    def review(file: File) -> bool:
+        if file.doubt:
+            show(inventory.doubtful(file))
+        return False
+
+    counts = _write(point_files.of_point(points, point, typed, warn), to, show, review)
     show(inventory.recovered(counts, to, point))
     return 0 if _is_whole(counts) and not (point.doubt or points.failures) else _INCOMPLETE
 
@@ -227,7 +233,7 @@ def _write_point(
 def _write_incidents(
     folder: Path, incident: str | None, typed: Sequence[str], to: Path | None, show: _Show
 ) -> int:
-    stores, problems = _incidents(folder, incident)
+    stores, problems = _incidents(folder, incident, is_written=True)
     if problems and not stores:
         raise InputError("\n".join(problems))
     if incident and not stores:
@@ -244,6 +250,8 @@ def _write_incidents(
         store, original = selection.originals.get(file.path) or (None, Original())
         if store and original.doubt:
             show(inventory.file(store.incident.id, original))
+        elif file.doubt:
+            show(inventory.doubtful(file))
         return is_outdated(original)
 
     for store in wanted:
@@ -255,8 +263,7 @@ def _write_incidents(
     if not (incident or typed):
         _show_suspects(folder, show)
     show(inventory.recovered(counts, to, None))
-    is_known = (incident or not problems) and not any(it.incident.is_partial for it in wanted)
-    return 0 if _is_whole(counts) and is_known else _INCOMPLETE
+    return 0 if _is_whole(counts) and (incident or not problems) else _INCOMPLETE
 
 
 def _show_suspects(folder: Path, show: _Show) -> None:
@@ -298,10 +305,12 @@ def _write(
     return counts
 
 
-def _incidents(folder: Path, wanted: str | None) -> tuple[list[IncidentStore], list[str]]:
+def _incidents(
+    folder: Path, wanted: str | None, is_written: bool = False
+) -> tuple[list[IncidentStore], list[str]]:
     """The incidents that were asked for, and what is wrong with those that cannot be read."""
     try:
-        access.settle(folder, warn)
+        access.settle_whole(folder, warn, wanted) if is_written else access.settle(folder, warn)
     except (Error, OSError) as error:
         warn(f"some originals may not be in the vault yet: {error}")
     stores, problems = incidents.load_all(folder)

@@ -32,6 +32,7 @@ _STYLES = {
     "lost": "bold red",
     "degraded": "bold red",
     "watched": "green",
+    "disk-only": "cyan",
     "skipped": "yellow",
     "stopped": "dim",
 }

@@ -4,7 +4,7 @@ import time
 from collections.abc import Sequence
 
 from underwatch._cli.render.units import span
-from underwatch._outputs import DiskStatus
+from underwatch._outputs import PROTECTED, DiskStatus
 from underwatch._text import defused
 
 HEADS = "DISK,OLDEST,NEWEST,DURABLE,NOTE"
@@ -23,7 +23,7 @@ def row(disk: DiskStatus) -> tuple[str, ...]:
 
 def state(guest_state: str, points: str) -> str:
     """A guest's state for people, to whom one with failing restore points must not look well."""
-    return "degraded" if (guest_state, points) == ("watched", "degraded") else guest_state
+    return "degraded" if guest_state in PROTECTED and points == "degraded" else guest_state
 
 
 def problem(disks: Sequence[DiskStatus]) -> str:

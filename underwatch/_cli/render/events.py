@@ -26,6 +26,8 @@ _CAUSES = {
 def describe(event: Event) -> str:
     """An event in words. Only an alarm takes more than one line."""
     match event:
+        case pb.Ready(mode=pb.MODE_DISK):
+            return "protecting the guest by its disks alone"
         case pb.Ready():
             vcpus = count(event.vcpus, "vCPU")
             slow = "" if event.shared_ram else " (its RAM is not shared: see `doctor`)"

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from underwatch._cli.render import disks
 from underwatch._cli.render.units import count, span, table
 from underwatch._fleet.overview import Entry
-from underwatch._outputs import DiskStatus
+from underwatch._outputs import PROTECTED, DiskStatus
 
 _WIDEST = 40
 
@@ -22,7 +22,7 @@ def overview(events: Sequence[Entry], days: float) -> str:
     trouble = "".join(
         f", {states[state]} {state}" for state in ("silent", "stopped") if states[state]
     )
-    watched = sum(guest["state"] == "watched" for guest in guests)
+    watched = sum(guest["state"] in PROTECTED for guest in guests)
     degraded = sum(_state(guest) == "degraded" for guest in guests)
     of_them = f", {degraded} of them degraded" if degraded else ""
     headline = (
@@ -31,7 +31,7 @@ def overview(events: Sequence[Entry], days: float) -> str:
     )
     # What needs a person comes last, where a long listing leaves it in view.
     hosts.sort(key=lambda host: host["state"] != "alive")
-    guests.sort(key=lambda guest: _state(guest) != "watched" or bool(guest["waiting"]))
+    guests.sort(key=lambda guest: _state(guest) not in PROTECTED or bool(guest["waiting"]))
     parts = (
         _table(f"GUEST,HOST,{disks.HEADS}", [row for it in guests for row in _disk_rows(it)]),
         _table("GUEST,HOST,STATE,ON ALARM,POINTS,NOTE", list(map(_guest, guests))),

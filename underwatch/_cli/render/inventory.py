@@ -16,7 +16,7 @@ from underwatch._proto.findings_pb2 import Finding
 from underwatch._proto.history_pb2 import Point
 from underwatch._proto.vault_pb2 import Original, Tree
 from underwatch._recovery import disks
-from underwatch._recovery.files import Lost, Omission
+from underwatch._recovery.files import File, Lost, Omission
 from underwatch._text import defused, escaped
 from underwatch._vault import incidents
 from underwatch._vault.incidents import IncidentStore
@@ -47,6 +47,11 @@ def file(incident: str, original: Original) -> Item:
         "as_of": original.as_of / 1e9 or None,
         "doubt": original.doubt or None,
     }
+
+
+def doubtful(it: File) -> Item:
+    """A file that came straight from a restore point, and should be checked."""
+    return {"type": "doubtful", "path": escaped(it.path), "doubt": it.doubt}
 
 
 def lost(it: Lost) -> Item:
@@ -140,8 +145,8 @@ def notes(stores: Sequence[IncidentStore]) -> Iterator[str]:
             )
         if it.is_partial:
             yield (
-                f"the guest may not have written all the damage of the incident {it.id} to its "
-                "disks, and its memory cannot be searched: run this again once it has run a minute"
+                f"the incident {it.id} has the damage that has reached the guest's disks. If the "
+                "attack goes on, or a paused guest is resumed, more will: run this again then"
             )
 
 
@@ -202,6 +207,8 @@ def text(item: Item) -> str:
         case "file":
             doubt = f"; check it: {item['doubt']}" if item["doubt"] else ""
             return f"  {item['path']} ({item['how']}, {count(item['size'], 'byte')}{doubt})"
+        case "doubtful":
+            return f"  {item['path']} (check it: {item['doubt']})"
         case "lost":
             return f"  LOST {item['path']}: {item['reason']}"
         case "leftover":
