@@ -43,6 +43,12 @@ def _set_owner(image: Path, owner: int) -> None:
     tools.run("debugfs", "-w", "-f", "-", image, stdin=script)
 
 
+def blank(size: str, path: Path) -> Path:
+    """Makes a qcow2 file that holds nothing."""
+    tools.run("qemu-img", "create", "-q", "-f", "qcow2", path, size)
+    return path
+
+
 def overlay(image: Path, path: Path) -> Path:
     """Makes a qcow2 file for a guest's writes and snapshots, so that `image` never changes."""
     tools.run("qemu-img", "create", "-q", "-f", "qcow2", "-F", "raw", "-b", image, path)

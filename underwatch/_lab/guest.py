@@ -1,5 +1,6 @@
 """Booting a lab guest, and working in it."""
 
+import dataclasses
 import io
 import shlex
 import socket
@@ -10,7 +11,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from underwatch._errors import GuestError, InputError
-from underwatch._lab import disk, documents, qemu, recipe, root, scratch
+from underwatch._lab import data_disk, disk, documents, qemu, recipe, root, scratch
 from underwatch._lab.agent import Agent, CommandTimeout, Job, Result, Sink
 from underwatch._lab.spec import Spec
 from underwatch._text import defused
@@ -32,8 +33,18 @@ class Guest:
         home = documents.generate(spec.documents, spec.seed)
         self.documents = home.manifest
         """The SHA-256 of each generated document, by its absolute path in the guest."""
+        self._format = data_disk.FORMATS[spec.file_system] if spec.file_system else None
+        if self._format:
+            home = documents.generate(0, spec.seed)
+            spec = dataclasses.replace(
+                spec,
+                modules=[*spec.modules, *self._format.modules],
+                packages=[*spec.packages, *data_disk.PACKAGES],
+            )
         images = {"root": root.image(spec.packages), "home": home.image()}
         disks = {name: disk.overlay(x, folder / f"{name}.qcow2") for name, x in images.items()}
+        if self._format:
+            disks["data"] = disk.blank(data_disk.SIZE, folder / "data.qcow2")
         self.console.touch()
         ours, theirs = socket.socketpair()
         self._agent = Agent(ours, self.check)
@@ -160,6 +171,17 @@ class Guest:
         self.operator("system_reset")
         self.operator("cont")
         self._await_boot(boots + 1)
+        if self._format:
+            self.run(data_disk.command(self._format.mount), _TRANSFER_TIMEOUT)
+
+    def _fill_data_disk(self) -> None:
+        if self._format:
+            owner = f"chown {recipe.USER_ID}:{recipe.USER_ID} $folder"
+            script = f"{self._format.make}; {self._format.mount}; {owner}"
+            self.run(data_disk.command(script), _TRANSFER_TIMEOUT)
+            self.restore_documents()
+            # A FUSE driver passes no `sync` on, but does pass on that of one file.
+            self.run(f"sync {recipe.HOME}; sync", _TRANSFER_TIMEOUT)
 
     def _await_boot(self, number: int) -> None:
         if not self._agent.until(lambda: self._agent.boots >= number, _BOOT_TIMEOUT):
@@ -198,6 +220,7 @@ def boot(spec: Spec) -> Iterator[Guest]:
         folder = cleanup.enter_context(scratch.folder())
         guest = Guest(spec, folder, cleanup)
         guest._await_boot(1)
+        guest._fill_data_disk()
         if spec.files:
             guest._unpack(files)
         yield guest

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from underwatch._errors import InputError
+from underwatch._lab.data_disk import FORMATS
 from underwatch._lab.recipe import KERNELS
 
 MAX_DOCUMENTS = 20_000
@@ -30,6 +31,8 @@ class Spec:
     """The host's file or folder for each absolute path in the guest."""
     documents: int = 400
     seed: int = 1
+    file_system: str | None = None
+    """A key of `data_disk.FORMATS`. The user's home then lies on a third disk, named `data`."""
     qmp: Path | None = None
     qemu: str | Path | None = None
     accel: str | None = None
@@ -38,6 +41,12 @@ class Spec:
     def __post_init__(self) -> None:
         if self.kernel not in KERNELS:
             raise InputError(f"there is no lab kernel {self.kernel!r}: use {', '.join(KERNELS)}")
+        if self.file_system is not None:
+            if self.file_system not in FORMATS:
+                known = ", ".join(FORMATS)
+                raise InputError(f"the lab has no file system {self.file_system!r}: use {known}")
+            if (needed := FORMATS[self.file_system].kernel) not in (None, self.kernel):
+                raise InputError(f"{self.file_system} needs the lab kernel {needed}")
         if not 1 <= self.vcpus <= MAX_VCPUS:
             raise InputError(f"a lab guest has 1 to {MAX_VCPUS} vCPUs, not {self.vcpus}")
         if self.memory_mib < MIN_MEMORY_MIB:
