@@ -97,7 +97,7 @@ def test_mounts_join_volumes_into_one_tree(two: DiskReader) -> None:
         Mount(path=b"/run", kind=b"tmpfs"),
         ext4(1, b"/run/media/etc", root=b"/etc"),
         Mount(path=b"/share", kind=b"nfs4"),
-        Mount(path=b"/pool", kind=b"btrfs"),
+        Mount(path=b"/pool", kind=b"f2fs"),
     ]
     tree = FileTree(0, two, mounts)
     assert contents(tree) == {
@@ -123,10 +123,10 @@ def test_a_volume_with_no_mount_is_a_folder_that_hides_no_real_entry(two: DiskRe
 
 
 def test_a_root_that_cannot_be_read_still_leads_to_the_other_mounts(two: DiskReader) -> None:
-    tree = FileTree(0, two, [Mount(kind=b"btrfs"), ext4(2, b"/var/lib")])
+    tree = FileTree(0, two, [Mount(kind=b"f2fs"), ext4(2, b"/var/lib")])
     assert contents(tree, b"/var") == {b"/var": None, b"/var/lib/db/table": b"table"}
     assert set(tree.listing(b"/")) == {b"", b"var", b"vda"}
-    with pytest.raises(UnsupportedFileSystem, match="btrfs"):
+    with pytest.raises(UnsupportedFileSystem, match="f2fs"):
         tree.find(b"/var/log")
 
 
@@ -193,7 +193,7 @@ def test_under_any_table_a_walk_and_a_search_agree(two: DiskReader) -> None:
         mounts = [
             Mount(
                 path=b"".join(b"/" + it for it in choose.choices(names, k=choose.randrange(4))),
-                kind=choose.choice([b"ext4", b"ext4", b"tmpfs", b"btrfs"]),
+                kind=choose.choice([b"ext4", b"ext4", b"tmpfs", b"f2fs"]),
                 uuid=uuid(choose.randrange(1, 4)),
                 root=choose.choice([b"", b"", b"/db", b"/etc/hosts"]),
             )

@@ -138,7 +138,7 @@ class BlockIndex:
         """Puts a pair's new side in place of its old one."""
         old, new = None if self._is_new else pair.old, pair.new
         is_same_name = old and new and (old.inode, pair.parents[0]) == (new.inode, pair.parents[1])
-        if old and new and is_same_name and (old.reads, old.runs) == (new.reads, new.runs):
+        if old and new and is_same_name and old[2:] == new[2:]:
             return
         if old:
             self._pending[_REMOVE_NAME].append((old.inode, pair.parents[0], pair.name, self._turn))

@@ -89,7 +89,7 @@ class Walk:
         """False once a pair was left out that another walk of the same side might give."""
 
     def __iter__(self) -> Iterator[Pair | Gap]:
-        old, new = (it.root.inode if it else None for it in self._sides)
+        old, new = (it.root.number if it else None for it in self._sides)
         stack = [self._batches(b"", (0, 0), iter([[(b"", old, new, True)]]))]
         while stack:
             found = next(stack[-1], None)

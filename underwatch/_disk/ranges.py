@@ -9,6 +9,19 @@ Range = tuple[int, int]
 """A start, and an end that is not part of it."""
 Run = tuple[int, int, int]
 """Part of a file or a volume: its offset there, its length, and its offset in what holds it."""
+Encoded = tuple[int, int, int, int, int]
+"""Part of a file that is not stored byte for byte, as when it is compressed.
+
+It is its offset and length, the start and end of bytes of the volume on all of which it depends,
+and a number for the way in which it is decoded from them.
+"""
+Placement = tuple[int, int, int, int, int]
+"""The start and end of a range of footprints, those of the bytes behind it, and a version.
+
+The range counts as written unless both versions have the same placement, and its bytes were not
+written. A copy-on-write file system leaves the old bytes of an inode as they were, so it gives each
+inode an address past the end of the volume, and places those in the blocks that hold them now.
+"""
 END = 1 << 62
 """Every offset is less than this."""
 
@@ -78,3 +91,10 @@ def changed(old: Sequence[Run], new: Sequence[Run], written: Ranges) -> Iterator
         elif was is not None:
             for first, last in written.within(was, was + end - start):
                 yield first - was + start, last - was + start
+
+
+def changed_encoded(old: Iterable[Encoded], new: Iterable[Encoded], written: Ranges) -> list[Range]:
+    """As `changed`, for the encoded parts of a file."""
+    was, now = set(old), set(new)
+    found = was ^ now | {it for it in now if written.overlaps(it[2], it[3])}
+    return sorted((offset, offset + length) for offset, length, *_ in found)

@@ -10,7 +10,14 @@ from underwatch._disk.reader.client import DiskReader, Entry, Unreadable, Volume
 from underwatch._proto.vault_pb2 import Mount
 from underwatch._text import escaped
 
-_READABLE = (b"ext4", b"ext3", b"ext2", b"xfs")
+_BY_PLACE = {
+    **dict.fromkeys((b"ntfs", b"ntfs3"), ("NTFS",)),
+    **dict.fromkeys((b"fat", b"vfat", b"msdos"), ("FAT",)),
+    b"exfat": ("exFAT",),
+    b"fuseblk": ("NTFS", "exFAT", "FAT"),
+}
+"""The kinds of mount for which Linux may keep no UUID, with the kinds of volume that they show."""
+_READABLE = (b"ext4", b"ext3", b"ext2", b"xfs", b"btrfs", *_BY_PLACE)
 _DISKLESS = (
     *(b"tmpfs", b"ramfs", b"rootfs", b"devtmpfs"),
     *(b"nfs", b"nfs4", b"cifs", b"smb3", b"ceph", b"9p", b"virtiofs"),
@@ -61,7 +68,7 @@ class FileTree:
         return bool(mount and mount.kind in _READABLE)
 
     def unreadable_volumes(self) -> list[VolumeInfo]:
-        """The volumes that may hold files which this tree cannot show, such as LUKS or Btrfs."""
+        """The volumes that may hold files which this tree cannot show, such as LUKS."""
         return [it for it in self.reader.volumes() if not it.is_understood()]
 
     def mounted_paths(self, volume: int) -> Callable[[bytes], bytes | None]:
@@ -125,9 +132,9 @@ class FileTree:
                 entry = entry or self.find(path)
                 if len(stack) > MAX_DEPTH:
                     raise Unreadable(f"it lies more than {MAX_DEPTH} folders deep")
-                if entry and entry.inode in seen and entry is not PLACEHOLDER:
+                if entry and entry.number in seen and entry is not PLACEHOLDER:
                     raise Unreadable("the file system is damaged: it has this folder twice")
-                seen.update([entry.inode] if entry else [])
+                seen.update([entry.number] if entry else [])
                 stack.append((len(path), seen, iter(sorted(self._listing(path, entry).items()))))
             except Unreadable as error:
                 yield path, error
@@ -200,14 +207,14 @@ class FileTree:
                 f"it was on {escaped(mount.kind)}, which only a whole image can show"
             )
         volumes = self.reader.volumes()
-        found = [at for at, it in enumerate(volumes) if mount.uuid and it.uuid == mount.uuid]
+        found = [at for at, it in enumerate(volumes) if _may_hold(it, mount)]
         if not found:
             raise UnsupportedFileSystem(
                 "its file system is encrypted, damaged, or on no disk with restore points"
             )
         # A twin that is mounted counts even if it is on none of these disks.
         places, place = list(self._places[mount.uuid].values()), _place(mount)
-        if len(found) == len(places) == 1:
+        if len(found) == 1 and (len(places) == 1 or _has_no_uuid(mount)):
             return found[0]
         for at in found:
             if (volumes[at].disk, volumes[at].start) == place and places.count(place) == 1:
@@ -242,6 +249,17 @@ class FileTree:
 def _folder(volume: VolumeInfo) -> bytes:
     name = "-".join(re.findall(r"\w+", volume.name, re.ASCII))[:_LONGEST_VOLUME_NAME]
     return b"/" + (name or "volume").encode()
+
+
+def _has_no_uuid(mount: Mount) -> bool:
+    return mount.kind in _BY_PLACE and not any(mount.uuid)
+
+
+def _may_hold(volume: VolumeInfo, mount: Mount) -> bool:
+    if _has_no_uuid(mount):
+        is_of_kind = volume.kind.partition(" ")[0] in _BY_PLACE[mount.kind]
+        return is_of_kind and (volume.disk, volume.start) == _place(mount)
+    return bool(mount.uuid) and volume.uuid == mount.uuid
 
 
 def _place(mount: Mount) -> tuple[str, int]:

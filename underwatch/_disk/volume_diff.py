@@ -72,9 +72,11 @@ class VolumeDiff:
                 logged = _logged(self._old, self._new, written)
                 self._written = Ranges(heapq.merge(written, logged))
                 was, now = (it.reader.geometry(it.root.volume) for it in (self._old, self._new))
-                if was == now:
-                    hints = self._hints(self._old, self._new, file) if file else None
-                    comparable = self._written
+                moved = Ranges(_moved(self._old, self._new, written))
+                if was == now and file:
+                    hints = self._hints(self._old, self._new, file, moved)
+                self._written = Ranges(heapq.merge(self._written, moved))
+                comparable = self._written if was == now else None
             if file and hints is None:
                 self._drop_index(file)
                 self._try(file, lambda: setattr(self, "_index", BlockIndex(file.path, is_new=True)))
@@ -112,7 +114,7 @@ class VolumeDiff:
         self._index = None
         block_index.remove(file.path)
 
-    def _hints(self, old: Side, new: Side, file: IndexFile) -> Hints | None:
+    def _hints(self, old: Side, new: Side, file: IndexFile, moved: Ranges) -> Hints | None:
         """Asks the index, if it is of the old version. It also narrows what counts as written."""
         try:
             index = self._index = BlockIndex(file.path, is_new=False)
@@ -123,7 +125,7 @@ class VolumeDiff:
             differing = Ranges(_differing(old, new, self._stepped(ranges.pieces(owned, _CHUNK))))
             rest = (it for it in ranges.pieces(self._written, _CHUNK) if not owned.overlaps(*it))
             self._written = Ranges(heapq.merge(differing, rest))
-            return index.hints(self._stepped(differing))
+            return index.hints(self._stepped(itertools.chain(differing, moved)))
         except block_index.ERRORS:
             return None
 
@@ -149,7 +151,8 @@ class VolumeDiff:
             is_touched = any(self._written.overlaps(*it) for it in new.ranges())
             return None if is_touched or old.reads != new.reads or old.runs != new.runs else []
         found = ranges.changed(old.runs, new.runs, self._written)
-        parts = ranges.joined(heapq.merge(found, [(min(old.entry.size, size), size)]))
+        encoded = ranges.changed_encoded(old.encoded, new.encoded, self._written)
+        parts = ranges.joined(heapq.merge(found, encoded, [(min(old.entry.size, size), size)]))
         return [(start, min(end, size)) for start, end in parts if start < size]
 
     def _is_same(self, was: Entry, now: Entry, written: list[Range] | None) -> bool:
@@ -182,6 +185,15 @@ def _logged(old: Side, new: Side, written: Ranges) -> Iterator[Range]:
     for (offset, length, source, _), same in itertools.groupby(both):
         if len(list(same)) == 1 or written.overlaps(source, source + length):
             yield offset, offset + length
+
+
+def _moved(old: Side, new: Side, written: Ranges) -> Iterator[Range]:
+    """The ranges of footprints that may stand for other bytes on the two sides."""
+    new.reader.expect("placements", new.root.volume)
+    both = heapq.merge(*(it.reader.placements(it.root.volume) for it in (old, new)))
+    for (start, end, first, last, _), same in itertools.groupby(both):
+        if len(list(same)) == 1 or written.overlaps(first, last):
+            yield start, end
 
 
 def _batches(chunks: Iterable[Range]) -> Iterator[list[Range]]:

@@ -45,7 +45,7 @@ def table(guest: _core.Guest, disks: Mapping[str, str]) -> list[Mount]:
     mounts = [
         it for it in Mounts.FromString(guest.mounts()).mounts if it.kind not in _KERNEL_INTERFACES
     ]
-    ranked = sorted(enumerate(mounts), key=lambda it: (not it[1].device, len(it[1].path)))
+    ranked = sorted(enumerate(mounts), key=lambda it: (not _is_on_disk(it[1]), len(it[1].path)))
     kept, room = [], MAX_BYTES
     for at, mount in ranked[:MAX_MOUNTS]:
         if (room := room - mount.ByteSize()) >= 0:
@@ -53,6 +53,11 @@ def table(guest: _core.Guest, disks: Mapping[str, str]) -> list[Mount]:
     mounts = [mounts[at] for at in sorted(kept)]
     name_disks(mounts, disks)
     return mounts
+
+
+def _is_on_disk(mount: Mount) -> bool:
+    """Btrfs may have several devices, so Linux gives its mounts none."""
+    return bool(mount.device) or mount.kind == b"btrfs"
 
 
 def name_disks(mounts: Iterable[Mount], disks: Mapping[str, str]) -> None:

@@ -1,8 +1,9 @@
 """Runs of bytes on a disk."""
 
+import bisect
 import functools
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from underwatch._disk.stack import Stack
 
@@ -21,9 +22,17 @@ class Blocks:
     """A read-only run of bytes, such as a disk or a partition."""
 
     def __init__(
-        self, fetch: Callable[[int, int], bytes], size: int, spans: Sequence[Span] = ()
+        self,
+        fetch: Callable[[int, int], bytes],
+        size: int,
+        spans: Callable[[], Iterable[Span]] = tuple,
     ) -> None:
-        self._fetch, self.size, self.spans = fetch, size, spans
+        self._fetch, self.size, self._find_spans = fetch, size, spans
+
+    @functools.cached_property
+    def spans(self) -> Sequence[Span]:
+        """Where it lies, in order. For a thin volume that takes long to learn."""
+        return list(self._find_spans())
 
     def at(self, offset: int, length: int) -> bytes:
         """The bytes at an offset, cut short at the end."""
@@ -32,12 +41,21 @@ class Blocks:
 
     def part(self, start: int, size: int) -> "Blocks":
         """A slice, as a run of its own."""
-        spans = [
-            (first - start, last - first, place + first - offset, disk)
-            for offset, length, place, disk in self.spans
-            if (first := max(offset, start)) < (last := min(offset + length, start + size))
-        ]
-        return Blocks(lambda offset, length: self.at(start + offset, length), size, spans)
+        return Blocks(
+            lambda offset, length: self.at(start + offset, length),
+            size,
+            lambda: self.spans_of(start, size, 0),
+        )
+
+    def spans_of(self, start: int, size: int, base: int) -> Iterator[Span]:
+        """The spans of a slice, with offsets that begin at `base`."""
+        spans = self.spans
+        for at in range(max(0, bisect.bisect(spans, (start + 1,)) - 1), len(spans)):
+            offset, length, place, disk = spans[at]
+            if offset >= start + size:
+                return
+            if (first := max(offset, start)) < (last := min(offset + length, start + size)):
+                yield base + first - start, last - first, place + first - offset, disk
 
     def logged(self) -> Iterator[Logged]:
         """The parts that come from a journal, in order."""
@@ -55,6 +73,23 @@ class Replayed(Blocks):
 
     def logged(self) -> Iterator[Logged]:
         return iter(self._logged())
+
+
+def joined(parts: Mapping[int, Blocks]) -> Blocks:
+    """Several runs as one, by the offset at which each begins."""
+    starts = sorted(parts)
+
+    def fetch(offset: int, length: int) -> bytes:
+        start = starts[bisect.bisect(starts, offset) - 1]
+        data = parts[start].at(offset - start, length)
+        return (
+            data + fetch(offset + len(data), length - len(data)) if 0 < len(data) < length else data
+        )
+
+    def spans() -> Iterator[Span]:
+        return ((start + it[0], *it[1:]) for start in starts for it in parts[start].spans)
+
+    return Blocks(fetch, starts[-1] + parts[starts[-1]].size, spans)
 
 
 def put(data: bytearray, offset: int, part: bytes) -> None:
@@ -77,7 +112,7 @@ def of_stack(stack: Stack, name: str, faults: set[str]) -> Blocks:
             faults.add(name)
             raise
 
-    return _cached(Blocks(fetch, stack.size, [(0, stack.size, 0, name)]))
+    return _cached(Blocks(fetch, stack.size, lambda: [(0, stack.size, 0, name)]))
 
 
 def _cached(disk: Blocks) -> Blocks:
@@ -93,4 +128,4 @@ def _cached(disk: Blocks) -> Blocks:
             return disk.at(offset, length)
         return cluster(number)[start : start + length]
 
-    return Blocks(fetch, disk.size, disk.spans)
+    return Blocks(fetch, disk.size, lambda: disk.spans)

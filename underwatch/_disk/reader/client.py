@@ -13,7 +13,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from underwatch._disk.ranges import END, Range, Run
+from underwatch._disk.ranges import END, Encoded, Placement, Range, Run
 from underwatch._disk.stack import DiskSource
 from underwatch._errors import Error
 from underwatch._text import escaped
@@ -24,8 +24,10 @@ _CHUNK = 1 << 20
 _SMALL_FILE = 64 << 10
 _MAX_RESTARTS = 5
 _CACHED_ENTRIES = 20_000
-_MAX_PAGES = 1000
-_LONGEST_NAME = 255
+_MAX_PAGES, _MAX_SPAN_PAGES = 1000, 20
+# Of an NTFS stream with its file, each of 255 UTF-16 units.
+_LONGEST_NAME = 2 * 3 * 255 + 1
+_FILE_SYSTEMS = "ext4", "XFS", "Btrfs", "NTFS", "FAT", "exFAT"
 _DONE, _DAMAGED = 0, 1
 _SENSELESS = "the reader gave a senseless answer"
 # The allocator would hand back each chunk's memory, and spend most of its time faulting it in.
@@ -45,7 +47,8 @@ class Unreadable(Error):
 class VolumeInfo(NamedTuple):
     """A whole disk, a partition or a logical volume, and the kind of thing that it holds.
 
-    `start` is its offset on its disk in bytes, or -1 for a logical volume.
+    `start` is its offset on its disk in bytes, or -1 for a logical volume. The `uuid` of NTFS, FAT
+    and exFAT is the serial number as it is stored, with zeros after it up to 16 bytes.
     """
 
     disk: str
@@ -54,16 +57,22 @@ class VolumeInfo(NamedTuple):
     uuid: bytes
     size: int
     start: int
+    is_unreplayed: bool = False
+    """Whether it was in use and has a log that is not replayed, or none. A file that was changing
+    may then be missing, or read as something that it never held."""
+    ignores_case: bool = False
+    """Whether `lookup` finds a name in any case."""
 
     def is_understood(self) -> bool:
         """Whether its files can be read, if it has any. Otherwise `kind` says why not."""
-        return self.kind in ("ext4", "XFS", "swap", "empty")
+        return self.kind in (*_FILE_SYSTEMS, "swap", "empty")
 
 
 class Entry(NamedTuple):
     """The status of a file or folder. `volume` is an index into `DiskReader.volumes`.
 
-    Times are in nanoseconds. `device` is 0 except for a device node.
+    Times are in nanoseconds. `device` is 0 except for a device node. `inode` is the number that a
+    Linux guest shows, which repeats in each of Btrfs's subvolumes. On FAT it is the first cluster.
     """
 
     volume: int
@@ -77,22 +86,33 @@ class Entry(NamedTuple):
     ctime: int
     mtime: int
     atime: int
+    handle: int = 0
+    """What the reader finds it by, or 0 if that is `inode`."""
+
+    @property
+    def number(self) -> int:
+        """A number that all of its names have, and nothing else in its volume."""
+        return self.handle or self.inode
 
 
 class Footprint(NamedTuple):
     """An inode, and the bytes of its volume on which its status and its content depend."""
 
     inode: int
+    """As `Entry.number`."""
     entry: Entry | None
     """None if the inode is free or damaged."""
     reads: list[Range]
     """Its record and its map of blocks."""
     runs: list[Run] | None
     """Its data. None if that lies within `reads`, or cannot be read."""
+    encoded: Sequence[Encoded] = ()
+    """The rest of its data."""
 
     def ranges(self) -> list[Range]:
         """All of those bytes."""
-        return self.reads + [(place, place + length) for _, length, place in self.runs or ()]
+        plain = [(place, place + length) for _, length, place in self.runs or ()]
+        return self.reads + plain + [it[2:4] for it in self.encoded]
 
 
 def is_folder(entry: Entry | None) -> bool:
@@ -175,7 +195,7 @@ class DiskReader:
     def expect(self, *request: object) -> None:
         """Starts on the next call, by its name and arguments, so that two readers work at once.
 
-        It may be `volumes`, `logged`, `raw` or `footprints`.
+        It may be `volumes`, `logged`, `placements`, `raw` or `footprints`.
         """
         with suppress(Unreadable):
             if request != ("volumes",) or self._volumes is None:
@@ -184,7 +204,7 @@ class DiskReader:
     def prefetch(self, file: Entry) -> None:
         """Starts on a small file that is the next to be read, and does not wait for it."""
         if 0 < file.size <= _SMALL_FILE and not (self._last_file and self._last_file[0] == file):
-            self.expect("read", file.volume, file.inode, 0, file.size)
+            self.expect("read", file.volume, file.number, 0, file.size)
 
     def _ask(self, *request: object) -> bytearray:
         connection, self._expected = self._send(request), None
@@ -217,9 +237,10 @@ class DiskReader:
                         _text(name),
                         _text(kind),
                         bytes.fromhex(uuid),
-                        *map(_number, place),
+                        *(_number(size), _number(start)),
+                        *(bool(is_unreplayed), bool(ignores_case)),
                     )
-                    for disk, name, kind, uuid, *place in rows
+                    for disk, name, kind, uuid, size, start, is_unreplayed, ignores_case in rows
                 ]
         return self._volumes
 
@@ -230,13 +251,19 @@ class DiskReader:
 
     def spans(self, volume: int) -> list[tuple[Run, str]]:
         """Where a volume lies: in order, each of its parts, and the disk that holds that."""
-        with self._rows("spans", volume) as rows:
-            found = (((_number(at), _number(size), _number(to)), it) for at, size, to, it in rows)
-            return sorted(
-                (run, disk)
-                for run, disk in found
-                if disk in self.disks and 0 <= min(run) <= max(run) < END // 2
-            )
+        found: list[tuple[Run, str]] = []
+        start, names = 0, {it: it for it in self.disks}
+        for _ in range(_MAX_SPAN_PAGES):
+            with self._rows("spans", volume, start) as (rows, start):
+                runs = (((_number(at), _number(n), _number(to)), it) for at, n, to, it in rows)
+                found += (
+                    (run, names[disk])
+                    for run, disk in runs
+                    if disk in names and 0 <= min(run) <= max(run) < END // 2
+                )
+            if not start:
+                return sorted(found)
+        raise Unreadable("a volume lies in more than two million pieces")
 
     def geometry(self, volume: int) -> bytes:
         """A digest of all that a file system's inodes depend on besides their footprints."""
@@ -250,6 +277,14 @@ class DiskReader:
         each = iter(words)
         return zip(each, each, each, each, strict=False)
 
+    def placements(self, volume: int) -> Iterator[Placement]:
+        """In order, what decides where a file system's footprints lie."""
+        words = _words(self._ask("placements", volume))
+        if words and not 0 <= min(words) <= max(words) <= END:
+            raise Unreadable(_SENSELESS)
+        each = iter(words)
+        return zip(each, each, each, each, each, strict=False)
+
     def raw(self, volume: int, ranges: Sequence[Range]) -> bytearray:
         """Some ranges of a volume, one after the other, with its journal replayed."""
         return self._ask("raw", volume, ranges)
@@ -259,17 +294,24 @@ class DiskReader:
         words, at = _words(self._ask("footprints", volume, inodes)).tolist(), 0
         found = []
         for inode in inodes:
-            if at + 12 > len(words):
+            if (first := at + 3 + len(Entry._fields) - 1) > len(words):
                 break
-            middle = at + 12 + 2 * max(0, words[at])
-            end = middle + 3 * max(0, words[at + 1])
-            places = words[at + 12 : end]
+            middle = first + 2 * max(0, words[at])
+            last = middle + 3 * max(0, words[at + 1])
+            end = last + 5 * max(0, words[at + 2])
+            places = words[first:end]
             if end > len(words) or (places and not 0 <= min(places) <= max(places) < END):
                 raise Unreadable(_SENSELESS)
-            entry = Entry(volume, *words[at + 2 : at + 12]) if words[at + 3] else None
-            reads = [(words[it], words[it + 1]) for it in range(at + 12, middle, 2)]
-            runs = [(words[it], words[it + 1], words[it + 2]) for it in range(middle, end, 3)]
-            found.append(Footprint(inode, entry, reads, runs if words[at + 1] >= 0 else None))
+            entry = Entry(volume, *words[at + 3 : first]) if words[at + 4] else None
+            reads = [(words[it], words[it + 1]) for it in range(first, middle, 2)]
+            runs = [(words[it], words[it + 1], words[it + 2]) for it in range(middle, last, 3)]
+            encoded: Sequence[Encoded] = ()
+            if last < end:
+                each = iter(words[last:end])
+                encoded = list(zip(each, each, each, each, each, strict=True))
+            found.append(
+                Footprint(inode, entry, reads, runs if words[at + 1] >= 0 else None, encoded)
+            )
             at = end
         if not found:
             raise Unreadable(_SENSELESS)
@@ -283,7 +325,7 @@ class DiskReader:
         It gives only the names whose CRC-32, divided by `parts`, leaves `part`. The empty name is
         there if some could not be read.
         """
-        with self._rows("records", folder.volume, folder.inode, ranges, part, parts) as rows:
+        with self._rows("records", folder.volume, folder.number, ranges, part, parts) as rows:
             found = ((name.encode("latin-1"), _number(inode)) for name, inode in rows)
             return {
                 name if _is_name(name) else b"": inode
@@ -312,7 +354,7 @@ class DiskReader:
         """
         start = 0
         for _ in range(_MAX_PAGES):
-            with self._rows("list", folder.volume, folder.inode, start) as answer:
+            with self._rows("list", folder.volume, folder.number, start) as answer:
                 rows, start = answer
                 page = [(it.encode("latin-1"), _entry(folder.volume, facts)) for it, *facts in rows]
             yield from ((name, entry) for name, entry in page if _is_name(name))
@@ -322,7 +364,7 @@ class DiskReader:
 
     def listing(self, folder: Entry) -> dict[bytes, Entry]:
         """A folder's entries by name. The empty name is there if some entries could not be read."""
-        key = folder.volume, folder.inode
+        key = folder.volume, folder.number
         if key not in self._listings:
             if self._cached > _CACHED_ENTRIES:
                 self._listings, self._cached = {}, 0
@@ -331,13 +373,15 @@ class DiskReader:
         return self._listings[key]
 
     def lookup(self, folder: Entry, name: bytes) -> Entry | None:
-        """The entry with a name in a folder. Reads no other entry's inode."""
+        """The entry with a name in a folder, or where case is ignored, with one like it."""
         if not (name and _is_name(name) and stat.S_ISDIR(folder.mode)):
             return None
-        listing = self._listings.get((folder.volume, folder.inode))
-        if listing is not None and (name in listing or b"" not in listing):
+        listing = self._listings.get((folder.volume, folder.number))
+        if listing is not None and (
+            name in listing or not (b"" in listing or self.volumes()[folder.volume].ignores_case)
+        ):
             return listing.get(name)
-        key = folder.volume, folder.inode, name
+        key = folder.volume, folder.number, name
         if key not in self._found:
             if len(self._found) > _CACHED_ENTRIES:
                 self._found = {}
@@ -357,12 +401,12 @@ class DiskReader:
 
     def attributes(self, entry: Entry) -> dict[bytes, bytes]:
         """The extended attributes by full name, ACLs among them, as Linux's getxattr gives them."""
-        with self._rows("attributes", entry.volume, entry.inode) as found:
+        with self._rows("attributes", entry.volume, entry.number) as found:
             return {bytes.fromhex(name): bytes.fromhex(value) for name, value in found.items()}
 
     def extents(self, file: Entry) -> list[tuple[int, int]]:
         """The offset and length of each stretch of a file's data, in order. The rest is holes."""
-        with self._rows("extents", file.volume, file.inode) as rows:
+        with self._rows("extents", file.volume, file.number) as rows:
             found, end = [(_number(offset), _number(length)) for offset, length in rows], 0
             for offset, length in found:
                 if not end <= offset < offset + length <= file.size:
@@ -387,7 +431,7 @@ class DiskReader:
         return self._last_file[1][offset : offset + length]
 
     def _read(self, file: Entry, offset: int, length: int) -> bytearray:
-        data = self._ask("read", file.volume, file.inode, offset, length)
+        data = self._ask("read", file.volume, file.number, offset, length)
         if len(data) != length:
             raise Unreadable("the file is cut short in the restore point")
         return data

@@ -10,13 +10,13 @@ from collections.abc import Iterable, Iterator
 
 from underwatch._disk.ranges import Run
 from underwatch._disk.reader import ext4_journal
+from underwatch._disk.reader.block_folders import BlockFolders
 from underwatch._disk.reader.blocks import Blocks, Logged
 from underwatch._disk.reader.ext4_hash import half_md4
 from underwatch._disk.reader.filesystem import (
     ACCESS_ACL,
     DEFAULT_ACL,
     LONGEST_VALUE,
-    FileSystem,
     Inode,
     Record,
     Unsupported,
@@ -71,7 +71,7 @@ def _acl_entries(value: bytes) -> Iterator[tuple[int, int, int]]:
         at += 8 if is_named(tag) else 4
 
 
-class Ext4(FileSystem):
+class Ext4(BlockFolders):
     """An ext4 file system, with its journal replayed."""
 
     root = 2

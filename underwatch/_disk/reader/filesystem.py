@@ -1,22 +1,25 @@
-"""What the readers of all file systems share: inodes, runs of data, and folders made of blocks."""
+"""What the readers of all file systems share: inodes, runs of data and footprints."""
 
 import abc
+import heapq
 import itertools
 import stat
 import struct
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
-from underwatch._disk.ranges import END, Range, Run, joined
+from underwatch._disk.ranges import END, Encoded, Placement, Range, Run, joined
 from underwatch._disk.reader.blocks import Blocks, Logged
 
-_PAGE_ENTRIES = 4096
-_LARGEST_FOLDER = 2 << 30
 _MAX_EXTENTS = 100_000
 _MAX_RUNS = 30_000
 _ATTRIBUTE_BYTES = 4 << 20
 _NAMED_USER, _NAMED_GROUP, _NO_ID = 0x2, 0x8, 0xFFFFFFFF
 
+PAGE_ENTRIES = 4096
+ANYWHERE: Placement = 0, END, 0, END, 0
+"""Says that any write may have changed any file."""
 LONGEST_VALUE = 64 << 10
 ACCESS_ACL, DEFAULT_ACL = b"system.posix_acl_access", b"system.posix_acl_default"
 PARSE_ERRORS = (ValueError, LookupError, ArithmeticError, struct.error)
@@ -43,10 +46,18 @@ class Inode(NamedTuple):
     ctime: int
     mtime: int
     atime: int
-    raw: bytes
+    raw: bytes = b""
+    shown: int = 0
+    """The number that the guest shows for it, where that is not enough to find it by."""
+
+    def status(self) -> tuple[int, ...]:
+        """Its facts in the order of `client.Entry`."""
+        return (self.shown, *self[1:10], self.number) if self.shown else (*self[:10], 0)
 
 
-_DAMAGED = b"", Inode(0, 0, 0, 0, 0, 0, 0, 0, 0, 0, b"")
+Footprint = tuple[Inode | None, list[Range], list[Run] | None, list[Encoded]]
+
+_DAMAGED = b"", Inode(0, 0, 0, 0, 0, 0, 0, 0, 0, 0)
 
 
 def require(condition: object, what: str) -> None:
@@ -79,8 +90,10 @@ class FileSystem(abc.ABC):
     """A file system, read by inode numbers."""
 
     root: int
+    ignores_case = False
+    is_unreplayed = False
+    """Whether it was in use, and what its driver would mend at the next mount is not mended."""
     _blocks: Blocks
-    _folder_block: int
     _reads: list[Range] | None = None
 
     @abc.abstractmethod
@@ -100,20 +113,41 @@ class FileSystem(abc.ABC):
         """A file's runs in order. Those that end before `start` may be left out."""
 
     @abc.abstractmethod
-    def _inline_records(self, folder: Inode, data: bytes) -> Iterator[Record]:
-        """The records of a folder that lies in its inode."""
+    def listing(
+        self, folder: Inode, start: int, enough: int = PAGE_ENTRIES
+    ) -> tuple[list[tuple[bytes, Inode]], int]:
+        """Some of a folder's entries, and the `start` of the next ones, which is 0 at the end.
+
+        An entry with no name stands for those that are damaged.
+        """
 
     @abc.abstractmethod
-    def _block_records(self, block: bytes) -> Iterator[Record]:
-        """The records in one block of a folder."""
+    def records(self, folder: Inode, ranges: Iterable[Range]) -> Iterable[Record]:
+        """The records that are compared, in those of a folder's blocks that some ranges touch.
+
+        A folder that has no runs gives them all. One with no name stands for those that are
+        damaged.
+        """
 
     @abc.abstractmethod
-    def _indexed(self, folder: Inode, name: bytes) -> Iterable[int] | None:
-        """The offsets of the blocks that may hold a name, or None if there is no index to ask."""
+    def lookup(self, folder: Inode, name: bytes) -> Inode | None:
+        """The inode that has a name in a folder."""
 
-    @abc.abstractmethod
     def _attributes(self, inode: Inode) -> Iterator[tuple[bytes, bytes]]:
         """The extended attributes that Linux shows."""
+        return iter(())
+
+    def _encoded(self, inode: Inode) -> Iterator[Encoded]:
+        """In order, the parts of a file that hold data and are in none of its runs."""
+        return iter(())
+
+    def _is_mapped(self, inode: Inode) -> bool:
+        """Whether an inode has runs. If not, this reads or notes all that its content is in."""
+        return self._inline(inode) is None
+
+    def placements(self) -> Iterable[Placement]:
+        """What decides where footprints lie, if that can change while their own bytes do not."""
+        return ()
 
     def inode(self, number: int) -> Inode:
         """An inode that is in use."""
@@ -135,6 +169,11 @@ class FileSystem(abc.ABC):
             self._reads.append((offset, offset + length))
         return data
 
+    def _note(self, start: int, end: int) -> None:
+        """Adds a range to the footprint that is being taken, without reading it."""
+        if self._reads is not None:
+            self._reads.append((start, end))
+
     def raw(self, start: int, end: int) -> bytes:
         """Part of the volume, with the journal replayed."""
         return self._blocks.at(start, end - start)
@@ -143,45 +182,50 @@ class FileSystem(abc.ABC):
         """The parts of the volume that come from its journal, in order."""
         return (it for it in self._blocks.logged() if it[0] < self._blocks.size)
 
-    def footprint(self, number: int) -> tuple[Inode | None, list[Range], list[Run] | None]:
-        """An inode if it is sound, what was read to learn it and its map, and its data's runs.
+    def footprint(self, number: int) -> Footprint:
+        """An inode if it is sound, what was read to learn it and its map, and where its data is.
 
         While none of these bytes change, neither do its status and its content. It has no runs if
         its content lies in what was read. If they cannot be listed, that is the whole volume.
         """
         inode: Inode | None = None
         runs: list[Run] | None = None
+        encoded: list[Encoded] = []
         self._reads = reads = list[Range]()
         try:
             inode = self.inode(number)
             if stat.S_IFMT(inode.mode) not in (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK):
                 runs = []
-            elif self._inline(inode) is None:
-                runs = self._map(inode)
-                if runs is None or len(reads) > _MAX_RUNS:
-                    reads[:] = [(0, self._blocks.size)]
+            elif self._is_mapped(inode):
+                runs, encoded = self._map(inode)
         except (Unsupported, *PARSE_ERRORS):
             pass
         finally:
             self._reads = None
-        return inode, reads if len(reads) < 2 else list(joined(sorted(reads))), runs
+        if len(reads) > 1:
+            reads = list(joined(sorted(reads)))
+        return inode, reads if len(reads) <= _MAX_RUNS else [(0, self._blocks.size)], runs, encoded
 
-    def _map(self, inode: Inode) -> list[Run] | None:
-        """All of a file's runs, unless they are too many or some are damaged."""
-        try:
-            found = _between(self._runs(inode, 0), 0, min(inode.size, END - 1))
+    def _map(self, inode: Inode) -> tuple[list[Run] | None, list[Encoded]]:
+        """All of a file's runs and encoded parts, unless they are too many or some are damaged."""
+        with suppress(*PARSE_ERRORS):
+            found = between(self._runs(inode, 0), 0, min(inode.size, END - 1))
             runs = list(itertools.islice(found, _MAX_RUNS + 1))
-        except PARSE_ERRORS:
-            return None
-        for _, length, place in runs:
-            if place + length > self._blocks.size:
-                return None
-        return runs if len(runs) <= _MAX_RUNS else None
+            encoded = list(itertools.islice(self._encoded(inode), _MAX_RUNS + 1))
+            size = self._blocks.size
+            require(len(runs) + len(encoded) <= _MAX_RUNS, "a file's map of blocks")
+            for _, length, place in runs:
+                require(place + length <= size, "an address past the volume's end")
+            for part in encoded:
+                require(0 <= min(part) <= max(part) < END, "an address past the volume's end")
+            return runs, encoded
+        self._note(0, self._blocks.size)
+        return None, []
 
     def _gather(self, runs: Iterable[Run], start: int, length: int) -> bytes:
         """Part of what some runs hold, with zeros between them."""
         parts, at, end = [], start, start + length
-        for offset, count, place in _between(runs, start, end):
+        for offset, count, place in between(runs, start, end):
             if offset > at:
                 parts.append(bytes(offset - at))
             parts.append(self._at(place, count))
@@ -205,11 +249,12 @@ class FileSystem(abc.ABC):
         if (data := self._inline(inode)) is not None:
             return [(0, min(len(data), inode.size))]
         found: list[tuple[int, int]] = []
-        for offset, length, _ in _between(self._runs(inode, 0), 0, inode.size):
-            if found and (sum(found[-1]) == offset or len(found) == _MAX_EXTENTS):
-                found[-1] = found[-1][0], offset + length - found[-1][0]
+        parts = heapq.merge(between(self._runs(inode, 0), 0, inode.size), self._encoded(inode))
+        for start, end in joined((it[0], min(it[0] + it[1], inode.size)) for it in parts):
+            if len(found) == _MAX_EXTENTS:
+                found[-1] = found[-1][0], end - found[-1][0]
             else:
-                found.append((offset, length))
+                found.append((start, end - start))
         return found
 
     def attributes(self, inode: Inode) -> dict[bytes, bytes]:
@@ -221,57 +266,6 @@ class FileSystem(abc.ABC):
                 raise Unsupported(f"it has more than {_ATTRIBUTE_BYTES >> 20} MiB of attributes")
         return found
 
-    def _offsets(self, folder: Inode, start: int, end: int = END) -> Iterator[int]:
-        """The offsets of a folder's blocks, from `start` on and up to `end`."""
-        if folder.size > _LARGEST_FOLDER:
-            raise Unsupported(f"its folder is larger than {_LARGEST_FOLDER >> 30} GiB")
-        for offset, length, _ in _between(self._runs(folder, start), start, min(end, folder.size)):
-            first = offset + -offset % self._folder_block
-            yield from range(first, offset + length, self._folder_block)
-
-    def _block(self, folder: Inode, offset: int) -> bytes:
-        return self._gather(self._runs(folder, offset), offset, self._folder_block)
-
-    def listing(
-        self, folder: Inode, start: int, enough: int = _PAGE_ENTRIES
-    ) -> tuple[list[tuple[bytes, Inode]], int]:
-        """Some of a folder's entries, and the `start` of the next ones, which is 0 at the end.
-
-        An entry with no name stands for those that are damaged.
-        """
-        records: list[Record] = []
-        following = 0
-        if (data := self._inline(folder)) is not None:
-            records += self._inline_records(folder, data)
-        else:
-            for offset in self._offsets(folder, start):
-                if len(records) >= enough:
-                    following = offset
-                    break
-                try:
-                    records += self._block_records(self._block(folder, offset))
-                except PARSE_ERRORS:
-                    records.append((b"", 0))
-        # Inodes that are close in number are close on the disk.
-        records.sort(key=lambda record: record[1])
-        return [self._entry(*it) for it in records if it[0] not in (b".", b"..")], following
-
-    def records(self, folder: Inode, ranges: Iterable[Range]) -> Iterator[Record]:
-        """The records in those of a folder's blocks that some ranges of it touch.
-
-        One with no name stands for those that are damaged.
-        """
-        if (data := self._inline(folder)) is not None:
-            yield from self._inline_records(folder, data)
-            return
-        size = self._folder_block
-        for start, end in joined((at - at % size, end + -end % size) for at, end in ranges):
-            for offset in self._offsets(folder, start, end):
-                try:
-                    yield from self._block_records(self._block(folder, offset))
-                except PARSE_ERRORS:
-                    yield b"", 0
-
     def _entry(self, name: bytes, number: int) -> tuple[bytes, Inode]:
         try:
             require(name and b"/" not in name and b"\0" not in name, "a name")
@@ -279,33 +273,8 @@ class FileSystem(abc.ABC):
         except PARSE_ERRORS:
             return _DAMAGED
 
-    def lookup(self, folder: Inode, name: bytes) -> Inode | None:
-        """The inode that has a name in a folder."""
-        if (data := self._inline(folder)) is not None:
-            number = dict(self._inline_records(folder, data)).get(name)
-            return None if number is None else self.inode(number)
-        try:
-            if (offsets := self._indexed(folder, name)) is not None:
-                return self._search(folder, name, offsets)
-        except PARSE_ERRORS:
-            pass  # The name may have outlived its index.
-        return self._search(folder, name, self._offsets(folder, 0))
 
-    def _search(self, folder: Inode, name: bytes, offsets: Iterable[int]) -> Inode | None:
-        """A name is said to be absent only if no block that could hold it is damaged."""
-        is_sound = True
-        for offset in offsets:
-            try:
-                for other, number in self._block_records(self._block(folder, offset)):
-                    if other == name:
-                        return self.inode(number)
-            except PARSE_ERRORS:
-                is_sound = False
-        require(is_sound, "its entry in its folder")
-        return None
-
-
-def _between(runs: Iterable[Run], start: int, end: int) -> Iterator[Run]:
+def between(runs: Iterable[Run], start: int, end: int) -> Iterator[Run]:
     """The parts of some runs that lie between two offsets."""
     reached = 0
     for offset, length, place in runs:

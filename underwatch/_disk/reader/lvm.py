@@ -1,12 +1,13 @@
 """LVM's logical volumes. libvslvm cannot open a group that has several physical volumes."""
 
-import bisect
 import re
 import struct
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from underwatch._disk.reader.blocks import Blocks
+from underwatch._disk.reader import lvm_thin
+from underwatch._disk.reader.blocks import Blocks, joined
+from underwatch._disk.reader.filesystem import PARSE_ERRORS
 
 _SECTOR = 512
 _LONGEST_METADATA = 16 << 20
@@ -48,36 +49,44 @@ def groups(member: Blocks) -> dict[str, Section]:
     return {name: group for name, group in top.items() if isinstance(group, dict)}
 
 
+def _segments(volume: Section) -> list[Section]:
+    return [it for it in volume.values() if isinstance(it, dict)]
+
+
 def _linear(group: Section, volume: Section, members: Mapping[str, Blocks]) -> Blocks:
     extent, parts = int(group["extent_size"]) * _SECTOR, {}
-    for segment in (it for it in volume.values() if isinstance(it, dict)):
+    for segment in _segments(volume):
         name, first = segment["stripes"]
         physical = group["physical_volumes"][name]
         start = int(physical["pe_start"]) * _SECTOR + int(first) * extent
         member = members[physical["id"].replace("-", "")]
         part = member.part(start, int(segment["extent_count"]) * extent)
         parts[int(segment["start_extent"]) * extent] = part
-    starts = sorted(parts)
+    return joined(parts)
 
-    def fetch(offset: int, length: int) -> bytes:
-        start = starts[bisect.bisect(starts, offset) - 1]
-        data = parts[start].at(offset - start, length)
-        return (
-            data + fetch(offset + len(data), length - len(data)) if 0 < len(data) < length else data
-        )
 
-    spans = [(start + it[0], *it[1:]) for start in starts for it in parts[start].spans]
-    return Blocks(fetch, starts[-1] + parts[starts[-1]].size, spans)
+def _thin(group: Section, volume: Section, members: Mapping[str, Blocks]) -> Blocks:
+    [segment], others = _segments(volume), group["logical_volumes"]
+    [pool] = _segments(others[segment["thin_pool"]])
+    if "external_origin" in segment:
+        raise ValueError("what it has not written lies in another volume")
+    metadata, data = (_linear(group, others[pool[it]], members) for it in ("metadata", "pool"))
+    size = int(segment["extent_count"]) * int(group["extent_size"]) * _SECTOR
+    return lvm_thin.volume(metadata, data, int(segment["device_id"]), size)
 
 
 def volumes(group: Section, members: Mapping[str, Blocks]) -> Iterator[tuple[str, Blocks | None]]:
-    """A group's logical volumes by name.
+    """A group's logical volumes by name, without its thin pools and the snapshots not in use.
 
-    None for one that is not linear, or that lies partly on a missing disk.
+    None for one that is neither linear nor thin, or that lies partly on a missing disk.
     """
     for name, volume in group.get("logical_volumes", {}).items():
-        if "VISIBLE" in volume["status"]:
+        first = next(iter(_segments(volume)), {})
+        # Such a snapshot has its origin's UUID, and its removal is no loss of a volume.
+        is_inactive = "origin" in first and "ACTIVATION_SKIP" in volume.get("flags", ())
+        if "VISIBLE" in volume["status"] and first.get("type") != "thin-pool" and not is_inactive:
+            reader = _thin if first.get("type") == "thin" else _linear
             try:
-                yield name, _linear(group, volume, members)
-            except (LookupError, ValueError):
+                yield name, reader(group, volume, members)
+            except PARSE_ERRORS:
                 yield name, None

@@ -13,23 +13,25 @@ from typing import Any
 
 from underwatch._disk.nbd import NbdClient
 from underwatch._disk.qcow2.reader import Qcow2File
+from underwatch._disk.ranges import END
 from underwatch._disk.reader import blocks, confinement, volumes
-from underwatch._disk.reader.filesystem import FileSystem, Unsupported
+from underwatch._disk.reader.filesystem import ANYWHERE, FileSystem, Unsupported
 from underwatch._disk.stack import Stack
 
 _DONE, _DAMAGED, _UNSUPPORTED = range(3)
 _ENOUGH_NUMBERS = 1 << 16
-_NO_STATUS = (0,) * 10
+_PAGE_SPANS, _MAX_PLACEMENTS = 100_000, 600_000
+_NO_STATUS = (0,) * 11
 
 
 def _footprints(files: FileSystem, numbers: list[int]) -> bytes:
-    """For the first few inodes: the counts of reads and of runs, the status, and then those."""
+    """For the first few inodes: the counts of reads, runs and encoded parts, the status, those."""
     words: list[int] = []
     for number in numbers:
-        inode, reads, runs = files.footprint(number)
-        words += len(reads), -1 if runs is None else len(runs)
-        words += inode[:-1] if inode else _NO_STATUS
-        for part in reads + runs if runs else reads:
+        inode, reads, runs, encoded = files.footprint(number)
+        words += len(reads), -1 if runs is None else len(runs), len(encoded)
+        words += inode.status() if inode else _NO_STATUS
+        for part in (*reads, *(runs or ()), *encoded):
             words += part
         if len(words) > _ENOUGH_NUMBERS:
             break
@@ -37,6 +39,15 @@ def _footprints(files: FileSystem, numbers: list[int]) -> bytes:
         return array("q", words).tobytes()
     except OverflowError:
         return array("q", (max(-(2**63), min(it, 2**63 - 1)) for it in words)).tobytes()
+
+
+def _placements(files: FileSystem) -> bytes:
+    """In order and each once. If they are too many, any write may have changed any file."""
+    found = list(itertools.islice(files.placements(), _MAX_PLACEMENTS + 1))
+    if len(found) > _MAX_PLACEMENTS:
+        found = [ANYWHERE]
+    words = itertools.chain.from_iterable(sorted(set(found)))
+    return array("q", (it if it < END else END for it in words)).tobytes()
 
 
 def _about_volume(files: FileSystem, verb: str, *arguments: Any) -> object:
@@ -47,6 +58,8 @@ def _about_volume(files: FileSystem, verb: str, *arguments: Any) -> object:
             return b"".join(files.raw(*it) for it in arguments[0])
         case "logged":
             return array("q", itertools.chain.from_iterable(files.logged())).tobytes()
+        case "placements":
+            return _placements(files)
         case "geometry":
             return files.geometry()
         case _:
@@ -54,14 +67,14 @@ def _about_volume(files: FileSystem, verb: str, *arguments: Any) -> object:
 
 
 def _about_inode(files: FileSystem, verb: str, number: int, *arguments: Any) -> object:
-    """An inode is sent without its last field, its bytes, and a name as if it were Latin-1."""
+    """A name is sent as if it were Latin-1."""
     inode = files.inode(number or files.root)
     match verb:
         case "read":
             return files.read(inode, *arguments)
         case "list":
             entries, following = files.listing(inode, *arguments)
-            return [(name.decode("latin-1"), *it[:-1]) for name, it in entries], following
+            return [(name.decode("latin-1"), *it.status()) for name, it in entries], following
         case "records":
             ranges, part, parts = arguments
             return [
@@ -71,13 +84,13 @@ def _about_inode(files: FileSystem, verb: str, number: int, *arguments: Any) -> 
             ]
         case "lookup":
             found = files.lookup(inode, arguments[0].encode("latin-1"))
-            return found and found[:-1]
+            return found and found.status()
         case "extents":
             return files.extents(inode)
         case "attributes":
             return {name.hex(): value.hex() for name, value in files.attributes(inode).items()}
         case _:
-            return inode[:-1]
+            return inode.status()
 
 
 def _answer(
@@ -86,10 +99,15 @@ def _answer(
     answer: object
     if verb == "volumes":
         answer = [
-            (it.disk, it.name, it.kind, it.uuid.hex(), it.blocks.size, it.start) for it in found
+            (
+                *(it.disk, it.name, it.kind, it.uuid.hex(), it.blocks.size, it.start),
+                *((it.files.is_unreplayed, it.files.ignores_case) if it.files else (False, False)),
+            )
+            for it in found
         ]
     elif verb == "spans":
-        answer = found[index].blocks.spans
+        spans, end = found[index].blocks.spans, arguments[0] + _PAGE_SPANS
+        answer = spans[arguments[0] : end], end if end < len(spans) else 0
     elif verb == "faults":
         answer = faults
     elif files := found[index].files:

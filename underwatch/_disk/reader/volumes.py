@@ -1,24 +1,40 @@
 """Finds the volumes on a set of disks: partitions, logical volumes, and what each holds."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 
-from underwatch._disk.reader import lvm, partitions
+from underwatch._disk.reader import btrfs, lvm, partitions
 from underwatch._disk.reader.blocks import Blocks
+from underwatch._disk.reader.exfat import Exfat
 from underwatch._disk.reader.ext4 import Ext4
+from underwatch._disk.reader.fat import Fat
 from underwatch._disk.reader.filesystem import PARSE_ERRORS, FileSystem, Unsupported
+from underwatch._disk.reader.ntfs import Ntfs
 from underwatch._disk.reader.xfs import Xfs
 
 _SECTORS = 512, 4096
-_FILE_SYSTEMS: dict[str, tuple[type[Ext4 | Xfs], int]] = {"ext4": (Ext4, 1128), "XFS": (Xfs, 32)}
-"""The reader of each kind, and the offset of the UUID that Linux shows for it."""
+_FILE_SYSTEMS: dict[str, tuple[Callable[[Blocks], FileSystem], Callable[[Blocks], bytes]]] = {
+    "ext4": (Ext4, lambda it: it.at(1128, 16)),
+    "XFS": (Xfs, lambda it: it.at(32, 16)),
+    "Btrfs": (btrfs.Btrfs, lambda it: btrfs.device_of(it).uuid),
+    "NTFS": (Ntfs, lambda it: it.at(72, 8)),
+    "FAT": (Fat, lambda it: it.at(39 if any(it.at(22, 2)) else 67, 4)),
+    "exFAT": (Exfat, lambda it: it.at(100, 4)),
+}
+"""The reader of each kind, and where it has its UUID or serial number."""
 _SIGNATURES = [
     ("LUKS", 0, b"LUKS\xba\xbe"),
+    ("BitLocker", 3, b"-FVE-FS-"),
+    # On a removable disk it poses as FAT, and this identifier tells them apart.
+    ("BitLocker", 424, bytes.fromhex("3bd66749292ed84a8399f6a339e3d001")),
     ("XFS", 0, b"XFSB"),
     ("LVM", 536, b"LVM2 001"),
     ("ext4", 1080, b"\x53\xef"),
     ("Btrfs", 65600, b"_BHRfS_M"),
     ("NTFS", 3, b"NTFS    "),
+    ("ReFS", 3, b"ReFS\0"),
+    ("exFAT", 3, b"EXFAT   "),
     ("FAT", 82, b"FAT32"),
     ("FAT", 54, b"FAT1"),
     ("F2FS", 1024, b"\x10\x20\xf5\xf2"),
@@ -43,9 +59,9 @@ class Volume:
         """Opens its file system if that is one that we read, or says in `kind` why it cannot."""
         if self.kind not in _FILE_SYSTEMS:
             return
-        reader, uuid_offset = _FILE_SYSTEMS[self.kind]
+        reader, identity = _FILE_SYSTEMS[self.kind]
         try:
-            self.uuid = self.blocks.at(uuid_offset, 16)
+            self.uuid = identity(self.blocks).ljust(16, b"\0")
             files = reader(self.blocks)
             files.check_root()
             self.files = files
@@ -83,8 +99,24 @@ def _on_disk(name: str, disk: Blocks) -> list[Volume]:
 def _logical_volumes(member: Volume, members: Mapping[str, Blocks]) -> Iterator[Volume]:
     for group_name, group in lvm.groups(member.blocks).items():
         for name, blocks in lvm.volumes(group, members):
-            kind = _kind(blocks) if blocks else "LVM that is incomplete or not linear"
+            kind = _kind(blocks) if blocks else "LVM that is incomplete, or neither linear nor thin"
             yield Volume(member.disk, f"{group_name}/{name}", kind, blocks or member.blocks, -1)
+
+
+def _with_devices_joined(volumes: list[Volume]) -> list[Volume]:
+    """Makes one volume of the devices of each Btrfs, in the place of the lowest of them."""
+    pools: dict[bytes, list[tuple[int, Volume]]] = {}
+    for volume in volumes:
+        with suppress(OSError, *PARSE_ERRORS):
+            if volume.kind == "Btrfs" and (it := btrfs.device_of(volume.blocks)).total > 1:
+                pools.setdefault(it.uuid, []).append((it.number, volume))
+    others = set[int]()
+    # Two devices with one number are copies, and nothing shows which of them belongs.
+    for pool in (it for it in pools.values() if len(dict(it)) == len(it)):
+        first, *rest = (volume for _, volume in sorted(pool))
+        first.blocks = btrfs.Pool([it.blocks for it in (first, *rest)])
+        others.update(map(id, rest))
+    return [it for it in volumes if id(it) not in others]
 
 
 def find(disks: Mapping[str, Blocks]) -> list[Volume]:
@@ -104,6 +136,7 @@ def find(disks: Mapping[str, Blocks]) -> list[Volume]:
         except (OSError, TypeError, AttributeError, RecursionError, *PARSE_ERRORS):
             member.kind = "damaged LVM"
     volumes = [volume for volume in volumes if volume.kind != "LVM"] + list(logical.values())
+    volumes = _with_devices_joined(volumes)
     for volume in volumes:
         volume.open()
     return volumes

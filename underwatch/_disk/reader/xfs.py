@@ -8,12 +8,12 @@ from collections.abc import Iterable, Iterator
 
 from underwatch._disk.ranges import Run
 from underwatch._disk.reader import xfs_log
+from underwatch._disk.reader.block_folders import BlockFolders
 from underwatch._disk.reader.blocks import Blocks
 from underwatch._disk.reader.filesystem import (
     ACCESS_ACL,
     DEFAULT_ACL,
     LONGEST_VALUE,
-    FileSystem,
     Inode,
     Record,
     Unsupported,
@@ -66,7 +66,7 @@ def _acl(value: bytes) -> bytes:
     return posix_acl((tag, permissions, who) for tag, who, permissions in entries)
 
 
-class Xfs(FileSystem):
+class Xfs(BlockFolders):
     """An XFS file system, with its log replayed."""
 
     def __init__(self, blocks: Blocks) -> None:
