@@ -36,7 +36,7 @@ def scrambler() -> Path:
     return program(FIXTURES / "scrambler.c")
 
 
-def _spec(packages: str, seed: int, shared_ram: bool) -> Spec:
+def _spec(packages: str, seed: int, shared_ram: bool, file_system: str | None) -> Spec:
     programs = {"scrambler": scrambler(), "unscramble": program(FIXTURES / "unscramble.c")}
     if packages == "tools":
         for name in ("pool", "sweeper"):
@@ -53,13 +53,16 @@ def _spec(packages: str, seed: int, shared_ram: bool) -> Spec:
         files={GUEST_FIXTURES: FIXTURES} | {f"/usr/local/bin/{n}": p for n, p in programs.items()},
         documents=DOCUMENT_COUNT,
         seed=seed,
+        file_system=file_system,
     )
 
 
 @contextmanager
-def guest_for(packages: str, seed: int, shared_ram: bool = True) -> Iterator[Guest]:
+def guest_for(
+    packages: str, seed: int, shared_ram: bool = True, file_system: str | None = None
+) -> Iterator[Guest]:
     """Boots a guest whose documents have been set aside, for each run to take a copy."""
-    with boot(_spec(packages, seed, shared_ram)) as guest:
+    with boot(_spec(packages, seed, shared_ram, file_system)) as guest:
         guest.run(f"mv {DOCUMENTS} {ORIGINALS}")
         if packages == "desktop":
             # LibreOffice leaves this to a maintainer script, and lab guests run none.

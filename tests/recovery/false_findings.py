@@ -48,7 +48,7 @@ class Record:
     def catch_up(self) -> None:
         """Waits until a point that has all of the guest's writes has been compared."""
         mark = f"/home/mark-{next(self._marks)}"
-        self._guest.run(f"sync; date > {mark}; sync", 600)
+        self._guest.run(f"sync /home/user; sync; date > {mark}; sync", 600)
 
         def is_compared() -> bool:
             time.sleep(0.3)
@@ -85,9 +85,11 @@ def _described(it: Finding, found: Findings) -> str:
 
 
 @contextmanager
-def recorded(guest: Guest, vault: Path) -> Iterator[Record]:
+def recorded(guest: Guest, vault: Path, *options: str) -> Iterator[Record]:
     """Protects the guest for the block."""
-    with monitoring("protect", "--qmp", guest.qmp, "--escalate", "poll", "--vault", vault) as run:
+    with monitoring(
+        "protect", "--qmp", guest.qmp, "--escalate", "poll", "--vault", vault, *options
+    ) as run:
         record, ended = Record(guest, run, vault), threading.Event()
 
         def follow() -> None:

@@ -30,4 +30,4 @@ def is_own_file(tree: FileTree, path: bytes) -> bool:
     if not (_OWN.search(path) and (mount := tree.mount(path))):
         return False
     inner = mount.root.rstrip(b"/") + path[len(mount.path) :]
-    return mount.kind.startswith(b"ntfs") and bool(_OWN.fullmatch(inner))
+    return mount.kind in (b"ntfs", b"ntfs3", b"fuseblk") and bool(_OWN.fullmatch(inner))

@@ -63,7 +63,7 @@ def _as_stored(tree: FileTree, folder: bytes, name: bytes, entry: Entry) -> byte
     if entry is PLACEHOLDER or not tree.reader.volumes()[entry.volume].ignores_case:
         return name
     listing = tree.listing(folder)
-    same = [it for it, other in listing.items() if other.inode == entry.inode]
+    same = [it for it, other in listing.items() if other.number == entry.number]
     alike = (it for it in same if os.fsdecode(it).upper() == os.fsdecode(name).upper())
     return name if name in listing else next(alike, next(iter(same), name))
 

@@ -38,7 +38,7 @@ def identity(reader: DiskReader, entry: Entry) -> bytes:
     """What the names of a file have in common, if it has several."""
     if entry.links < 2 or is_folder(entry):
         return b""
-    return f"{reader.volumes()[entry.volume].name}:{entry.inode}:".encode()
+    return f"{reader.volumes()[entry.volume].name}:{entry.number}:".encode()
 
 
 def of_point(
