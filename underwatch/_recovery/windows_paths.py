@@ -1,5 +1,6 @@
 """Turns a path as a user of Windows types it into the one that the file has in a point's tree."""
 
+import posixpath
 import re
 from contextlib import suppress
 
@@ -32,7 +33,8 @@ def candidates(tree: FileTree, typed: bytes) -> list[bytes]:
     tops = [_top(tree, at) for at, it in volumes if it.ignores_case and it.is_understood()]
     if systems := [it for it in tops if drive and _holds_windows(tree, it)]:
         tops = systems if drive == b"C" else [it for it in tops if it not in systems]
-    return [top.rstrip(b"/") + b"/" + rest.lstrip(b"/") for top in tops]
+    # Windows drops each `..` before it looks anything up, and none leaves the volume.
+    return [top.rstrip(b"/") + posixpath.normpath(b"/" + rest.lstrip(b"/")) for top in tops]
 
 
 def ambiguous(paths: list[bytes]) -> Unreadable:
