@@ -1,16 +1,19 @@
 """The corpus under `--disk-only`, with the documents on each of four file systems."""
 
+import itertools
+import shutil
 import time
+from contextlib import contextmanager
 
 import pytest
 
 from recovery.attacks import digests, protect, recover
 from recovery.false_findings import recorded
 from underwatch._classifier.corpus.catalogue import workloads
-from underwatch._classifier.corpus.guests import DOCUMENTS, batches, guest_for
+from underwatch._classifier.corpus.guests import batches, guest_for
 from underwatch._classifier.corpus.run import TIMEOUT, WorkloadRun
-from underwatch._detectors.evidence import WRITEBACK
-from underwatch._lab import data_disk
+from underwatch._detectors.evidence import ALARM_WEIGHT, WRITEBACK
+from underwatch._proto.findings_pb2 import Finding
 from underwatch._vault.retention import SECOND
 
 pytestmark = pytest.mark.disks
@@ -22,9 +25,16 @@ _ALARM_SECONDS, _DOCUMENTS = 75, 30
 _SEED = 2
 
 
+@contextmanager
+def _guest(packages, kind):
+    with guest_for(packages, _SEED, file_system=kind) as guest:
+        guest.run("rm -rf lost+found")
+        yield guest
+
+
 @pytest.fixture(scope="module", params=_KINDS)
 def victim(request):
-    with guest_for("tools", _SEED, file_system=request.param) as guest:
+    with _guest("tools", request.param) as guest:
         yield guest
 
 
@@ -52,29 +62,34 @@ def test_each_attack_raises_an_alarm_and_all_comes_back(victim, workload, underw
     assert digests(top) == before and monitor.stop() == 0
 
 
+@pytest.fixture(scope="module", params=list(itertools.product(_KINDS, _BENIGN)), ids="-".join)
+def worker(request):
+    kind, packages = request.param
+    with _guest(packages, kind) as guest:
+        yield guest, _BENIGN[packages]
+
+
 @pytest.mark.timeout(7200)
-@pytest.mark.parametrize("packages", _BENIGN)
-@pytest.mark.parametrize("kind", _KINDS)
-def test_the_benign_corpus_raises_no_alarm(kind, packages, tmp_path):
-    """A workload that a file system cannot serve, such as a database on NTFS, is printed."""
-    with guest_for(packages, _SEED, file_system=kind) as guest:
-        guest.run(data_disk.command("mkdir /home/data; mount --bind $folder /home/data"))
-        runs = []
-        for workload in _BENIGN[packages]:
-            home = f"/home/data/{workload.name}"
-            guest.run(f"cd /; install -do user {home} && mount --bind {home} /home/user")
-            runs.append(WorkloadRun(guest, workload))
-        with recorded(guest, tmp_path / "vault", "--disk-only") as record:
-            # Each workload's home is mounted over that of the one before.
-            for run in reversed(runs):
-                record.activity = run.workload.name
-                run.start()
-                result = run.job.wait(TIMEOUT)
-                print(f"{run.workload.name}: status {result.status} {result.errors[-200:]!r}")
-                assert result.status == 0 or kind == "ntfs3"
-                record.catch_up()
-                guest.run(f"cd /; test -d {DOCUMENTS} && umount -l /home/user")
-            time.sleep(WRITEBACK / SECOND)
+def test_no_benign_workload_raises_an_alarm(worker, tmp_path):
+    """Each has a history of its own, since all draw on the same documents.
+
+    In one history, those that a workload deletes would be paired with another's encrypted copies.
+    """
+    (guest, batch), alarming = worker, []
+    for workload in batch:
+        run, vault = WorkloadRun(guest, workload), tmp_path / workload.name
+        with recorded(guest, vault, "--disk-only") as record:
+            record.activity = workload.name
+            run.start()
+            result = run.job.wait(TIMEOUT)
             record.catch_up()
-            record.report()
-    assert not record.monitor.events("alarm")
+            # Wiped files raise their alarm only once they have stayed so.
+            if record.peaks[Finding.STATE_WIPED] >= ALARM_WEIGHT:
+                time.sleep(WRITEBACK / SECOND)
+                record.catch_up()
+        print(f"{workload.name}: status {result.status}, {len(record.damage)} findings", flush=True)
+        # NTFS has no owners and modes to give PostgreSQL or GnuPG.
+        assert not result.status or guest.spec.file_system == "ntfs3", result.errors
+        alarming += [workload.name] if record.monitor.events("alarm") else []
+        shutil.rmtree(vault)
+    assert not alarming
