@@ -29,6 +29,7 @@ def test_a_calls_argument_can_be_read_from_its_process(guest):
             job.send(b"\n")
             call = next(calls)
             assert (call.name, call.pid, call.ret) == ("write", job.pid, 7)
+            assert call.decoded == ("1", r'"marker\n"', "7")
             assert it.read(call.args[1], 7, pid=job.pid) == b"marker\n"
             assert job.pid in [process.pid for process in it.processes()]
             job.kill()

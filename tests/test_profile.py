@@ -1,19 +1,12 @@
 import json
 import lzma
-import subprocess
-import sys
 
 import pytest
 from guests import one_error, traced
 from volatility3 import schemas
 
 import underwatch as api
-
-# If it finds jsonschema, Volatility first spends minutes validating the profile.
-VOL = """import sys
-sys.modules["jsonschema"], sys.argv[0] = None, "vol"
-from volatility3.cli import main
-main()"""
+from underwatch._eval.volatility import Volatility
 
 
 def export(underwatch, output, *arguments):
@@ -40,23 +33,11 @@ def dump(each_kernel, tmp_path):
     job.kill()
 
 
-def volatility(dump, plugin):
-    folder = dump.parent
-    command = [sys.executable, "-c", VOL]
-    command += ["--offline", "-q", "-r", "json", "-f", dump]
-    command += ["--cache-path", folder, "-s", folder / "symbols", plugin]
-    result = subprocess.run(command, capture_output=True, text=True)
-    assert result.returncode == 0, result.stdout + result.stderr
-    return json.loads(result.stdout)
-
-
-def test_volatility_lists_the_same_processes_as_ps(underwatch, each_kernel, dump, tmp_path):
-    (tmp_path / "symbols").mkdir()
-    export(underwatch, tmp_path / "symbols" / "lab.json", "--qmp", each_kernel.qmp)
+def test_volatility_lists_the_same_processes_as_ps(underwatch, dump, tmp_path):
     ps = underwatch("ps", "--json", "--dump", dump)
     assert ps.wait() == 0
     ours = {(it["pid"], it["ppid"], it["uid"], it["comm"]) for it in ps.events("process")}
-    rows = volatility(dump, "linux.pslist")
+    rows = Volatility(dump, tmp_path).rows("linux.pslist")
     assert {(it["PID"], it["PPID"], it["EUID"], it["COMM"]) for it in rows} == ours
     assert any(uid == 1000 for _, _, uid, _ in ours)
     assert all(it["CREATION TIME"] for it in rows)

@@ -146,3 +146,24 @@ def test_bad_input_is_one_error_and_leaves_the_guest_running(underwatch, guest, 
     command = underwatch("trace", "--qmp", guest.qmp, "--mode", "trap", *arguments)
     assert cause in one_error(command, 2)
     assert guest.run("echo alive").output == "alive\n"
+
+
+@pytest.mark.parametrize(
+    ("flags", "other_way"),
+    [
+        ("-ff", "use -f"),
+        ("-fv", "-s N"),
+        ("-k", "--origin"),
+        ("-X raw", "--json"),
+        ("--output=log", "redirect"),
+        ("--syscall-times=ns", "use us"),
+        ("--decode-fds=socket", "or all"),
+        ("-z -Z", "--status"),
+        ("-c -C", "give one"),
+        ("-Z --file-operations", "leave out"),
+        ("-e status=fine", "successful, failed"),
+    ],
+)
+def test_a_flag_of_straces_that_would_mean_less_is_refused(underwatch, tmp_path, flags, other_way):
+    command = underwatch("trace", "--qmp", tmp_path / "qmp", *flags.split())
+    assert command.wait() == 2 and other_way in command.stderr

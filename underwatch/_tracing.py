@@ -1,5 +1,6 @@
 """A trace of a guest's calls, for `trace`, the API and the sandbox."""
 
+import logging
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -7,14 +8,23 @@ from pathlib import Path
 from typing import Literal
 
 from underwatch import _core, _events
-from underwatch._errors import GuestError, InputError
+from underwatch._errors import Error, GuestError, InputError
 from underwatch._events import Event
 from underwatch._hypervisor.machine import Machine
+from underwatch._hypervisor.relay import Relay
 from underwatch._hypervisor.target import Target
 from underwatch._proto.events_pb2 import Hint, Summary
 
 MAX_PID = 2**22
 MAX_STRING = 2**17
+_log = logging.getLogger("underwatch")
+
+
+def check_pid(pid: int) -> int:
+    """Gives the number back, if a process could have it."""
+    if not 1 <= pid <= MAX_PID:
+        raise InputError(f"{pid} is not a PID: they run from 1 to {MAX_PID}")
+    return pid
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,6 +38,10 @@ class TraceOptions:
     expressions: Sequence[str] = ()
     string_limit: int = 32
     paths: bool = False
+    details: bool = False
+    """With `paths`, show the addresses of sockets and the numbers of devices."""
+    wanted_paths: Sequence[bytes] = ()
+    """If there are any, only calls on one of them are passed on."""
     file_operations: bool = False
     origin: str | None = None
     """The last of the origin checks to apply: address, number or caller."""
@@ -38,8 +52,7 @@ class TraceOptions:
 
     def __post_init__(self) -> None:
         for pid in self.pids:
-            if not 1 <= pid <= MAX_PID:
-                raise InputError(f"{pid} is not a PID: they run from 1 to {MAX_PID}")
+            check_pid(pid)
         if self.baseline and self.mode == "poll":
             raise InputError("--baseline is a kind of trap: add --mode trap")
         if b"" in self.comms:
@@ -58,26 +71,53 @@ class PrintOptions:
     """How many times strace's -t was given."""
     zone: int = 0
     durations: bool = False
+    relative: bool = False
+    addresses: bool = False
+    hex: int = 0
+    """How many times strace's -x was given."""
     only: int | None = None
     """Lines of this thread need no id while they are the only ones."""
 
 
 class Trace:
-    """A running trace. It holds the guest's connection until `finish`."""
+    """A running trace. It holds the guest's connection until `finish`.
 
-    def __init__(self, target: Target, options: TraceOptions, printing: PrintOptions) -> None:
+    With `is_shared`, other commands can read the guest meanwhile.
+    """
+
+    def __init__(
+        self,
+        target: Target,
+        options: TraceOptions,
+        printing: PrintOptions,
+        *,
+        is_shared: bool = False,
+    ) -> None:
+        self._sharing = ExitStack()
         with ExitStack() as undo:
             self._machine = Machine(target)
             undo.callback(self._machine.close)
             if self._machine.relay and options.mode != "poll":
-                raise GuestError("`protect` holds this guest and its traps: use --mode poll")
+                raise GuestError(
+                    "`protect` or another `trace` holds this guest and its traps: use --mode poll"
+                )
             self.watch = _core.Watch.trace(self._machine.core, target.profile, options)
             undo.callback(self.watch.finish)
             self.feed = _core.Feed.of_watch(self.watch, options, printing)
+            if is_shared and target.qmp and not self._machine.relay:
+                self._share(target.qmp)
             undo.pop_all()
+
+    def _share(self, qmp: Path) -> None:
+        try:
+            relay = Relay(qmp, self._machine.execute, self._machine.core.process_id())
+            self._sharing.callback(relay.close)
+        except (Error, OSError) as error:
+            _log.warning("`ps` and `dump` cannot share this guest: %s", error)
 
     def finish(self) -> tuple[Summary, BaseException | None]:
         """Detaches. Returns the counts, and the error that ended the trace early if one did."""
+        self._sharing.close()
         summary, error = self.feed.finish(self.watch)
         self._machine.close()
         return Summary.FromString(summary), error

@@ -18,7 +18,7 @@ def _calls(feed: _core.Feed) -> Iterator[Call]:
     for lines, event in _tracing.chunks(feed):
         for line in map(json.loads, lines.splitlines()):
             if line["type"] == "syscall":
-                line["args"] = tuple(line["args"])
+                line["args"], line["decoded"] = tuple(line["args"]), tuple(line["decoded"])
                 origin = line.get("origin")
                 line["origin"] = origin and Origin(kind=origin.pop("class"), **origin)
                 yield Call(**{name: line[name] for name in Call.__slots__})

@@ -1,19 +1,29 @@
 """A guest, running or dumped."""
 
+import logging
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Literal, Self
+from typing import Literal, Self, TypeVar
 
 from underwatch import _core, _tracing
+from underwatch._api import listings, saving
 from underwatch._api.calls import Calls
-from underwatch._api.records import Process
+from underwatch._api.records import Hidden, Mapping, Module, OpenFile, Process, Saved, Socket
 from underwatch._errors import InputError
 from underwatch._hypervisor.machine import open_guest
 from underwatch._hypervisor.target import Target
-from underwatch._proto.guest_pb2 import Facts, Processes
+from underwatch._proto.guest_pb2 import Facts
 
 _Path = str | os.PathLike[str]
+_T = TypeVar("_T")
+_log = logging.getLogger("underwatch")
+
+
+def _known(value: _T | None, kind: str, name: str) -> _T:
+    if value is None:
+        raise InputError(f"the guest's kernel has no {kind} {name!r}")
+    return value
 
 
 class Guest:
@@ -23,6 +33,7 @@ class Guest:
         self._target = target
         self._boot = open_guest(target)
         self._stream: Calls | None = None
+        self._typed: tuple[_core.Guest, _core.Types] | None = None
 
     def _current(self) -> _core.Guest:
         if not self._boot.is_current():
@@ -35,24 +46,80 @@ class Guest:
         """What `uname -r` prints in the guest."""
         return Facts.FromString(self._current().facts()).kernel
 
+    def _rows(self, subject: listings.Subject, pid: int | None) -> list[listings.Row]:
+        rows, gaps = listings.read(self._current(), subject, [] if pid is None else [pid])
+        for gap in gaps:
+            _log.warning("gap: %s", gap["reason"])
+        return rows
+
     def processes(self) -> list[Process]:
         """Every process and kernel thread, by PID."""
-        return [
-            Process(
-                pid=it.pid,
-                ppid=it.ppid,
-                uid=it.uid if it.HasField("uid") else None,
-                comm=it.comm,
-                argv=tuple(it.argv),
-            )
-            for it in Processes.FromString(self._current().processes()).processes
-        ]
+        return [Process(**it) for it in self._rows("processes", None)]
+
+    def environment(self, pid: int) -> list[str]:
+        """The variables that a process was started with, each as `NAME=VALUE`."""
+        rows, gaps = listings.read(self._current(), "environments", [pid])
+        if gaps and not rows:
+            raise InputError(gaps[-1]["reason"])
+        return [variable for it in rows for variable in it["variables"]]
+
+    def files(self, *, pid: int | None = None) -> list[OpenFile]:
+        """The descriptors of a process, or of all."""
+        return [OpenFile(**it) for it in self._rows("open_files", pid)]
+
+    def sockets(self, *, pid: int | None = None) -> list[Socket]:
+        """The sockets of a process. Or those of all, and the TCP connections of none."""
+        return [Socket(**it) for it in self._rows("sockets", pid)]
+
+    def maps(self, *, pid: int | None = None) -> list[Mapping]:
+        """The memory mappings of a process, or of all."""
+        return [Mapping(**it) for it in self._rows("mappings", pid)]
+
+    def modules(self) -> list[Module]:
+        """The kernel's modules, newest first."""
+        return [Module(**it) for it in self._rows("modules", None)]
+
+    def hidden(self) -> list[Hidden]:
+        """What hides from the guest's own tools, as far as the kernel's structures show it."""
+        return [Hidden(**it) for it in self._rows("hidden", None)]
+
+    def save_executable(self, pid: int, path: _Path) -> Saved:
+        """Writes the program that a process runs to a new file."""
+        return saving.save(self._current(), "executable", pid, Path(path))
+
+    def save_core(self, pid: int, path: _Path) -> Saved:
+        """Writes a process's memory and registers to a new core file."""
+        return saving.save(self._current(), "core", pid, Path(path))
+
+    def save_ram(self, path: _Path) -> Saved:
+        """Writes all of the guest's RAM to a new file, in LiME's format."""
+        return saving.save(self._current(), "ram", None, Path(path))
+
+    def _types(self) -> _core.Types:
+        boot = self._current()
+        if not self._typed or self._typed[0] is not boot:
+            self._typed = boot, _core.Types(boot, self._target.profile)
+        return self._typed[1]
+
+    def offset(self, member: str) -> int:
+        """Where a member lies in a kernel structure, as in `"file.f_path.dentry"`."""
+        return _known(self._types().offset(member), "member", member)
+
+    def size(self, name: str) -> int:
+        """The size of a kernel structure or union."""
+        return _known(self._types().size(name), "structure", name)
+
+    def members(self, name: str) -> dict[str, int]:
+        """The offset of each member of a kernel structure or union, in their order."""
+        return dict(_known(self._types().members(name), "structure", name))
+
+    def constant(self, name: str) -> int:
+        """The low 32 bits of a constant in one of the kernel's enumerations."""
+        return _known(self._types().constant(name), "constant", name)
 
     def symbol(self, name: str) -> int:
         """The address of a kernel symbol."""
-        if (address := self._current().symbol(name)) is None:
-            raise InputError(f"the guest's kernel has no symbol {name!r}")
-        return address
+        return _known(self._current().symbol(name), "symbol", name)
 
     def read(self, address: int, length: int, *, pid: int | None = None) -> bytes:
         """Virtual memory of a process, or of the kernel. Raises if any of it is not in RAM.
@@ -86,7 +153,9 @@ class Guest:
             expressions=[only] if isinstance(only, str) else only,
         )
         self.close()
-        trace = _tracing.Trace(self._target, how, _tracing.PrintOptions(format="json"))
+        trace = _tracing.Trace(
+            self._target, how, _tracing.PrintOptions(format="json"), is_shared=True
+        )
         self._stream = Calls(trace)
         return self._stream
 

@@ -18,6 +18,106 @@ class Process:
     comm: str
     argv: tuple[str, ...]
     """Empty for a kernel thread, and where the arguments are paged out."""
+    threads: int = 1
+    kernel_thread: bool = False
+    executable: str | None = None
+    """As `/proc/PID/exe` gives it. `None` if there is none, or it could not be read."""
+    cgroup: str | None = None
+    container: str | None = None
+    """Its id or name, or else its PID namespace as `pid:[N]`. `None` outside containers."""
+    container_pid: int | None = None
+    """The PID in its own PID namespace, unless that is the guest's first."""
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class OpenFile:
+    """One descriptor of a process."""
+
+    pid: int
+    comm: str
+    fd: int
+    path: str | None
+    """As `/proc/PID/fd` gives it. `None` if it could not be read."""
+    kind: str
+    """`file`, `folder`, `socket`, `pipe`, `device` or `other`."""
+    access: str
+    """`r`, `w` or `rw`, or empty for a descriptor that is only a name."""
+    position: int
+    inode: int
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Socket:
+    """A socket, once for each descriptor of it."""
+
+    pid: int | None
+    """`None`, as `comm` and `fd` are, for a TCP connection that no process has open."""
+    comm: str | None
+    fd: int | None
+    protocol: str
+    """Such as `tcp`, `udp6` or `unix`."""
+    kind: str
+    """Such as `stream` or `dgram`."""
+    state: str
+    """Such as `LISTEN` or `ESTABLISHED`."""
+    local: str | None
+    """`host:port`, or a UNIX socket's name. `None` for a family whose addresses are not read."""
+    remote: str | None
+    inode: int | None
+    peer_inode: int | None
+    """That of the other end of a UNIX socket."""
+    namespace: int
+    """The inode number of its network namespace."""
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Mapping:
+    """One line of `/proc/PID/maps`."""
+
+    pid: int
+    comm: str
+    start: int
+    end: int
+    permissions: str
+    offset: int
+    inode: int
+    path: str | None
+    """A path, a name such as `[heap]`, or empty. `None` if it could not be read."""
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Module:
+    """A kernel module."""
+
+    name: str
+    size: int
+    address: int
+    state: str
+    """`live`, `loading`, `unloading` or `unformed`."""
+    references: int | None
+    used_by: tuple[str, ...]
+    taints: str
+    """The kernel's letters, such as `OE` for an unsigned module from outside its tree."""
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Hidden:
+    """Something that hides from the guest's own tools."""
+
+    kind: str
+    pid: int | None
+    name: str
+    reason: str
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Saved:
+    """A file that was read out of a guest."""
+
+    size: int
+    missing: int
+    """How many bytes belong in it, and were not in the guest's RAM."""
+    complete: bool
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -50,6 +150,8 @@ class Call:
     """An error is a negative errno. `None` if the return was not seen."""
     text: str
     """The call as strace shows it."""
+    decoded: tuple[str, ...] = ()
+    """Each argument as `text` has it."""
     origin: Origin | None = None
     """`None` if it was not checked, or its code could not be read."""
 

@@ -1,4 +1,4 @@
-"""Lets `ps`, `trace` and `doctor` read a guest whose one QMP socket `protect` holds."""
+"""Lets other commands read a guest whose one QMP socket `protect` or `trace` holds."""
 
 import json
 import socket
@@ -54,7 +54,7 @@ class Relay:
             return {}
         line = arguments["command-line"] if command == "human-monitor-command" else ""
         if not (command.startswith(_READING) or line.startswith(_READING_FOR_HUMANS)):
-            raise GuestError("`protect` holds this guest, so others may only read it")
+            raise GuestError("`protect` or `trace` holds this guest, so others may only read it")
         return self._execute(command, arguments)
 
     def announce_reset(self) -> None:
@@ -74,7 +74,7 @@ class Relay:
 
 
 def find(qmp: Path) -> Path | None:
-    """The relay of the `protect` that holds this socket, if one does and is not stalled."""
+    """The relay of the command that holds this socket, if one does and is not stalled."""
     with suppress(Error, OSError), socket.socket(socket.AF_UNIX) as probe:
         probe.settimeout(_GREETING_SECONDS)
         probe.connect(str(path := _control.file_of(qmp, "relay")))

@@ -11,7 +11,7 @@ from typing import Any, BinaryIO
 from underwatch import _events as events
 from underwatch._errors import InputError
 from underwatch._proto.events_pb2 import Alarm
-from underwatch._proto.vault_pb2 import Incident, Original
+from underwatch._proto.vault_pb2 import Incident, Original, Process
 from underwatch._text import escaped
 from underwatch._vault import storage
 
@@ -45,6 +45,29 @@ def facts(incident: Incident) -> dict[str, Any]:
             }
             for process in incident.case.processes
         ],
+        **_descriptors(incident.case.processes),
+    }
+
+
+def _descriptors(processes: Sequence[Process]) -> dict[str, Any]:
+    """What the family had open at the alarm, and the PIDs of which that is only a part."""
+    return {
+        "sockets": [
+            {"pid": process.pid, **events.fields(it)}
+            for process in processes
+            for it in process.descriptors.sockets
+        ],
+        "open_files": [
+            {
+                "pid": process.pid,
+                "fd": it.fd,
+                "path": escaped(it.path) if it.HasField("path") else None,
+                "access": it.access,
+            }
+            for process in processes
+            for it in process.descriptors.files
+        ],
+        "partly_listed": [it.pid for it in processes if it.descriptors.is_partial],
     }
 
 

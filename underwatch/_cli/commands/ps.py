@@ -1,32 +1,62 @@
 """`underwatch ps`"""
 
 import json
+import sys
 
 import click
 
-from underwatch import _events
+from underwatch._api import listings
 from underwatch._cli import options
+from underwatch._cli.console import warn
+from underwatch._cli.pids import pid_option
+from underwatch._cli.render import tables
 from underwatch._hypervisor.machine import open_guest
 from underwatch._hypervisor.target import Target
-from underwatch._proto.guest_pb2 import Processes
+
+_TYPES: dict[listings.Subject, str] = {
+    "processes": "process",
+    "environments": "environment",
+    "open_files": "open_file",
+    "sockets": "socket",
+    "mappings": "mapping",
+    "modules": "module",
+    "hidden": "hidden",
+}
 
 
 @click.command()
 @options.target(dumps=True)
+@pid_option("-p", "--pid", help="Only this process.")
+@click.option("--tree", is_flag=True, help="Show each process beneath its parent.")
+@click.option("-l", "--long", is_flag=True, help="Add each one's container, cgroup and executable.")
+@click.option("--env", "environments", is_flag=True, help="List environments. They hold secrets.")
+@click.option("--files", "open_files", is_flag=True, help="List open files.")
+@click.option("--sockets", is_flag=True, help="List sockets, with their addresses and states.")
+@click.option("--maps", "mappings", is_flag=True, help="List memory mappings.")
+@click.option("--modules", is_flag=True, help="List kernel modules.")
+@click.option("--hidden", is_flag=True, help="List what hides from the guest's own tools.")
 @options.as_json
-def command(target: Target, as_json: bool) -> None:
-    """List a guest's processes."""
-    processes = Processes.FromString(open_guest(target).processes()).processes
-    if as_json:
-        lines = [json.dumps({"type": "process", **_events.fields(it)}) for it in processes]
-    else:
-        lines = [_row("PID", "PPID", "UID", "THREADS", "COMM", "COMMAND")]
-        for it in processes:
-            uid = it.uid if it.HasField("uid") else "?"
-            words = " ".join(it.argv) or f"[{it.comm}]"
-            lines.append(_row(it.pid, it.ppid, uid, it.threads, it.comm, words))
-    click.echo("\n".join(lines))
+def command(
+    target: Target, pids: list[int], tree: bool, long: bool, as_json: bool, **wanted: bool
+) -> None:
+    """List a guest's processes, what they have open, and what hides.
 
-
-def _row(pid: object, ppid: object, uid: object, threads: object, comm: str, words: str) -> str:
-    return f"{pid:>7} {ppid:>7} {uid:>5} {threads:>7} {comm:<15} {words}"
+    Exits 4 if part of a listing could not be read.
+    """
+    wanted["processes"] = tree or long or not any(wanted.values())
+    guest, is_partial = open_guest(target), False
+    for number, subject in enumerate(it for it in _TYPES if wanted[it]):
+        rows, gaps = listings.read(guest, subject, pids)
+        if as_json:
+            lines = [json.dumps({"type": _TYPES[subject], **row}) for row in rows]
+            lines += [json.dumps({"type": "gap", **gap}) for gap in gaps]
+        elif subject == "processes":
+            lines = tables.processes(rows, tree, long)
+        else:
+            lines = [""] * bool(number) + tables.of(subject, rows, not gaps)
+        sys.stdout.write("".join(f"{line}\n" for line in lines))
+        sys.stdout.flush()
+        for gap in gaps:
+            warn(gap["reason"])
+        is_partial |= bool(gaps)
+    sys.exit(4 if is_partial else 0)

@@ -10,23 +10,15 @@ import click
 
 from underwatch._cli import options
 from underwatch._cli.event_stream import EventStream
+from underwatch._cli.pids import pid_option
+from underwatch._cli.strace_flags import StraceFlags, strace_flags
 from underwatch._hypervisor.target import Target
 from underwatch._tracing import PrintOptions, Trace, TraceOptions, chunks
 
 
-def _pids(_context: click.Context, _option: object, values: tuple[str, ...]) -> list[int]:
-    """Takes what `pgrep` and `pidof` print, as strace does."""
-    try:
-        return [int(word) for value in values for word in value.replace(",", " ").split() or [""]]
-    except ValueError:
-        raise click.BadParameter("a PID is a number; for a name, use --comm") from None
-
-
 @click.command()
 @options.target(dumps=False)
-@click.option(
-    "-p", "--pid", "pids", multiple=True, callback=_pids, metavar="N", help="Trace this process."
-)
+@pid_option("-p", "--pid", "--attach", help="Trace this process.")
 @click.option(
     "--comm",
     "names",
@@ -47,26 +39,7 @@ def _pids(_context: click.Context, _option: object, values: tuple[str, ...]) -> 
     hidden=True,
     help="Unsupported. On Xen, trap only the entry to do_syscall_64, which shows no results.",
 )
-@click.option("-f", "--follow-forks", "follow", is_flag=True, help="Trace descendants too.")
-@click.option(
-    "-e",
-    "expressions",
-    multiple=True,
-    metavar="EXPR",
-    help="Only these calls, such as trace=%file,read or trace=!futex.",
-)
-@click.option("-c", "--summary-only", "tally", is_flag=True, help="Print only a table of counts.")
-@click.option("-t", "clock", count=True, help="Show the time; -tt with µs, -ttt since 1970.")
-@click.option("-T", "durations", is_flag=True, help="Show the time spent in each call.")
-@click.option(
-    "-s",
-    "string_limit",
-    default=32,
-    show_default=True,
-    metavar="N",
-    help="Bytes of a buffer shown.",
-)
-@click.option("-y", "paths", is_flag=True, help="Show the path of each descriptor.")
+@strace_flags
 @click.option("--file-operations", is_flag=True, help="Give file operations in place of calls.")
 @click.option(
     "--origin",
@@ -88,9 +61,7 @@ def command(
     target: Target,
     names: tuple[str, ...],
     record: Path | None,
-    tally: bool,
-    clock: int,
-    durations: bool,
+    flags: StraceFlags,
     as_json: bool,
     **fields: Any,
 ) -> None:
@@ -98,21 +69,42 @@ def command(
 
     With neither --pid nor --comm, every process is traced.
     """
-    how = TraceOptions(comms=[os.fsencode(name) for name in names], record=record, **fields)
-    if tally and (as_json or how.file_operations):
-        raise click.UsageError("-c prints a table of calls: leave out --json and --file-operations")
+    how = TraceOptions(
+        comms=[os.fsencode(name) for name in names],
+        record=record,
+        follow=flags.follow,
+        expressions=flags.expressions,
+        wanted_paths=flags.wanted_paths,
+        string_limit=flags.string_limit,
+        paths=flags.descriptors > 0,
+        details=flags.descriptors > 1,
+        **fields,
+    )
+    if flags.has_table and (as_json or how.file_operations):
+        raise click.UsageError(
+            "-c and -C count calls in a table: leave out --json and --file-operations"
+        )
     if how.origin and how.file_operations:
         raise click.UsageError("--origin tells where calls came from: leave out --file-operations")
+    if how.file_operations and (how.wanted_paths or any(map(_is_status, how.expressions))):
+        raise click.UsageError("-P, -z, -Z and status= choose calls: leave out --file-operations")
     alone = len(how.pids) == 1 and not names and not how.follow
     printing = PrintOptions(
-        format="json" if as_json else "silent" if tally or record else "text",
-        tally=tally,
-        clock=clock,
+        format="json" if as_json else "text" if flags.has_lines and not record else "silent",
+        tally=flags.has_table,
+        clock=flags.clock,
         zone=time.localtime().tm_gmtoff,
-        durations=durations,
+        durations=flags.durations,
+        relative=flags.relative,
+        addresses=flags.addresses,
+        hex=flags.hex,
         only=how.pids[0] if alone else None,
     )
     _run(target, how, printing)
+
+
+def _is_status(expression: str) -> bool:
+    return expression.partition("=")[0].strip() == "status"
 
 
 def _run(target: Target, how: TraceOptions, printing: PrintOptions) -> None:
@@ -129,7 +121,7 @@ def _run(target: Target, how: TraceOptions, printing: PrintOptions) -> None:
 
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, stop)
-    trace = Trace(target, how, printing)
+    trace = Trace(target, how, printing, is_shared=True)
     try:
         for lines, event in chunks(trace.feed):
             stream.write(lines)

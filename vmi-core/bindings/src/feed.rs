@@ -4,8 +4,8 @@ use std::path::PathBuf;
 use std::sync::Mutex;
 
 use pyo3::prelude::*;
-use uw_calls::Style;
-use uw_engine::trace::{self, EventPrinter, OutputFormat, TraceWriter};
+use uw_calls::{Notation, Style};
+use uw_engine::trace::{self, CallText, EventPrinter, OutputFormat, TraceWriter};
 use uw_engine::{event, lock};
 use uw_proto::Message;
 use uw_record::CallCounts;
@@ -31,7 +31,8 @@ impl Feed {
 
     #[staticmethod]
     fn of_file(path: PathBuf) -> PyResult<Self> {
-        let printer = EventPrinter::new(OutputFormat::Json, Some(Style::default()), false);
+        let calls = CallText::new(Style::default(), Notation::default());
+        let printer = EventPrinter::new(OutputFormat::Json, Some(calls), false);
         Ok(Self(trace::Feed::of_file(Reader::open(&path).map_err(errors::input)?, printer).into()))
     }
 

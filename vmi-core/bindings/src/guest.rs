@@ -5,9 +5,11 @@ use std::path::PathBuf;
 
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
+use uw_engine::Subject;
 use uw_guest::{DirtyFile, DirtyFiles, FileHandle, Profile, ProfileFormat, VirtAddr};
 use uw_proto::Message;
 
+use crate::choice::one_of;
 use crate::errors;
 use crate::machine::Machine;
 
@@ -62,6 +64,20 @@ impl Guest {
 
     fn processes(&self, py: Python<'_>) -> PyResult<Vec<u8>> {
         Ok(py.detach(|| self.0.processes()).map_err(errors::engine)?.encode_to_vec())
+    }
+
+    fn listing(&self, py: Python<'_>, subject: &str, pids: Vec<u32>) -> PyResult<Vec<u8>> {
+        let subjects = [
+            ("processes", Subject::Processes),
+            ("environments", Subject::Environments),
+            ("open_files", Subject::OpenFiles),
+            ("sockets", Subject::Sockets),
+            ("mappings", Subject::Mappings),
+            ("modules", Subject::Modules),
+            ("hidden", Subject::Hidden),
+        ];
+        let subject = one_of(subject, subjects)?;
+        Ok(py.detach(|| self.0.list(subject, &pids)).map_err(errors::engine)?.encode_to_vec())
     }
 
     fn mounts(&self, py: Python<'_>) -> PyResult<Vec<u8>> {

@@ -6,6 +6,7 @@ mod content;
 mod digest;
 mod errors;
 mod evidence;
+mod extraction;
 mod feed;
 mod fresh;
 mod guest;
@@ -15,6 +16,7 @@ mod model;
 mod replay;
 mod trace_options;
 mod training;
+mod types;
 mod watch;
 
 #[pyo3::pymodule]
@@ -25,6 +27,7 @@ mod _core {
         content::{describe, entropy, format_name, is_text, judge},
         digest::Digest,
         evidence::EvidenceStore,
+        extraction::Extraction,
         feed::Feed,
         fresh::FreshCopier,
         guest::Guest,
@@ -33,6 +36,7 @@ mod _core {
         model::Model,
         replay::Replay,
         training::{Recording, features},
+        types::Types,
         watch::{Watch, set_cpu_budget},
     };
 }

@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use pyo3::prelude::*;
-use uw_calls::{Filter, Style};
-use uw_engine::trace::{EventPrinter, OutputFormat, TextFormat, TimeFormat, TraceJob};
+use uw_calls::{CallSelection, Filter, HexStrings, Notation, Style};
+use uw_engine::trace::{CallText, EventPrinter, OutputFormat, TextFormat, TimeFormat, TraceJob};
 use uw_engine::{CapturePlan, Selection};
 use uw_origin::Method;
 use uw_proto::events::Mode;
@@ -23,6 +23,8 @@ pub struct TraceOptions {
     expressions: Vec<String>,
     string_limit: usize,
     paths: bool,
+    details: bool,
+    wanted_paths: Vec<Vec<u8>>,
     file_operations: bool,
     origin: Option<String>,
     baseline: bool,
@@ -38,6 +40,9 @@ pub struct PrintOptions {
     clock: usize,
     zone: i64,
     durations: bool,
+    relative: bool,
+    addresses: bool,
+    hex: usize,
     only: Option<u32>,
 }
 
@@ -49,35 +54,47 @@ impl TraceOptions {
     }
 
     /// The job that these options ask for.
-    pub fn job(self) -> PyResult<TraceJob> {
+    pub fn job(mut self) -> PyResult<TraceJob> {
         use Method::{Address, Caller, Number};
         let modes = [("poll", Mode::Poll), ("trap", Mode::Trap), ("hybrid", Mode::Hybrid)];
         let methods = [("address", Address), ("number", Number), ("caller", Caller)];
+        let shown = CallSelection::new(&mut self.expressions, self.wanted_paths.clone());
+        let shown = shown.map_err(errors::input)?;
+        let paths = self.paths || shown.needs_descriptors();
         let plan = CapturePlan {
-            calls: match &self.expressions[..] {
-                [] => Filter::all(),
-                expressions => Filter::parse(expressions).map_err(errors::input)?,
-            },
-            style: self.style(),
+            calls: Filter::parse(&self.expressions).map_err(errors::input)?,
+            style: self.style().map(|style| Style { paths, ..style }),
+            details: self.details,
             file_operations: self.file_operations || self.record.is_some(),
             origin: self.origin.as_deref().map(|word| one_of(word, methods)).transpose()?,
         };
         let Self { pids, follow, baseline, artifacts, .. } = self;
         let comms = self.comms.iter().map(|name| Comm::new(name)).collect();
         let (selection, mode) = (Selection { comms, pids, follow }, one_of(&self.mode, modes)?);
-        Ok(TraceJob { selection, mode, plan, baseline, artifacts })
+        Ok(TraceJob { selection, mode, plan, shown, baseline, artifacts })
     }
 
     /// The printer of that job's records.
     pub fn printer(&self, options: PrintOptions) -> EventPrinter {
         use TimeFormat::{Microseconds, Seconds, SinceEpoch};
-        let PrintOptions { format, tally, clock, zone, durations, only } = options;
+        let PrintOptions { format, tally, clock, zone, durations, relative, addresses, hex, only } =
+            options;
         let clock = [TimeFormat::None, Seconds, Microseconds, SinceEpoch][clock.min(3)];
         let format = match &format[..] {
             "json" => OutputFormat::Json,
-            "text" => OutputFormat::Text(TextFormat { clock, zone, durations, only }),
+            "text" => OutputFormat::Text(TextFormat {
+                clock,
+                zone,
+                durations,
+                relative,
+                addresses,
+                only,
+                latest: None,
+            }),
             _ => OutputFormat::Silent,
         };
-        EventPrinter::new(format, self.style(), tally)
+        let hex = [HexStrings::None, HexStrings::NonAscii, HexStrings::All][hex.min(2)];
+        let notation = Notation { hex, details: self.details };
+        EventPrinter::new(format, self.style().map(|style| CallText::new(style, notation)), tally)
     }
 }

@@ -1,12 +1,14 @@
 //! One walk over a call's signature, which either fetches its memory or writes its line.
 
+use std::ops::Range;
+
 use uw_record::{Call, Fetch, Invocation, Phase};
 
 use crate::areas::{identity, multiplexed};
 use crate::errors::{EBADF, EFAULT, Failure};
 use crate::names::{self, Name};
 use crate::numerals::{Hex, Octal};
-use crate::printer::{Printer, Separator, Style};
+use crate::printer::{Notation, Printer, Separator, Style};
 use crate::reader::MemorySource;
 use crate::signature::{Arg, Reads, Returns};
 
@@ -38,6 +40,27 @@ pub fn render(call: &Call, style: Style, out: &mut String) {
     decode(&mut Printer::new(&call.invocation, style, source, Some(out)));
 }
 
+/// The same in another notation. It also gives where in `out` each of the `arguments` lies.
+pub fn render_in(
+    notation: Notation,
+    call: &Call,
+    style: Style,
+    out: &mut String,
+    arguments: &mut Vec<Range<usize>>,
+) {
+    arguments.clear();
+    let p = Printer::new(&call.invocation, style, MemorySource::Kept(&call.data), Some(out));
+    decode(&mut Printer { notation, arguments: Some(arguments), ..p });
+}
+
+/// The addresses of the paths that a call takes or gives.
+pub fn path_arguments(call: &Call) -> Vec<u64> {
+    let mut paths = Vec::new();
+    let p = Printer::new(&call.invocation, Style::default(), MemorySource::Kept(&call.data), None);
+    decode(&mut Printer { paths: Some(&mut paths), ..p });
+    paths
+}
+
 /// Whether [`render`] has the result and all the memory that it wants.
 pub fn is_complete(call: &Call, style: Style) -> bool {
     let mut p = Printer::new(&call.invocation, style, MemorySource::Kept(&call.data), None);
@@ -64,10 +87,15 @@ fn decode(p: &mut Printer<'_>) -> Returns {
 fn arguments(p: &mut Printer<'_>, args: &[Arg], comma: &mut Separator) {
     for arg in args {
         let next = p.index + arg.registers(p.call.abi);
-        if !matches!(arg, Arg::Skip | Arg::Choose(..)) {
+        let is_shown = !matches!(arg, Arg::Skip | Arg::Choose(..));
+        if is_shown {
             comma.put(p);
         }
+        let start = p.line.position();
         argument(p.at_entry(), arg, comma);
+        if let Some(arguments) = p.arguments.as_mut().filter(|_| is_shown) {
+            arguments.push(start..p.line.position());
+        }
         p.index = next;
     }
 }

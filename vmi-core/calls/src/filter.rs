@@ -15,8 +15,14 @@ const LARGEST_PATTERN: usize = 64 * 1024;
 pub enum FilterError {
     #[error("there is no system call or class '{name}'; {advice}")]
     UnknownName { name: String, advice: String },
-    #[error("'{0}=' is not supported; choose calls with trace=, as in -e trace=openat,%network")]
+    #[error(
+        "'{0}=' is not supported; choose calls with trace= or status=, as in -e trace=openat,%network"
+    )]
     Qualifier(String),
+    #[error(
+        "there is no status '{0}'; use successful, failed, unfinished, unavailable or detached"
+    )]
+    Status(String),
     #[error("'/{pattern}' is not a regular expression: {reason}")]
     Pattern { pattern: String, reason: String },
     #[error("'/{0}' matches no system call; write ?/{0} if that is intended")]
@@ -63,9 +69,7 @@ impl Filter {
             Some((key, _)) if !key.contains('/') => return Err(FilterError::Qualifier(shown(key))),
             _ => expression,
         };
-        let list = list.trim();
-        let terms = list.trim_start_matches('!');
-        let negated = (list.len() - terms.len()) % 2 == 1;
+        let (negated, terms) = split_negation(list);
         let mut terms = terms.split(',').map(str::trim).filter(|term| !term.is_empty()).peekable();
         terms.peek().ok_or(FilterError::Empty)?;
         let mut filter = Self([[false; SLOTS]; 2]);
@@ -132,7 +136,14 @@ impl Filter {
     }
 }
 
-fn shown(text: &str) -> String {
+/// Whether a list begins with an odd number of `!`, and what follows them.
+pub(crate) fn split_negation(list: &str) -> (bool, &str) {
+    let terms = list.trim().trim_start_matches('!');
+    ((list.trim().len() - terms.len()) % 2 == 1, terms)
+}
+
+/// A user's text, cut and escaped for a message.
+pub(crate) fn shown(text: &str) -> String {
     Escaped(text.chars().take(80).collect::<String>().as_bytes()).to_string()
 }
 

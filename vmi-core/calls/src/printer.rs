@@ -1,13 +1,14 @@
 //! What a decoder works with: the call's registers, its memory and the line being written.
 
 use std::fmt::{self, Write};
+use std::ops::Range;
 
 use uw_record::{Abi, CWD, Invocation, Phase};
 
 use crate::data::{BLOCK, Data, Size, StackCopy};
 use crate::errors::{EFAULT, error_of};
 use crate::numerals::HexAddress;
-use crate::quote::{Bracketed, Quoted, QuotedHex};
+use crate::quote::{Bracketed, HexStrings, Quoted};
 use crate::reader::{MemoryReader, MemorySource};
 
 /// Adds to the line. Nothing is evaluated while a call's memory is only being fetched.
@@ -34,6 +35,14 @@ impl Default for Style {
     }
 }
 
+/// How the data of a call is written.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Notation {
+    pub hex: HexStrings,
+    /// strace's `-yy`: whether a socket is shown by its addresses, and a device with its numbers.
+    pub details: bool,
+}
+
 /// `PATH_MAX` less its NUL. The string limit does not apply to paths.
 const LONGEST_PATH: usize = 4095;
 
@@ -44,6 +53,11 @@ impl LineBuffer<'_> {
     /// Whether a line is being written at all.
     pub fn is_wanted(&self) -> bool {
         self.0.is_some()
+    }
+
+    /// Where the next text will begin.
+    pub fn position(&self) -> usize {
+        self.0.as_ref().map_or(0, |line| line.len())
     }
 
     /// Appends text, if a line is wanted.
@@ -89,6 +103,11 @@ impl Separator {
 pub struct Printer<'a> {
     pub call: Invocation,
     pub style: Style,
+    pub notation: Notation,
+    /// Takes where in the line each argument lies.
+    pub arguments: Option<&'a mut Vec<Range<usize>>>,
+    /// Takes the address of each path.
+    pub paths: Option<&'a mut Vec<u64>>,
     /// The register of the argument being shown.
     pub index: usize,
     pub reader: MemoryReader<'a>,
@@ -106,6 +125,9 @@ impl<'a> Printer<'a> {
         Self {
             call: *call,
             style,
+            notation: Notation::default(),
+            arguments: None,
+            paths: None,
             index: 0,
             reader: MemoryReader::new(source),
             line: LineBuffer(line),
@@ -255,6 +277,7 @@ impl<'a> Printer<'a> {
 
     /// Shows the path at `address`.
     pub fn path(&mut self, address: u64) {
+        self.paths.iter_mut().for_each(|paths| paths.push(address));
         self.string(address, LONGEST_PATH);
     }
 
@@ -266,33 +289,31 @@ impl<'a> Printer<'a> {
     /// Shows up to `limit` bytes of a string, or the pointer if it is unreadable.
     pub fn string(&mut self, address: u64, limit: usize) {
         match self.reader.string(address, limit) {
-            Some((text, whole)) => put!(self, "{}{}", Quoted(text), if whole { "" } else { "..." }),
+            Some((text, whole)) => {
+                put!(self, "{}{}", Quoted(text, self.notation.hex), if whole { "" } else { "..." })
+            }
             None => self.address(address),
         }
     }
 
     /// Shows the start of a buffer.
     pub fn buffer(&mut self, address: u64, length: u64) {
-        self.preview(address, length, false);
+        self.preview(address, length, self.notation.hex);
     }
 
     /// Shows the start of a buffer in hexadecimal.
     pub fn hex_buffer(&mut self, address: u64, length: u64) {
-        self.preview(address, length, true);
+        self.preview(address, length, HexStrings::All);
     }
 
-    fn preview(&mut self, address: u64, length: u64, hex: bool) {
+    fn preview(&mut self, address: u64, length: u64, hex: HexStrings) {
         let wanted = self.style.string_limit.min(length as usize);
         // Part of a buffer is worth showing, unless the kernel could not read the rest either.
         let least = if self.error() == Some(EFAULT) { wanted } else { wanted.min(1) };
         match self.reader.memory(address, wanted, wanted).filter(|bytes| bytes.len() >= least) {
             Some(bytes) => {
                 let more = if (bytes.len() as u64) < length { "..." } else { "" };
-                if hex {
-                    put!(self, "{}{more}", QuotedHex(bytes));
-                } else {
-                    put!(self, "{}{more}", Quoted(bytes));
-                }
+                put!(self, "{}{more}", Quoted(bytes, hex));
             }
             None => self.address(address),
         }
@@ -319,8 +340,9 @@ impl<'a> Printer<'a> {
         if !self.style.paths {
             return;
         }
+        let detail = self.notation.details.then(|| self.reader.detail(fd)).flatten();
         if let Some(path) = self.reader.path(fd) {
-            put!(self, "{}", Bracketed(path));
+            put!(self, "{}", Bracketed { path, detail, hex: self.notation.hex });
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Where a decoder's memory comes from: the process while the call runs, its data later.
 
-use uw_record::{CallData, Fetch, Phase};
+use uw_record::{CallData, Detail, Fetch, Phase};
 
 /// Pointers can lead to the same memory again and again, so the work for one call is bounded here.
 const MOST_READS: usize = 4096;
@@ -77,6 +77,12 @@ impl<'a> MemoryReader<'a> {
                 path
             }
         }
+    }
+
+    /// What was kept of the socket or the device behind a descriptor.
+    pub fn detail(&self, fd: i32) -> Option<Detail<'a>> {
+        let MemorySource::Kept(data) = self.source else { return None };
+        data.detail(self.phase?, fd)
     }
 
     fn admit(&mut self) -> Option<Phase> {

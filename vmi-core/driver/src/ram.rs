@@ -89,6 +89,15 @@ impl Ram {
         self.regions.iter().map(|region| region.length).sum()
     }
 
+    /// The physical ranges that it has, in order.
+    pub fn ranges(&self) -> Vec<Range<u64>> {
+        let range = |it: &Region| it.start.0..it.start.0.saturating_add(it.length);
+        let mut ranges: Vec<_> =
+            self.regions.iter().map(range).filter(|it| !it.is_empty()).collect();
+        ranges.sort_by_key(|range| range.start);
+        ranges
+    }
+
     /// Stops counting the pages read so far as ours. The next read of each costs a fault.
     pub fn shed(&self) {
         for region in &self.regions {

@@ -43,6 +43,10 @@ pub enum Error {
     NoProcess(u32),
     #[error("{0} is a kernel thread, and kernel threads make no calls; choose a user process")]
     KernelThread(u32),
+    #[error("process {0} has no program and no memory: it is a kernel thread, or has ended")]
+    NoMemory(u32),
+    #[error("the process ended, or the guest rebooted, while it was being saved; try again")]
+    Vanished,
     #[error("LibVMI can neither pause nor kill through a file; use --on-alarm log, or --qmp")]
     OnlyReads,
     #[error("--baseline sets a breakpoint, which only Xen offers; leave it out, or use --xen")]
@@ -66,8 +70,8 @@ impl Error {
 
     /// Whether the fault is in an argument or a file, rather than in reaching the guest.
     pub fn is_input(&self) -> bool {
-        use Error::{Crashed, Discovery, Driver, Lost, NotWatched};
-        !matches!(self, Driver(_) | Discovery(_) | Lost | NotWatched | Crashed)
+        use Error::{Crashed, Discovery, Driver, Lost, NotWatched, Vanished};
+        !matches!(self, Driver(_) | Discovery(_) | Lost | NotWatched | Vanished | Crashed)
             || matches!(self, Self::Discovery(DiscoveryError::OtherBuild { .. }))
     }
 }

@@ -7,18 +7,27 @@ use std::sync::Arc;
 
 use uw_driver::Driver;
 use uw_guest::{
-    CachedEntry, DirtyFile, DirtyFiles, DirtyWalk, Dump, FileHandle, Kernel, Mount, MountTable,
-    Profile, ReadError, Task, VirtAddr,
+    CachedEntry, DirtyFile, DirtyFiles, DirtyWalk, Dump, Extraction, FileHandle, Kernel, Mount,
+    MountTable, Profile, ReadError, Task, Types, VirtAddr,
 };
-use uw_proto::guest::{Facts, Hypervisor, Process, Processes};
+use uw_proto::guest::{Facts, Hypervisor, Listing, Processes};
 use uw_proto::vault::Mounts;
-use uw_record::Escaped;
 
 use crate::error::Error;
 use crate::evidence::message;
+use crate::listing::{self, Subject};
 
 /// The guest is held still while its suspect files are listed and compared.
 const MOST_JUDGED: usize = 128;
+
+/// What can be saved of a guest.
+#[derive(Clone, Copy, Debug)]
+pub enum Extracted {
+    /// The file that the process with this PID runs.
+    Program(u32),
+    Core(u32),
+    Ram,
+}
 
 /// One boot of a guest.
 #[derive(Clone)]
@@ -89,10 +98,41 @@ impl Guest {
 
     /// Every process and kernel thread.
     pub fn processes(&self) -> Result<Processes, Error> {
-        let tasks = self.kernel.processes().map_err(uw_guest::DiscoveryError::from)?;
-        let mut processes: Vec<_> = tasks.into_iter().filter_map(describe).collect();
-        processes.sort_by_key(|process| process.pid);
-        Ok(Processes { processes })
+        Ok(Processes { processes: self.list(Subject::Processes, &[])?.processes })
+    }
+
+    /// The rows of a subject: of the processes with these `pids`, or with none of the whole guest.
+    pub fn list(&self, subject: Subject, pids: &[u32]) -> Result<Listing, Error> {
+        listing::list(&self.kernel, subject, pids)
+    }
+
+    /// Begins to read a file out of the guest.
+    pub fn extract(&self, what: Extracted) -> Result<Extraction, Error> {
+        let (Extracted::Program(pid) | Extracted::Core(pid)) = what else {
+            return Ok(self.kernel.extract_ram());
+        };
+        let task = listing::process(&self.kernel, pid)?.live_thread();
+        let file = listing::retried(|| match what {
+            Extracted::Core(_) => task.extract_core(&mut listing::budget()),
+            _ => task.extract_program(),
+        });
+        file.map_err(|error| match error {
+            ReadError::Absent(_) => Error::NoMemory(pid),
+            _ => error.into(),
+        })
+    }
+
+    /// The next offsets and bytes of such a file. `None` at its end.
+    pub fn continue_extraction(
+        &self,
+        file: &mut Extraction,
+    ) -> Result<Option<Vec<(u64, Vec<u8>)>>, Error> {
+        file.step(&self.kernel).ok().filter(|_| self.is_current()).ok_or(Error::Vanished)
+    }
+
+    /// The kernel's types, from the `profile` that it was found with or else from its memory.
+    pub fn types(&self, profile: Option<&Profile>) -> Result<Types, Error> {
+        Ok(self.kernel.types(profile)?)
     }
 
     /// The mounts of the first process.
@@ -132,7 +172,10 @@ impl Guest {
     /// Fills `buffer` from a process's address space, or from the kernel's.
     pub fn read(&self, pid: Option<u32>, address: u64, buffer: &mut [u8]) -> Result<(), Error> {
         let space = match pid {
-            Some(pid) => self.thread(pid)?.user_space()?,
+            Some(pid) => {
+                let task = self.thread(pid).or_else(|_| listing::process(&self.kernel, pid))?;
+                task.live_thread().user_space()?
+            }
             None => self.kernel.space(),
         };
         Ok(space.read(VirtAddr(address), buffer)?)
@@ -180,18 +223,4 @@ impl Guest {
         let wanted = |task: &Task<'_>| task.identity().is_ok_and(|identity| identity.tid == tid);
         threads.find(wanted).ok_or(Error::NoProcess(tid))
     }
-}
-
-fn describe(task: Task<'_>) -> Option<Process> {
-    let identity = task.identity().ok()?;
-    let argv = task.command_line().unwrap_or_default();
-    Some(Process {
-        pid: identity.pid,
-        ppid: task.parent().and_then(|parent| parent.identity()).ok()?.pid,
-        uid: task.uid().ok(),
-        comm: identity.comm.to_string(),
-        threads: task.threads().map_or(1, |threads| threads.len() as u32),
-        kernel_thread: identity.kernel_thread,
-        argv: argv.iter().map(|word| Escaped(word).to_string()).collect(),
-    })
 }

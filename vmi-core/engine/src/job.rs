@@ -24,7 +24,13 @@ impl Job {
             Self::Trace(trace) => (trace.plan.clone(), trace.selection.clone()),
             Self::Protect(_) => {
                 let (calls, file_operations) = (Filter::all(), true);
-                let plan = CapturePlan { calls, style: None, file_operations, origin: None };
+                let plan = CapturePlan {
+                    calls,
+                    style: None,
+                    details: false,
+                    file_operations,
+                    origin: None,
+                };
                 (plan, Selection::default())
             }
         }

@@ -17,6 +17,9 @@ pub struct Context<'a, 'k> {
 
 /// What a job does with the calls and file operations of one session.
 pub trait Policy {
+    /// Runs once watching has begun, before the first step.
+    fn open(&mut self, _context: &mut Context<'_, '_>) {}
+
     /// Acts on one step's records, while a trap still holds their thread.
     fn react(&mut self, records: &[Record], context: &mut Context<'_, '_>) -> Result<(), Error>;
 

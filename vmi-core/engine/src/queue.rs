@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::{Condvar, Mutex, PoisonError};
 use std::time::Duration;
 
-use uw_record::Event as Record;
+use uw_record::{Call, Event as Record};
 
 use crate::event::Event;
 use crate::lock::lock;
@@ -17,6 +17,8 @@ const RESERVE: usize = 8 << 20;
 #[derive(Debug)]
 pub enum Output {
     Record(Record),
+    /// A call that a thread was waiting in when watching began.
+    Blocked(Call),
     Event(Event),
 }
 
@@ -24,7 +26,7 @@ impl Output {
     fn weight(&self) -> usize {
         size_of::<Self>()
             + match self {
-                Self::Record(Record::Call(call)) => call.data.encoded().len(),
+                Self::Record(Record::Call(call)) | Self::Blocked(call) => call.data.encoded().len(),
                 Self::Record(Record::FileOp(op)) => op.path.len() + op.new_path.len(),
                 _ => 0,
             }
@@ -35,7 +37,7 @@ impl Output {
             Self::Event(Event::Alarm(_) | Event::Coverage(_)) => BYTES + 2 * RESERVE,
             Self::Event(Event::Stage(_)) => BYTES,
             Self::Event(_) | Self::Record(Record::Process(_) | Record::Exit(_)) => BYTES + RESERVE,
-            Self::Record(_) => BYTES,
+            Self::Record(_) | Self::Blocked(_) => BYTES,
         }
     }
 }

@@ -90,6 +90,7 @@ impl Session<'_> {
         }
         let (machine, queue) = (self.machine, self.queue);
         let mut context = Context { observer: &mut observer, driver, machine, queue };
+        policy.open(&mut context);
         let ending = self.watch(kernel, &mut *policy, &mut context).unwrap_or_else(Ending::Failed);
         let is_detaching = matches!(ending, Ending::Done);
         policy.close(&mut context, is_detaching);

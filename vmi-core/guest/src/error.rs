@@ -26,6 +26,8 @@ pub enum ReadError {
     Absent(&'static str),
     #[error("the guest's kernel was built without {0}")]
     Unsupported(&'static str),
+    #[error("the limit on the size or the time of a listing was reached")]
+    OverBudget,
 }
 
 /// Why the guest's memory could not be changed.
@@ -128,7 +130,7 @@ pub enum DumpError {
     )]
     CutOff { path: PathBuf, size: u64, expected: u64 },
     #[error(
-        "{path:?} is {found}; give raw RAM or an ELF dump, as QEMU's dump-guest-memory and \
+        "{path:?} is {found}; give raw RAM, a LiME dump, or an ELF dump as QEMU's dump-guest-memory and \
          `virsh dump --memory-only` write by default"
     )]
     Unsupported { path: PathBuf, found: &'static str },

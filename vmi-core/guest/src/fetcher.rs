@@ -10,6 +10,8 @@ use crate::{AddressSpace, Task, VirtAddr};
 const MAX_COPY: usize = 128 << 10;
 /// Most strings end within this, so a whole page is seldom read for one.
 const FIRST_LOOK: usize = 256;
+/// A protocol's name, two addresses and the name of a UNIX socket.
+const LONGEST_DETAIL: usize = 32 + 128 + 108;
 
 /// The buffers that a [`Fetcher`] works in. Make one for each thread that fetches.
 pub struct Scratch {
@@ -38,6 +40,8 @@ pub struct Fetcher<'a> {
     data: &'a mut CallData,
     scratch: &'a mut Scratch,
     space: Option<AddressSpace<'a>>,
+    /// Whether a descriptor's [`Detail`](uw_record::Detail) is kept with it.
+    pub wants_details: bool,
 }
 
 impl<'a> Fetcher<'a> {
@@ -48,7 +52,7 @@ impl<'a> Fetcher<'a> {
         data: &'a mut CallData,
         scratch: &'a mut Scratch,
     ) -> Self {
-        Self { task, phase, data, scratch, space: None }
+        Self { task, phase, data, scratch, space: None, wants_details: false }
     }
 
     fn space(&mut self) -> Option<AddressSpace<'a>> {
@@ -59,6 +63,18 @@ impl<'a> Fetcher<'a> {
     /// How many bytes of memory or path one more item may have.
     fn room(&self) -> Option<usize> {
         self.data.room().checked_sub(CallData::ITEM_OVERHEAD)
+    }
+
+    fn add_detail(&mut self, fd: i32, kind: FileKind) -> FileKind {
+        if self.wants_details
+            && matches!(kind, FileKind::Socket | FileKind::Device)
+            && self.room().is_some_and(|room| room >= LONGEST_DETAIL)
+            && self.data.detail(self.phase, fd).is_none()
+        {
+            self.task
+                .with_detail(fd, |detail| self.data.push(self.phase, Item::Detail { fd, detail }));
+        }
+        kind
     }
 
     fn copied(&self, address: u64, limit: usize) -> &[u8] {
@@ -121,7 +137,7 @@ impl Fetch for Fetcher<'_> {
 
     fn descriptor(&mut self, fd: i32) -> Option<FileKind> {
         if let Some(file) = self.data.descriptor(self.phase, fd) {
-            return Some(file.kind);
+            return Some(self.add_detail(fd, file.kind));
         }
         let room = self.room()?;
         let mut file = self.task.descriptor(fd, &mut self.scratch.path)?;
@@ -129,7 +145,8 @@ impl Fetch for Fetcher<'_> {
             file.path = &[];
         }
         self.data.push(self.phase, Item::Descriptor { fd, file });
-        Some(file.kind)
+        let kind = file.kind;
+        Some(self.add_detail(fd, kind))
     }
 
     fn shared_mapping(&mut self, address: u64) -> bool {

@@ -5,29 +5,36 @@
 //! every walk is bounded. Functions marked *hot* neither allocate nor lock.
 
 mod address;
+mod budget;
 mod bytes;
 mod discovery;
 mod dump;
 mod error;
 mod export;
 mod fetcher;
+mod hidden;
 mod kernel;
 mod layout;
 mod memory;
 mod objects;
 mod paging;
 mod profile;
+mod saving;
 
 pub use address::VirtAddr;
+pub use budget::Budget;
 pub use dump::{Dump, arrange};
 pub use error::{DiscoveryError, DumpError, ExportError, ProfileError, ReadError, WriteError};
 pub use export::ProfileFormat;
 pub use fetcher::{Fetcher, Scratch};
+pub use hidden::{Concealment, HiddenObject, HiddenObjects};
 pub use kernel::{Cpu, Kernel};
 pub use objects::{
     Area, AreaBacking, BlockDevice, CachedEntry, CachedFile, DirtyFile, DirtyFiles, DirtyWalk,
-    FileHandle, FileId, FileStamp, Identity, Inode, IoCounters, Mount, MountTable, ScannedFile,
-    Task, WritableFile,
+    Endpoint, FileHandle, FileId, FileStamp, Identity, Inode, IoCounters, MemoryArea, Module,
+    ModuleState, Mount, MountTable, OpenDescriptor, PidNamespace, ScannedFile, Socket, Task,
+    TaskViews, WritableFile,
 };
 pub use paging::AddressSpace;
 pub use profile::{Profile, Types};
+pub use saving::Extraction;

@@ -86,16 +86,29 @@ impl<'a> AddressSpace<'a> {
 
     #[inline]
     pub(crate) fn walk(&self, address: VirtAddr) -> Result<Page, ReadError> {
-        let mut shift = 12 + 9 * u32::from(self.levels);
-        let sign = address.0 as i64 >> (shift - 1);
+        self.descend(address, &mut 0)
+    }
+
+    /// Translates an address, and says for how many bytes from it the outcome is of the same kind.
+    pub(crate) fn translate_span(&self, address: VirtAddr) -> (Result<PhysAddr, ReadError>, u64) {
+        let mut shift = 0;
+        let page = self.descend(address, &mut shift);
+        (page.map(|page| page.address), (1 << shift) - address.0 % (1 << shift))
+    }
+
+    /// Leaves in `shift` the bits of the address that the last entry which was read covers.
+    #[inline(always)]
+    fn descend(&self, address: VirtAddr, shift: &mut u32) -> Result<Page, ReadError> {
+        *shift = 12 + 9 * u32::from(self.levels);
+        let sign = address.0 as i64 >> (*shift - 1);
         if sign != 0 && (sign != -1 || self.user_only) {
             return Err(ReadError::Invalid(address));
         }
         let mut table = self.root.0 & FRAME;
         loop {
-            shift -= 9;
-            let entry = self.ram.read_u64(PhysAddr(table + (address.0 >> shift & 511) * 8))?;
-            match Translation::decode(entry, shift, address)? {
+            *shift -= 9;
+            let entry = self.ram.read_u64(PhysAddr(table + (address.0 >> *shift & 511) * 8))?;
+            match Translation::decode(entry, *shift, address)? {
                 Translation::Table(next) => table = next,
                 Translation::Page(page) => return Ok(page),
             }

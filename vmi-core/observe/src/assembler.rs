@@ -1,12 +1,12 @@
 //! Assembles the entries and exits of calls, polled or trapped, into events.
 
-use uw_guest::{IoCounters, Task};
-use uw_record::{Call, CallCounts, Event, Gap, Source};
+use uw_guest::{Identity, IoCounters, Task};
+use uw_record::{Call, CallCounts, CallData, Event, Gap, Source};
 
 use crate::frame::{Frame, Role};
 use crate::origins::OriginChecker;
-use crate::plan::CapturePlan;
-use crate::tasks::{FirstSeen, PendingCall, TaskTable, ThreadKey, ThreadSnapshot};
+use crate::plan::{CapturePlan, CapturePoint, Gatherer};
+use crate::tasks::{FirstSeen, PendingCall, TaskTable, ThreadEntry, ThreadKey, ThreadSnapshot};
 
 /// What Linux reads of a program and its loader, and counts as the thread's own reads.
 const READS_IN_EXEC: u64 = 5;
@@ -94,6 +94,30 @@ impl<'k> CallAssembler<'k> {
             }
         }
         false
+    }
+
+    /// The calls that selected threads are waiting in now, by thread id. They are not counted.
+    pub fn blocked_calls(&self) -> Vec<Call> {
+        let (kernel, mut gatherer) = (self.tasks.kernel, Gatherer::new(self.plan.clone()));
+        let blocked = |(&key, thread): (&ThreadKey, &ThreadEntry)| {
+            let frame = Frame::of(kernel, key).filter(Frame::in_progress)?;
+            let (task, invocation) = (kernel.task(key), frame.invocation(None));
+            if !self.plan.calls.matches(&invocation) || kernel.running().any(|it| it == task) {
+                return None;
+            }
+            let data = gatherer.gather(task, &invocation, CapturePoint::Entry).data;
+            Frame::of(kernel, key).filter(|now| frame.is_still_in(now))?;
+            let Identity { pid, tid, comm, .. } = thread.identity;
+            let (time, process, data) =
+                (crate::now(), thread.process, CallData::from_encoded(data));
+            let ip = frame.ip();
+            Some(Call { time, process, pid, tid, comm, invocation, ip, data, ..Call::default() })
+        };
+        let threads = self.tasks.threads.iter();
+        let selected = threads.filter(|(_, it)| self.tasks.is_selected(it.process));
+        let mut calls: Vec<_> = selected.filter_map(blocked).collect();
+        calls.sort_by_key(|call| call.tid);
+        calls
     }
 
     /// Records that a thread has entered a call.

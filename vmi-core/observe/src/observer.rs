@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use uw_driver::{Control, Error, Hit, RunState, Traps};
 use uw_guest::{Kernel, VirtAddr};
-use uw_record::{CallCounts, Event, Process, ProcessKey};
+use uw_record::{Call, CallCounts, Event, Process, ProcessKey};
 
 use crate::adaptive::{AdaptiveState, PollRequest};
 use crate::assembler::CallAssembler;
@@ -97,6 +97,11 @@ impl<'k> Observer<'k> {
     /// The processes that have used up their budget of traps since the last call.
     pub fn take_over_budget(&mut self) -> Vec<Process> {
         self.adaptive.iter_mut().flat_map(|adaptive| adaptive.over_budget.drain(..)).collect()
+    }
+
+    /// The calls that selected threads are waiting in now. Each becomes an event when it ends.
+    pub fn blocked_calls(&self) -> Vec<Call> {
+        self.assembler.blocked_calls()
     }
 
     /// The totals so far.

@@ -17,6 +17,8 @@ pub struct CapturePlan {
     pub calls: Filter,
     /// Copy what it takes to show those calls as strace does.
     pub style: Option<Style>,
+    /// With the paths of that style, copy the addresses of sockets and the numbers of devices.
+    pub details: bool,
     pub file_operations: bool,
     /// Check the origin of every call that becomes an event.
     pub origin: Option<Method>,
@@ -115,6 +117,7 @@ impl Gatherer {
         if self.plan.file_operations {
             uw_fileops::fetch(call, phase, &mut paths);
         }
+        paths.fetcher.wants_details = self.plan.details;
         let style = self.plan.style.filter(|_| self.plan.calls.matches(call));
         style.is_some_and(|it| !uw_calls::fetch(call, phase, it, &mut paths.fetcher))
             || paths.lacking

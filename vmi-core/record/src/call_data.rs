@@ -53,6 +53,24 @@ pub struct Mapping<'a> {
     pub file: OpenFile<'a>,
 }
 
+/// What strace's `-yy` shows of a descriptor, beyond its path.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Detail<'a> {
+    Device {
+        is_block: bool,
+        major: u32,
+        minor: u32,
+    },
+    Socket {
+        /// Such as `TCPv6`.
+        protocol: &'a [u8],
+        /// Its addresses or its inode numbers, such as `127.0.0.1:4000->127.0.0.1:80`.
+        ends: &'a [u8],
+        /// That of a UNIX socket. An abstract one begins with a NUL.
+        name: &'a [u8],
+    },
+}
+
 /// One thing that was copied.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Item<'a> {
@@ -60,6 +78,8 @@ pub enum Item<'a> {
     Memory { address: u64, bytes: &'a [u8] },
     /// The file behind a descriptor.
     Descriptor { fd: i32, file: OpenFile<'a> },
+    /// More about the file behind a descriptor.
+    Detail { fd: i32, detail: Detail<'a> },
     /// A shared, writable mapping of a regular file.
     Mapping(Mapping<'a>),
     /// An io_uring submission queue entry.
@@ -108,14 +128,22 @@ impl CallData {
 
     /// Appends an item.
     pub fn push(&mut self, phase: Phase, item: Item<'_>) {
+        let mut more: [&[u8]; 2] = [&[], &[]];
         let (tag, words, file, bytes) = match item {
             Item::Memory { address, bytes } => (0, [address, 0, 0], None, bytes),
             Item::Descriptor { fd, file } => (1, [fd as u64, 0, 0], Some(file), file.path),
             Item::Mapping(m) => (2, [m.start, m.end, m.offset], Some(m.file), m.file.path),
             Item::Submission(entry) => (3, [0; 3], None, &entry[..]),
             Item::Site(bytes) => (4, [0; 3], None, bytes),
+            Item::Detail { fd, detail: Detail::Device { is_block, major, minor } } => {
+                (5 + u8::from(is_block), [fd as u64, major.into(), minor.into()], None, &[][..])
+            }
+            Item::Detail { fd, detail: Detail::Socket { protocol, ends, name } } => {
+                more = [ends, name];
+                (7, [fd as u64, protocol.len() as u64, ends.len() as u64], None, protocol)
+            }
         };
-        let length = bytes.len() + file.map_or(0, |_| FILE);
+        let length = bytes.len() + more[0].len() + more[1].len() + file.map_or(0, |_| FILE);
         let mut head = [0; HEADER + FILE];
         head[..2].copy_from_slice(&[tag, phase as u8]);
         head[2..6].copy_from_slice(&(length as u32).to_le_bytes());
@@ -130,6 +158,7 @@ impl CallData {
             self.0.extend_from_slice(&head[..HEADER]);
         }
         self.0.extend_from_slice(bytes);
+        more.into_iter().for_each(|bytes| self.0.extend_from_slice(bytes));
     }
 
     /// Removes the site, which is the last item if there is one.
@@ -162,6 +191,14 @@ impl CallData {
     pub fn descriptor(&self, phase: Phase, wanted: i32) -> Option<OpenFile<'_>> {
         self.of(phase).find_map(|item| match item {
             Item::Descriptor { fd, file } if fd == wanted => Some(file),
+            _ => None,
+        })
+    }
+
+    /// What was kept of the socket or the device behind a descriptor.
+    pub fn detail(&self, phase: Phase, wanted: i32) -> Option<Detail<'_>> {
+        self.of(phase).find_map(|item| match item {
+            Item::Detail { fd, detail } if fd == wanted => Some(detail),
             _ => None,
         })
     }
@@ -199,6 +236,15 @@ fn decode<'a>(rest: &mut &'a [u8]) -> Option<(Phase, Item<'a>)> {
         1 => Item::Descriptor { fd: first as i32, file: decode_file(body)? },
         2 => Item::Mapping(Mapping { start: first, end, offset, file: decode_file(body)? }),
         4 => Item::Site(body),
+        5 | 6 => {
+            let (is_block, major, minor) = (tag == 6, end as u32, offset as u32);
+            Item::Detail { fd: first as i32, detail: Detail::Device { is_block, major, minor } }
+        }
+        7 => {
+            let (protocol, rest) = body.split_at_checked(end as usize)?;
+            let (ends, name) = rest.split_at_checked(offset as usize)?;
+            Item::Detail { fd: first as i32, detail: Detail::Socket { protocol, ends, name } }
+        }
         _ => Item::Submission(body.try_into().ok()?),
     };
     Some((if phase == 0 { Phase::Entry } else { Phase::Exit }, item))
@@ -229,7 +275,11 @@ mod tests {
             path: b"pipe:[1]",
             ..Default::default()
         };
+        let socket = Detail::Socket { protocol: b"UNIX", ends: b"1->2", name: b"\0a" };
+        let device = Detail::Device { is_block: true, major: 8, minor: 1 };
         let items = [
+            (Phase::Exit, Item::Detail { fd: 3, detail: socket }),
+            (Phase::Exit, Item::Detail { fd: 4, detail: device }),
             (Phase::Entry, Item::Memory { address: 7, bytes: b"abc" }),
             (Phase::Exit, Item::Descriptor { fd: ROOT, file }),
             (Phase::Entry, Item::Mapping(Mapping { start: 1, end: 2, offset: 3, file })),

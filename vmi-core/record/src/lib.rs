@@ -12,7 +12,7 @@ mod process;
 mod text;
 
 pub use call::{Abi, Call, Invocation, Source};
-pub use call_data::{CWD, CallData, FileKind, Item, Mapping, OpenFile, Phase, ROOT};
+pub use call_data::{CWD, CallData, Detail, FileKind, Item, Mapping, OpenFile, Phase, ROOT};
 pub use event::{BlindSpot, CallCounts, Event, Gap, seconds};
 pub use fetch::Fetch;
 pub use file_op::{FileOp, OpKind};

@@ -40,13 +40,13 @@ pub fn length_in_out(p: &mut Printer<'_>, pointer: u64) {
 
 fn show(p: &mut Printer<'_>, d: Data<'_>) {
     let (family, port) = (d.u16(0), d.u16(2).swap_bytes());
-    let rest = d.part(2, LARGEST).bytes;
+    let (rest, hex) = (d.part(2, LARGEST).bytes, p.notation.hex);
     put!(p, "{{sa_family={}", FAMILY.one(family));
     match (family, d.bytes.len()) {
         (_, 2) => {}
         (1, _) => match d.part(2, 108).bytes {
-            [0, name @ ..] => put!(p, ", sun_path=@{}", Quoted(name)),
-            path => put!(p, ", sun_path={}", Quoted::until_nul(path)),
+            [0, name @ ..] => put!(p, ", sun_path=@{}", Quoted(name, hex)),
+            path => put!(p, ", sun_path={}", Quoted::until_nul(path, hex)),
         },
         (2, 16..) => {
             let host = Ipv4Addr::from_bits(d.u32(4).swap_bytes());
@@ -65,7 +65,7 @@ fn show(p: &mut Printer<'_>, d: Data<'_>) {
             0 => put!(p, ", nl_pid={}, nl_groups=00000000", d.i32(4)),
             groups => put!(p, ", nl_pid={}, nl_groups={groups:#08x}", d.i32(4)),
         },
-        _ => put!(p, ", sa_data={}", Quoted(rest)),
+        _ => put!(p, ", sa_data={}", Quoted(rest, hex)),
     }
     put!(p, "}}");
 }

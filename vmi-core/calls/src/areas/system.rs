@@ -42,7 +42,8 @@ calls! { CALLS:
 const SYSTEM_NAME: Shape = Shape {
     size: Size::Bytes(2 * 65),
     show: |p, d| {
-        let [system, node] = [d.halves().0, d.halves().1].map(|f| Quoted::until_nul(f.bytes));
+        let [system, node] =
+            [d.halves().0, d.halves().1].map(|f| Quoted::until_nul(f.bytes, p.notation.hex));
         put!(p, "{{sysname={system}, nodename={node}, ...}}");
     },
 };

@@ -7,6 +7,7 @@ use uw_guest::{Kernel, Mount, Task};
 use uw_proto::vault;
 use uw_record::{OpKind, Process, ProcessKey};
 
+use super::descriptors;
 use super::file_changes::file_changes;
 use super::history::History;
 use super::message::{self, signed};
@@ -16,9 +17,10 @@ struct ProgramInfo {
     argv: Vec<Vec<u8>>,
     executable: Vec<u8>,
     cgroup: Vec<u8>,
+    descriptors: Option<vault::Descriptors>,
 }
 
-/// A family's programs, mounts and times, as they were at its alarm.
+/// A family's programs, descriptors, mounts and times, as they were at its alarm.
 #[derive(Clone)]
 pub struct FamilyInfo {
     pub root: ProcessKey,
@@ -35,16 +37,24 @@ impl FamilyInfo {
         let init = || kernel.first_process().ok();
         let any_thread = processes.first().map(|(_, task)| *task).or_else(init);
         let mounts = any_thread.and_then(|task| task.mounts().ok());
-        let command = |task: Task<'_>| ProgramInfo {
-            argv: task.command_line().unwrap_or_default(),
-            executable: task.executable().unwrap_or_default(),
-            cgroup: task.cgroup().unwrap_or_default(),
+        let program = |(&(pid, task), descriptors): (&(u32, Task<'_>), _)| {
+            (
+                pid,
+                ProgramInfo {
+                    argv: task.command_line().unwrap_or_default(),
+                    executable: task.executable().unwrap_or_default(),
+                    cgroup: task.cgroup().unwrap_or_default(),
+                    descriptors: Some(descriptors),
+                },
+            )
         };
         Self {
             root,
             ended: None,
             opened: uw_observe::now(),
-            programs: Arc::new(processes.iter().map(|&(pid, task)| (pid, command(task))).collect()),
+            programs: Arc::new(
+                processes.iter().zip(descriptors::read(processes)).map(program).collect(),
+            ),
             mounts: Arc::new(mounts.unwrap_or_default()),
         }
     }
@@ -71,7 +81,7 @@ impl FamilyInfo {
         let mut processes: Vec<_> = history.processes.iter().collect();
         processes.sort_by_key(|(process, _)| process.key);
         let message = |&(Process { pid, ppid, uid, comm, .. }, guilty): &(Process, bool)| {
-            let ProgramInfo { argv, executable, cgroup } =
+            let ProgramInfo { argv, executable, cgroup, descriptors } =
                 self.programs.get(&pid).cloned().unwrap_or_default();
             vault::Process {
                 pid: pid.into(),
@@ -82,6 +92,7 @@ impl FamilyInfo {
                 executable,
                 guilty,
                 cgroup,
+                descriptors,
             }
         };
         processes.into_iter().map(message).collect()

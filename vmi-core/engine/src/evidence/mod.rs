@@ -5,6 +5,7 @@
 mod allowed_folders;
 mod blame;
 mod case;
+mod descriptors;
 mod family;
 mod file_changes;
 mod guest_files;

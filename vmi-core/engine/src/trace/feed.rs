@@ -62,6 +62,10 @@ impl Feed {
             chunk.event = match output {
                 Output::Event(event) => Some(event),
                 Output::Record(record) => self.render(&record, &mut chunk.lines),
+                Output::Blocked(call) => {
+                    self.printer.print_blocked(&call, &mut chunk.lines);
+                    None
+                }
             };
             if chunk.event.is_some() {
                 return Some(chunk);

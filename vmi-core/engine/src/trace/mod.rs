@@ -1,5 +1,6 @@
 //! What only a trace needs: its lines and its file, its hybrid mode, and the sandbox's artifacts.
 
+mod call_text;
 mod collector;
 mod feed;
 mod hybrid;
@@ -10,6 +11,7 @@ mod text;
 mod tracer;
 mod writer;
 
+pub use call_text::CallText;
 pub use feed::{Chunk, Feed};
 pub use printer::{EventPrinter, OutputFormat};
 pub use text::{TextFormat, TimeFormat};

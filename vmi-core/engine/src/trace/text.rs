@@ -2,8 +2,9 @@
 
 use std::fmt::Write;
 
-use uw_calls::Style;
-use uw_record::{Call, Escaped, Exit, FileOp, OpKind};
+use uw_record::{Abi, Call, Escaped, Exit, FileOp, OpKind};
+
+use super::CallText;
 
 const DAY: i64 = 86_400;
 
@@ -24,8 +25,14 @@ pub struct TextFormat {
     /// Seconds from UTC to local time.
     pub zone: i64,
     pub durations: bool,
+    /// strace's `-r`: the time since the line before.
+    pub relative: bool,
+    /// strace's `-i`: the address that a call returns to.
+    pub addresses: bool,
     /// Lines of this thread need no id while they are the only ones.
     pub only: Option<u32>,
+    /// The latest time that a line has had.
+    pub latest: Option<u64>,
 }
 
 impl TextFormat {
@@ -43,11 +50,31 @@ impl TextFormat {
             TimeFormat::Microseconds => write!(line, "{h:02}:{m:02}:{s:02}.{micros:06} "),
             TimeFormat::SinceEpoch => write!(line, "{seconds}.{micros:06} "),
         };
+        if self.relative {
+            // A call is printed when it ends, so another thread's may have begun after it.
+            let since = time.saturating_sub(self.latest.unwrap_or(time)) / 1000;
+            self.latest = self.latest.max(Some(time));
+            let (open, close) = if self.clock == TimeFormat::None { ("", "") } else { ("(+", ")") };
+            let _ = write!(line, "{open}{:6}.{:06}{close} ", since / 1_000_000, since % 1_000_000);
+        }
     }
 
-    pub(super) fn call(&mut self, call: &Call, style: Style, line: &mut String) {
+    fn begin_call(&mut self, call: &Call, line: &mut String) {
         self.begin(call.tid, call.time, line);
-        uw_calls::render(call, style, line);
+        if self.addresses {
+            let digits = if call.invocation.abi == Abi::I386 { 8 } else { 16 };
+            let _ = write!(line, "[{:0digits$x}] ", call.ip);
+        }
+    }
+
+    pub(super) fn blocked(&mut self, call: &Call, calls: &mut CallText, line: &mut String) {
+        self.begin_call(call, line);
+        calls.unfinished(call, line);
+    }
+
+    pub(super) fn call(&mut self, call: &Call, calls: &mut CallText, line: &mut String) {
+        self.begin_call(call, line);
+        calls.ended(call, line);
         if let Some(duration) = call.duration.filter(|_| self.durations) {
             let _ = write!(line, " <{:.6}>", duration as f64 / 1e9);
         }
@@ -74,6 +101,9 @@ impl TextFormat {
 
     pub(super) fn exit(&mut self, exit: &Exit, line: &mut String) {
         self.begin(exit.pid, exit.time, line);
+        if self.addresses {
+            line.push_str("[????????????????] ");
+        }
         let _ = match exit.status.map(|status| (status & 0x7f, status >> 8 & 0xff)) {
             Some((0, code)) => write!(line, "+++ exited with {code} +++"),
             Some((signal, _)) => write!(line, "+++ killed by {} +++", uw_calls::Signal(signal)),

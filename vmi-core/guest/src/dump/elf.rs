@@ -5,7 +5,7 @@ use std::os::unix::fs::FileExt;
 
 use uw_driver::{Backing, PhysAddr, Ram, Region, VcpuState};
 
-use super::{Dump, DumpFault};
+use super::{Dump, DumpFault, MAX_PHYSICAL};
 use crate::bytes::{notes, u16_at, u32_at, u64_at};
 
 const ET_CORE: u16 = 4;
@@ -19,7 +19,6 @@ const MAX_SEGMENTS: u32 = 1 << 18;
 /// Every read searches the regions in turn.
 const MAX_REGIONS: usize = 256;
 const MAX_NOTES: u64 = 8 << 20;
-const MAX_PHYSICAL: u64 = 1 << 52;
 
 const DAMAGED: DumpFault = DumpFault::Unsupported("an ELF file with damaged headers");
 

@@ -1,6 +1,7 @@
 //! Guest memory in a file.
 
 mod elf;
+pub(crate) mod lime;
 mod raw;
 
 use std::fs::File;
@@ -13,20 +14,23 @@ use uw_driver::{Backing, Ram, VcpuState};
 pub use self::raw::arrange;
 use crate::DumpError;
 
+const MAX_PHYSICAL: u64 = 1 << 52;
+
 /// Formats that people have at hand and that would otherwise be taken for raw RAM.
-const OTHER_FORMATS: [(&[u8], &str); 13] = [
+const OTHER_FORMATS: [(&[u8], &str); 17] = [
     (b"makedumpfile", "a compressed kdump file"),
     (b"KDUMP   ", "a compressed kdump file"),
     (b"QEVM", "a QEMU migration stream"),
     (b"LibvirtQemud", "a libvirt save file"),
     (b"QFI\xfb", "a qcow2 disk image"),
-    (
-        b"EMiL",
-        "a LiME dump, of which `avml-convert --source-format lime --format raw IN OUT` makes raw RAM",
-    ),
+    (b"EMiL", "a LiME dump of a version later than 1"),
+    (b"\xff\x06\0\0sNaPpY", "packed with snappy, which `snzip -d` unpacks"),
+    (b"\x89LZO\0", "packed with lzop, which `lzop -d` unpacks"),
+    (b"7z\xbc\xaf\x27\x1c", "a 7z archive, which `7z x` unpacks"),
+    (b"PAGEDU", "a Windows crash dump"),
     (
         b"AVML",
-        "a compressed AVML dump, which `avml-convert --source-format lime_compressed --format raw IN OUT` unpacks",
+        "a compressed AVML dump, which `avml-convert --source-format lime_compressed --format lime IN OUT` unpacks",
     ),
     (b"\x1f\x8b\x08", "packed with gzip, which `gunzip` unpacks"),
     (b"\xfd7zXZ\0", "packed with xz, which `unxz` unpacks"),
@@ -41,7 +45,7 @@ const ZLIB: &str = "packed with zlib, as by LiME's compress=1, which `pigz -dz <
 #[derive(Debug)]
 pub struct Dump {
     pub ram: Ram,
-    /// Empty for raw RAM.
+    /// Empty unless it is an ELF dump.
     pub vcpus: Vec<VcpuState>,
 }
 
@@ -59,7 +63,7 @@ impl From<io::Error> for DumpFault {
 }
 
 impl Dump {
-    /// Maps one of QEMU's ELF dumps, an image of physical memory, or a guest's RAM file.
+    /// Maps one of QEMU's ELF dumps, a LiME dump, an image of physical memory, or a guest's RAM file.
     pub fn open(path: &Path) -> Result<Self, DumpError> {
         Self::map(path).map_err(|fault| {
             let path = path.to_owned();
@@ -83,6 +87,9 @@ impl Dump {
             return Err(DumpFault::Unsupported("empty, or nearly so"));
         }
         file.read_exact_at(&mut start, 0)?;
+        if start.starts_with(&lime::MAGIC) {
+            return lime::open(&file, size, &Backing::map(file.try_clone()?)?);
+        }
         if let Some((_, name)) = OTHER_FORMATS.iter().find(|(magic, _)| start.starts_with(magic)) {
             return Err(DumpFault::Unsupported(name));
         }

@@ -35,6 +35,8 @@ struct Build<'a> {
     symbols: BTreeMap<&'a str, u64>,
     /// With its line feed and its NUL.
     banner: Vec<u8>,
+    /// The memory from the array `taint_flags` on.
+    taint_flags: Vec<u8>,
 }
 
 /// JSON that fails to grow past the limit, since damaged types can multiply without end.
@@ -83,7 +85,12 @@ impl Kernel {
         let at = self.symbol("linux_banner").ok_or(ExportError::Damaged)?;
         let length = self.space().read_some(at, &mut banner);
         let banner = [until_nul(&banner[..length]), &[0]].concat();
-        let (build, mut text) = (Build { graph, symbols: self.linked(), banner }, Text::default());
+        let mut taint_flags = vec![0; PAGE as usize];
+        let read =
+            self.symbol("taint_flags").map(|at| self.space().read_some(at, &mut taint_flags));
+        taint_flags.truncate(read.unwrap_or(0));
+        let build = Build { graph, symbols: self.linked(), banner, taint_flags };
+        let mut text = Text::default();
         match format {
             ProfileFormat::Isf => isf::write(&build, &mut text),
             ProfileFormat::LibVmi => rekall::write(&build, &mut text),

@@ -5,8 +5,7 @@ use std::collections::HashMap;
 use super::Build;
 use super::graph::{Id, Type};
 
-/// Each line is a type and its variables. `*` makes a pointer, `[N]` an array, and `[]` an array
-/// that reaches to the next symbol.
+/// Each line is a type and its variables. `*` makes a pointer, and `[N]` an array.
 const DECLARATIONS: &str = "
     atomic_notifier_head: keyboard_notifier_list
     char: _text _etext *log_buf
@@ -31,7 +30,6 @@ const DECLARATIONS: &str = "
     printk_ringbuffer: *prb
     resource: iomem_resource ioport_resource
     seq_operations: tcp4_seq_ops tcp6_seq_ops udp_seq_ops udp6_seq_ops
-    taint_flag: taint_flags[]
     task_struct: init_task
     tcp_seq_afinfo: tcp4_seq_afinfo tcp6_seq_afinfo
     udp_seq_afinfo: udp4_seq_afinfo udp6_seq_afinfo udplite4_seq_afinfo udplite6_seq_afinfo
@@ -61,13 +59,10 @@ pub fn types<'a>(build: &'a Build<'_>) -> HashMap<&'a str, VariableType> {
         })
         .collect();
     for (kind, variables) in DECLARATIONS.lines().filter_map(|line| line.trim().split_once(": ")) {
-        let Some(&(of, size)) = named.get(kind) else { continue };
+        let Some(&(of, _)) = named.get(kind) else { continue };
         for variable in variables.split(' ') {
             let (name, count) = variable.split_once('[').unwrap_or((variable, ""));
-            let count = match count.strip_suffix(']') {
-                Some("") => room(build, name).and_then(|room| room.checked_div(size.into())),
-                count => count.and_then(|count| count.parse().ok()),
-            };
+            let count = count.strip_suffix(']').and_then(|count| count.parse().ok());
             let pointer = name.starts_with('*');
             types.insert(name.trim_start_matches('*'), VariableType { of, pointer, count });
         }
@@ -75,6 +70,10 @@ pub fn types<'a>(build: &'a Build<'_>) -> HashMap<&'a str, VariableType> {
     if let Some(&(of, _)) = named.get("char") {
         let count = Some(build.banner.len() as u64);
         types.insert("linux_banner", VariableType { count, ..plain(of) });
+    }
+    if let Some(&(of, size)) = named.get("taint_flag") {
+        let count = Some(taint_flags(build, size));
+        types.insert("taint_flags", VariableType { count, ..plain(of) });
     }
     // Its structure had no name before Linux 6.13.
     let keeps_time = |&id: &Id| {
@@ -84,7 +83,9 @@ pub fn types<'a>(build: &'a Build<'_>) -> HashMap<&'a str, VariableType> {
     types
 }
 
-fn room(build: &Build<'_>, name: &str) -> Option<u64> {
-    let start = *build.symbols.get(name)?;
-    Some(build.symbols.values().filter(|&&address| address > start).min()? - start)
+/// The length of `taint_flags`, which the distance to the next symbol does not give: padding lies
+/// between them. Each entry begins with the flag's letter and with what is printed without it.
+fn taint_flags(build: &Build<'_>, size: u32) -> u64 {
+    let entries = build.taint_flags.chunks_exact(size.max(1) as usize);
+    entries.take_while(|entry| matches!(entry, [b'A'..=b'Z', b' ' | b'G', ..])).count() as u64
 }

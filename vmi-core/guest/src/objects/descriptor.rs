@@ -7,6 +7,7 @@ use crate::bytes::u64_at;
 use crate::{ReadError, Task};
 
 const O_ACCMODE: u64 = 3;
+const FMODE_READ_AND_WRITE: u64 = 3;
 const O_APPEND: u32 = 0o2000;
 /// Linux's own default for the most descriptors that a process may have.
 const MAX_DESCRIPTORS: u32 = 1 << 20;
@@ -20,17 +21,67 @@ pub struct WritableFile {
     pub appends: bool,
 }
 
-impl Task<'_> {
-    /// The regular files that the process has open for writing, one at a time.
-    pub fn writable_files(&self) -> Result<impl Iterator<Item = WritableFile>, ReadError> {
-        let (kernel, (slots, count)) = (self.kernel, self.slots()?);
+/// One of a process's descriptors.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct OpenDescriptor {
+    pub fd: i32,
+    pub kind: FileKind,
+    /// As in [`OpenFile`], but `None` if it could not be read.
+    pub path: Option<Vec<u8>>,
+    /// `r`, `w` or `rw`, or nothing for a descriptor that is only a name.
+    pub access: &'static str,
+    pub position: u64,
+    pub inode: u64,
+}
+
+impl<'a> Task<'a> {
+    /// Each descriptor that is open, with the address of its `struct file`.
+    fn files(&self) -> Result<impl Iterator<Item = (i32, u64)> + use<>, ReadError> {
+        let (slots, count) = self.slots()?;
         if count > MAX_DESCRIPTORS {
             return Err(ReadError::TooLarge(self.address()));
         }
-        let (mut table, mut path) = (vec![0; count as usize * 8], PathBuffer::new());
-        kernel.memory.read(slots, &mut table)?;
-        Ok((0..count as usize).filter_map(move |fd| {
-            let file = u64_at(&table, fd * 8).filter(|&file| file != 0)?;
+        let mut table = vec![0; count as usize * 8];
+        self.kernel.memory.read(slots, &mut table)?;
+        let file = move |fd| Some((fd, u64_at(&table, fd as usize * 8).filter(|&it| it != 0)?));
+        Ok((0..count as i32).filter_map(file))
+    }
+
+    /// What `read` makes of each descriptor and its file. One that is closed meanwhile is left out,
+    /// since its file may be another process's by then.
+    pub(super) fn read_files<T, F: FnMut(i32, u64) -> T>(
+        &self,
+        mut read: F,
+    ) -> Result<impl Iterator<Item = T> + use<'a, T, F>, ReadError> {
+        let task = *self;
+        let checked =
+            move |(fd, file)| Some(read(fd, file)).filter(|_| task.file(fd) == Some(file));
+        Ok(self.files()?.filter_map(checked))
+    }
+
+    /// The process's descriptors, one at a time.
+    pub fn open_files(
+        &self,
+    ) -> Result<impl Iterator<Item = Result<OpenDescriptor, ReadError>> + use<'a>, ReadError> {
+        let (kernel, mut path) = (self.kernel, PathBuffer::new());
+        self.read_files(move |fd, file| {
+            let (at, open) = (&kernel.layout, kernel.open_file(file, &mut path)?);
+            let [mode, inode] = kernel.memory.fields(file, [at.file.mode, at.file.inode])?;
+            Ok(OpenDescriptor {
+                fd,
+                kind: open.kind,
+                path: (!open.path.is_empty()).then(|| open.path.to_vec()),
+                access: ["", "r", "w", "rw"][(mode & FMODE_READ_AND_WRITE) as usize],
+                position: open.position.unwrap_or(0),
+                inode: kernel.memory.field(inode, at.inode.number)?,
+            })
+        })
+    }
+
+    /// The regular files that the process has open for writing, one at a time.
+    pub fn writable_files(&self) -> Result<impl Iterator<Item = WritableFile>, ReadError> {
+        let (kernel, mut path) = (self.kernel, PathBuffer::new());
+        Ok(self.files()?.filter_map(move |(_, file)| {
             let flags = kernel.memory.field(file, kernel.layout.file.flags).ok()?;
             let open = (flags & O_ACCMODE != 0).then(|| kernel.open_file(file, &mut path))?.ok()?;
             (open.kind == FileKind::Regular).then(|| WritableFile {

@@ -14,6 +14,9 @@ const MNT_NS_INTERNAL: u64 = -22i64 as u64;
 pub(super) const S_IFMT: u64 = 0o170000;
 pub(super) const S_IFDIR: u64 = 0o040000;
 pub(super) const S_IFREG: u64 = 0o100000;
+pub(super) const S_IFSOCK: u64 = 0o140000;
+pub(super) const S_IFCHR: u64 = 0o020000;
+pub(super) const S_IFBLK: u64 = 0o060000;
 
 /// Whether the regular files of this file system hold data, rather than show the kernel's state.
 fn stores_data(magic: u32) -> bool {
@@ -62,9 +65,9 @@ impl InodeFields {
         match self.mode & S_IFMT {
             S_IFREG if naming == Naming::Tree && stores_data(self.magic) => FileKind::Regular,
             S_IFDIR => FileKind::Directory,
-            0o140000 => FileKind::Socket,
+            S_IFSOCK => FileKind::Socket,
             0o010000 => FileKind::Pipe,
-            0o020000 | 0o060000 => FileKind::Device,
+            S_IFCHR | S_IFBLK => FileKind::Device,
             _ => FileKind::Other,
         }
     }
@@ -122,9 +125,21 @@ impl Kernel {
         file: u64,
         path: &'b mut PathBuffer,
     ) -> Result<OpenFile<'b>, ReadError> {
-        let user_path =
-            self.layout.user_path.filter(|&at| self.is_layer_file(file, at) == Ok(true));
-        self.file_at(file, user_path.unwrap_or(self.layout.file.path), path)
+        self.file_at(file, self.user_path(file).unwrap_or(self.layout.file.path), path)
+    }
+
+    /// The number of the inode at that same path.
+    pub(super) fn mapped_inode_number(&self, file: u64) -> Result<u64, ReadError> {
+        let at = &self.layout;
+        match self.user_path(file).map(|path| path + at.mount.path_dentry) {
+            Some(dentry) => self.memory.follow(file, [dentry, at.dentry.inode, at.inode.number]),
+            None => self.memory.follow(file, [at.file.inode, at.inode.number]),
+        }
+    }
+
+    #[inline]
+    fn user_path(&self, file: u64) -> Option<u64> {
+        self.layout.user_path.filter(|&at| self.is_layer_file(file, at) == Ok(true))
     }
 
     /// The flag that says so has moved between releases, so go by what only such a file has: a

@@ -9,7 +9,7 @@ use crate::layout::PageCache;
 use crate::{Kernel, ReadError};
 
 /// An XArray entry whose low bits are these is a node, or below 256 a sibling's slot.
-const INTERNAL: u64 = 0b10;
+pub(super) const INTERNAL: u64 = 0b10;
 const BH_UPTODATE: u64 = 1;
 const XFS_MAGIC: u64 = 0x5846_5342;
 /// How many of a folio's blocks are looked at, if only some of them have content.
@@ -42,7 +42,7 @@ impl Kernel {
     }
 
     /// The offsets and bytes of what the `address_space` at `pages` holds of a range.
-    pub(super) fn cached_runs(&self, pages: u64, range: Range<u64>) -> Vec<(u64, Vec<u8>)> {
+    pub(crate) fn cached_runs(&self, pages: u64, range: Range<u64>) -> Vec<(u64, Vec<u8>)> {
         let mut runs: Vec<(u64, Vec<u8>)> = Vec::new();
         let mut buffer = [0; PAGE as usize];
         for index in range.start / PAGE..range.end.div_ceil(PAGE) {

@@ -16,7 +16,7 @@ const SHORT_NAME: usize = 32;
 const NAME_MAX: usize = 255;
 
 const PIPEFS: u32 = 0x5049_5045;
-const SOCKFS: u32 = 0x534f_434b;
+pub(super) const SOCKFS: u32 = 0x534f_434b;
 const ANON_INODE_FS: u32 = 0x0904_1934;
 const PIDFS: u32 = 0x5049_4446;
 const NSFS: u32 = 0x6e73_6673;

@@ -3,12 +3,14 @@
 use std::ops::Range;
 
 use crate::DiscoveryError;
+use crate::bytes::until_nul;
 
 /// No structure that we read comes near this size. It keeps sums of offsets from overflowing.
 const MAX_OFFSET: u64 = 1 << 20;
 /// Members looked at in one search. Anonymous members of damaged types may contain each other.
 const MAX_STEPS: u32 = 1 << 14;
 const MAX_NESTING: u32 = 8;
+const LONGEST_NAME: usize = 512;
 
 /// One member of a record. A name is a position in the pool of names. Position 0 is the empty name.
 #[derive(Clone, Copy)]
@@ -101,6 +103,29 @@ impl Types {
             }
             (total < MAX_OFFSET).then_some(total)
         })
+    }
+
+    /// The names and offsets of a record's members, with those of its anonymous members.
+    pub fn members(&self, name: &str) -> Option<Vec<(&[u8], u64)>> {
+        let (mut waiting, mut found) = (vec![(self.named(name).next()?, 0)], Vec::new());
+        let mut steps = MAX_STEPS;
+        while let Some((record, start)) = waiting.pop() {
+            for member in &self.members[record.members.clone()] {
+                steps = steps.checked_sub(1)?;
+                let name = self.names.get(member.name as usize..).unwrap_or_default();
+                let name = until_nul(&name[..name.len().min(LONGEST_NAME)]);
+                let offset = start + u64::from(member.offset);
+                if !name.is_empty() {
+                    found.push((name, offset));
+                } else if let Some(inner) =
+                    member.record.and_then(|it| self.records.get(it as usize))
+                {
+                    waiting.push((inner, offset));
+                }
+            }
+        }
+        found.sort_by_key(|&(_, offset)| offset);
+        Some(found)
     }
 
     /// The offset of a member that we cannot do without.

@@ -78,7 +78,7 @@ fn a_file_that_is_no_dump_is_named_for_what_it_is() {
     assert!(message(open(b"makedumpfile\0\0\0\0")).contains("kdump"));
     for (start, way) in [
         (&b"AVML\x02"[..], "avml-convert --source-format lime_compressed"),
-        (b"EMiL\x01", "avml-convert --source-format lime "),
+        (b"EMiL\x02", "a version later than 1"),
         (b"\x78\x9c", "pigz -dz"),
         (b"\x38\x8d", "pigz -dz"),
     ] {

@@ -7,14 +7,14 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use serde_json::{Value, json};
-use uw_guest::{Fetcher, IoCounters, Kernel, ProfileFormat, Scratch, VirtAddr};
+use uw_guest::{Fetcher, IoCounters, Kernel, ProfileFormat, Scratch, Socket, VirtAddr};
 use uw_record::{CWD, CallData, Fetch, Phase, ROOT};
 
 use crate::allocations::peak_of;
 use crate::synthetic::kallsyms::FORMATS;
 use crate::synthetic::machine::{PAGE, PRESENT, WRITABLE};
 use crate::synthetic::{Area, Build, EXT4, Guest, SHARED, both_generations};
-use crate::{dumps, profiles};
+use crate::{dumps, listings, profiles};
 
 const MEMORY_CAP: usize = 256 << 20;
 /// Far beyond what any round needs on a busy machine. It turns a hang into a failure.
@@ -46,11 +46,15 @@ fn fuzz<R: FnMut(&mut Rng) -> bool>(rounds: u64, prepare: impl FnOnce() -> R + S
 }
 
 /// A guest with one of everything, and the tasks in it.
-fn populated(build: Build) -> (Guest, [u64; 2]) {
+pub fn populated(build: Build) -> (Guest, [u64; 2]) {
     let guest = Guest::new(build);
     let task = guest.fork(guest.init, 10, "sh");
     let thread = guest.thread(task, 11);
-    guest.fork(thread, 12, "cat");
+    let child = guest.fork(thread, 12, "cat");
+    let link = guest.offset("task_struct.tasks");
+    guest.number_tasks(&[guest.init, guest.word(guest.init + link) - link, task, thread, child]);
+    guest.open_sockets(task);
+    guest.load_modules(&["a", "b"]);
     let home = guest.file_system(EXT4, Some(guest.create(guest.top, "home/")));
     let flusher = guest.add_flusher(home);
     for (name, list) in [("a", "b_dirty"), ("b", "b_dirty"), ("c/d", "b_io")] {
@@ -85,7 +89,8 @@ fn read_everything(kernel: &Kernel, tasks: [u64; 2]) -> bool {
         complete &= task.executable().is_ok() & task.command_line().is_ok();
         data.clear();
         let mut fetcher = Fetcher::new(task, Phase::Entry, &mut data, &mut scratch);
-        for fd in [0, 1, 2, CWD, ROOT] {
+        fetcher.wants_details = true;
+        for fd in [0, 1, 2, 3, 4, CWD, ROOT] {
             complete &= fetcher.descriptor(fd).is_some();
         }
         complete &= fetcher.submission(2, 1).is_some() & fetcher.shared_mapping(8 * PAGE);
@@ -112,6 +117,27 @@ fn read_everything(kernel: &Kernel, tasks: [u64; 2]) -> bool {
     complete &= kernel.find_file(&mounts, b"/home/c/d").is_some();
     complete &= task.core_dump(1 << 20).is_ok();
     !complete
+}
+
+/// Runs the walks of the listings and the dumps, and says whether one failed or found something
+/// hidden beyond the mount in `/proc`.
+fn list_everything(kernel: &Kernel, task: u64) -> bool {
+    let (task, budget) = (kernel.task(VirtAddr(task)).live_thread(), listings::budget);
+    let mut complete = task.environment().is_ok() & task.pid_namespace().is_ok();
+    complete &= task.open_files().is_ok_and(|all| all.flatten().count() == 6);
+    complete &= task.memory_map().is_ok_and(|all| all.flatten().count() == 11);
+    for (_, socket) in task.sockets().into_iter().flatten() {
+        let words = |it: Socket| (it.protocol(), it.state(), it.local.map(|it| it.to_string()));
+        complete &= socket.map(words).is_ok();
+    }
+    let connections = kernel.tcp_connections(&mut budget()).unwrap_or_default();
+    complete &= connections.into_iter().filter_map(|it| kernel.socket(it).ok()).count() == 1;
+    complete &= kernel.modules(&mut budget()).is_ok();
+    for file in [task.extract_core(&mut budget()), task.extract_program()] {
+        complete &= file.is_ok_and(|mut file| file.step(kernel).is_ok() && file.missing == 0);
+    }
+    let hidden = kernel.hidden_objects(budget);
+    !(complete && hidden.unchecked.is_empty() && hidden.found.len() == 1)
 }
 
 /// The places in a range of RAM that hold something, with what they hold.
@@ -164,6 +190,43 @@ fn damaged_objects_under_a_kernel_that_we_are_attached_to_do_no_harm() {
             }
         });
     }
+}
+
+#[test]
+fn damaged_objects_do_no_harm_to_listings_and_dumps() {
+    // A finding is confirmed by waiting, so many guests are damaged side by side.
+    let builds = both_generations().into_iter().cycle().zip(0..16);
+    std::thread::scope(|scope| {
+        for (build, seed) in builds {
+            scope.spawn(move || {
+                fuzz(50, move || {
+                    let (guest, [task, _]) = populated(Build { seed, ..build });
+                    guest.cover_in_proc(task);
+                    let kernel = guest.discover().unwrap();
+                    assert!(!list_everything(&kernel, task));
+                    let words = words_in_use(&guest, guest.root..guest.machine.used.get());
+                    move |random: &mut Rng| {
+                        let random = &mut Rng::with_seed(random.u64(..) ^ seed);
+                        while_damaged(&guest, &words, random, || list_everything(&kernel, task))
+                    }
+                })
+            });
+        }
+    });
+}
+
+#[test]
+fn damaged_lime_headers_do_no_harm() {
+    fuzz(300, || {
+        let header = |first: u64| [0x1_4c69_4d45, first, first + 31, 0, 1, 2, 3, 4];
+        let whole = [header(0), header(PAGE), header(1 << 32)].concat();
+        move |random: &mut Rng| {
+            let (mut words, at) = (whole.clone(), random.usize(..whole.len()));
+            words[at] = damaged_word(random, words[at]);
+            let bytes: Vec<_> = words.into_iter().flat_map(u64::to_le_bytes).collect();
+            dumps::open(&bytes).map(|it| Kernel::discover(it.ram, &[], None)).is_err()
+        }
+    });
 }
 
 #[test]

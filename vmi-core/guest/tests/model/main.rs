@@ -7,6 +7,7 @@ mod dumps;
 mod fetching;
 mod files;
 mod fuzz;
+mod listings;
 mod mappings;
 mod paging;
 mod profiles;

@@ -40,8 +40,13 @@ struct Fixture<'k> {
 impl<'k> Fixture<'k> {
     fn new(guest: &'k Guest, kernel: &'k Kernel, selection: Selection) -> Self {
         guest.put_user(guest.init, IP - 2, &Abi::X86_64.opcode());
-        let plan =
-            CapturePlan { calls: Filter::all(), style: None, file_operations: true, origin: None };
+        let plan = CapturePlan {
+            calls: Filter::all(),
+            style: None,
+            details: false,
+            file_operations: true,
+            origin: None,
+        };
         let assembler = CallAssembler::new(TaskTable::new(kernel, selection), plan.clone());
         let (sender, receiver) = ring(true);
         let vcpu = VcpuPoller::new(kernel, kernel.cpus()[0].current_task);

@@ -147,7 +147,7 @@ fn store_item((phase, item): (Phase, Item<'_>)) -> Option<proto::Item> {
             What::Mapping(proto::Mapping { start, end, offset, file: Some(store_file(file)) })
         }
         Item::Submission(entry) => What::Submission(entry.to_vec()),
-        Item::Site(_) => return None,
+        Item::Site(_) | Item::Detail { .. } => return None,
     };
     Some(proto::Item { at_exit: phase == Phase::Exit, what: Some(what) })
 }

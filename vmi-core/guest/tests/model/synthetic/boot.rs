@@ -62,6 +62,13 @@ impl Guest {
             (DATA, "Dinit_top_pgt"),
             (DATA + PAGE, "Dinit_task"),
             (VARIABLES + 0x800, "Bbdi_list"),
+            (VARIABLES + 0x840, "Dmodules"),
+            (VARIABLES + 0x880, "Bmodule_kset"),
+            (VARIABLES + 0x8c0, "Dmod_tree"),
+            (VARIABLES + 0x900, "Dsys_call_table"),
+            (VARIABLES + 0x940, "Btcp_hashinfo"),
+            (VARIABLES + 0x980, "Dinit_pid_ns"),
+            (GAP - 8, "T_etext"),
             (8, "Tcreate_io_thread"),
             // Some source file's own variable of the same name as the one that we want.
             (VARIABLES - 8, "dsystem_state"),

@@ -24,6 +24,7 @@ impl Guest {
             object
         };
         let objects: Vec<_> = areas.iter().map(make).collect();
+        self.set(mm, "mm_struct", &[("map_count", areas.len() as u64)]);
         if !self.build.modern {
             return self.set(mm, "mm_struct", &[("mm_rb.rb_node", self.binary_tree(&objects))]);
         }

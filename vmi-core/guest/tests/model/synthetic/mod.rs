@@ -2,6 +2,7 @@
 
 mod boot;
 mod files;
+mod inspection;
 pub mod kallsyms;
 pub mod machine;
 mod mappings;

@@ -14,11 +14,11 @@ task_io_accounting syscr syscw write_bytes rchar
 task_struct flags:4 stack pid:4 tgid:4 start_time comm:16 tasks=list_head children=list_head \
   sibling=list_head thread_node=list_head group_leader real_parent exit_state:4 exit_code:4 \
   real_cred signal mm fs files ioac=task_io_accounting stack_canary pending=sigpending \
-  thread_info=thread_info nsproxy cgroups nivcsw other:1000
+  thread_info=thread_info nsproxy cgroups nivcsw thread_pid pid_links:64 thread=thread_struct __state:4 other:1000
 sigpending list=list_head signal
 thread_info flags status:4
 nsproxy mnt_ns count:4
-mnt_namespace root seq
+mnt_namespace root seq ns=ns_common
 css_set dfl_cgrp refcount:4
 cgroup kn level:4
 xarray xa_head xa_flags:4
@@ -29,17 +29,17 @@ file_system_type name fs_flags:4
 cred uid:4 euid:4
 signal_struct thread_head=list_head live:4 leader:4 flags:4 group_exit_code:4 \
   ioac=task_io_accounting
-mm_struct =mm_fields cpu_bitmap
+mm_struct =mm_fields cpu_bitmap start_brk brk start_stack env_start env_end saved_auxv:32 map_count:4
 files_struct fdt count:4 next_fd:4
 fdtable max_fds:4 fd
 fs_struct root=path pwd=path
 file f_path=path f_inode f_mode:4 f_flags:4 f_pos f_op private_data f_mapping
-inode i_mode:2 i_size i_ino i_sb i_private i_uid:4 i_gid:4 i_mapping i_flags:4 dirtied_when =inode_times \
+inode i_mode:2 i_size i_ino i_sb i_private i_rdev:4 i_uid:4 i_gid:4 i_mapping i_flags:4 dirtied_when =inode_times \
   i_generation:4 i_nlink:4 i_writecount:4 i_dentry i_sb_list=list_head i_io_list=list_head i_wb_list=list_head
 super_block s_magic s_flags s_type s_uuid:16 s_bdev s_bdi s_inodes_wb=list_head
 backing_dev_info wb_list=list_head bdi_list=list_head
 bdi_writeback bdi_node=list_head b_dirty=list_head b_io=list_head b_more_io=list_head
-kobject name parent
+kobject name parent entry=list_head
 device kobj=kobject driver
 dentry_operations d_dname d_hash
 vfsmount mnt_root mnt_sb
@@ -48,12 +48,41 @@ io_uring! head:4 tail:4
 io_rings sq=io_uring cq=io_uring
 io_ring_ctx flags:4 rings sq_array sq_sqes sq_entries:4
 real_mode_header! text_start:4 trampoline_pgd:4
+rb_node! parent rb_right rb_left
+thread_struct fsbase gsbase
+vm_special_mapping name pages
+ns_common inum:4 count:4
+net ns=ns_common
+proto name:32 close
+sock_common skc_family:2 skc_state:1 skc_prot skc_net skc_rcv_saddr:4 skc_num:2 skc_daddr:4 \
+  skc_dport:2 skc_nulls_node
+sock! common=sock_common sk_protocol:2 sk_socket
+inet_timewait_sock! common=sock_common tw_substate:1
+unix_sock! sk=sock addr peer
+unix_address! len:4 name:112
+socket sk type:2
+socket_alloc! socket=socket vfs_inode=inode
+inet_hashinfo ehash ehash_mask:4
+upid nr:4 ns
+pid level:4 tasks:32 numbers:32
+idr idr_rt=xarray
+pid_namespace idr=idr ns=ns_common
+proc_inode! pid vfs_inode=inode
+kset list=list_head
+module_kobject kobj=kobject mod
+module state:4 list=list_head name:56 taints refcnt:4 source_list=list_head mkobj=module_kobject \
+  =module_parts
+module_use source_list=list_head source
+latch_tree_root tree:16
+mod_tree_root root=latch_tree_root
+mod_tree_node mod node=rb_node
 ";
 const OLD: &str = "
 rb_root! rb_node
-rb_node! parent rb_right rb_left
+module_layout base size:4
+module_parts core_layout=module_layout init_layout=module_layout
 mm_fields pgd exe_file arg_start arg_end mm_rb=rb_root
-vm_area_struct vm_start vm_end vm_mm vm_flags vm_file vm_pgoff vm_rb=rb_node
+vm_area_struct vm_start vm_end vm_mm vm_flags vm_file vm_pgoff vm_ops vm_private_data vm_rb=rb_node
 dentry d_parent d_name=qstr d_iname:32 d_hash=hlist_bl_node d_inode d_sb d_op \
   d_subdirs=list_head d_child=list_head d_u=dentry_links
 dentry_links d_alias=hlist_bl_node
@@ -69,7 +98,9 @@ maple_tree ma_flags ma_root
 maple_range_64! parent pivot:120 slot:128
 maple_arange_64! parent pivot:72 slot:80 gap:80
 mm_fields pgd exe_file arg_start arg_end mm_mt=maple_tree
-vm_area_struct vm_start vm_end vm_mm vm_flags vm_file vm_pgoff
+vm_area_struct vm_start vm_end vm_mm vm_flags vm_file vm_pgoff vm_ops vm_private_data
+module_memory base size:4
+module_parts mem:32
 dentry d_parent d_name=qstr d_shortname:40 d_hash=hlist_bl_node d_inode d_sb d_op \
   d_children d_sib=hlist_bl_node d_alias=hlist_bl_node
 kernfs_node name __parent
@@ -80,7 +111,8 @@ backing_file! file=file user_path=path
 pub const RUNNING: u64 = 3;
 pub const UP_TO_DATE: u64 = 2;
 pub const DIRTY: u64 = 4;
-const CONSTANTS: [(&str, u64); 5] = [
+const CONSTANTS: [(&str, u64); 6] = [
+    ("MOD_MEM_NUM_TYPES", 2),
     ("SYSTEM_RUNNING", RUNNING),
     ("SYSTEM_SUSPEND", 7),
     ("PG_uptodate", UP_TO_DATE),

@@ -7,7 +7,7 @@ use crate::profile::{Symbols, Types};
 
 /// Declares a group of offsets, each with the members that it may be called by.
 macro_rules! offsets {
-    ($group:ident { $($field:ident: $member:literal $(| $other:literal)*,)+ }) => {
+    ($group:ident { $($field:ident: $member:literal $(| $other:literal)*),+ $(,)? }) => {
         #[derive(Clone, Copy)]
         pub struct $group {
             $(pub $field: u64,)+
@@ -23,6 +23,10 @@ macro_rules! offsets {
         }
     };
 }
+
+mod inspection;
+
+pub use inspection::{Inspection, Modules};
 
 offsets!(Task {
     flags: "task_struct.flags",
@@ -336,6 +340,7 @@ pub struct Layout {
     pub user_path: Option<u64>,
     /// The task flags of threads that never run in user mode.
     pub kernel_only: u32,
+    pub inspection: Inspection,
 }
 
 const PF_IO_WORKER: u32 = 0x10;
@@ -384,6 +389,7 @@ impl Layout {
             kernel_only: PF_KTHREAD
                 | flag("create_io_thread", PF_IO_WORKER)
                 | flag("vhost_task_create", PF_USER_WORKER),
+            inspection: Inspection::new(types, symbols),
         })
     }
 }

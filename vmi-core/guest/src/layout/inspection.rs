@@ -1,0 +1,210 @@
+//! The offsets that only listings and dumps need.
+
+use crate::DiscoveryError;
+use crate::ReadError::{self, Unsupported};
+use crate::profile::{Symbols, Types};
+
+offsets!(Sock {
+    family: "sock_common.skc_family",
+    state: "sock_common.skc_state",
+    handler: "sock_common.skc_prot",
+    handler_name: "proto.name",
+    namespace: "sock_common.skc_net",
+    namespace_number: "net.ns.inum",
+    local_host: "sock_common.skc_rcv_saddr",
+    local_port: "sock_common.skc_num",
+    remote_host: "sock_common.skc_daddr",
+    remote_port: "sock_common.skc_dport",
+    waiting_state: "inet_timewait_sock.tw_substate",
+    protocol: "sock.sk_protocol",
+    socket: "sock.sk_socket",
+    of_socket: "socket.sk",
+    kind: "socket.type",
+    inode: "socket_alloc.vfs_inode",
+});
+
+offsets!(Ipv6Sock {
+    local_host: "sock_common.skc_v6_rcv_saddr",
+    remote_host: "sock_common.skc_v6_daddr",
+});
+
+offsets!(UnixSock {
+    address: "unix_sock.addr",
+    peer: "unix_sock.peer",
+    length: "unix_address.len",
+    name: "unix_address.name",
+});
+
+offsets!(NetlinkSock { port: "netlink_sock.portid", remote_port: "netlink_sock.dst_portid" });
+
+offsets!(PacketSock { protocol: "packet_sock.num", interface: "packet_sock.ifindex" });
+
+offsets!(TcpTable {
+    buckets: "inet_hashinfo.ehash",
+    mask: "inet_hashinfo.ehash_mask",
+    link: "sock_common.skc_nulls_node",
+});
+
+offsets!(ProcessMemory {
+    heap_start: "mm_struct.start_brk",
+    heap_end: "mm_struct.brk",
+    stack: "mm_struct.start_stack",
+    environment_start: "mm_struct.env_start",
+    environment_end: "mm_struct.env_end",
+    auxiliary_vector: "mm_struct.saved_auxv",
+    area_count: "mm_struct.map_count",
+    operations: "vm_area_struct.vm_ops",
+    private_data: "vm_area_struct.vm_private_data",
+    special_name: "vm_special_mapping.name",
+    fs_base: "task_struct.thread.fsbase",
+    gs_base: "task_struct.thread.gsbase",
+});
+
+offsets!(AreaName { of_area: "vm_area_struct.anon_name", text: "anon_vma_name.name" });
+
+offsets!(Pid {
+    of_task: "task_struct.thread_pid",
+    task_link: "task_struct.pid_links",
+    tasks: "pid.tasks",
+    level: "pid.level",
+    numbers: "pid.numbers",
+    number: "upid.nr",
+    namespace: "upid.ns",
+    namespace_number: "pid_namespace.ns.inum",
+    table: "pid_namespace.idr.idr_rt.xa_head",
+    slots: "xa_node.slots",
+});
+
+offsets!(ProcInode {
+    pid: "proc_inode.pid",
+    inode: "proc_inode.vfs_inode",
+    namespace_number: "mnt_namespace.ns.inum",
+});
+
+offsets!(Module {
+    state: "module.state",
+    link: "module.list",
+    name: "module.name",
+    taints: "module.taints",
+    memory: "module.mem" | "module.core_layout",
+    base: "module_memory.base" | "module_layout.base",
+    size: "module_memory.size" | "module_layout.size",
+});
+
+offsets!(ModuleUse {
+    references: "module.refcnt",
+    users: "module.source_list",
+    link: "module_use.source_list",
+    user: "module_use.source",
+});
+
+offsets!(ModuleFolder {
+    list: "kset.list",
+    link: "module_kobject.kobj.entry",
+    module: "module_kobject.mod",
+});
+
+offsets!(ModuleTree {
+    root: "mod_tree_root.root.tree",
+    node: "mod_tree_node.node",
+    module: "mod_tree_node.mod",
+    left: "rb_node.rb_left",
+    right: "rb_node.rb_right",
+});
+
+/// More kinds of memory than any kernel gives a module.
+const MAX_MODULE_PARTS: u32 = 16;
+
+/// What leads to every task by its number.
+#[derive(Clone, Copy)]
+pub struct Pids {
+    pub at: Pid,
+    /// The address of `init_pid_ns`.
+    pub first_namespace: u64,
+    pub upid_size: u64,
+}
+
+/// What leads to the loaded modules.
+pub struct Modules {
+    pub at: Module,
+    /// The address of their list.
+    pub list: u64,
+    /// The offset in a module of each description of a part of its memory, the code first.
+    pub parts: Vec<u64>,
+    pub uses: Option<ModuleUse>,
+    /// With the address of `module_kset`.
+    pub folders: Option<(ModuleFolder, u64)>,
+    /// With the address of `mod_tree`.
+    pub tree: Option<(ModuleTree, u64)>,
+}
+
+impl Modules {
+    fn new(types: &Types, symbols: &Symbols) -> Option<Self> {
+        let at = Module::new(types).ok()?;
+        let parts = match types.offset("module.init_layout") {
+            Some(init) => vec![at.memory, init],
+            None => {
+                let count = types.constant("MOD_MEM_NUM_TYPES")?.min(MAX_MODULE_PARTS);
+                let size = types.size("module_memory")?;
+                (0..count.into()).map(|index: u64| at.memory + index * size).collect()
+            }
+        };
+        Some(Self {
+            at,
+            list: symbols.get("modules")?,
+            parts,
+            uses: ModuleUse::new(types).ok(),
+            folders: ModuleFolder::new(types).ok().zip(symbols.get("module_kset")),
+            tree: ModuleTree::new(types).ok().zip(symbols.get("mod_tree")),
+        })
+    }
+}
+
+/// The offsets of one kernel for listings and dumps.
+pub struct Inspection {
+    pub sock: Result<Sock, ReadError>,
+    pub ipv6: Option<Ipv6Sock>,
+    pub unix: Option<UnixSock>,
+    pub netlink: Option<NetlinkSock>,
+    pub packet: Option<PacketSock>,
+    /// With the address of `tcp_hashinfo`.
+    pub tcp_table: Result<(TcpTable, u64), ReadError>,
+    pub memory: Result<ProcessMemory, ReadError>,
+    pub area_name: Option<AreaName>,
+    /// The address of the operations of areas such as the vDSO.
+    pub special_operations: Option<u64>,
+    pub pids: Result<Pids, ReadError>,
+    pub proc_inode: Result<ProcInode, ReadError>,
+    /// `None` in a kernel that takes no modules.
+    pub modules: Option<Result<Modules, ReadError>>,
+    pub task_state: Option<u64>,
+    pub device_number: Option<u64>,
+}
+
+impl Inspection {
+    /// Looks up the offsets.
+    pub fn new(types: &Types, symbols: &Symbols) -> Self {
+        let pids = || {
+            let (at, upid_size) = (Pid::new(types).ok()?, types.size("upid")?);
+            Some(Pids { at, first_namespace: symbols.get("init_pid_ns")?, upid_size })
+        };
+        let tcp_table = TcpTable::new(types).ok().zip(symbols.get("tcp_hashinfo"));
+        let modules = |_| Modules::new(types, symbols).ok_or(Unsupported("known modules"));
+        Self {
+            sock: Sock::new(types).or(Err(Unsupported("known sockets"))),
+            ipv6: Ipv6Sock::new(types).ok(),
+            unix: UnixSock::new(types).ok(),
+            netlink: NetlinkSock::new(types).ok(),
+            packet: PacketSock::new(types).ok(),
+            tcp_table: tcp_table.ok_or(Unsupported("a known table of TCP connections")),
+            memory: ProcessMemory::new(types).or(Err(Unsupported("known memory areas"))),
+            area_name: AreaName::new(types).ok(),
+            special_operations: symbols.get("special_mapping_vmops"),
+            pids: pids().ok_or(Unsupported("a known table of PIDs")),
+            proc_inode: ProcInode::new(types).or(Err(Unsupported("a known /proc"))),
+            modules: symbols.get("modules").map(modules),
+            task_state: types.offset("task_struct.__state").or(types.offset("task_struct.state")),
+            device_number: types.offset("inode.i_rdev"),
+        }
+    }
+}

@@ -1,0 +1,88 @@
+use std::time::Duration;
+
+use uw_guest::{Budget, Concealment, Dump, Extraction, Kernel, ReadError, VirtAddr};
+
+use crate::synthetic::machine::PAGE;
+use crate::synthetic::{Build, Guest, both_generations};
+use crate::{dumps, fuzz};
+
+pub fn budget() -> Budget {
+    Budget::new(16 << 20, Duration::from_secs(60))
+}
+
+/// The whole file, with zeros where nothing was read.
+fn bytes(kernel: &Kernel, mut file: Extraction) -> Vec<u8> {
+    let mut bytes = vec![0; file.size as usize];
+    while let Some(runs) = file.step(kernel).unwrap() {
+        runs.iter().for_each(|(at, run)| bytes[*at as usize..][..run.len()].copy_from_slice(run));
+    }
+    bytes
+}
+
+#[test]
+fn sockets_mappings_and_modules_are_read_from_old_and_new_structures() {
+    for build in both_generations() {
+        let (guest, [task, _]) = fuzz::populated(build);
+        let kernel = guest.discover().unwrap();
+        let task = kernel.task(VirtAddr(task));
+        let sockets = task.sockets().unwrap().map(|(fd, it)| (fd, it.unwrap())).map(|(fd, it)| {
+            format!("{fd} {} {} {}", it.protocol(), it.local.unwrap(), it.remote.unwrap())
+        });
+        let expected = ["3 tcp 0.0.0.0:4000 10.0.0.1:80", r"4 unix @ab\x1b ", r"5 unix  @ab\x1b"];
+        assert_eq!(sockets.collect::<Vec<_>>(), expected);
+        let starts = task.memory_map().unwrap().map(|area| area.unwrap().start / PAGE);
+        assert!(starts.eq((2..24).step_by(2)));
+        let modules = kernel.modules(&mut budget()).unwrap();
+        assert_eq!((&modules[0].users[..], &modules[0].taints[..]), (&[b"b".into()][..], "OE"));
+        assert_eq!(task.pid_namespace().unwrap().map(|it| it.number), Some(77));
+    }
+}
+
+#[test]
+fn a_module_that_is_marked_unformed_or_a_task_marked_as_a_kernel_thread_is_found() {
+    let (guest, [task, _]) = fuzz::populated(Build::default());
+    let module = guest.word(guest.symbol("modules")) - guest.offset("module.list");
+    guest.set(module, "module", &[("state", 3)]);
+    guest.set(task, "task_struct", &[("flags", 0x20_0000)]);
+    guest.set_word(guest.symbol("sys_call_table") + 8, 0);
+    let hidden = guest.discover().unwrap().hidden_objects(budget);
+    let found: Vec<_> = hidden.found.iter().map(|it| (it.how, &it.name[..])).collect();
+    use Concealment::{CallTable, FalseKernelThread, UnlinkedModule};
+    let expected =
+        [(FalseKernelThread, "sh"), (UnlinkedModule, "a"), (CallTable, "sys_call_table")];
+    assert_eq!((&found[..], &hidden.unchecked[..]), (&expected[..], &[][..]));
+}
+
+#[test]
+fn a_check_that_runs_out_of_its_budget_says_so() {
+    let (guest, _) = fuzz::populated(Build::default());
+    let hidden = guest.discover().unwrap().hidden_objects(|| Budget::new(1, Duration::MAX / 4));
+    assert!(hidden.unchecked.contains(&("the tasks", ReadError::OverBudget)));
+}
+
+#[test]
+fn a_core_counts_what_is_swapped_out_and_ends_with_its_process() {
+    let (guest, [task, _]) = fuzz::populated(Build::default());
+    guest.map_user(task, 4 * PAGE, 1, 0x1234_5000);
+    let kernel = guest.discover().unwrap();
+    let mut core = kernel.task(VirtAddr(task)).extract_core(&mut budget()).unwrap();
+    assert_eq!((core.size, core.missing, core.is_cut), (2 * PAGE, PAGE, false));
+    guest.set(task, "task_struct", &[("start_time", 1)]);
+    assert!(core.step(&kernel).is_err());
+}
+
+#[test]
+fn saved_ram_is_a_lime_dump_that_reads_back() {
+    let guest = Guest::new(Build::default());
+    let Dump { ram, vcpus } = dumps::open(&dumps::elf(&guest)).unwrap();
+    let kernel = Kernel::discover(ram, &vcpus, None).unwrap();
+    let lime = bytes(&kernel, kernel.extract_ram());
+    let again = Kernel::discover(dumps::open(&lime).unwrap().ram, &[], None).unwrap();
+    assert_eq!((again.ram().ranges(), again.ram().ranges().len()), (kernel.ram().ranges(), 2));
+    assert!(bytes(&again, again.extract_ram()) == lime);
+    let message = |bytes: &[u8]| dumps::open(bytes).unwrap_err().to_string();
+    for length in [20, 32, lime.len() - PAGE as usize - 8, lime.len() - 1] {
+        assert!(message(&lime[..length]).contains("cut off"), "{length}");
+    }
+    assert!(message(&lime.repeat(2)).contains("damaged headers"));
+}
