@@ -5,8 +5,10 @@ from pathlib import Path
 
 from underwatch._lab import program
 
-HOLDER = program(Path(__file__).parents[1] / "programs/holder.c")
-FILES = {"/usr/local/bin/holder": HOLDER}
+_SOURCE = Path(__file__).parents[1] / "programs/holder.c"
+PROGRAMS = {"holder": program(_SOURCE), "holder32": program(_SOURCE, ["-m32"])}
+HOLDER = PROGRAMS["holder"]
+FILES = {f"/usr/local/bin/{name}": path for name, path in PROGRAMS.items()}
 
 
 @contextmanager

@@ -9,7 +9,7 @@ import pytest
 from guests import one_error
 
 import underwatch as uw
-from inspection.holders import HOLDER, holding
+from inspection.holders import HOLDER, PROGRAMS, holding
 from underwatch._eval.volatility import Volatility
 
 
@@ -23,13 +23,14 @@ def gdb(core, *commands, program=()):
     return subprocess.run(line, capture_output=True, text=True, check=True).stdout
 
 
-def test_a_program_that_is_only_in_memory_and_its_core_open_in_gdb(any_guest, tmp_path):
-    with holding(any_guest, "exec holder memfd") as job:
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_a_program_that_is_only_in_memory_and_its_core_open_in_gdb(any_guest, tmp_path, name):
+    with holding(any_guest, f"exec {name} memfd") as job:
         ours = uw.attach(qmp=any_guest.qmp)
         assert ours.save_executable(job.pid, tmp_path / "exe").complete
         assert ours.save_core(job.pid, tmp_path / "core").complete
         passwd = next(it.start for it in ours.maps(pid=job.pid) if it.path == "/etc/passwd")
-    assert (tmp_path / "exe").read_bytes() == HOLDER.read_bytes()
+    assert (tmp_path / "exe").read_bytes() == PROGRAMS[name].read_bytes()
     commands = "thread apply all bt", "x/s &marker", f"x/s {passwd}", "info proc mappings"
     shown = gdb(tmp_path / "core", *commands, program=[tmp_path / "exe"])
     assert len(re.findall(r"^#\d+ .* in wait_for_input", shown, re.M)) == 2, shown

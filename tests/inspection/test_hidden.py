@@ -84,7 +84,7 @@ def test_a_disguise_and_a_mount_are_marked(underwatch, any_guest):
         lines = [
             "printf kworker/7:7 > /proc/$$/comm; echo ready; read",
             "exec -a '[flush-8:0]' holder hold",
-            "mount --bind /mnt /proc/$$; echo ready; read; umount /proc/$$",
+            "mount --bind /etc /proc/$$ && echo ready; read; umount /proc/$$",
             "exec unshare -m sh -c 'mount --bind /dev/null /proc/$$/cmdline; echo ready; read x'",
             "exec -a '[celeryd: worker]' holder hold",
         ]

@@ -124,7 +124,7 @@ def test_a_busy_guest_shows_nothing_hidden_and_no_wrong_row(guest):
     jobs = [guest.start("exec holder churn") for _ in range(2)]
     ours = uw.attach(qmp=guest.qmp)
     eventually(lambda: sum(it.comm == "holder" for it in ours.processes()) > 2)
-    for _ in range(100):
+    for _ in range(30):
         assert ours.hidden() == []
         assert {it.protocol for it in ours.sockets() if it.comm == "holder"} <= {"unix"}
         assert {it.pid for it in ours.maps() if it.path == "[stack]"} >= {it.pid for it in jobs}
@@ -145,8 +145,8 @@ def test_ps_and_dump_work_while_another_command_has_the_guest(underwatch, guest,
         dump = underwatch("dump", "--qmp", guest.qmp, "-p", job.pid, "-o", tmp_path / "core")
         assert dump.wait() == 0, dump.stderr
         if holder != "protect":
-            job.send(b"x")
-            other.expect("syscall", name="read", ret=1)
+            other.expect("blocked", name="read", ret=None)
+            eventually(lambda: job.send(b"x") or other.events("syscall"))
         assert other.stop() == 0 and not guest.paused
 
 

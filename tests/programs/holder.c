@@ -29,7 +29,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#define MUST(call) ({ long result = (long)(call); if (result < 0) err(1, #call); result; })
+#define MUST(call) ({ long result = (long)(call); if (result == -1) err(1, #call); result; })
 
 char marker[32];
 
@@ -121,7 +121,7 @@ static void make_files_and_mappings(void) {
     MUST(mmap(NULL, 4096, both, MAP_SHARED, gone, 4096));
     MUST(mmap(NULL, 4096, both, MAP_SHARED | MAP_ANONYMOUS, -1, 0));
     MUST(mmap(NULL, 4096, PROT_READ, MAP_SHARED, MUST(open("/etc/passwd", O_RDONLY)), 0));
-    MUST(mmap(NULL, 1L << 40, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0));
+    MUST(mmap(NULL, 1L << 5 * sizeof(long), PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0));
     /* Enough areas for a tree of three levels. */
     char *stripes = (char *)MUST(mmap(NULL, 600 * 4096, both, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
     for (int page = 0; page < 600; page += 2)
@@ -142,6 +142,8 @@ static void make_calls(void) {
     char text[16];
     make_sockets();
     int last = MUST(open("/dev/null", O_WRONLY)), file = MUST(open("/etc/hostname", O_RDONLY));
+    for (int fd = 3; fd <= last; fd++)
+        MUST(fcntl(fd, F_GETFD));
     MUST(read(file, text, sizeof text));
     MUST(poll(&(struct pollfd){file, POLLIN}, 1, 0));
     MUST(write(last, "plain\ttext\n", 11));

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Literal, Self, TypeVar
 
@@ -46,7 +46,7 @@ class Guest:
         """What `uname -r` prints in the guest."""
         return Facts.FromString(self._current().facts()).kernel
 
-    def _rows(self, subject: listings.Subject, pid: int | None) -> list[listings.Row]:
+    def _rows(self, subject: listings.Subject, pid: int | None) -> Iterator[listings.Row]:
         rows, gaps = listings.read(self._current(), subject, [] if pid is None else [pid])
         for gap in gaps:
             _log.warning("gap: %s", gap["reason"])
@@ -59,7 +59,7 @@ class Guest:
     def environment(self, pid: int) -> list[str]:
         """The variables that a process was started with, each as `NAME=VALUE`."""
         rows, gaps = listings.read(self._current(), "environments", [pid])
-        if gaps and not rows:
+        if gaps:
             raise InputError(gaps[-1]["reason"])
         return [variable for it in rows for variable in it["variables"]]
 

@@ -16,10 +16,12 @@ Subject = Literal[
 Row = dict[str, Any]
 
 
-def read(guest: _core.Guest, subject: Subject, pids: Sequence[int]) -> tuple[list[Row], list[Row]]:
+def read(
+    guest: _core.Guest, subject: Subject, pids: Sequence[int]
+) -> tuple[Iterator[Row], list[Row]]:
     """The rows of a subject, and the gaps in them. With no `pids`, those of the whole guest."""
     listing = Listing.FromString(guest.listing(subject, [check_pid(pid) for pid in pids]))
-    return list(_rows(getattr(listing, subject))), list(_rows(listing.gaps))
+    return _rows(getattr(listing, subject)), list(_rows(listing.gaps))
 
 
 def _rows(messages: Sequence[Message]) -> Iterator[Row]:

@@ -2,6 +2,8 @@
 
 import json
 import sys
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
 
 import click
 
@@ -13,6 +15,7 @@ from underwatch._cli.render import tables
 from underwatch._hypervisor.machine import open_guest
 from underwatch._hypervisor.target import Target
 
+_LINES_A_WRITE = 1000
 _TYPES: dict[listings.Subject, str] = {
     "processes": "process",
     "environments": "environment",
@@ -48,15 +51,18 @@ def command(
     for number, subject in enumerate(it for it in _TYPES if wanted[it]):
         rows, gaps = listings.read(guest, subject, pids)
         if as_json:
-            lines = [json.dumps({"type": _TYPES[subject], **row}) for row in rows]
-            lines += [json.dumps({"type": "gap", **gap}) for gap in gaps]
+            lines = chain(_json(_TYPES[subject], rows), _json("gap", gaps))
         elif subject == "processes":
-            lines = tables.processes(rows, tree, long)
+            lines = chain(tables.processes(list(rows), tree, long))
         else:
-            lines = [""] * bool(number) + tables.of(subject, rows, not gaps)
-        sys.stdout.write("".join(f"{line}\n" for line in lines))
-        sys.stdout.flush()
+            lines = chain([""] * bool(number), tables.of(subject, rows, not gaps))
+        while batch := list(islice(lines, _LINES_A_WRITE)):
+            click.echo("\n".join(batch))
         for gap in gaps:
             warn(gap["reason"])
         is_partial |= bool(gaps)
     sys.exit(4 if is_partial else 0)
+
+
+def _json(kind: str, rows: Iterable[listings.Row]) -> Iterator[str]:
+    return (json.dumps({"type": kind, **row}) for row in rows)

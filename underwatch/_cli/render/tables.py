@@ -55,15 +55,15 @@ _COLUMNS: dict[Subject, tuple[str, Callable[[Row], Iterable[_Cells]]]] = {
 }
 
 
-def of(subject: Subject, rows: Sequence[Row], is_whole: bool) -> list[str]:
+def of(subject: Subject, rows: Iterable[Row], is_whole: bool) -> Iterable[str]:
     """The lines of any subject but the processes. `?` could not be read, and `-` is nothing."""
-    if subject == "hidden" and is_whole and not rows:
-        return [_NOTHING_HIDDEN]
     headings, cells = _COLUMNS[subject]
-    return _table(headings, [line for row in rows for line in cells(row)])
+    lines = [line for row in rows for line in cells(row)]
+    is_clear = subject == "hidden" and is_whole and not lines
+    return [_NOTHING_HIDDEN] if is_clear else _table(headings, lines)
 
 
-def processes(rows: Sequence[Row], as_tree: bool, is_long: bool) -> list[str]:
+def processes(rows: Sequence[Row], as_tree: bool, is_long: bool) -> Iterator[str]:
     """The lines of the processes."""
     headings = ">PID >PPID >UID >THREADS COMM" + " CONTAINER CGROUP EXECUTABLE" * is_long
     lines = []
@@ -92,7 +92,7 @@ def _tree(rows: Sequence[Row]) -> Iterator[tuple[int, Row]]:
             waiting += [(depth + 1, it) for it in reversed(children.pop(rows[index]["pid"], []))]
 
 
-def _table(headings: str, rows: Sequence[_Cells], least: Sequence[int] = ()) -> list[str]:
+def _table(headings: str, rows: Sequence[_Cells], least: Sequence[int] = ()) -> Iterator[str]:
     """A heading that begins with `>` stands over a column that is aligned to the right."""
     columns = headings.split()
     lines = [[it.lstrip(">") for it in columns]]
@@ -103,4 +103,4 @@ def _table(headings: str, rows: Sequence[_Cells], least: Sequence[int] = ()) -> 
         f"{{:{'>' * name.startswith('>')}{it}}}" for name, it in zip(columns, widths, strict=True)
     ]
     form = " ".join([*forms[:-1], "{}"])
-    return [form.format(*line) for line in lines]
+    return (form.format(*line) for line in lines)

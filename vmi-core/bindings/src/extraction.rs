@@ -2,6 +2,7 @@
 
 use pyo3::prelude::*;
 use uw_engine::{Extracted, Guest};
+use uw_guest::Runs;
 
 use crate::choice::one_of;
 use crate::errors;
@@ -27,7 +28,7 @@ impl Extraction {
         this
     }
 
-    fn __next__(&mut self, py: Python<'_>) -> PyResult<Option<Vec<(u64, Vec<u8>)>>> {
+    fn __next__(&mut self, py: Python<'_>) -> PyResult<Option<Runs>> {
         py.detach(|| self.guest.continue_extraction(&mut self.file)).map_err(errors::engine)
     }
 

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 use uw_engine::Subject;
-use uw_guest::{DirtyFile, DirtyFiles, FileHandle, Profile, ProfileFormat, VirtAddr};
+use uw_guest::{DirtyFile, DirtyFiles, FileHandle, Profile, ProfileFormat, Runs, VirtAddr};
 use uw_proto::Message;
 
 use crate::choice::one_of;
@@ -18,7 +18,6 @@ const TOO_LONG: &str = "one read is at most 1 GiB; read it in parts";
 
 /// A file's path, inode number, size and handle.
 type DirtyFields = (Vec<u8>, u64, u64, u128);
-type Runs = Vec<(u64, Vec<u8>)>;
 
 /// A handle as Python holds it: its generation above its address.
 pub fn packed(handle: FileHandle) -> u128 {

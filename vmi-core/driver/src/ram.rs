@@ -125,7 +125,7 @@ impl Ram {
         })
     }
 
-    /// Fills `buffer` from one region.
+    /// Fills all of `buffer`, or fails.
     #[inline]
     pub fn read(&self, address: PhysAddr, buffer: &mut [u8]) -> Result<(), Unreadable> {
         let size = buffer.len();
@@ -133,9 +133,25 @@ impl Ram {
             Some((BackingKind::Mapped(mapping), offset)) => mapping.memory.read(offset, buffer),
             Some((BackingKind::Process(pid), offset)) => read_process(*pid, offset, buffer),
             Some((BackingKind::Lent(pages), offset)) => pages.read(offset, buffer),
-            None => None,
+            None => self.read_across(address, buffer),
         }
         .ok_or(Unreadable { address, size })
+    }
+
+    /// Reads from regions that adjoin, as a dump's do when it was written a block at a time.
+    #[cold]
+    fn read_across(&self, PhysAddr(mut address): PhysAddr, mut rest: &mut [u8]) -> Option<()> {
+        loop {
+            let room = self.regions.iter().find_map(|region| {
+                region.length.checked_sub(address.checked_sub(region.start.0)?).filter(|&it| it > 0)
+            })?;
+            let (part, after) = rest.split_at_mut(room.min(rest.len() as u64) as usize);
+            self.read(PhysAddr(address), part).ok()?;
+            if after.is_empty() {
+                return Some(());
+            }
+            (address, rest) = (address.checked_add(room)?, after);
+        }
     }
 
     /// The same, for a page that has not been read before and will not be again. A system call

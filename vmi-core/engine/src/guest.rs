@@ -8,7 +8,7 @@ use std::sync::Arc;
 use uw_driver::Driver;
 use uw_guest::{
     CachedEntry, DirtyFile, DirtyFiles, DirtyWalk, Dump, Extraction, FileHandle, Kernel, Mount,
-    MountTable, Profile, ReadError, Task, Types, VirtAddr,
+    MountTable, Profile, ReadError, Runs, Task, Types, VirtAddr,
 };
 use uw_proto::guest::{Facts, Hypervisor, Listing, Processes};
 use uw_proto::vault::Mounts;
@@ -123,10 +123,7 @@ impl Guest {
     }
 
     /// The next offsets and bytes of such a file. `None` at its end.
-    pub fn continue_extraction(
-        &self,
-        file: &mut Extraction,
-    ) -> Result<Option<Vec<(u64, Vec<u8>)>>, Error> {
+    pub fn continue_extraction(&self, file: &mut Extraction) -> Result<Option<Runs>, Error> {
         file.step(&self.kernel).ok().filter(|_| self.is_current()).ok_or(Error::Vanished)
     }
 
@@ -160,7 +157,7 @@ impl Guest {
     }
 
     /// What the page cache has of a range of such a file, unless the file is gone.
-    pub fn cached_runs(&self, file: FileHandle, range: Range<u64>) -> Option<Vec<(u64, Vec<u8>)>> {
+    pub fn cached_runs(&self, file: FileHandle, range: Range<u64>) -> Option<Runs> {
         self.kernel.read_cached(file, range).filter(|_| self.is_current())
     }
 

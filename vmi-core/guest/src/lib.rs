@@ -37,4 +37,4 @@ pub use objects::{
 };
 pub use paging::AddressSpace;
 pub use profile::{Profile, Types};
-pub use saving::Extraction;
+pub use saving::{Extraction, Runs};

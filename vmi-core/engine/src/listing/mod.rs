@@ -12,7 +12,7 @@ use uw_proto::guest::{Gap, Listing};
 
 use crate::error::Error;
 
-const LISTING_BYTES: usize = 256 << 20;
+const LISTING_BYTES: usize = 128 << 20;
 const LISTING_TIME: Duration = Duration::from_secs(10);
 const ATTEMPTS: usize = 8;
 /// Time for a vCPU that is halfway through a change to finish it.
@@ -86,8 +86,7 @@ pub(crate) fn list(kernel: &Kernel, subject: Subject, pids: &[u32]) -> Result<Li
             it.modules = modules.into_iter().map(message::module).collect();
         }
         Subject::Hidden => {
-            lister.processes()?;
-            lister.gaps.clear();
+            pids.iter().try_for_each(|&pid| process(kernel, pid).map(drop))?;
             let hidden = kernel.hidden_objects(budget);
             hidden.unchecked.iter().for_each(|&(what, error)| lister.add_gap(None, what, error));
             let is_wanted =

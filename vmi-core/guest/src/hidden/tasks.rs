@@ -32,12 +32,8 @@ pub(super) fn check(
         }
     }
     let namespaces = tasks.iter().filter_map(|(task, _)| task.mount_namespace().ok());
-    kernel.layout.mount_tree?;
-    for namespace in BTreeSet::from_iter(namespaces) {
-        budget.spend(0)?;
-        let outcome = check_mounts(kernel, namespace, budget, hidden);
-        hidden.note("the mounts", outcome);
-    }
+    let outcome = check_mounts(kernel, namespaces.collect(), budget, hidden);
+    hidden.note("the mounts", outcome);
     Ok(())
 }
 
@@ -86,25 +82,33 @@ fn disguise(kernel_names: &HashSet<&[u8]>, task: Task<'_>, who: &Identity) -> Op
         "it has a kernel thread's name"
     } else if words.first().is_some_and(|word| is_bracketed(word.trim_ascii())) {
         "its command line is in brackets, as ps shows a kernel thread"
+    } else if !words.is_empty() && words.iter().all(Vec::is_empty) {
+        "its command line is wiped, so that ps shows it as a kernel thread"
     } else {
         return None;
     };
     Some(format!("{sign}, but it runs {}", Escaped(&program)))
 }
 
+/// A new namespace copies every mount, so each is reported only for the lowest that has it.
 fn check_mounts(
     kernel: &Kernel,
-    namespace: u64,
+    namespaces: BTreeSet<u64>,
     budget: &mut Budget,
     hidden: &mut HiddenObjects,
 ) -> Result<(), ReadError> {
-    for it in kernel.covered_processes(namespace, budget)? {
-        let (path, namespace) = (Escaped(&it.path), it.namespace);
-        let reason = format!("a mount covers /proc{path} in the namespace mnt:[{namespace}]");
-        hidden.add(
-            object(Concealment::CoveredByMount, it.task, &it.task.identity()?, reason),
-            budget,
-        )?;
+    kernel.layout.mount_tree?;
+    let (mut covered, mut outcome, mut seen) = (Vec::new(), Ok(()), HashSet::new());
+    for namespace in namespaces {
+        budget.spend(0)?;
+        outcome =
+            outcome.and(kernel.covered_processes(namespace, budget).map(|it| covered.extend(it)));
     }
-    Ok(())
+    covered.sort_by_key(|it| it.namespace);
+    for it in covered.iter().filter(|it| seen.insert((it.task.address(), &it.path))) {
+        let (path, namespace, who) = (Escaped(&it.path), it.namespace, it.task.identity()?);
+        let reason = format!("a mount covers /proc{path} in the namespace mnt:[{namespace}]");
+        hidden.add(object(Concealment::CoveredByMount, it.task, &who, reason), budget)?;
+    }
+    outcome
 }

@@ -62,6 +62,8 @@ offsets!(ProcessMemory {
 
 offsets!(AreaName { of_area: "vm_area_struct.anon_name", text: "anon_vma_name.name" });
 
+offsets!(Vdso { of_mm: "mm_struct.context.vdso_image", data: "vdso_image.data" });
+
 offsets!(Pid {
     of_task: "task_struct.thread_pid",
     task_link: "task_struct.pid_links",
@@ -171,6 +173,7 @@ pub struct Inspection {
     pub tcp_table: Result<(TcpTable, u64), ReadError>,
     pub memory: Result<ProcessMemory, ReadError>,
     pub area_name: Option<AreaName>,
+    pub vdso: Option<Vdso>,
     /// The address of the operations of areas such as the vDSO.
     pub special_operations: Option<u64>,
     pub pids: Result<Pids, ReadError>,
@@ -199,6 +202,7 @@ impl Inspection {
             tcp_table: tcp_table.ok_or(Unsupported("a known table of TCP connections")),
             memory: ProcessMemory::new(types).or(Err(Unsupported("known memory areas"))),
             area_name: AreaName::new(types).ok(),
+            vdso: Vdso::new(types).ok(),
             special_operations: symbols.get("special_mapping_vmops"),
             pids: pids().ok_or(Unsupported("a known table of PIDs")),
             proc_inode: ProcInode::new(types).or(Err(Unsupported("a known /proc"))),

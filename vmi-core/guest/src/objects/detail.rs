@@ -18,6 +18,8 @@ impl Task<'_> {
     pub(crate) fn with_detail(&self, fd: i32, take: impl FnOnce(Detail<'_>)) -> Option<()> {
         let (kernel, file) = (self.kernel, self.file(fd)?);
         if let Some(socket) = kernel.socket_of(file).ok()? {
+            // strace knows no other families.
+            socket.local.filter(|end| !matches!(end, Endpoint::Packet { .. }))?;
             let mut text = Cursor::new([0; 128]);
             write_ends(&socket, &mut text).ok()?;
             let ends = &text.get_ref()[..text.position() as usize];
@@ -42,10 +44,9 @@ impl Task<'_> {
 /// A socket that the kernel has in none of its tables is known only by its inode.
 fn write_ends(socket: &Socket, out: &mut impl Write) -> io::Result<()> {
     let is_tcp = matches!(socket.handler(), b"TCP" | b"TCPv6");
-    let is_udp = matches!(socket.handler(), b"UDP" | b"UDPv6");
     match (socket.local, socket.remote) {
         (Some(Endpoint::Ip(local)), Some(Endpoint::Ip(remote)))
-            if (is_tcp && !socket.is_closed()) || (is_udp && local.port() != 0) =>
+            if (is_tcp && !socket.is_closed()) || (!is_tcp && local.port() != 0) =>
         {
             write!(out, "{local}")?;
             let is_connected = remote.port() != 0 || !remote.ip().is_unspecified();

@@ -57,9 +57,10 @@ impl Kernel {
                 Err(error) => views.failures.push((view, error)),
             }
         }
-        let (at, mut groups) = (&self.layout.task, HashSet::new());
+        let (at, mut groups, mut paid_for) = (&self.layout.task, HashSet::new(), 0);
         while let Some(address) = waiting.pop() {
-            budget.spend(ENTRY_BYTES)?;
+            budget.spend(ENTRY_BYTES * (views.found.len() - paid_for))?;
+            paid_for = views.found.len();
             // A list that cannot be read is as a rule that of a task which has just ended.
             let on = |head: u64, link| list::entries(&self.memory, head, link).unwrap_or_default();
             let children = on(address.wrapping_add(at.children), at.sibling);

@@ -1,6 +1,7 @@
 //! A process's data as an ELF core file with no registers, copied at once while it is stopped.
 
 use uw_driver::PhysAddr;
+use uw_record::Abi;
 
 use super::elf::{self, LoadSegment};
 use crate::{ReadError, Task, VirtAddr};
@@ -27,7 +28,7 @@ impl Task<'_> {
             flags: elf::READ_WRITE,
         };
         let segments: Vec<_> = runs.take(MAX_SEGMENTS).map(segment).collect();
-        let mut core = elf::head(&[], &segments);
+        let mut core = elf::head(Abi::X86_64, &[], &segments);
         let start = core.len();
         core.resize(start + segments.iter().map(|it| it.size as usize).sum::<usize>(), 0);
         for (room, (_, frame)) in core[start..].chunks_mut(PAGE).zip(&pages) {

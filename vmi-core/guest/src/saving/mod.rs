@@ -1,5 +1,6 @@
 //! A program, a process or all of RAM as a file, which is read out of the guest a piece at a time.
 
+mod core_notes;
 mod data_core;
 mod elf;
 mod process_core;
@@ -16,6 +17,9 @@ use crate::{Identity, Kernel, ReadError, Task, VirtAddr};
 const STEP: u64 = 4 << 20;
 /// No program is this large, and a guest must not choose how long we work.
 const MAX_PROGRAM: u64 = 16 << 30;
+
+/// Pieces of a file, each as its offset and its bytes.
+pub type Runs = Vec<(u64, Vec<u8>)>;
 
 /// Where the bytes of a part of the file come from.
 #[derive(Debug)]
@@ -97,12 +101,12 @@ impl Extraction {
 
     /// Reads the next few MiB, as offsets and bytes. What lies between them is zeros or missing.
     /// `None` at the end of the file.
-    pub fn step(&mut self, kernel: &Kernel) -> Result<Option<Vec<(u64, Vec<u8>)>>, ReadError> {
+    pub fn step(&mut self, kernel: &Kernel) -> Result<Option<Runs>, ReadError> {
         if self.parts.is_empty() {
             return Ok(None);
         }
         let task = self.owner.map(|(address, ..)| kernel.task(address));
-        let (end, mut runs) = (self.position + STEP, Vec::<(u64, Vec<u8>)>::new());
+        let (end, mut runs) = (self.position + STEP, Runs::new());
         while let Some(part) = self.parts.front().filter(|_| self.position < end) {
             let mut page = [0; PAGE as usize];
             let page = &mut page[..(part.length - self.into_part).min(PAGE) as usize];

@@ -5,16 +5,9 @@ use super::{Extraction, PartSource};
 use crate::address::PAGE;
 use crate::{Budget, MemoryArea, ReadError, Task, VirtAddr};
 
-const NT_PRSTATUS: u32 = 1;
-const NT_PRPSINFO: u32 = 3;
-const NT_AUXV: u32 = 6;
-const NT_FILE: u32 = 0x4649_4c45;
-/// The words of `pt_regs`, and where among them the two selectors are.
-const REGISTERS: usize = 21;
-const SELECTORS: [usize; 2] = [17, 20];
-const MAX_AUXILIARY_PAIRS: u64 = 64;
 /// Pages may be mapped more than once, but a guest must not choose how large the file gets.
 const TIMES_RAM: u64 = 4;
+const MAX_VDSO: u64 = 1 << 20;
 /// How often the mappings are read, while the process changes them under the walk.
 const ATTEMPTS: usize = 8;
 
@@ -31,7 +24,8 @@ impl Task<'_> {
                 break;
             }
         }
-        let notes = self.notes(&areas, budget)?;
+        let abi = self.core_abi(&areas);
+        let notes = self.core_notes(abi, &areas, budget)?;
         // The smallest go first, so that a limit costs only the largest.
         areas.sort_by_key(|area| area.end - area.start);
         let (mut parts, mut room) =
@@ -45,7 +39,7 @@ impl Task<'_> {
         }
         parts.sort_by_key(|(segment, _)| segment.address);
         let segments: Vec<_> = parts.iter().map(|(segment, _)| *segment).collect();
-        file.add_own(elf::head(&notes, &segments));
+        file.add_own(elf::head(abi, &notes, &segments));
         parts.into_iter().for_each(|(segment, source)| file.add(source, segment.size));
         Ok(file)
     }
@@ -65,6 +59,21 @@ impl Task<'_> {
         Ok(is_whole)
     }
 
+    /// The whole of an area that is the vDSO, without which a debugger cannot unwind a call made
+    /// there. The pages that the process has not touched come from the kernel's own copy.
+    fn vdso(&self, area: &MemoryArea) -> Option<Vec<u8>> {
+        let (memory, size) = (&self.kernel.memory, area.end - area.start);
+        let is_vdso = area.name.as_deref() == Some(b"[vdso]") && size <= MAX_VDSO;
+        let at = self.kernel.layout.inspection.vdso.filter(|_| is_vdso && size % PAGE == 0)?;
+        let (mut bytes, space) = (vec![0; size as usize], self.user_space().ok()?);
+        memory.read(memory.follow(self.mm().ok()?, [at.of_mm, at.data]).ok()?, &mut bytes).ok()?;
+        let addresses = (area.start..area.end).step_by(PAGE as usize);
+        for (address, page) in addresses.zip(bytes.chunks_mut(PAGE as usize)) {
+            space.read_some(VirtAddr(address), page);
+        }
+        Some(bytes)
+    }
+
     /// Adds the runs of an area's pages that are in RAM, and says how many bytes are swapped out.
     fn add_segments(
         &self,
@@ -77,11 +86,18 @@ impl Task<'_> {
         let file = match area.file {
             0 => None,
             file => {
-                let pages = kernel.memory.field(file, kernel.layout.inode_status?.file_pages)?;
-                Some((pages, kernel.file_id(pages)?.size))
+                let at = kernel.layout.inode_status?;
+                let pages = kernel.memory.field(file, at.file_pages)?;
+                Some((pages, kernel.memory.follow(pages, [at.host, kernel.layout.inode.size])?))
             }
         };
         let flags = (area.flags as u32 & 7).reverse_bits() >> 29;
+        if let Some(bytes) = self.vdso(area) {
+            budget.spend(bytes.len())?;
+            let segment = LoadSegment { address: area.start, size: bytes.len() as u64, flags };
+            parts.push((segment, PartSource::Own(bytes)));
+            return Ok(0);
+        }
         let (first, mut address, mut swapped) = (parts.len(), area.start, 0);
         while address < area.end {
             budget.spend(0)?;
@@ -112,64 +128,5 @@ impl Task<'_> {
             address += size;
         }
         Ok(swapped)
-    }
-
-    fn notes(&self, areas: &[MemoryArea], budget: &mut Budget) -> Result<Vec<u8>, ReadError> {
-        let mut notes = Vec::new();
-        elf::add_note(&mut notes, NT_PRPSINFO, &self.process_note()?);
-        for thread in self.threads()? {
-            // One that has ended meanwhile has no registers.
-            if let Ok(note) = thread.thread_note() {
-                budget.spend(note.len())?;
-                elf::add_note(&mut notes, NT_PRSTATUS, &note);
-            }
-        }
-        elf::add_note(&mut notes, NT_AUXV, &self.auxiliary_vector()?);
-        let named = areas.iter().filter(|it| it.file != 0);
-        let named: Vec<_> = named.filter_map(|it| Some((it, it.name.as_ref()?))).collect();
-        let ranges = named.iter().flat_map(|(it, _)| [it.start, it.end, it.offset / PAGE]);
-        let words = [named.len() as u64, PAGE].into_iter().chain(ranges).flat_map(u64::to_le_bytes);
-        let names = named.iter().flat_map(|(_, name)| name.iter().copied().chain([0]));
-        elf::add_note(&mut notes, NT_FILE, &words.chain(names).collect::<Vec<_>>());
-        Ok(notes)
-    }
-
-    /// `struct elf_prpsinfo`. A debugger prints its text as it is, so that is made printable.
-    fn process_note(&self) -> Result<[u8; 136], ReadError> {
-        let (mut note, who) = ([0; 136], self.leader()?.identity()?);
-        let numbers = [self.uid()?, 0, who.pid, self.parent()?.identity()?.pid];
-        note[16..32].copy_from_slice(numbers.map(u32::to_le_bytes).as_flattened());
-        let words = self.command_line().unwrap_or_default().join(&b' ');
-        for (room, text) in [(40..55, who.comm.as_bytes()), (56..135, &words)] {
-            let printable = |&byte: &u8| if matches!(byte, b' '..=b'~') { byte } else { b'?' };
-            note[room].iter_mut().zip(text).for_each(|(to, from)| *to = printable(from));
-        }
-        Ok(note)
-    }
-
-    /// `struct elf_prstatus`, with the registers that the thread last entered the kernel with.
-    fn thread_note(&self) -> Result<[u8; 336], ReadError> {
-        let (memory, at) = (&self.kernel.memory, self.kernel.layout.inspection.memory?);
-        let mut registers = memory.ram.read_words::<REGISTERS>(self.registers()?.1)?;
-        SELECTORS.into_iter().for_each(|index| registers[index] &= 0xffff);
-        let bases = memory.fields(self.address().0, [at.fs_base, at.gs_base])?;
-        let mut note = [0; 336];
-        note[32..36].copy_from_slice(&self.identity()?.tid.to_le_bytes());
-        let words = registers.into_iter().chain(bases).flat_map(u64::to_le_bytes);
-        note[112..].iter_mut().zip(words).for_each(|(to, from)| *to = from);
-        Ok(note)
-    }
-
-    fn auxiliary_vector(&self) -> Result<Vec<u8>, ReadError> {
-        let start = self.mm()?.wrapping_add(self.kernel.layout.inspection.memory?.auxiliary_vector);
-        let mut vector = Vec::new();
-        for index in 0..MAX_AUXILIARY_PAIRS {
-            let pair = self.kernel.memory.fields(start, [16 * index, 16 * index + 8])?;
-            vector.extend(pair.map(u64::to_le_bytes).as_flattened());
-            if pair[0] == 0 {
-                break;
-            }
-        }
-        Ok(vector)
     }
 }

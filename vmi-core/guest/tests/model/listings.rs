@@ -1,5 +1,6 @@
 use std::time::Duration;
 
+use uw_driver::PhysAddr;
 use uw_guest::{Budget, Concealment, Dump, Extraction, Kernel, ReadError, VirtAddr};
 
 use crate::synthetic::machine::PAGE;
@@ -85,4 +86,20 @@ fn saved_ram_is_a_lime_dump_that_reads_back() {
         assert!(message(&lime[..length]).contains("cut off"), "{length}");
     }
     assert!(message(&lime.repeat(2)).contains("damaged headers"));
+}
+
+#[test]
+fn a_lime_dump_that_was_written_a_block_at_a_time_reads_as_one() {
+    let guest = Guest::new(Build::default());
+    let ram = guest.machine.read(0, guest.machine.used.get() as usize);
+    let block = |(first, bytes): (u64, &[u8])| {
+        let header = [0x1_4c69_4d45, first, first + bytes.len() as u64 - 1, 0];
+        [header.map(u64::to_le_bytes).as_flattened(), bytes].concat()
+    };
+    let blocks = (0..).step_by(PAGE as usize).zip(ram.chunks(PAGE as usize));
+    let dump = dumps::open(&blocks.flat_map(block).collect::<Vec<_>>()).unwrap();
+    let mut read = vec![0; ram.len() - 8];
+    dump.ram.read(PhysAddr(8), &mut read).unwrap();
+    assert!(read == ram[8..] && dump.ram.read(PhysAddr(9), &mut read).is_err());
+    assert_eq!(Kernel::discover(dump.ram, &[], None).unwrap().processes().unwrap().len(), 2);
 }
