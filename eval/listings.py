@@ -3,7 +3,8 @@
 Each process is a Perl interpreter with a file and a listening socket. The guest's RAM is private,
 which is the slower way to read it. Each time is that of a whole command that prints JSON, with the
 search for the kernel. Volatility has our profile, and has run once before to fill its cache. For
-`--hidden` it runs only its check of the table of calls, which is a part of what we check.
+`--hidden` it runs only its check of the table of calls, which is a part of what we check. It
+is stopped after 15 s, so a ratio with that time is a lower bound.
 """
 
 import importlib.util
@@ -12,6 +13,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -20,7 +22,7 @@ from underwatch._eval.framework import Figure, Harness, NotRun, Result, Sample, 
 from underwatch._eval.volatility import Volatility
 from underwatch._lab import Spec, boot
 
-_SECONDS, _TIMES_FASTER = 1, 10
+_SECONDS, _TIMES_FASTER, _PATIENCE = 1, 10, 15
 _LIVE, _DUMP, _VOLATILITY = "ps on the guest", "ps on the dump", "Volatility on the dump"
 _PLUGINS = {
     "tree": "linux.pstree",
@@ -48,7 +50,8 @@ def _ps(*arguments: str | Path) -> None:
 
 def _timed(work: Callable[..., object], *arguments: object) -> Sample:
     began = time.perf_counter()
-    work(*arguments)
+    with suppress(subprocess.TimeoutExpired):
+        work(*arguments)
     return {"seconds": time.perf_counter() - began}
 
 
@@ -64,14 +67,13 @@ def measure(harness: Harness) -> None:
         guest.operator("cont")
         volatility = Volatility(dump, Path(scratch))
         volatility.rows("linux.lsmod")
-        for listing in harness.pick(list(_PLUGINS), ["sockets"]):
+        for listing in harness.once("listings", lambda: harness.pick(list(_PLUGINS), ["sockets"])):
             ways = {
                 _LIVE: partial(_timed, _ps, f"--{listing}", "--qmp", guest.qmp),
                 _DUMP: partial(_timed, _ps, f"--{listing}", "--dump", dump),
-                _VOLATILITY: partial(_timed, volatility.rows, _PLUGINS[listing]),
+                _VOLATILITY: partial(_timed, volatility.rows, _PLUGINS[listing], _PATIENCE),
             }
             harness.interleave(listing, ways)
-        harness.once("listings", lambda: harness.pick(list(_PLUGINS), ["sockets"]))
 
 
 def report(samples: Samples) -> Iterator[Result]:
@@ -81,6 +83,7 @@ def report(samples: Samples) -> Iterator[Result]:
         live, ratio = times.typical(_LIVE), times.ratio(_VOLATILITY, _LIVE)
         text = f"{live:.2f} s, and {times.typical(_DUMP):.2f} s on the dump"
         yield Figure(f"ps --{listing}", text, f"under {_SECONDS} s", live < _SECONDS)
-        text = f"{times.typical(_VOLATILITY):.1f} s, {ratio:.0f} times as long"
+        theirs = times.typical(_VOLATILITY)
+        text = "over " * (theirs >= _PATIENCE) + f"{theirs:.1f} s, {ratio:.0f} times as long"
         target = f"at least {_TIMES_FASTER} times"
         yield Figure(_PLUGINS[listing], text, target, ratio.at_least(_TIMES_FASTER))

@@ -35,9 +35,11 @@ class Volatility:
             folder / "symbols",
         ]
 
-    def rows(self, plugin: str) -> list[dict[str, Any]]:
-        """The rows that a plugin prints."""
-        result = subprocess.run([*self._command, plugin], capture_output=True, text=True)
+    def rows(self, plugin: str, timeout: float | None = None) -> list[dict[str, Any]]:
+        """The rows that a plugin prints. Past the timeout it raises `TimeoutExpired`."""
+        result = subprocess.run(
+            [*self._command, plugin], capture_output=True, text=True, timeout=timeout
+        )
         if result.returncode:
             raise Error(f"Volatility's {plugin} failed: {(result.stdout + result.stderr)[-2000:]}")
         return list(json.loads(result.stdout))

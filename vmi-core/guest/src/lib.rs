@@ -31,9 +31,9 @@ pub use hidden::{Concealment, HiddenObject, HiddenObjects};
 pub use kernel::{Cpu, Kernel};
 pub use objects::{
     Area, AreaBacking, BlockDevice, CachedEntry, CachedFile, DirtyFile, DirtyFiles, DirtyWalk,
-    Endpoint, FileHandle, FileId, FileStamp, Identity, Inode, IoCounters, MemoryArea, Module,
-    ModuleState, Mount, MountTable, OpenDescriptor, PidNamespace, ScannedFile, Socket, Task,
-    TaskViews, WritableFile,
+    Endpoint, FileHandle, FileId, FileStamp, Identity, Inode, IoCounters, MappedFiles, MemoryArea,
+    Module, ModuleState, Mount, MountTable, OpenDescriptor, PidNamespace, ScannedFile, Socket,
+    Task, TaskViews, WritableFile,
 };
 pub use paging::AddressSpace;
 pub use profile::{Profile, Types};

@@ -6,7 +6,7 @@ mod message;
 use std::collections::{BTreeSet, HashSet};
 use std::time::Duration;
 
-use uw_guest::{Budget, Identity, Kernel, ReadError, Task};
+use uw_guest::{Budget, Identity, Kernel, MappedFiles, ReadError, Task};
 use uw_proto::Message;
 use uw_proto::guest::{Gap, Listing};
 
@@ -74,8 +74,9 @@ pub(crate) fn list(kernel: &Kernel, subject: Subject, pids: &[u32]) -> Result<Li
             })?;
         }
         Subject::Mappings => {
+            let files = &MappedFiles::default();
             it.mappings = lister.rows("mappings", |task, who| {
-                let areas = task.live_thread().memory_map()?;
+                let areas = task.live_thread().memory_map(files)?;
                 Ok(areas.map(move |area| area.map(|area| message::mapping(who, area))))
             })?;
         }

@@ -35,7 +35,7 @@ pub use descriptor::{OpenDescriptor, WritableFile};
 pub use dirty_list::{DirtyWalk, FileStamp, ScannedFile};
 pub use inode::{CachedFile, FileHandle, Inode};
 pub use io::IoCounters;
-pub use memory_map::MemoryArea;
+pub use memory_map::{MappedFiles, MemoryArea};
 pub use module::{Module, ModuleState};
 pub use mount::{Mount, MountTable};
 pub(crate) use path::PathBuffer;

@@ -3,7 +3,7 @@
 use super::elf::{self, LoadSegment};
 use super::{Extraction, PartSource};
 use crate::address::PAGE;
-use crate::{Budget, MemoryArea, ReadError, Task, VirtAddr};
+use crate::{Budget, MappedFiles, MemoryArea, ReadError, Task, VirtAddr};
 
 /// Pages may be mapped more than once, but a guest must not choose how large the file gets.
 const TIMES_RAM: u64 = 4;
@@ -51,7 +51,7 @@ impl Task<'_> {
         areas: &mut Vec<MemoryArea>,
     ) -> Result<bool, ReadError> {
         let mut is_whole = true;
-        for area in self.memory_map()? {
+        for area in self.memory_map(&MappedFiles::default())? {
             let name = area.as_ref().ok().and_then(|area| area.name.as_ref());
             budget.spend(size_of_val(&area) + 2 * name.map_or(0, Vec::len))?;
             is_whole &= area.map(|area| areas.push(area)).is_ok();

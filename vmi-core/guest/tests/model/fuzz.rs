@@ -125,7 +125,8 @@ fn list_everything(kernel: &Kernel, task: u64) -> bool {
     let (task, budget) = (kernel.task(VirtAddr(task)).live_thread(), listings::budget);
     let mut complete = task.environment().is_ok() & task.pid_namespace().is_ok();
     complete &= task.open_files().is_ok_and(|all| all.flatten().count() == 6);
-    complete &= task.memory_map().is_ok_and(|all| all.flatten().count() == 11);
+    let files = uw_guest::MappedFiles::default();
+    complete &= task.memory_map(&files).is_ok_and(|all| all.flatten().count() == 11);
     for (_, socket) in task.sockets().into_iter().flatten() {
         let words = |it: Socket| (it.protocol(), it.state(), it.local.map(|it| it.to_string()));
         complete &= socket.map(words).is_ok();

@@ -31,7 +31,8 @@ fn sockets_mappings_and_modules_are_read_from_old_and_new_structures() {
         });
         let expected = ["3 tcp 0.0.0.0:4000 10.0.0.1:80", r"4 unix @ab\x1b ", r"5 unix  @ab\x1b"];
         assert_eq!(sockets.collect::<Vec<_>>(), expected);
-        let starts = task.memory_map().unwrap().map(|area| area.unwrap().start / PAGE);
+        let files = uw_guest::MappedFiles::default();
+        let starts = task.memory_map(&files).unwrap().map(|area| area.unwrap().start / PAGE);
         assert!(starts.eq((2..24).step_by(2)));
         let modules = kernel.modules(&mut budget()).unwrap();
         assert_eq!((&modules[0].users[..], &modules[0].taints[..]), (&[b"b".into()][..], "OE"));
