@@ -82,8 +82,8 @@ def report(samples: Samples) -> Iterator[Result]:
         times = samples.rounds(listing).of("seconds")
         live, ratio = times.typical(_LIVE), times.ratio(_VOLATILITY, _LIVE)
         text = f"{live:.2f} s, and {times.typical(_DUMP):.2f} s on the dump"
-        yield Figure(f"ps --{listing}", text, f"under {_SECONDS} s", live < _SECONDS)
+        yield Figure(f"ps --{listing}", text, f"under {_SECONDS} s", live.at_most(_SECONDS))
         theirs = times.typical(_VOLATILITY)
-        text = "over " * (theirs >= _PATIENCE) + f"{theirs:.1f} s, {ratio:.0f} times as long"
+        text = "over " * (theirs.value >= _PATIENCE) + f"{theirs:.1f} s, {ratio:.0f} times as long"
         target = f"at least {_TIMES_FASTER} times"
         yield Figure(_PLUGINS[listing], text, target, ratio.at_least(_TIMES_FASTER))
