@@ -120,6 +120,7 @@ def test_the_command_prints_what_the_api_gives_and_secrets_only_when_asked(under
     assert "no process 99999" in one_error(underwatch("ps", "--qmp", guest.qmp, "-p", 99999), 2)
 
 
+@pytest.mark.lengthy
 def test_a_busy_guest_shows_nothing_hidden_and_no_wrong_row(guest):
     jobs = [guest.start("exec holder churn") for _ in range(2)]
     ours = uw.attach(qmp=guest.qmp)
