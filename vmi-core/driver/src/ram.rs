@@ -89,6 +89,15 @@ impl Ram {
         self.regions.iter().map(|region| region.length).sum()
     }
 
+    /// The physical ranges that it has, in order.
+    pub fn ranges(&self) -> Vec<Range<u64>> {
+        let range = |it: &Region| it.start.0..it.start.0.saturating_add(it.length);
+        let mut ranges: Vec<_> =
+            self.regions.iter().map(range).filter(|it| !it.is_empty()).collect();
+        ranges.sort_by_key(|range| range.start);
+        ranges
+    }
+
     /// Stops counting the pages read so far as ours. The next read of each costs a fault.
     pub fn shed(&self) {
         for region in &self.regions {
@@ -116,7 +125,7 @@ impl Ram {
         })
     }
 
-    /// Fills `buffer` from one region.
+    /// Fills all of `buffer`, or fails.
     #[inline]
     pub fn read(&self, address: PhysAddr, buffer: &mut [u8]) -> Result<(), Unreadable> {
         let size = buffer.len();
@@ -124,9 +133,25 @@ impl Ram {
             Some((BackingKind::Mapped(mapping), offset)) => mapping.memory.read(offset, buffer),
             Some((BackingKind::Process(pid), offset)) => read_process(*pid, offset, buffer),
             Some((BackingKind::Lent(pages), offset)) => pages.read(offset, buffer),
-            None => None,
+            None => self.read_across(address, buffer),
         }
         .ok_or(Unreadable { address, size })
+    }
+
+    /// Reads from regions that adjoin, as a dump's do when it was written a block at a time.
+    #[cold]
+    fn read_across(&self, PhysAddr(mut address): PhysAddr, mut rest: &mut [u8]) -> Option<()> {
+        loop {
+            let room = self.regions.iter().find_map(|region| {
+                region.length.checked_sub(address.checked_sub(region.start.0)?).filter(|&it| it > 0)
+            })?;
+            let (part, after) = rest.split_at_mut(room.min(rest.len() as u64) as usize);
+            self.read(PhysAddr(address), part).ok()?;
+            if after.is_empty() {
+                return Some(());
+            }
+            (address, rest) = (address.checked_add(room)?, after);
+        }
     }
 
     /// The same, for a page that has not been read before and will not be again. A system call
