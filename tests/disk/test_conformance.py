@@ -14,12 +14,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 import pytest
-from recovery.test_reader_formats import fuzz, opened
+from recovery.test_reader_formats import opened
 
 from disk import trees
+from disk.fuzzing import damage, fuzz
 from disk.trees import Tree, is_within
+from underwatch._disk.diff import Side
+from underwatch._disk.ranges import EVERYTHING
 from underwatch._disk.reader.client import Unreadable, is_folder
-from underwatch._disk.volume_diff import IndexFile
+from underwatch._disk.volume_diff import ChangedFile, IndexFile, VolumeDiff
 from underwatch._lab import Guest, Spec, boot, data_disk, program
 from underwatch._lab.data_disk import FORMATS, Format
 
@@ -32,6 +35,8 @@ _RELEASE = (
     # ntfs-3g goes on writing after `umount` has returned.
     "while pgrep -r RSD ntfs-3g; do sleep 0.1; done; blockdev --flushbufs /dev/vdc"
 )
+# It refuses a volume on which the first records have reached the disk and their mirror has not.
+_NTFS_3G = "ntfs-3g -o {0} $disk $folder || {{ ntfsfix -d $disk; ntfs-3g -o {0} $disk $folder; }}"
 
 
 def _variant(name: str, make: str = "", mount: str = "") -> Format:
@@ -42,7 +47,7 @@ def _variant(name: str, make: str = "", mount: str = "") -> Format:
 _USUAL = {
     **FORMATS,
     "btrfs": _variant("btrfs", "mkfs.btrfs -q $disk", "mount $disk $folder"),
-    "ntfs": _variant("ntfs", mount="ntfs-3g -o big_writes,compression $disk $folder"),
+    "ntfs": _variant("ntfs", mount=_NTFS_3G.format("big_writes,compression")),
     # Linux 6.12 deadlocks when it reads ahead in a compressed file.
     "ntfs3": _variant("ntfs3", mount=f"blockdev --setra 0 $disk; {FORMATS['ntfs3'].mount}"),
     "fat": _variant("fat", "mkfs.vfat -I --mbr=n -F 32 $disk"),
@@ -56,7 +61,7 @@ _RARE = {
     "btrfs-mixed": _variant("btrfs", "mkfs.btrfs -qM $disk", "mount -o compress $disk $folder"),
     "ntfs-small-clusters": _USUAL["ntfs"]._replace(make="mkntfs -qfF -c 512 $disk"),
     "ntfs-large-sectors": _variant(
-        "ntfs", "mkntfs -qfF -s 4096 -c 65536 $disk", "ntfs-3g -o special_files=wsl $disk $folder"
+        "ntfs", "mkntfs -qfF -s 4096 -c 65536 $disk", _NTFS_3G.format("special_files=wsl")
     ),
     "fat-16": _variant("fat", "mkfs.vfat -I --mbr=n -F 16 $disk"),
     "fat-12": _variant("fat", "mkfs.vfat -I --mbr=n -F 12 $disk 30000"),
@@ -198,6 +203,20 @@ def _check_against_kernel(
                 assert tree.reader.find(tree.entries[b""], path.swapcase())
 
 
+def _check_damage(sound: Path, seed: int, folder: Path) -> None:
+    """The confined reader lives through a comparison with a damaged copy."""
+    subprocess.run(["cp", "--sparse=always", sound, folder / "damaged"], check=True)
+    damage(folder / "damaged", seed)
+    with opened(sound) as old, opened(folder / "damaged") as new:
+        with suppress(Unreadable):
+            sides = [Side(it, it.root_of(0)) for it in (old, new)]
+            for it in VolumeDiff(*sides, lambda: None).changes(EVERYTHING, None):
+                with suppress(Unreadable):
+                    if isinstance(it, ChangedFile) and it.new and not is_folder(it.new):
+                        new.read(it.new, 0, 1 << 20)
+        assert new.volumes() and not new.has_failed
+
+
 def _conform(bench: Bench, name: str, format: Format, seed: int, stops: int, folder: Path) -> None:
     images, changed = _images(bench, format, seed, stops, folder), set()
     with ExitStack() as cleanup:
@@ -211,8 +230,11 @@ def _conform(bench: Bench, name: str, format: Format, seed: int, stops: int, fol
             written = trees.written(images[old], images[new])
             changed |= trees.check_difference(found[old], found[new], written, index)
     assert len(found[-1].data) > 20 and len(changed) > 5
-    fuzz(images[-1], 5 * stops)
-    for image in images:
+    for image in images[-2:]:
+        fuzz(image, 2 * stops**2)
+    for number, image in enumerate(images):
+        if number % 2:
+            _check_damage(image, seed + number, folder)
         image.unlink()
 
 

@@ -3,23 +3,21 @@
 import mmap
 import os
 import random
-import re
 import stat
 import struct
 import subprocess
 import uuid
 import zlib
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import pytest
+from disk.fuzzing import blocks_of, fuzz
 
 from underwatch._disk import images
 from underwatch._disk.reader import volumes
-from underwatch._disk.reader.blocks import Blocks
 from underwatch._disk.reader.client import DiskReader, Entry, Unreadable
-from underwatch._disk.reader.filesystem import PARSE_ERRORS, FileSystem, Unsupported
 from underwatch._disk.stack import DiskSource
 from underwatch._lab import tools
 
@@ -312,17 +310,8 @@ def test_a_partition_is_found_with_either_size_of_sector(
     disk = bytearray(40 << 20)
     for offset, data in parts.items():
         disk[offset : offset + len(data)] = data
-    [found] = volumes.find({"disk": _blocks(disk)})
+    [found] = volumes.find({"disk": blocks_of(disk)})
     assert (found.kind, found.start, found.blocks.size) == ("ext4", 2 << 20, 2 << 20)
-
-
-def _blocks(data: bytearray | mmap.mmap, reads: set[tuple[int, int]] | None = None) -> Blocks:
-    def fetch(offset: int, length: int) -> bytes:
-        if reads is not None:
-            reads.add((offset, length))
-        return bytes(data[offset : offset + length])
-
-    return Blocks(fetch, len(data))
 
 
 @pytest.mark.parametrize("kind", ["ext4", "XFS"])
@@ -336,56 +325,11 @@ def test_a_lookup_reads_only_a_few_blocks_of_a_large_folder(
         _mke2fs(image, "-b 1024", tree)
         _index(image)
     with image.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as disk:
-        files = volumes.find({"disk": _blocks(disk, reads)})[0].files
+        files = volumes.find({"disk": blocks_of(disk, reads)})[0].files
         folder = files.lookup(files.inode(files.root), b"many")
         for name, inode in [*files.listing(folder, 0)[0], (b"absent", None)]:
             reads.clear()
             assert files.lookup(folder, name) == inode and len(reads) < 12
-
-
-def _use(files: FileSystem) -> int:
-    """Asks everything of some files in each folder, and counts the answers."""
-    waiting, seen, answers = [files.inode(files.root)], set(), 0
-    while waiting:
-        inode = waiting.pop()
-        with suppress(Unsupported, *PARSE_ERRORS):
-            files.attributes(inode)
-            if not stat.S_ISDIR(inode.mode):
-                files.extents(inode)
-                assert len(files.read(inode, inode.size // 2, 999)) <= 999
-            elif inode.number not in seen:
-                seen.add(inode.number)
-                for name, entry in files.listing(inode, 0)[0][:24]:
-                    waiting += [entry] if name else []
-                    files.lookup(inode, name or b"absent")
-            answers += 1
-    return answers
-
-
-def fuzz(image: Path, rounds: int) -> None:
-    """Damages bytes that the parsers read. They may only raise the errors that they declare."""
-    with image.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY) as disk:
-        reads, counts = set(), []
-        whole = sum(_use(it.files) for it in volumes.find({"disk": _blocks(disk, reads)}))
-        used = re.compile(b"[^\0]")
-        places = [
-            [it.start() for it in used.finditer(disk, at, at + min(length, 256))]
-            for at, length in sorted(reads)
-        ]
-        places = [it for it in places if it]
-        for seed in range(rounds):
-            rng = random.Random(seed)
-            hit = (
-                rng.choice(rng.choice(places)) + rng.randint(-1, 1) for _ in range(4 << seed % 6)
-            )
-            sound = {at: disk[at] for at in hit}
-            for at in sound:
-                disk[at] = rng.choice([0, 1, 0x80, 0xFF, rng.randrange(256)])
-            found = volumes.find({"disk": _blocks(disk)})
-            counts.append(sum(_use(it.files) for it in found if it.files))
-            for at, byte in sound.items():
-                disk[at] = byte
-    assert min(counts) < whole and max(counts) > 0
 
 
 @pytest.mark.parametrize("rounds", [60, pytest.param(1000, marks=pytest.mark.endurance)])

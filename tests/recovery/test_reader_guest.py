@@ -8,8 +8,9 @@ import uuid
 from pathlib import Path
 
 import pytest
+from disk.fuzzing import fuzz
 
-from recovery.test_reader_formats import fuzz, opened, walk
+from recovery.test_reader_formats import opened, walk
 from underwatch._disk.reader.client import DiskReader, Entry, Unreadable
 from underwatch._lab import Guest, Spec, boot
 

@@ -9,6 +9,8 @@ import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+import zstandard
+
 from underwatch import _reader
 from underwatch._disk.ranges import END, Encoded, Placement, Range, Run
 from underwatch._disk.reader import btrfs_items as items
@@ -35,8 +37,9 @@ _INODE_BITS, _SUBVOLUMES = 36, 1 << 24
 _INODE_MASK, _STUB = (1 << _INODE_BITS) - 1, 1 << _INODE_BITS - 1
 _ADDRESSES = END // 2
 """An inode's footprint is one byte, so far past this as its number says."""
-_MAX_ROOT_ITEMS, _MAX_LOG_ITEMS, _MAX_LEAVES = 500_000, 1_000_000, 300_000
-_LARGEST_COMPRESSED, _READ_ONLY = 128 << 10, 0x1
+_MAX_ROOT_ITEMS, _MAX_LEAVES = 500_000, 300_000
+_LARGEST_LOG, _ITEM_COST = 256 << 20, 200
+_LARGEST_COMPRESSED, _ZSTD, _READ_ONLY = 128 << 10, 3, 0x1
 _ROOT = struct.Struct("<208xQ47x16s16xQQ")
 _SHOWN_ATTRIBUTES = b"user.", b"trusted.", b"security.", ACCESS_ACL, DEFAULT_ACL
 
@@ -111,6 +114,7 @@ class Btrfs(ListedFolders):
                 self._subvolumes |= dict(self._replayed(self._trees.log))
             except PARSE_ERRORS:
                 self.is_unreplayed = True
+        self._zstd = zstandard.ZstdDecompressor(max_window_size=8 << 20)
         self._decoded = functools.lru_cache(4)(self._decode)
 
     def _load_subvolumes(self) -> None:
@@ -127,12 +131,16 @@ class Btrfs(ListedFolders):
                 self._links[number] = _Link(parent << _INODE_BITS | folder, item[18:])
 
     def _replayed(self, log: Pointer) -> Iterator[tuple[int, Subvolume]]:
-        room = _MAX_LOG_ITEMS
-        for _, _, number, item in Tree(self._trees, log).of(_LOG_TREE, items.ROOT):
+        room = _LARGEST_LOG
+        for _, _, number, root in Tree(self._trees, log).of(_LOG_TREE, items.ROOT):
             if number in self._subvolumes:
-                tree = Tree(self._trees, items.root_of(item))
-                found = list(itertools.islice(tree.between((0, 0, 0), (_STUB, 0, 0)), room))
-                require(room := room - len(found), "the size of the log")
+                found = []
+                for item in Tree(self._trees, items.root_of(root)).between(
+                    (0, 0, 0), (_STUB, 0, 0)
+                ):
+                    found.append(item)
+                    room -= _ITEM_COST + len(item[3])
+                    require(room > 0, "the size of the log")
                 self._frozen.discard(number)
                 yield number, Subvolume(self._subvolumes[number].tree, found)
 
@@ -267,8 +275,14 @@ class Btrfs(ListedFolders):
             return data.ljust(min(extent.size, _LARGEST_COMPRESSED), b"\0")
         # Linux compresses whole sectors, even for an inline extent that is shorter.
         size = extent.size + -extent.size % self._trees.sector
+        require(size <= _LARGEST_COMPRESSED, "a compressed extent")
         try:
+            if extent.compression == _ZSTD:
+                # The C library is several times as fast as the crate's decoder.
+                return self._zstd.stream_reader(data).read(size).ljust(size, b"\0")
             return _reader.btrfs_decompress(extent.compression, data, size, self._trees.sector)
+        except zstandard.ZstdError as error:
+            raise ValueError("a compressed extent is not valid") from error
         except NotImplementedError as error:
             raise Unsupported(str(error)) from error
 

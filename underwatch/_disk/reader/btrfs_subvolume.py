@@ -112,13 +112,13 @@ class Subvolume:
                         self._set(folder, name, target)
         for number in self._logged:
             self._replay_references(number)
-        emptied = [it for it, count in self._new_links.items() if count < 0]
+        emptied = {it for it, count in self._new_links.items() if count < 0}
         while emptied:
             folder = emptied.pop()
             if (status := self.status(folder)) and stat.S_ISDIR(status[5]) and not status[2]:
                 for name, target in list(self.names(folder)):
                     self._set(folder, name, None)
-                    emptied += [target[0]] if target[1] == INODE else []
+                    emptied.update([target[0]] if target[1] == INODE else ())
 
     def _remove_unlogged(self, folder: int) -> None:
         """The log has every name of a folder within the ranges of indexes that it lists."""

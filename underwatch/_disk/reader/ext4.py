@@ -35,6 +35,7 @@ _KNOWN_FEATURES = 0x3E7D6
 # An inode's flags.
 _ENCRYPTED, _INDEXED, _EXTENTS, _INLINE, _CASEFOLD = 0x800, 0x1000, 0x80000, 1 << 28, 1 << 30
 
+_CLEAN = 0x1
 _INODE = struct.Struct("<HHI3i4xHH80xI8xHH")
 _RECORD = struct.Struct("<IHB")
 _MAP = slice(40, 100)
@@ -79,6 +80,8 @@ class Ext4(BlockFolders):
     def __init__(self, blocks: Blocks) -> None:
         self._load(blocks)
         self._journal: list[Run] = []
+        # Only one without a journal is marked as not clean while it is mounted.
+        self.is_unreplayed = not self._super[58] & _CLEAN
         if self._features & _NEEDS_RECOVERY and (number := _number(self._super, 224)):
             journal = self.inode(number)
             self._journal = self.footprint(number)[2] or []

@@ -99,7 +99,9 @@ def _on_disk(name: str, disk: Blocks) -> list[Volume]:
 def _logical_volumes(member: Volume, members: Mapping[str, Blocks]) -> Iterator[Volume]:
     for group_name, group in lvm.groups(member.blocks).items():
         for name, blocks in lvm.volumes(group, members):
-            kind = _kind(blocks) if blocks else "LVM that is incomplete, or neither linear nor thin"
+            kind = "LVM that is incomplete, or neither linear nor thin"
+            with suppress(OSError):
+                kind = _kind(blocks) if blocks else kind
             yield Volume(member.disk, f"{group_name}/{name}", kind, blocks or member.blocks, -1)
 
 

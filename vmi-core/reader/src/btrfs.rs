@@ -14,6 +14,8 @@ use crate::{invalid, parsed};
 
 const CACHED_BYTES: usize = 32 << 20;
 const MAX_CHUNKS: usize = 1 << 20;
+/// Of one search. A failure to allocate would end the process.
+const MAX_BYTES: usize = 128 << 20;
 const MAX_PARTS: usize = 1 << 16;
 const FIRST_KEY: Key = (0, 0, 0);
 const LAST_KEY: Key = (u64::MAX, u8::MAX, u64::MAX);
@@ -88,7 +90,7 @@ impl BtrfsTrees {
         limit: usize,
         mut with_previous: bool,
     ) -> PyResult<Vec<Item>> {
-        let mut found = Vec::new();
+        let (mut found, mut room) = (Vec::new(), MAX_BYTES);
         loop {
             let (leaf, next) = self.descend(root, first)?;
             let items = leaf.body.items().unwrap_or_default();
@@ -102,6 +104,7 @@ impl BtrfsTrees {
                     return Ok(found);
                 }
                 let data = leaf.item_data(item).ok_or_else(|| invalid("an item"))?;
+                room = room.checked_sub(data.len()).ok_or_else(|| invalid("the size of a tree"))?;
                 found.push((object, kind, offset, data.to_vec()));
             }
             match next {
