@@ -114,6 +114,12 @@ class ClusterChains(ListedFolders):
         yield from map(chain.runs.__getitem__, range(skipped, len(chain.runs)))
         require(chain.size >= size, "a chain of clusters")
 
+    def _folder_runs(self, first: int, limit: int) -> Iterator[Run]:
+        """A folder is as long as its chain."""
+        chain = self._chain(first, limit)
+        yield from chain.runs
+        require(chain.has_ended, "a folder's chain of clusters")
+
     def _inline(self, inode: Inode) -> None:
         return None
 

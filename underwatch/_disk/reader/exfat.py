@@ -50,6 +50,7 @@ class Exfat(ClusterChains):
     def _inode(self, number: int) -> Inode:
         if number == self.root:
             size = self._chain(self._top, _LARGEST_FOLDER).size
+            require(size, "the root folder")
             root = cluster_chains.inode_of(number, IS_FOLDER, self._top, size, (0, 0))
             return root._replace(raw=_STREAM_ENTRY.pack(_STREAM, 0, size, self._top, size))
         place = (number >> 1) * ENTRY
@@ -78,10 +79,11 @@ class Exfat(ClusterChains):
             room = (self._end - first) * self._cluster
             require(first >= FIRST_CLUSTER and size <= room, "a file's clusters")
             yield 0, size, self._place(first)
+        elif is_folder:
+            # Its size may not have reached the disk yet.
+            yield from self._folder_runs(first, _LARGEST_FOLDER)
         elif start < size:
             yield from between(self._chained_runs(first, size, start), start, size)
-        if inode.number == self.root:
-            require(self._chain(first, _LARGEST_FOLDER).has_ended, "a chain of clusters")
 
     def _names(self, folder: Inode) -> Iterator[Name]:
         start, number, length, name = None, 0, 0, b""

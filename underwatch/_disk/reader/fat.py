@@ -81,9 +81,7 @@ class Fat(ClusterChains):
         if inode.number == self.root and not first:
             yield 0, inode.size, self._top[0]
         elif stat.S_ISDIR(inode.mode):
-            chain = self._chain(first, _LARGEST_FOLDER)
-            yield from chain.runs
-            require(chain.has_ended, "a folder's chain of clusters")
+            yield from self._folder_runs(first, _LARGEST_FOLDER)
         else:
             yield from self._chained_runs(first, inode.size, start)
 
