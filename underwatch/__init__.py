@@ -6,18 +6,23 @@ The names listed here are the whole public API.
 from underwatch._api.calls import Calls, read_trace
 from underwatch._api.guest import Guest, attach
 from underwatch._api.records import Call, Origin, Process, Summary
+from underwatch._api.sandbox import Finding, Indicator, Report, sandbox
 from underwatch._errors import Error, GuestError, InputError
 
 __all__ = [
     "Call",
     "Calls",
     "Error",
+    "Finding",
     "Guest",
     "GuestError",
+    "Indicator",
     "InputError",
     "Origin",
     "Process",
+    "Report",
     "Summary",
     "attach",
     "read_trace",
+    "sandbox",
 ]

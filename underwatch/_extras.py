@@ -15,7 +15,7 @@ from urllib.parse import unquote, urlsplit
 from underwatch._errors import InputError
 
 _LAB = ("numpy", "PIL")
-_SANDBOX = (*_LAB, "dpkt", "yara_x")
+_SANDBOX = (*_LAB, "cryptography", "dpkt", "elftools", "h11", "py7zr", "pyzipper", "yara_x")
 _TRAIN = ("numpy", "optuna", "sklearn")
 MODULES = {
     "lab": _LAB,

@@ -18,13 +18,14 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
+#include <sys/mount.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 #include <termios.h>
 #include <unistd.h>
 
-enum { END, USER, FOLDER, FILE_, LINK, REMOVE, NETWORK, ARGUMENT };
+enum { END, USER, FOLDER, FILE_, LINK, REMOVE, NETWORK, APPEND, MOUNT, ARGUMENT };
 enum { MAX_ARGUMENTS = 4096, MAX_GROUPS = 64 };
 
 // A name and `size` bytes follow it.
@@ -150,6 +151,16 @@ static void write_file(const char *path, const struct step *step) {
     close(file);
 }
 
+// Only to a file that is there. One write carries it all, as the files below /proc need.
+static void append(const char *path, size_t size) {
+    char *data = take_text(size);
+    int file = open(path, O_WRONLY | O_APPEND);
+    if (file < 0 && errno == ENOENT)
+        return;
+    must(file < 0 ? -1 : write(file, data, size), path);
+    close(file);
+}
+
 static struct sockaddr address(const char *text) {
     union {
         struct sockaddr_in in;
@@ -195,6 +206,11 @@ static void run_steps(void) {
             unlink(name);
         } else if (step.kind == NETWORK) {
             join_network(name);
+        } else if (step.kind == APPEND) {
+            append(name, step.size);
+        } else if (step.kind == MOUNT) {
+            char *type = take_text(step.size);
+            must(mount(type, name, type, 0, NULL), name);
         } else if (argument_count < MAX_ARGUMENTS) {
             arguments[argument_count++] = name;
         }
@@ -217,8 +233,9 @@ int main(void) {
     setsid();
     umask(022);
     signal(SIGPIPE, SIG_DFL);
+    // With LANG, each program would make some 75 calls to load its locale.
     environ = (char *[]){"PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
-                         "HOME=/home/user", "SHELL=/bin/bash", "LANG=C.UTF-8", "TERM=dumb", NULL};
+                         "HOME=/home/user", "SHELL=/bin/bash", "TERM=dumb", NULL};
     open_setup();
     run_steps();
     // The host flushes the disks with SysRq when the run is over.

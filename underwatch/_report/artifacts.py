@@ -32,7 +32,9 @@ def copy(source: Path, folder: Path, name: str) -> str:
     return name
 
 
-def dropped(evidence: Evidence, entries: Sequence[Fact], folder: Path) -> list[Fact]:
+def dropped(
+    evidence: Evidence, entries: Sequence[Fact], requests: Sequence[Fact], folder: Path
+) -> list[Fact]:
     """Saves and describes the files that were dropped, with one entry for each content."""
     found: dict[str, Fact] = {}
     for path, entry in _candidates(evidence, entries):
@@ -43,9 +45,10 @@ def dropped(evidence: Evidence, entries: Sequence[Fact], folder: Path) -> list[F
             first["paths"].append(path)
             first.setdefault("entry", entry)
     described = sorted(map(_describe, found.values()), key=_interest)
-    room = MAX_BYTES
+    room, urls = MAX_BYTES, {it["answer_sha256"]: it["url"] for it in reversed(requests)}
     for number, it in enumerate(described):
         source, it["saved_as"] = it.pop("source"), None
+        it["downloaded_from"] = urls.get(it["sha256"])
         if number < MAX_FILES and it["size"] <= room:
             room -= it["size"]
             # No name of the guest's choosing may decide which program opens the file.

@@ -1,77 +1,124 @@
-"""Names what a family did in ATT&CK's terms, by the rules of techniques.toml."""
+"""The findings: what a family did, by the rules, and how grave that is."""
 
 import posixpath
 import re
-import tomllib
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from pathlib import Path
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
-from underwatch._report import calls, connections, content, files, processes
+from underwatch._report import calls, connections, damage, files, processes
 from underwatch._report.evidence import Fact
+from underwatch._report.formatting import duration
+from underwatch._report.rules import SEVERITIES, Rule
 
-_RULES = tomllib.loads(Path(__file__).with_name("techniques.toml").read_text(encoding="utf-8"))
-_PATTERNS = {
-    kind: [(name, re.compile(rule[kind])) for name, rule in _RULES.items() if kind in rule]
-    for kind in ("writes", "removes", "reads", "call", "command")
-}
 _SHOWN = 5
 _LONGEST = 400
-_MANY_FILES = 20
+_MANY_HOSTS = 20
+_LONG_SLEEP = 300
 _STATUS = re.compile(r"/proc/(self|thread-self|\d+)(?:/task/\d+)?/status$")
+_NETWORK_SOCKET = re.compile(r"socket\(AF_INET6?, .* = \d+<socket:\[(\d+)\]>$")
+_ON_SOCKET = re.compile(r"\w+\(\d+<socket:\[(\d+)\]>(?:, (\d+))?")
+_ACCEPTED = re.compile(r" = \d+<socket:\[(\d+)\]>$")
+_INTERPRETER = re.compile(r"(ba|da|a|z|k)?sh$|(python|perl|ruby|php|node|lua)[\d.]*$")
+_BY_NUMBER = re.compile(r"/proc/|/dev/fd/|/memfd:|$")
 
-_JOINED = re.compile(r"dup[23]\(\d+<socket:\[\d+\]>, ([01])\b")
-
-_Indicator = tuple[str, Fact, str]
-"""A rule, something with a time and a PID, and what happened."""
+_Sign = tuple[str, Fact, str]
+"""A rule's name, something with a time and a PID, and what happened."""
 
 
-def find(report: Fact, notable: Sequence[Fact], traced_files: Sequence[Fact]) -> list[Fact]:
-    """The behaviours, suspicious ones first. `report` has every fact but these and the verdict."""
-    signs: dict[str, dict[str, Fact]] = {name: {} for name in _RULES}
-    sources = _in_files(report), _in_calls(report, notable), _in_programs(report), _in_all(report)
-    for source in (*sources, _destruction(report, traced_files)):
+def find(
+    report: Fact, rules: Mapping[str, Rule], notable: Sequence[Fact], traced_files: Sequence[Fact]
+) -> list[Fact]:
+    """The behaviours, gravest first. `report` has every fact but these and the verdict."""
+    signs: dict[str, dict[str, Fact]] = {name: {} for name in rules}
+    matcher = _Matcher(list(rules.values()), processes.Programs(report["processes"]))
+    for source in (
+        _in_alarms(report),
+        damage.find(report, traced_files),
+        _in_files(report, matcher),
+        _in_calls(report, notable, matcher),
+        _in_sockets(notable),
+        _in_programs(report, matcher),
+        _in_network(report, matcher),
+        _in_the_rest(report),
+    ):
         for name, where, text in source:
             sign = {"time": where.get("time"), "pid": where.get("pid"), "text": text[:_LONGEST]}
             signs[name].setdefault(text, sign)
-    is_sample = bool(report["run"])
-    found = [_behaviour(name, list(it.values()), is_sample) for name, it in signs.items() if it]
-    return sorted(found, key=lambda behaviour: not behaviour["suspicious"])
+    alarmed = {_of_alarm(it, report) for it in report["detector"]["alarms"]}
+    found = []
+    for name, rule in rules.items():
+        severity = rule.severity if report["run"] else rule.trace_severity
+        if signs[name]:
+            severity = "critical" if name in alarmed else severity
+            found.append(_behaviour(rule, severity, list(signs[name].values())))
+    return sorted(found, key=lambda behaviour: SEVERITIES.index(behaviour["severity"]))
 
 
-def of_alarm(alarm: Fact) -> str:
-    """The name of the behaviour that an alarm stands for."""
-    return "destruction" if alarm["kind"] == "wiped" else "encryption"
-
-
-def _behaviour(name: str, signs: Sequence[Fact], is_sample: bool) -> Fact:
-    rule = _RULES[name]
+def _behaviour(rule: Rule, severity: str, signs: Sequence[Fact]) -> Fact:
     return {
-        "name": name,
-        "title": rule["title"],
-        **dict(zip(("attack", "technique", "tactic"), rule["attack"], strict=True)),
-        "suspicious": rule.get("suspicious") is True or ("suspicious" in rule and is_sample),
+        "name": rule.name,
+        "title": rule.title,
+        **dict(zip(("attack", "technique", "tactic"), rule.attack, strict=True)),
+        "severity": severity,
+        "suspicious": severity != "low",
         "count": len(signs),
         "evidence": signs[:_SHOWN],
     }
 
 
-def _matching(kind: str, subject: str, where: Fact, text: str) -> Iterator[_Indicator]:
-    return ((name, where, text) for name, pattern in _PATTERNS[kind] if pattern.match(subject))
+@dataclass(frozen=True)
+class _Matcher:
+    rules: Sequence[Rule]
+    programs: processes.Programs
+
+    def matching(self, kind: str, subject: str, where: Fact, text: str) -> Iterator[_Sign]:
+        rules = [
+            it for it in self.rules if kind in it.patterns and it.patterns[kind].match(subject)
+        ]
+        return self._signs(rules, where, text)
+
+    def matching_call(self, call: Fact) -> Iterator[_Sign]:
+        named = (it for it in self.rules if call["name"] in it.calls)
+        text = call["text"]
+        rules = [it for it in named if "call" not in it.patterns or it.patterns["call"].match(text)]
+        return self._signs(rules, call, text)
+
+    def _signs(self, rules: Sequence[Rule], where: Fact, text: str) -> Iterator[_Sign]:
+        for rule in [it for it in rules if not it.fallback] or rules:
+            exempt = rule.patterns.get("unless_by")
+            if not (exempt and exempt.match(self.programs.of(where))):
+                yield rule.name, where, text
 
 
-def _in_files(report: Fact) -> Iterator[_Indicator]:
+def _of_alarm(alarm: Fact, report: Fact) -> str:
+    """Calls cannot tell noise that wipes from ciphertext, so the two versions decide."""
+    kinds = [it["damage"] for it in report["files"]["changes"] if it["damage"]]
+    is_wiped = len(kinds) >= damage.MANY_FILES and 2 * kinds.count("encrypted") < len(kinds)
+    return "destruction" if alarm["kind"] == "wiped" or is_wiped else "encryption"
+
+
+def _in_alarms(report: Fact) -> Iterator[_Sign]:
+    for alarm in report["detector"]["alarms"]:
+        text = f"the detector raised its alarm on {alarm['comm'] or 'a process'}"
+        if alarm["source"] == "files":
+            text = f"the restore points show {alarm['kind']} files"
+        yield _of_alarm(alarm, report), alarm, text
+
+
+def _in_files(report: Fact, matcher: _Matcher) -> Iterator[_Sign]:
     run = report["run"] or {}
     for entry in report["files"]["changes"]:
         path, changes = files.last_path(entry), entry["changes"]
-        text = f"{' and '.join(changes)} {path}"
+        text = f"{entry['damage'] or ' and '.join(changes)} {path}"
         if run.get("image") and entry["seen_in"] == ["disk"]:
             text += ", perhaps by the image's own services"
         if changes != ["deleted"] and entry["kind"] != "folder":
-            yield from _matching("writes", path, entry, text)
+            yield from matcher.matching("writes", path, entry, text)
         # A whole system's own services write their logs meanwhile.
-        if "created" not in changes and ("deleted" in changes or _has_shrunk(entry)):
-            yield from _matching("removes", path, entry, text)
+        has_lost = entry["damage"] or {"deleted", "renamed"} & {*changes} or _has_shrunk(entry)
+        if "created" not in changes and has_lost:
+            yield from matcher.matching("removes", entry["path"], entry, text)
         if "deleted" in changes and entry["path"] == run.get("path"):
             yield "self-deletion", entry, text
 
@@ -80,98 +127,116 @@ def _has_shrunk(entry: Fact) -> bool:
     return entry["size_after"] is not None and entry["size_after"] < (entry["size_before"] or 0)
 
 
-def _in_calls(report: Fact, notable: Sequence[Fact]) -> Iterator[_Indicator]:
+def _in_calls(report: Fact, notable: Sequence[Fact], matcher: _Matcher) -> Iterator[_Sign]:
     changed = {files.last_path(entry) for entry in report["files"]["changes"]}
+    made = {it["made_as"] for it in report["files"]["changes"]} | {
+        it["path"] for it in report["files"]["changes"] if "created" in it["changes"]
+    }
     parents = {process["pid"]: process["ppid"] for process in report["processes"]}
-    joined = defaultdict[int, set[str]](set)
     for call in notable:
-        if stream := _JOINED.match(call["text"]):
-            joined[call["pid"]].add(stream[1])
-            if len(joined[call["pid"]]) == 2 and report["network"]["connections"]:
-                yield "remote-shell", call, call["text"]
-        opened = calls.opening(call)
-        if not opened:
-            yield from _matching("call", call["text"], call, call["text"])
-        elif not opened.writes:
-            text = f"{'tried to read' if calls.error(call) else 'read'} {opened.path}"
-            yield from _matching("reads", opened.path, call, text)
+        yield from matcher.matching_call(call)
+        if not (opened := calls.opening(call)):
+            continue
+        error = calls.error(call)
+        if opened.reads and opened.path not in made:
+            text = f"{'tried to read' if error else 'read'} {opened.path}"
+            yield from matcher.matching("reads", opened.path, call, text)
             own = ("self", "thread-self", str(call["pid"]), str(parents.get(call["pid"])))
             if (status := _STATUS.match(opened.path)) and status[1] in own:
                 yield "tracer-pid", call, text
-        elif opened.path not in changed:
-            text = f"opened {opened.path} for writing"
-            if error := calls.error(call):
-                text += f", which failed: {error}"
-            yield from _matching("writes", opened.path, call, text)
+        if opened.writes and opened.path not in changed and opened.path not in made:
+            text = f"opened {opened.path} for writing" + f", which failed: {error}" * bool(error)
+            yield from matcher.matching("writes", opened.path, call, text)
 
 
-def _in_programs(report: Fact) -> Iterator[_Indicator]:
+def _in_sockets(notable: Sequence[Fact]) -> Iterator[_Sign]:
+    """Programs also talk to their helpers over sockets, so only those of a network count."""
+    of_network, joined = set[str](), defaultdict[int, set[str]](set)
+    for call in notable:
+        if made := _NETWORK_SOCKET.match(call["text"]):
+            of_network.add(made[1])
+        used = _ON_SOCKET.match(call["text"])
+        if not used or used[1] not in of_network:
+            continue
+        if call["name"] == "listen":
+            yield "listener", call, "waited for connections"
+        elif call["name"].startswith("accept") and (accepted := _ACCEPTED.search(call["text"])):
+            of_network.add(accepted[1])
+        elif call["name"].startswith("dup") and used[2] in ("0", "1"):
+            joined[call["pid"]].add(used[2])
+            if len(joined[call["pid"]]) == 2:
+                yield "remote-shell", call, "made a connection its standard input and output"
+
+
+def _in_programs(report: Fact, matcher: _Matcher) -> Iterator[_Sign]:
     entries = report["files"]["changes"]
-    made = {entry["path"] for entry in entries if "created" in entry["changes"]}
-    names = set(map(posixpath.basename, made))
+    new = [it for it in entries if "created" in it["changes"] and it["kind"] != "folder"]
+    made = {path: None for it in new for path in (it["path"], it["made_as"]) if path}
+    made |= {path: it["downloaded_from"] for it in report["dropped"] for path in it["paths"]}
+    # A relative path is known only by its last part.
+    made |= {posixpath.basename(path): url for path, url in made.items()}
     for process in report["processes"]:
         for program in process["programs"]:
-            path, where = program["path"], {"time": program["time"], "pid": process["pid"]}
-            name, line = posixpath.basename(path), processes.command_line(program["argv"])
-            yield from _matching("command", " ".join([name, *program["argv"][1:]]), where, line)
-            if path in made or (not path.startswith("/") and name in names):
-                yield "runs-dropped", where, f"ran {path}"
+            path, argv = program["path"], program["argv"]
+            where = {"time": program["time"], "pid": process["pid"]}
+            name, line = posixpath.basename(path), processes.command_line(argv)
+            yield from matcher.matching("command", " ".join([name, *argv[1:]]), where, line)
+            script = next((it for it in argv[1:] if not it.startswith("-")), "")
+            for ran in (path, script) if _INTERPRETER.match(name) else (path,):
+                key = ran if ran.startswith("/") else posixpath.basename(ran)
+                if made.get(key):
+                    yield "runs-download", where, f"ran {ran}, which came from {made[key]}"
+                elif key in made:
+                    yield "runs-dropped", where, f"ran {ran}"
+            if argv and _is_false_name(path, argv[0]):
+                yield "false-name", where, f"ran {path} under the name {argv[0]}"
 
 
-def _in_all(report: Fact) -> Iterator[_Indicator]:
-    entries = report["files"]["changes"]
-    for alarm in report["detector"]["alarms"]:
-        if alarm["source"] == "files":
-            yield of_alarm(alarm), alarm, f"the restore points show {alarm['kind']} files"
-        else:
-            who = alarm["comm"] or "a process"
-            yield of_alarm(alarm), alarm, f"the detector raised its alarm on {who}"
-    scrambled = sum(map(_is_scrambled, entries))
-    if scrambled >= _MANY_FILES:
-        yield "encryption", {}, f"{scrambled} files that were readable now look random"
+def _is_false_name(path: str, called: str) -> bool:
+    """A login shell's name begins with a dash, and a version may be left out."""
+    name, claimed = posixpath.basename(path), posixpath.basename(called).removeprefix("-")
+    return not (_BY_NUMBER.match(path) or (claimed and claimed in name))
+
+
+def _in_network(report: Fact, matcher: _Matcher) -> Iterator[_Sign]:
+    network = report["network"]
+    for request in network["requests"]:
+        text = f"{request['method'] or 'sent data to'} {request['url']}"
+        yield "contact", {}, text
+        yield from matcher.matching("url", request["url"], {}, text)
+        for path in request["secrets"]:
+            yield "sends-secret", {}, f"sent the content of {path} to {request['url']}"
+    asked = {(it["address"], it["port"]) for it in network["requests"]}
+    outward = list(filter(connections.is_outward, network["connections"]))
+    for it in outward:
+        if (it["address"], it["port"]) not in asked:
+            yield "contact", it, f"{it['action']} to {connections.endpoint(it)}"
+    reached = {it["name"] for it in outward}
+    for lookup in network["lookups"]:
+        if lookup["name"] not in reached:
+            yield "contact", lookup, f"looked up {lookup['name']}"
+    if (hosts := len({it["address"] for it in outward})) >= _MANY_HOSTS:
+        yield "scan", outward[0], f"tried {hosts:,} addresses"
+    for it in network["connections"]:
+        if it["action"] == "bind" and it["port"]:
+            yield "listener", it, f"bound port {it['port']} at {it['address']}"
+
+
+def _in_the_rest(report: Fact) -> Iterator[_Sign]:
     for dropped in report["dropped"]:
         if dropped["is_note"]:
             yield "ransom-note", dropped, f"created {dropped['paths'][0]}"
     for stray in report["origins"]["flagged"]:
         yield "stray-call", stray, f"{stray['name']} {stray['reason']}"
-    for connection in filter(connections.is_outward, report["network"]["connections"]):
-        yield "contact", connection, f"{connection['action']} {connections.endpoint(connection)}"
-    for lookup in report["network"]["lookups"]:
-        yield "contact", lookup, f"look up {lookup['name']}"
-    if report["run"] and report["run"]["ending"] == "processes":
-        yield "fork-bomb", {}, report["run"]["detail"]
-
-
-def _destruction(report: Fact, traced_files: Sequence[Fact]) -> Iterator[_Indicator]:
-    """Content is gone for good if what was made is too small to hold it, or if it was not read."""
-    entries = report["files"]["changes"]
-    lost = {entry["path"]: entry["size_before"] or 0 for entry in entries if files.is_lost(entry)}
-    kept = sum(entry["size_after"] or 0 for entry in entries if entry["changes"] == ["created"])
-    if (wiped := sum(entry["outcome"] == "wiped" for entry in entries)) >= _MANY_FILES:
-        yield "destruction", {}, f"{wiped} files were wiped"
-    # Without calls, nothing tells how much an incident's new files hold.
-    is_known = report["calls"]["count"] or not report["incident"]
-    if is_known and len(lost) >= _MANY_FILES and kept <= sum(lost.values()) // 20:
-        yield "destruction", {}, f"{len(lost)} files were deleted"
-    elif not report["trace"]["missed"]:
-        unread = [it for it in traced_files if it["origin"] and not it["was_read"]]
-        gone = {it["origin"] for it in unread if it["origin"] in lost or _is_wiped(it)}
-        if len(gone) >= _MANY_FILES:
-            yield "destruction", {}, f"{len(gone)} files were deleted or wiped without being read"
-
-
-def _is_wiped(traced: Fact) -> bool:
-    """Whether a file was left empty, or had noise or one byte written over it where it lay."""
-    if traced["was_emptied"]:
-        return bool(traced["size_after"] == 0 and traced["size_before"] != 0)
-    after = traced["entropy_after"]
-    return after is not None and not 0 < after < content.RANDOM
-
-
-def _is_scrambled(entry: Fact) -> bool:
-    """Goes by the two versions on disk. A trace alone has only the entropy of its buffers."""
-    if entry["outcome"]:
-        return bool(entry["outcome"] == "encrypted")
-    before, after = entry["entropy_before"], entry["entropy_after"]
-    is_rewritten = "changed" in entry["changes"] and before is not None and after is not None
-    return bool(is_rewritten and before < content.RANDOM - 1 and after >= content.RANDOM)
+    for match in report["yara"] or ():
+        yield "yara", {}, f"the YARA rule {match['rule']} matches {match['target']}"
+    if packer := report["static"] and report["static"]["packer"]:
+        yield "packed", {}, f"the packer is {packer}"
+    if not (run := report["run"]):
+        return
+    if run["ending"] == "processes":
+        yield "fork-bomb", {}, run["detail"]
+    if (slept := sum(it["seconds"] for it in run["sleeps"])) >= _LONG_SLEEP:
+        yield "long-sleep", run["sleeps"][0], f"slept for about {duration(slept)}"
+    if run["ending"] == "timeout" and 2 * run["computed"] >= run["timeout"]:
+        yield "busy", {}, f"computed for {duration(run['computed'])} between calls, and went on"

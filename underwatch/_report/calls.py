@@ -11,6 +11,8 @@ _BODY = r'(?:[^"\\]|\\.)*+'
 _ESCAPE = re.compile(rb"\\(?:([0-7]{1,3})|x([0-9a-f]{2})|(.))")
 _CONTROLS = {b"t": b"\t", b"n": b"\n", b"v": b"\v", b"f": b"\f", b"r": b"\r"}
 _OPEN = re.compile(rf'\w+\((?:[\w-]+(?:<([^>]*)>(?:\(deleted\))?)?, )?"({_BODY})"(.*)')
+# With `execveat` the name may be empty or missing, and the descriptor is then the program.
+_EXECUTED = re.compile(rf'execve(?:at\([\w-]+(?:<([^>]*)>(?:\(deleted\))?)?, |\()(?:"({_BODY})")?')
 _OPENED = re.compile(r" = \d+<(/[^>]*)>")
 _RESULT = re.compile(r' = -1 (E\w+)[^"]*$')
 
@@ -42,6 +44,8 @@ class Opening:
 
     path: str
     """As the kernel resolved it, or else as it was asked for."""
+    reads: bool
+    """False for a folder, and for a file that is only looked at or is emptied."""
     writes: bool
 
 
@@ -56,4 +60,18 @@ def opening(call: Fact) -> Opening | None:
     else:
         path = posixpath.normpath(posixpath.join(_unquoted(folder or ""), _unquoted(name)))
     flags = rest.partition(")")[0]
-    return Opening(escaped(path), call["name"] == "creat" or bool(re.search("WRONLY|RDWR", flags)))
+    is_creat = call["name"] == "creat"
+    reads = not (is_creat or re.search("WRONLY|O_TRUNC|O_EXCL|O_PATH|O_DIRECTORY", flags))
+    return Opening(escaped(path), reads, is_creat or bool(re.search("WRONLY|RDWR", flags)))
+
+
+def execution(call: Fact) -> tuple[str, list[str]] | None:
+    """The path and the arguments of the program that a call started, if it did."""
+    if not call["name"].startswith("execve") or error(call):
+        return None
+    found = _EXECUTED.match(call["text"])
+    if not found:
+        return None
+    folder, name = _unquoted(found[1] or ""), _unquoted(found[2] or "")
+    path = posixpath.join(folder, name) if name else folder
+    return escaped(path), list(map(escaped, strings(call["text"][found.end() :])))

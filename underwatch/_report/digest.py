@@ -2,6 +2,7 @@
 
 import gzip
 import json
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,10 +13,7 @@ from underwatch._report.evidence import Fact
 _MAX_LISTED = 2_000_000
 _MAX_LISTED_BYTES = 384 << 20
 _IN_JSON = 10_000
-_NOTABLE = (
-    "/^execve,/^open,creat,ptrace,prctl,process_vm_writev,/init_module,reboot,kill,/chmod,"
-    "memfd_create"
-)
+_NOTABLE = ("/^execve", "/^open", "creat", "/^dup")
 
 
 @dataclass(frozen=True)
@@ -35,9 +33,11 @@ class TraceDigest:
     first: list[Fact]
 
 
-def digest(trace: Path | None, model: Path, from_exec: bool) -> TraceDigest:
-    """Reads a trace once, and plays it to the model on the way."""
-    reading = _core.Digest(trace, _core.Model(model), _NOTABLE, from_exec)
+def digest(
+    trace: Path | None, model: Path, from_exec: bool, wanted: Iterable[str] = ()
+) -> TraceDigest:
+    """Reads a trace once, and plays it to the model on the way. It keeps the `wanted` calls."""
+    reading = _core.Digest(trace, _core.Model(model), ",".join([*_NOTABLE, *wanted]), from_exec)
     chunks, first, rows, size = list[PackedRows](), list[Fact](), 0, 0
     for text in reading:
         if rows < _MAX_LISTED and size < _MAX_LISTED_BYTES:

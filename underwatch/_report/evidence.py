@@ -25,6 +25,8 @@ class State:
     target: str | None = None
     outcome: str | None = None
     """What became of its content, if it is from before a run and both disks were read."""
+    is_doubtful: bool = False
+    """Whether that outcome cannot be told from damage."""
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,8 @@ class SandboxRun:
     command: list[str]
     path: str
     """Of the sample, in the guest."""
-    interpreter: str | None
+    interpreter: str | None = None
+    is_emulated: bool = False
     user: str
     network: str
     image: str | None
@@ -52,6 +55,34 @@ class SandboxRun:
     detail: str = ""
     """A clause that says why it ended so."""
     output: bytes = b""
+    sleeps: list[Fact] = field(default_factory=list)
+    """The time at which each sleep that was cut short ended, and the seconds that were skipped."""
+    skipped: int = 0
+    """Seconds by which the clock was moved on, also for waits that never ended."""
+    computed: float = 0
+    """Seconds for which the guest was busy while no call ended."""
+
+
+@dataclass(kw_only=True)
+class Request:
+    """What one connection sent to the fake network, decrypted, and what it was answered."""
+
+    address: str
+    port: int
+    is_tls: bool = False
+    server_name: str | None = None
+    tls_failure: str | None = None
+    method: str | None = None
+    """None if it is not HTTP. Then all that was sent is the body."""
+    url: str | None = None
+    head: bytes = b""
+    body: bytearray = field(default_factory=bytearray)
+    size: int = 0
+    """Of the body as it was sent, which may be more than was kept."""
+    is_whole: bool = True
+    answer: bytes = b""
+    served: str | None = None
+    """The name of the analyst's file, if that was the answer."""
 
 
 @dataclass(kw_only=True)
@@ -73,6 +104,14 @@ class Evidence:
     capture: Path | None = None
     conversations: list[Fact] = field(default_factory=list)
     lookups: list[Fact] = field(default_factory=list)
+    requests: list[Request] = field(default_factory=list)
+    secrets: dict[str, bytes] = field(default_factory=dict)
+    """For each decoy, bytes that only it holds."""
+    static: Fact | None = None
+    archive: Fact | None = None
+    """The archive that the sample came in."""
+    members: list[Path] = field(default_factory=list)
+    """If the subject is an archive of several programs, the folders of their reports."""
     incident: Fact | None = None
     caveats: list[str] = field(default_factory=list)
     doubts: list[str] = field(default_factory=list)

@@ -2,7 +2,7 @@
 
 import importlib.metadata
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,15 +13,19 @@ from underwatch._report import (
     connections,
     content,
     files,
+    indicators,
+    members,
     processes,
+    requests,
     verdict,
 )
 from underwatch._report.digest import TraceDigest
 from underwatch._report.evidence import Evidence, Fact
 from underwatch._report.formatting import count, sentence
+from underwatch._report.rules import Rule
 
 if TYPE_CHECKING:
-    from underwatch._report.rules import Rules
+    from underwatch._report.yara import YaraRules
 
 FORMAT = "underwatch-report"
 VERSION = 1
@@ -31,16 +35,26 @@ TRACE = "run.trace"
 _ENOUGH_TO_JUDGE = 8
 
 
-def gather(evidence: Evidence, digest: TraceDigest, rules: "Rules | None", folder: Path) -> Fact:
+def gather(
+    evidence: Evidence,
+    digest: TraceDigest,
+    rules: Mapping[str, Rule],
+    yara: "YaraRules | None",
+    folder: Path,
+) -> Fact:
     """Builds report.json's object, and saves the artifacts in `folder` on the way."""
     seen, run = digest.facts, evidence.run
     entries = files.changes(seen["files"], evidence)
     records = processes.without_ancestors(seen["processes"]) if run else seen["processes"]
     known = evidence.incident["processes"] if evidence.incident else ()
     network = connections.attempts(seen["notable"], evidence.conversations, evidence.lookups)
+    network["requests"] = requests.describe(evidence, folder)
     report: Fact = {
         "kind": evidence.kind,
         "subject": evidence.subject,
+        "archive": evidence.archive,
+        "members": members.collect(evidence.members, folder),
+        "static": evidence.static,
         "started": seen["began"],
         "duration": seen["duration"],
         "run": run and {**asdict(run), "output": content.lines(run.output)},
@@ -49,13 +63,13 @@ def gather(evidence: Evidence, digest: TraceDigest, rules: "Rules | None", folde
         "detector": _detector(evidence, seen),
         "processes": processes.tree(records, seen["notable"], known),
         "files": {"counts": files.counts(entries), "changes": entries},
-        "dropped": artifacts.dropped(evidence, entries, folder),
+        "dropped": artifacts.dropped(evidence, entries, network["requests"], folder),
         "memory": artifacts.memory(evidence, folder),
         "network": {**network, "capture": _save(evidence.capture, folder, CAPTURE)},
         "origins": seen["origins"],
     }
     targets = list(_targets(report, evidence.sample, folder))
-    report["yara"] = rules.scan(targets, evidence.caveats) if rules else None
+    report["yara"] = yara.scan(targets, evidence.caveats) if yara else None
     report["calls"] = {
         "count": seen["calls"],
         "top": seen["names"][:10],
@@ -64,7 +78,9 @@ def gather(evidence: Evidence, digest: TraceDigest, rules: "Rules | None", folde
         "saved_as": CALL_LIST,
         "first": digest.first,
     }
-    report["behaviours"] = behaviours.find(report, seen["notable"], seen["files"])
+    report["behaviours"] = behaviours.find(report, rules, seen["notable"], seen["files"])
+    is_sample = evidence.kind == "sandbox"
+    report["indicators"] = indicators.find(report, evidence.caveats) if is_sample else []
     doubts = [*evidence.doubts, *_doubts(report, seen, evidence.new_processes)]
     return {
         "format": FORMAT,

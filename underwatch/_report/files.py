@@ -1,12 +1,15 @@
 """What happened to files. The disks say how things ended, and the trace says who did it."""
 
 import posixpath
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from underwatch._report.evidence import Evidence, Fact, State
 
 CHANGES = ("created", "changed", "renamed", "deleted")
+# Programs delete these in the course of their work.
+_SCRATCH = re.compile(r"/(tmp|run|var/(tmp|cache|run|lock))/|.*/(\.cache|__pycache__)/")
 
 
 def changes(traced_files: Sequence[Fact], evidence: Evidence) -> list[Fact]:
@@ -35,7 +38,15 @@ def changes(traced_files: Sequence[Fact], evidence: Evidence) -> list[Fact]:
             is_gone = originals[path][1] == "deleted"
             traced |= {"deleted": is_gone, "written": not is_gone}
         entries.append(_entry(traced, old, new))
-    return [entry for entry in entries if entry["changes"]]
+    own = evidence.run.path if evidence.run else None
+    return [{**it, "damage": _damage(it, own)} for it in entries if it["changes"]]
+
+
+def _damage(entry: Fact, sample: str | None) -> str | None:
+    """The outcome of the comparison, if a file that matters has lost its content."""
+    outcome, path = entry["outcome"], entry["path"]
+    is_spare = path == sample or not entry["size_before"] or _SCRATCH.match(path)
+    return outcome if outcome in ("encrypted", "wiped", "deleted") and not is_spare else None
 
 
 def _carried(
@@ -87,6 +98,7 @@ def _entry(traced: Fact, old: State | None, new: State | None) -> Fact:
         "entropy_before": old.entropy if old else traced.get("entropy_before"),
         "entropy_after": new.entropy if new else entropy_after,
         "outcome": old.outcome if old else None,
+        "doubtful": bool(old and old.is_doubtful),
         "time": traced.get("time"),
         "pid": traced.get("pid"),
         "seen_in": ["trace"] * ("time" in traced) + ["disk"] * bool(state),

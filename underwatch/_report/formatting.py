@@ -22,6 +22,14 @@ def size(number: int | None) -> str:
     return f"{number} B"
 
 
+def duration(span: float) -> str:
+    """A rough length of time, in the largest unit of which it has two."""
+    for unit, length in (("day", 86400), ("hour", 3600), ("minute", 60)):
+        if span >= 2 * length:
+            return count(round(span / length), unit)
+    return count(round(span), "second")
+
+
 def seconds(time: float | None) -> str:
     """A time in seconds, to the millisecond if it is short."""
     return "" if time is None else f"{time:.3f} s" if time < 10 else f"{time:,.1f} s"

@@ -4,23 +4,39 @@ import json
 import os
 import shutil
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from underwatch import _extras
-from underwatch._classifier import SHIPPED_MODEL
+from underwatch import _core, _extras
 from underwatch._errors import InputError
-from underwatch._report import artifacts, content, facts, page
+from underwatch._report import artifacts, content, facts, members, misp, page, requests, rules, stix
 from underwatch._report.digest import digest
 from underwatch._report.evidence import Evidence
 from underwatch._report.summary import ReportSummary
 
 if TYPE_CHECKING:
-    from underwatch._report.rules import Rules
+    from underwatch._report.yara import YaraRules
 
 _INDEX = "underwatch-index"
-_OURS = (*artifacts.FOLDERS, facts.CALL_LIST, facts.CAPTURE, facts.TRACE, "report.html")
+_FOLDERS = (*artifacts.FOLDERS, requests.FOLDER, members.FOLDER)
+_FILES = (facts.CALL_LIST, facts.CAPTURE, facts.TRACE, stix.FILE, misp.FILE, "report.html")
+_OURS = (*_FOLDERS, *_FILES)
+
+
+@dataclass(frozen=True)
+class Criteria:
+    """What evidence is judged by."""
+
+    model: Path
+    behaviours: Mapping[str, rules.Rule]
+    yara: "YaraRules | None"
+
+    @classmethod
+    def load(cls, model: Path, yara: Sequence[Path], behaviours: Sequence[Path]) -> "Criteria":
+        """Reads each of them, so that a mistake shows before anything is run."""
+        return cls(model, rules.load(behaviours, _core.Model(model)), compiled(yara))
 
 
 def prepare(folder: Path, source: Path | None = None) -> None:
@@ -50,27 +66,31 @@ def _claim(folder: Path, marked: str, mark: str, others: Sequence[str]) -> None:
         raise InputError(f"{folder / taken[0]} is in the way: give --report another folder")
 
 
-def compiled(places: Sequence[Path]) -> "Rules | None":
+def compiled(places: Sequence[Path]) -> "YaraRules | None":
     """The compiled YARA rules, if there are any. Only then is yara-x needed."""
     if not places:
         return None
     _extras.require("sandbox", "--yara")
-    from underwatch._report.rules import Rules
+    from underwatch._report.yara import YaraRules
 
-    return Rules(places)
+    return YaraRules(places)
 
 
-def write(
-    evidence: Evidence, folder: Path, model: Path = SHIPPED_MODEL, rules: "Rules | None" = None
-) -> ReportSummary:
+def write(evidence: Evidence, folder: Path, criteria: Criteria) -> ReportSummary:
     """Writes a report. What was in the folder stays until the new one is whole."""
-    read = digest(evidence.trace, model, from_exec=evidence.kind == "sandbox")
+    is_sample = evidence.kind == "sandbox"
+    wanted = sorted({name for rule in criteria.behaviours.values() for name in rule.calls})
+    read = digest(evidence.trace, criteria.model, is_sample, wanted)
     prepare(folder, evidence.trace)
     with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder) as name:
         fresh = Path(name)
-        report = facts.gather(evidence, read, rules, fresh)
+        report = facts.gather(evidence, read, criteria.behaviours, criteria.yara, fresh)
         (fresh / facts.CALL_LIST).write_bytes(b"".join(it.packed for it in read.chunks))
-        (fresh / "report.json").write_text(json.dumps(report, indent=1) + "\n", encoding="utf-8")
+        exports = (
+            {stix.FILE: stix.bundle(report), misp.FILE: misp.event(report)} if is_sample else {}
+        )
+        for file, value in {"report.json": report, **exports}.items():
+            (fresh / file).write_text(json.dumps(value, indent=1) + "\n", encoding="utf-8")
         (fresh / "report.html").write_text(page.report(report, read.chunks), encoding="utf-8")
         (fresh / "report.json").replace(folder / "report.json")
         for old in (folder / it for it in _OURS):

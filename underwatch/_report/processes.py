@@ -7,7 +7,6 @@ from collections.abc import Mapping, Sequence
 
 from underwatch._report import calls
 from underwatch._report.evidence import Fact
-from underwatch._text import escaped
 
 
 def tree(
@@ -16,11 +15,9 @@ def tree(
     """The processes, parents before children. `known` has command lines that the trace lacks."""
     programs = defaultdict[int, list[Fact]](list)
     for call in notable:
-        if call["name"].startswith("execve") and not calls.error(call):
-            words = list(map(escaped, calls.strings(call["text"])))
-            if words:
-                ran = {"time": call["time"], "path": words[0], "argv": words[1:]}
-                programs[call["process"]].append(ran)
+        if executed := calls.execution(call):
+            ran = {"time": call["time"], "path": executed[0], "argv": executed[1]}
+            programs[call["process"]].append(ran)
     for record in records:
         for it in known:
             if it["pid"] == record["pid"] and it["argv"] and not programs[record["id"]]:
@@ -36,6 +33,27 @@ def tree(
         rows.append({**facts, **_end(record), "depth": depth, "programs": programs[record["id"]]})
         waiting += [(child, depth + 1) for child in reversed(children[record["id"]])]
     return rows
+
+
+class Programs:
+    """Tells which program a process was running at some time."""
+
+    def __init__(self, rows: Sequence[Fact]) -> None:
+        self._by_id = {it["id"]: it for it in rows}
+        self._by_pid = defaultdict[int, list[Fact]](list)
+        for it in sorted(rows, key=lambda it: it["started"]):
+            self._by_pid[it["pid"]].append(it)
+
+    def of(self, event: Fact) -> str:
+        """The path of the program behind something with a `pid` and a `time`, or nothing."""
+        time = event.get("time") or 0
+        namesakes = self._by_pid.get(event.get("pid") or 0, ())
+        process = next((it for it in reversed(namesakes) if it["started"] <= time), None)
+        while process:
+            if earlier := [it for it in process["programs"] if it["time"] <= time]:
+                return str(earlier[-1]["path"])
+            process, time = self._by_id.get(process["parent"]), process["started"]
+        return ""
 
 
 def without_ancestors(records: Sequence[Fact]) -> list[Fact]:

@@ -1,81 +1,141 @@
-"""YARA rules, through yara-x."""
+"""Reads behaviour rules: those of rules.toml, and the analyst's. docs/rules.md has the format."""
 
-from collections.abc import Iterator, Sequence
+import difflib
+import re
+import tomllib
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-import yara_x
-
+from underwatch import _core
 from underwatch._errors import InputError
-from underwatch._report import content
-from underwatch._report.evidence import Fact
-from underwatch._text import escaped, shown
+from underwatch._text import defused, shown
 
-_SUFFIXES = (".yar", ".yara")
-_SECONDS_PER_FILE = 20
-_SHOWN = 5
-_LONGEST_MATCH = 80
+SEVERITIES = ("critical", "high", "medium", "low")
+"""Gravest first. Only damage to many files is critical."""
+PATTERNS = ("writes", "removes", "reads", "command", "url", "call", "unless_by")
+MAX_BYTES = 1 << 20
+_BUILT_IN = Path(__file__).with_name("rules.toml")
+_KEYS = ("title", "severity", "trace_severity", "attack", "calls", "fallback", *PATTERNS)
+_MATCHERS = {*PATTERNS, "calls"} - {"call", "unless_by"}
+_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+_CALL_NAME = re.compile(r"[a-z0-9_]{1,40}")
+_ATTACK_ID = re.compile(r"T\d{4}(\.\d{3})?")
+# tomllib's work grows with the square of the parts of a dotted key.
+_LONGEST_LINE = 4000
 
 
-class Rules:
-    """Compiled YARA rules."""
+@dataclass(frozen=True, kw_only=True)
+class Rule:
+    """A behaviour, and the patterns that show it. One with none is applied by our own code."""
 
-    def __init__(self, places: Sequence[Path]) -> None:
-        """Each place is a file of rules, or a folder of such files."""
-        compiler = yara_x.Compiler(relaxed_re_syntax=True)
-        for path in (path for place in places for path in _sources(place)):
+    name: str
+    title: str
+    severity: str
+    trace_severity: str
+    attack: tuple[str | None, ...]
+    """The id, name and tactic of its ATT&CK technique."""
+    calls: frozenset[str]
+    patterns: Mapping[str, re.Pattern[str]]
+    fallback: bool
+
+
+def load(places: Sequence[Path], model: _core.Model) -> dict[str, Rule]:
+    """Each place is a file or a folder. A rule with a known name changes only the keys it gives."""
+    tables = tomllib.loads(_BUILT_IN.read_text(encoding="utf-8"))
+    rules = {name: _rule(name, table) for name, table in tables.items()}
+    for path in (path for place in places for path in _files(place)):
+        for name, table in _read(path).items():
             try:
-                data = path.read_bytes()
-                is_wide = data.startswith((b"\xff\xfe", b"\xfe\xff"))
-                compiler.add_include_dir(str(path.parent))
-                compiler.new_namespace(shown(path))
-                source = data.decode("utf-16" if is_wide else "utf-8-sig", errors="replace")
-                compiler.add_source(source, origin=shown(path))
-            except OSError as error:
-                raise InputError(f"cannot read the rules {path}: {error.strerror}") from error
-            except yara_x.CompileError as error:
-                message = content.lines(str(error).encode())[:2000]
-                raise InputError(f"the YARA rules in {path} do not compile:\n{message}") from error
-        self._rules = compiler.build()
-
-    def scan(self, targets: Sequence[tuple[str, Path]], caveats: list[str]) -> list[Fact]:
-        """The matches in the targets, each of which is a name for the report and a file."""
-        scanner = yara_x.Scanner(self._rules)
-        scanner.set_timeout(_SECONDS_PER_FILE)
-        scanner.max_matches_per_pattern(100)
-        matches = []
-        for name, path in targets:
-            data = path.read_bytes()
-            try:
-                matches += [_match(it, name, data) for it in scanner.scan(data).matching_rules]
-            except (yara_x.TimeoutError, yara_x.ScanError) as error:
-                caveats.append(f"YARA could not finish scanning {name}: {error}.")
-        return matches
+                _check(name, table, is_new=name not in tables)
+                tables[name] = tables.get(name, {}) | table
+                rules[name] = _rule(name, tables[name])
+                if rules[name].calls:
+                    _core.Digest(None, model, ",".join(rules[name].calls), False)
+            except (ValueError, InputError) as error:
+                problem = f"{shown(path)}, rule [{name[:64]}]: {str(error)[:500]}"
+                raise InputError(defused(problem)) from None
+    return rules
 
 
-def _sources(place: Path) -> Iterator[Path]:
+def _files(place: Path) -> Iterator[Path]:
     if not place.is_dir():
         yield place
-    elif found := sorted(it for it in place.rglob("*") if it.suffix.lower() in _SUFFIXES):
+    elif found := sorted(it for it in place.rglob("[!.]*") if it.suffix.lower() == ".toml"):
         yield from found
     else:
-        raise InputError(f"{place} holds no .yar or .yara file: give the rules' file or folder")
+        raise InputError(f"{shown(place)} holds no .toml file: give the rules' file or folder")
 
 
-def _match(rule: yara_x.Rule, target: str, data: bytes) -> Fact:
-    strings = [
-        {
-            "pattern": pattern.identifier,
-            "offset": it.offset,
-            "text": escaped(data[it.offset : it.offset + min(it.length, _LONGEST_MATCH)]),
-        }
-        for pattern in rule.patterns
-        for it in pattern.matches[:1]
-    ]
-    about = dict(rule.metadata).get("description")
-    return {
-        "rule": rule.identifier,
-        "tags": list(rule.tags),
-        "description": escaped(about.encode()) if isinstance(about, str) else None,
-        "target": target,
-        "strings": strings[:_SHOWN],
-    }
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+        if len(data) > MAX_BYTES:
+            raise ValueError(f"it is larger than {MAX_BYTES >> 20} MiB")
+        text = data.decode("utf-8-sig")
+        if any(len(line) > _LONGEST_LINE for line in text.split("\n")):
+            raise ValueError(f"it has a line of over {_LONGEST_LINE:,} characters")
+        if tables := tomllib.loads(text):
+            return tables
+        why = "it holds no rule"
+    except OSError as error:
+        why = str(error.strerror)
+    except UnicodeDecodeError:
+        why = "it is not UTF-8 text, so save it as that"
+    except RecursionError:
+        why = "it is nested too deeply"
+    except ValueError as error:
+        why = str(error)
+    raise InputError(f"cannot read the rules in {shown(path)}: {defused(why)}")
+
+
+def _check(name: str, table: object, is_new: bool) -> None:
+    if not isinstance(table, dict) or not _NAME.fullmatch(name):
+        raise ValueError("a rule begins with a line such as [my-rule], of letters, digits, - and _")
+    for key, value in table.items():
+        if key not in _KEYS:
+            close = difflib.get_close_matches(key.lower(), _KEYS, 1) or _KEYS
+            raise ValueError(f"there is no key {key!r}: use {', '.join(close)}")
+        if key.endswith("severity") and value not in SEVERITIES[1:]:
+            raise ValueError(f'{key} is "low", "medium" or "high", not {value!r}')
+        if key in ("title", *PATTERNS) and not (isinstance(value, str) and value.strip()):
+            raise ValueError(f"{key} must be a text in quotes, and not empty")
+    if not isinstance(table.get("fallback", False), bool):
+        raise ValueError("fallback is true or false")
+    if "calls" in table and not all(map(_CALL_NAME.fullmatch, _texts(table["calls"]) or [""])):
+        raise ValueError('calls is a list of system calls, such as ["mount", "umount2"]')
+    attack = _texts(table.get("attack"))
+    if "attack" in table and not (len(attack) == 3 and _ATTACK_ID.fullmatch(attack[0])):
+        raise ValueError('attack is an id, a name and a tactic, as in ["T1105", "Name", "tactic"]')
+    if is_new and (missing := [it for it in ("title", "severity") if it not in table]):
+        raise ValueError(f"a new rule needs a {missing[0]}")
+    if is_new and not _MATCHERS & table.keys():
+        raise ValueError(f"a new rule needs one of {', '.join(sorted(_MATCHERS))}")
+
+
+def _texts(value: object) -> list[str]:
+    is_right = isinstance(value, list) and all(isinstance(it, str) for it in value)
+    return value if isinstance(value, list) and is_right else []
+
+
+def _rule(name: str, table: Mapping[str, Any]) -> Rule:
+    patterns = {}
+    for key in filter(table.__contains__, PATTERNS):
+        try:
+            patterns[key] = re.compile(table[key])
+        except (re.error, OverflowError, RecursionError) as error:
+            raise ValueError(f"{key} is not a regular expression: {error}") from None
+    if "call" in table and "calls" not in table:
+        raise ValueError("call needs calls, the list of the system calls that it is tried on")
+    return Rule(
+        name=name,
+        title=defused(table["title"].strip()),
+        severity=table["severity"],
+        trace_severity=table.get("trace_severity", table["severity"]),
+        attack=tuple(map(defused, table["attack"])) if "attack" in table else (None,) * 3,
+        calls=frozenset(table.get("calls", ())),
+        patterns=patterns,
+        fallback=table.get("fallback", False),
+    )

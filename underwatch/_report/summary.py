@@ -8,9 +8,9 @@ from pathlib import Path
 from underwatch._errors import InputError, TooNew
 from underwatch._report.evidence import Fact
 from underwatch._report.facts import VERSION
+from underwatch._report.verdict import VERDICTS
 from underwatch._text import defused, shown
 
-_VERDICTS = ("ransomware", "wiped", "suspicious", "inconclusive", "clean")
 _UNREADABLE = (
     OSError,
     ValueError,
@@ -20,7 +20,8 @@ _UNREADABLE = (
     RecursionError,
     OverflowError,
 )
-_STATUSES = {"ransomware": 1, "wiped": 1, "error": 2, "inconclusive": 4}
+# The first that any verdict of a batch has is its status.
+_STATUSES = {"ransomware": 1, "wiped": 1, "error": 2, "suspicious": 5, "inconclusive": 4}
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,7 @@ class ReportSummary:
             )
         except _UNREADABLE as error:
             raise InputError(f"{path} is not a report that can be read ({error})") from error
-        if summary.verdict not in _VERDICTS:
+        if summary.verdict not in VERDICTS:
             raise InputError(f"{path} has a verdict that this version does not know")
         return summary
 
@@ -99,5 +100,6 @@ class ReportSummary:
 
 
 def exit_status(summaries: Iterable[ReportSummary]) -> int:
-    """The status for these verdicts. An alarm outweighs an error, and that an inconclusive run."""
-    return min(filter(None, (_STATUSES.get(it.verdict) for it in summaries)), default=0)
+    """The status for these verdicts, which is 0 only if all are clean."""
+    verdicts = {it.verdict for it in summaries}
+    return next((status for word, status in _STATUSES.items() if word in verdicts), 0)

@@ -3,13 +3,14 @@
 import errno
 import os
 import re
+from collections import Counter
 from collections.abc import Sequence
 
-from underwatch._report.behaviours import of_alarm
 from underwatch._report.evidence import Fact
 from underwatch._report.formatting import count, seconds, sentence
 
-_CUT_SHORT = ("crashed", "processes", "disk", "trace", "interrupted", "lost")
+VERDICTS = ("ransomware", "wiped", "suspicious", "inconclusive", "clean")
+"""Gravest first."""
 _FAULTS = ("SIGSEGV", "SIGILL", "SIGBUS", "SIGFPE", "SIGABRT", "SIGSYS", "SIGTRAP", "SIGKILL")
 _COMPLAINT = re.compile(
     r"^.*(error while loading shared libraries|version `\S+' not found|symbol lookup error"
@@ -28,49 +29,71 @@ _ADD_IT = "If it lacks a library or a program, add that with --package or --file
 
 def decide(report: Fact, notable: Sequence[Fact], doubts: list[str]) -> Fact:
     """The verdict, headline and reasons of a report."""
-    run, findings = report["run"], _findings(report)
-    if alarms := report["detector"]["alarms"]:
-        return _alarmed(report, alarms[0], findings)
-    if run and (refusal := _refusal(run, notable)):
-        return _verdict("inconclusive", "The sample could not start.", [refusal, *findings])
-    if run and run["ending"] in _CUT_SHORT:
-        return _verdict(
-            "inconclusive", "The run was cut short.", [sentence(run["detail"]), *findings]
-        )
-    if findings:
-        return _verdict("suspicious", _headline(report), [*findings, *_harmless_behaviours(report)])
+    if report["members"]:
+        return _of_archive(report, doubts)
+    run, behaviours = report["run"], report["behaviours"]
+    refusal = run and _refusal(run, notable)
+    unfinished = [sentence(run["detail"])] if run and run["ending"] != "exited" else []
+    unfinished = [refusal] if refusal else unfinished
+    listed = list(map(reason, behaviours))
+    if critical := [it for it in behaviours if it["severity"] == "critical"]:
+        return _damaged(report, critical[0]["name"], [*listed, *unfinished])
+    if any(it["suspicious"] for it in behaviours):
+        return _verdict("suspicious", _headline(behaviours), [*listed, *unfinished])
+    if refusal:
+        return _verdict("inconclusive", "The sample could not start.", unfinished)
+    if unfinished:
+        headline = "It was still running" if run["ending"] == "timeout" else "The run was cut short"
+        headline += ", so what it would have done next is not known."
+        return _verdict("inconclusive", headline, [*unfinished, *listed])
     if run and (failure := _failure(report)):
         return _verdict("inconclusive", "The sample failed before it showed what it does.", failure)
     if not report["calls"]["count"]:
         doubts = [*doubts, "The trace holds no calls and no file operations."]
     if doubts:
         return _verdict("inconclusive", "Too little was seen for a verdict.", doubts)
-    if run and run["ending"] == "timeout":
-        headline = f"Nothing suspicious in {run['timeout']:g} s, but it was still running."
-    else:
-        headline = f"Nothing suspicious was seen in this {'run' if run else 'trace'}."
-    return _verdict("clean", headline, [*_all_clear(report), *_harmless_behaviours(report)])
+    headline = "It ran to its end, and did nothing of note."
+    headline = headline if run else "Nothing suspicious was seen in this trace."
+    return _verdict("clean", headline, [*_all_clear(report), *listed])
 
 
 def _verdict(word: str, headline: str, reasons: list[str]) -> Fact:
     return {"verdict": word, "headline": headline, "reasons": reasons}
 
 
-def _alarmed(report: Fact, alarm: Fact, findings: list[str]) -> Fact:
-    damaged = sum(
-        it["kind"] == "file" and "created" not in it["changes"] for it in report["files"]["changes"]
-    )
-    damaged += len(report["incident"]["lost"]) if report["incident"] else 0
-    # Points count a file each time that it is damaged, so the list of files is the better figure.
-    by_points = alarm["source"] == "files"
-    damaged = (damaged or alarm["files"]) if by_points else max(damaged, alarm["files"])
-    word, does = ("wiped", "wipes") if alarm["kind"] == "wiped" else ("ransomware", "encrypts")
-    trees = len(report["incident"]["trees"]) if report["incident"] else 0
+def _of_archive(report: Fact, doubts: list[str]) -> Fact:
+    """An archive is as grave as its gravest program."""
+    members = sorted(report["members"], key=lambda it: VERDICTS.index(it["verdict"]))
+    counts = Counter(it["verdict"] for it in members)
+    words = [*counts, *["inconclusive"] * bool(doubts)]
+    words += ["suspicious" for it in report["behaviours"] if it["suspicious"]]
+    totals = ", ".join(f"{number} {word}" for word, number in counts.items())
+    headline = f"{count(len(members), 'program')} of this archive ran: {totals}."
+    reasons = [*map(reason, report["behaviours"]), *map(member_reason, members)]
+    return _verdict(min(words, key=VERDICTS.index), headline, reasons)
+
+
+def member_reason(member: Fact) -> str:
+    """The line among the reasons that stands for a program of an archive."""
+    return f"{member['name']}: {member['verdict']}. {member['headline']}"
+
+
+def _damaged(report: Fact, behaviour: str, findings: list[str]) -> Fact:
+    entries, incident = report["files"]["changes"], report["incident"]
+    alarm = next(iter(report["detector"]["alarms"]), None)
+    damaged = sum(bool(it["damage"]) for it in entries)
+    if not any(it["outcome"] for it in entries):
+        damaged = sum(it["kind"] == "file" and "created" not in it["changes"] for it in entries)
+        damaged += len(incident["lost"]) if incident else 0
+        # Points count a file each time that it is damaged, so the list is the better figure.
+        if alarm and not (damaged and alarm["source"] == "files"):
+            damaged = max(damaged, alarm["files"])
+    word, does = ("wiped", "wipes") if behaviour == "destruction" else ("ransomware", "encrypts")
+    trees = len(incident["trees"]) if incident else 0
     parts = [count(*it) for it in ((damaged, "file"), (trees, "whole folder")) if it[0]]
     extent = f": {' and '.join(parts)} damaged" if parts else ""
-    headline = f"It {does} files in bulk{extent}."
-    reasons = [_raised(report, alarm), *map(sentence, alarm["reasons"]), *findings]
-    return _verdict(word, headline, reasons)
+    raised = [_raised(report, alarm), *map(sentence, alarm["reasons"])] if alarm else []
+    return _verdict(word, f"It {does} files in bulk{extent}.", [*raised, *findings])
 
 
 def _raised(report: Fact, alarm: Fact) -> str:
@@ -83,31 +106,17 @@ def _raised(report: Fact, alarm: Fact) -> str:
     return f"The detector raised its alarm on {who}{after}."
 
 
-def _headline(report: Fact) -> str:
-    titles = [it["title"] for it in report["behaviours"] if it["suspicious"]]
-    titles += ["Matches a YARA rule"] * bool(report["yara"])
-    clauses = [title[0].lower() + title[1:] for title in titles]
+def _headline(behaviours: Sequence[Fact]) -> str:
+    clauses = [it["title"][0].lower() + it["title"][1:] for it in behaviours if it["suspicious"]]
     *most, last = clauses if len(clauses) <= 3 else [*clauses[:3], "more"]
     return f"It {', '.join(most)}{' and ' * bool(most)}{last}."
 
 
-def _reason(behaviour: Fact) -> str:
+def reason(behaviour: Fact) -> str:
+    """The line among the reasons that stands for a finding."""
     more = f", and {behaviour['count'] - 1} more" * (behaviour["count"] > 1)
-    return f"{behaviour['title']} ({behaviour['attack']}): {behaviour['evidence'][0]['text']}{more}"
-
-
-def _findings(report: Fact) -> list[str]:
-    already_named = set(map(of_alarm, report["detector"]["alarms"]))
-    behaviours = [
-        it for it in report["behaviours"] if it["suspicious"] and it["name"] not in already_named
-    ]
-    matches = {it["rule"]: it["target"] for it in reversed(report["yara"] or ())}
-    yara = [f"The YARA rule {rule} matches {target}" for rule, target in reversed(matches.items())]
-    return [*map(_reason, behaviours), *yara[:10]]
-
-
-def _harmless_behaviours(report: Fact) -> list[str]:
-    return [_reason(it) for it in report["behaviours"] if not it["suspicious"]]
+    about = ", ".join(filter(None, (behaviour["severity"], behaviour["attack"])))
+    return f"{behaviour['title']} ({about}): {behaviour['evidence'][0]['text']}{more}"
 
 
 def _refusal(run: Fact, notable: Sequence[Fact]) -> str | None:
@@ -151,14 +160,13 @@ def _failure(report: Fact) -> list[str]:
 
 
 def _all_clear(report: Fact) -> list[str]:
-    counts, detector = report["files"]["counts"], report["detector"]
-    done = [f"{word} {count(number, 'file')}" for word, number in counts.items() if number]
-    highest = max((point["stage"] for point in detector["scores"]), default=0)
+    done = [
+        f"{word} {count(number, 'file')}"
+        for word, number in report["files"]["counts"].items()
+        if number
+    ]
     reasons = [
-        f"The detector raised no alarm in {count(detector['operations'], 'file operation')}, "
-        + (f"and went no higher than stage {highest}." if highest else "and never left stage 0."),
-        f"It {', '.join(done)}." if done else "It changed no file.",
-        "It installed nothing that would outlast a reboot in the places that are checked.",
+        f"It {', '.join(done)}, and none was seen to be damaged." if done else "It changed no file."
     ]
     first = next(iter(report["processes"]), None)
     if report["run"] and first and first["exit_code"]:

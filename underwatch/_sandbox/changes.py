@@ -122,10 +122,12 @@ class _Collector:
 
         changes = [(path, known(old), known(new), None, True) for path, old, new in files]
         differences = self._evidence.differences
-        for (path, old, _), (outcome, *_) in zip(files, _core.judge(changes, read), strict=True):
+        for (path, old, _), judged in zip(files, _core.judge(changes, read), strict=True):
+            outcome, _, _, is_doubtful = judged
             before, after = differences[escaped(path)]
             if old and before and outcome != "unreadable":
-                differences[escaped(path)] = replace(before, outcome=outcome), after
+                before = replace(before, outcome=outcome, is_doubtful=is_doubtful)
+                differences[escaped(path)] = before, after
 
     def _state(
         self, reader: DiskReader, entry: Entry | None, keep_as: bytes | None

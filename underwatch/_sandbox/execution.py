@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
@@ -11,10 +11,11 @@ from pathlib import Path
 from underwatch import _core, _events
 from underwatch._errors import Error
 from underwatch._hypervisor.target import Target
-from underwatch._proto.events_pb2 import Coverage, Notice
+from underwatch._proto.events_pb2 import Counters, Coverage, Notice
 from underwatch._proto.guest_pb2 import Processes
 from underwatch._report.evidence import Ending, Evidence, Fact
 from underwatch._sandbox import kernel
+from underwatch._sandbox.clock import GuestClock, SleepSkipper
 from underwatch._sandbox.overlays import OverlayDisk
 from underwatch._sandbox.settings import SandboxSettings
 from underwatch._sandbox.vm import SandboxVm
@@ -39,6 +40,9 @@ class Execution:
     artifacts: Path
     evidence: Evidence
     stop: threading.Event
+    uptime: int
+    """How far the guest's clock is moved before the sample starts."""
+    awaits_network: Callable[[], bool]
 
     def run(self, pid: int) -> _Ended:
         """Runs the sample, and leaves the disks flushed as far as the guest's kernel still can."""
@@ -58,7 +62,7 @@ class Execution:
         with ThreadPoolExecutor(1) as reader:
             reading = reader.submit(self._read, trace.feed, finished, lost)
             try:
-                ended = self._wait(guest, finished, lost)
+                ended = self._wait(trace.watch, guest, finished, lost)
                 if ended[0] != "exited":
                     self._pause()
                 # The stub of a guest that has shut down would keep the watch waiting.
@@ -94,8 +98,15 @@ class Execution:
         finally:
             finished.set()
 
-    def _wait(self, guest: _core.Guest, finished: threading.Event, lost: list[str]) -> _Ended:
-        settings, deadline = self.settings, time.monotonic() + self.settings.timeout
+    def _wait(
+        self, watch: _core.Watch, guest: _core.Guest, finished: threading.Event, lost: list[str]
+    ) -> _Ended:
+        settings, clock = self.settings, GuestClock(self.vm, guest)
+        if self.uptime:
+            clock.move_to_present(self.uptime)
+        assert self.evidence.run
+        sleeps = SleepSkipper(self.vm, clock, self.evidence.run)
+        deadline = time.monotonic() + settings.timeout
         most_bytes = sum(disk.used() for disk in self.disks) + (settings.disk_mib << 20)
         others = _processes(guest)
         self.vm.start_sample()
@@ -106,6 +117,8 @@ class Execution:
                     return "crashed", "the guest's kernel panicked"
                 if why := self.vm.stop_reason():
                     return "crashed", why
+                calls = Counters.FromString(watch.counters()).calls.seen
+                sleeps.look(-1 if is_finished else calls, self.awaits_network())
             except Error as error:
                 return "crashed", str(error)
             if lost:

@@ -1,16 +1,19 @@
-"""One sample, from its file to its report."""
+"""One program, from its file to the evidence of its run."""
 
 import json
 import threading
+from collections.abc import Mapping
 from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from underwatch import _core, _report
 from underwatch._errors import Error
-from underwatch._lab import recipe, scratch
-from underwatch._report import content, output
+from underwatch._lab import recipe
+from underwatch._report import content
 from underwatch._report.evidence import CoreDump, Evidence, SandboxRun
-from underwatch._sandbox import changes, sample, setup_disk, system
+from underwatch._report.formatting import duration
+from underwatch._sandbox import changes, contents, sample, setup_disk, system
 from underwatch._sandbox.execution import Execution
 from underwatch._sandbox.overlays import OverlayDisk
 from underwatch._sandbox.sample import SampleFile
@@ -18,66 +21,90 @@ from underwatch._sandbox.settings import SandboxSettings
 from underwatch._sandbox.vm import Hardware, SandboxVm
 from underwatch._text import shown
 
+if TYPE_CHECKING:
+    from underwatch._sandbox.network import FakeNetwork
+
 _BOOT_WRITES_MIB = 2048
-_DEFAULT = SandboxSettings()
+_HOME_FOLDERS = {"documents"} | {
+    folder
+    for name in contents.PRIVATE_FILES
+    for folder, slash, _ in [name.replace(recipe.HOME, "~").removeprefix("~/").partition("/")]
+    if folder and slash
+}
 
 
-def run_sample(
-    program: Path,
-    folder: Path,
-    settings: SandboxSettings = _DEFAULT,
-    stop: threading.Event | None = None,
-) -> _report.ReportSummary:
-    """Runs a sample and reports on it in `folder`. `stop` ends the run early, with a report."""
-    inspected, rules = sample.inspect(program), output.compiled(settings.rules)
-    _core.Model(settings.model)
-    output.prepare(folder, program)
-    # The documents' folder is the one name that the home folder already has.
-    path = f"{recipe.HOME}/{program.name}" + ".sample" * (program.name == "documents")
+@dataclass(frozen=True)
+class Program:
+    """A file to run."""
+
+    file: Path
+    name: str
+    beside: Mapping[str, Path] = field(default_factory=dict)
+    """The files that came with it, by their paths from its folder."""
+
+
+def observe(
+    program: Program, settings: SandboxSettings, private: Path, stop: threading.Event
+) -> Evidence:
+    """Runs a program in a new guest. The evidence names files in the folder `private`."""
+    inspected, path = sample.inspect(program.file, program.name), _in_home(program.name)
     command = [*inspected.launcher, path, *settings.arguments]
-    run = SandboxRun(
+    run = describe(settings, command, path)
+    run.interpreter, run.is_emulated = inspected.needs, inspected.is_emulated
+    run.detail = inspected.refusal or ""
+    subject = {"name": shown(program.name), "type": inspected.kind, **content.hashes(program.file)}
+    evidence = Evidence(
+        kind="sandbox", subject=subject, sample=program.file, run=run, static=inspected.static
+    )
+    if inspected.refusal:
+        return evidence
+    # Imported late, so that `sandbox --help` and `fleet` need no extra.
+    from underwatch._sandbox import network
+
+    responder = None
+    if settings.network == "fake":
+        responder = network.FakeNetwork(network.Stages(settings.serve))
+    try:
+        guest = system.prepare(settings, private, stop)
+        with setup_disk.create(private / "setup", settings.user, command) as steps:
+            evidence.secrets = guest.add_steps(steps, inspected.needs)
+            if responder:
+                network.join(steps, responder)
+            beside = {_in_home(name): file for name, file in program.beside.items()}
+            for target, source in beside.items():
+                steps.copy(target, source, 0o755)
+            for target, source in settings.files.items():
+                steps.copy(target.rstrip("/"), source)
+            _add_sample(steps, inspected, path, evidence)
+        _execute(guest, settings, responder, private, evidence, stop)
+    except Error:
+        # A terminal's interrupt also ends the tools that build the guest.
+        if not stop.is_set():
+            raise
+        run.ending, run.detail = "interrupted", "the run was interrupted before it began"
+    return evidence
+
+
+def describe(settings: SandboxSettings, command: list[str], path: str) -> SandboxRun:
+    """A run that has not begun."""
+    return SandboxRun(
         command=list(map(shown, command)),
         path=shown(path),
-        interpreter=inspected.needs,
         user=settings.user,
         network=settings.network,
         image=shown(settings.image.name) if settings.image else None,
         timeout=settings.timeout,
-        detail=inspected.refusal or "",
     )
-    subject = {"name": shown(program.name), "type": inspected.kind, **content.hashes(program)}
-    evidence = Evidence(kind="sandbox", subject=subject, sample=program, run=run)
-    stop = stop or threading.Event()
-    with scratch.folder() as private:
-        try:
-            if not inspected.refusal:
-                guest = system.prepare(settings, private, stop)
-                with setup_disk.create(private / "setup", settings.user, command) as steps:
-                    guest.add_steps(steps)
-                    _add_sample(steps, inspected, path, settings, evidence)
-                _observe(guest, settings, private, evidence, stop)
-        except Error:
-            # A terminal's interrupt also ends the tools that build the guest.
-            if not stop.is_set():
-                raise
-            run.ending, run.detail = "interrupted", "the run was interrupted before it began"
-        return _report.write(evidence, folder, settings.model, rules)
+
+
+def _in_home(name: str) -> str:
+    """A file must not take the place of a folder that the home folder already has."""
+    return f"{recipe.HOME}/{name}" + ".sample" * (name in _HOME_FOLDERS)
 
 
 def _add_sample(
-    steps: setup_disk.SetupDisk,
-    inspected: SampleFile,
-    path: str,
-    settings: SandboxSettings,
-    evidence: Evidence,
+    steps: setup_disk.SetupDisk, inspected: SampleFile, path: str, evidence: Evidence
 ) -> None:
-    if settings.network == "fake":
-        from underwatch._sandbox import network
-
-        steps.write("/etc/resolv.conf", f"nameserver {network.GATEWAY}\n".encode())
-        steps.join_network(str(network.GUEST), str(network.GATEWAY))
-    for target, source in settings.files.items():
-        steps.copy(target.rstrip("/"), source)
     if inspected.normalised:
         steps.write(path, inspected.normalised, 0o755)
         evidence.caveats.append(
@@ -87,14 +114,14 @@ def _add_sample(
         steps.copy(path, inspected.path, 0o755)
 
 
-def _observe(
+def _execute(
     guest: system.System,
     settings: SandboxSettings,
+    responder: "FakeNetwork | None",
     private: Path,
     evidence: Evidence,
     stop: threading.Event,
 ) -> None:
-    # Imported late, so that `sandbox --help` and `fleet` need no dpkt.
     from underwatch._sandbox import network
 
     run, trace, artifacts = evidence.run, private / "trace", private / "artifacts"
@@ -102,8 +129,9 @@ def _observe(
     artifacts.mkdir()
     with ExitStack() as cleanup:
         connection = None
-        if settings.network == "fake":
-            connection = cleanup.enter_context(network.fake(private / "capture", evidence))
+        if responder:
+            serving = network.serving(responder, private / "capture", evidence)
+            connection = cleanup.enter_context(serving)
         hardware = Hardware(
             disks=[*guest.disks, OverlayDisk("setup", ((private / "setup", "raw"),))],
             memory_mib=settings.memory_mib,
@@ -111,6 +139,7 @@ def _observe(
             largest_file_mib=settings.disk_mib + settings.memory_mib + _BOOT_WRITES_MIB,
             kernel=guest.kernel,
             firmware=guest.firmware,
+            clock_behind=guest.uptime,
             network=connection,
         )
         vm = SandboxVm(hardware, private, cleanup)
@@ -118,7 +147,18 @@ def _observe(
         vm.operator("stop")
         disks = [(disk.snapshot(), disk) for disk in guest.disks]
         vm.operator("cont")
-        execution = Execution(vm, guest.disks, settings, trace, artifacts, evidence, stop)
+        awaits_network = responder.is_awaited if responder else lambda: False
+        execution = Execution(
+            vm,
+            guest.disks,
+            settings,
+            trace,
+            artifacts,
+            evidence,
+            stop,
+            guest.uptime,
+            awaits_network,
+        )
         run.ending, run.detail = execution.run(pid)
         # A stop makes QEMU write the overlays' tables out.
         with suppress(Error):
@@ -126,6 +166,10 @@ def _observe(
     evidence.trace, run.output = trace, vm.terminal.data()
     if vm.terminal.lost:
         evidence.caveats.append(f"Only the first {len(run.output) >> 10} KiB of output were kept.")
+    if run.skipped:
+        evidence.caveats.append(
+            f"To cut its sleeps short, the guest's clock was moved on by {duration(run.skipped)}."
+        )
     _add_artifacts(artifacts, evidence)
     try:
         changes.compare(disks, guest.mounts, private, evidence)

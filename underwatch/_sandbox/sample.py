@@ -1,15 +1,16 @@
-"""What kind of file a sample is, and how it is started. Only its first bytes are looked at."""
+"""What kind of file a sample is, and how it is started."""
 
 import codecs
 import re
 import stat
-import struct
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from underwatch import _core
 from underwatch._errors import InputError
 from underwatch._report import content
+from underwatch._report.evidence import Fact
+from underwatch._sandbox import emulators, static
 from underwatch._text import escaped, shown
 
 MAX_BYTES = 1 << 30
@@ -31,7 +32,6 @@ _MACHINES = {
     243: "RISC-V",
     258: "LoongArch",
 }
-_PT_INTERP = 3
 _INTERPRETERS = {".py": "python3", ".pl": "perl", ".bash": "bash"}
 _PYTHON = re.compile(rb"^(import \w[\w., ]*|from [\w.]+ import .*|def \w+\(.*:)\r?$", re.MULTILINE)
 
@@ -50,48 +50,48 @@ class SampleFile:
     """What runs a script that names no interpreter."""
     normalised: bytes | None = None
     """A script that was saved on Windows, as Linux can run it."""
+    static: Fact | None = None
+    is_emulated: bool = False
 
 
-def inspect(path: Path) -> SampleFile:
-    """Works out a sample's type, and how to start it."""
+def check(path: Path) -> None:
+    """Raises unless a file can be read as a sample."""
     try:
         facts = path.stat()
         if not stat.S_ISREG(facts.st_mode):
             raise InputError(f"{shown(path)} is not a regular file: give a program or a script")
         if facts.st_size > MAX_BYTES:
             raise InputError(f"{shown(path)} is too large: a sample has at most 1 GiB")
-        head = content.head(path, _HEAD)
-        if head.startswith(b"\x7fELF"):
-            return _elf(path, head)
-        normalised = _normalised(path, head) if facts.st_size <= _LONGEST_SCRIPT else None
+        content.head(path)
     except OSError as error:
         raise InputError(f"cannot read the sample {shown(path)}: {error.strerror}") from error
-    return replace(_script(path, (normalised or head)[:_HEAD]), normalised=normalised)
 
 
-def _elf(path: Path, head: bytes) -> SampleFile:
+def inspect(path: Path, name: str) -> SampleFile:
+    """Works out a sample's type, and how to start it."""
+    head, facts = content.head(path, _HEAD), static.facts(path)
+    if head.startswith(b"\x7fELF"):
+        return replace(_elf(path, len(head), facts), static=facts)
+    normalised = _normalised(path, head) if path.stat().st_size <= _LONGEST_SCRIPT else None
+    script = _script(path, Path(name).suffix.lower(), (normalised or head)[:_HEAD])
+    return replace(script, normalised=normalised, static=facts)
+
+
+def _elf(path: Path, size: int, facts: Fact) -> SampleFile:
     """The guest's kernel has the last word, since samples damage the fields that it ignores."""
-    if len(head) < 52:
+    machine, order = facts["machine"], facts["byte_order"]
+    if size < 52:
         return SampleFile(path, "ELF file", "its ELF header is cut short")
-    native = int.from_bytes(head[18:20], "little")
-    machine = native if head[5] != 2 or native in (3, 62) else int.from_bytes(head[18:20], "big")
+    if machine is None:
+        return SampleFile(path, "ELF file")
     name = _MACHINES.get(machine, f"machine {machine}")
-    if machine not in (3, 62):
-        refusal = f"it is built for {name}, and the sandbox runs x86-64 and i386 programs"
+    is_emulated = emulators.can_run(machine, facts["bits"], order)
+    if not is_emulated and machine not in (3, 62):
+        refusal = f"it is built for {name}, and the sandbox runs x86, ARM and MIPS programs"
         return SampleFile(path, f"ELF program for {name}", refusal)
-    loader = _loader(head.ljust(64), wide=machine == 62)
-    linked = "dynamically" if loader else "statically"
-    return SampleFile(path, f"ELF program for {name}, {linked} linked", needs=loader)
-
-
-def _loader(head: bytes, wide: bool) -> str | None:
-    table, size, count = struct.unpack_from("<32xQ14xHH" if wide else "<28xI10xHH", head)
-    entry = struct.Struct("<I4xQ16xQ" if wide else "<II8xI")
-    for at in range(table, min(table + size * count, len(head) - entry.size), size or 1):
-        kind, offset, length = entry.unpack_from(head, at)
-        if kind == _PT_INTERP:
-            return escaped(head[offset : offset + min(length, 256)].partition(b"\0")[0]) or "loader"
-    return None
+    name += f" ({facts['bits']}-bit, {order}-endian)" * is_emulated
+    kind = f"ELF program for {name}, {'dynamically' if facts['loader'] else 'statically'} linked"
+    return SampleFile(path, kind, needs=facts["loader"], is_emulated=is_emulated)
 
 
 def _normalised(path: Path, head: bytes) -> bytes | None:
@@ -104,7 +104,7 @@ def _normalised(path: Path, head: bytes) -> bytes | None:
     return data.replace(b"\r\n", b"\n") if _core.is_text(data) else None
 
 
-def _script(path: Path, head: bytes) -> SampleFile:
+def _script(path: Path, suffix: str, head: bytes) -> SampleFile:
     if head.startswith(b"#!"):
         words = head[2:256].partition(b"\n")[0].split() or [b""]
         named = words[-1] if words[0].endswith(b"/env") else words[0]
@@ -115,11 +115,11 @@ def _script(path: Path, head: bytes) -> SampleFile:
     if kind == "empty":
         return SampleFile(path, kind, "the file is empty")
     if kind != "text":
-        advice = ": unpack it first" * kind.endswith("archive")
+        advice = ": unpack this kind of archive first" * kind.endswith("archive")
         return SampleFile(
             path, kind, f"it is neither a Linux program nor a script ({kind}){advice}"
         )
-    guess = "python3" if _PYTHON.search(head) and path.suffix != ".sh" else "bash"
-    interpreter = _INTERPRETERS.get(path.suffix.lower(), guess)
+    guess = "python3" if _PYTHON.search(head) and suffix != ".sh" else "bash"
+    interpreter = _INTERPRETERS.get(suffix, guess)
     launcher = f"/usr/bin/{interpreter}" if interpreter != "bash" else "/bin/bash"
     return SampleFile(path, f"script for {interpreter}", needs=launcher, launcher=(launcher,))

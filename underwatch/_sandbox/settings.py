@@ -14,6 +14,7 @@ MAX_TIMEOUT = 24 * 3600
 MAX_MIB = 1 << 20
 MAX_ARGUMENTS = 4000
 _MIN_MEMORY_MIB = 256
+_LONGEST_PASSWORD = 1000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,7 +33,12 @@ class SandboxSettings:
     files: Mapping[str, Path] = field(default_factory=dict)
     """The host's file or folder for each absolute path in the guest."""
     image: Path | None = None
+    serve: Mapping[str, Path] = field(default_factory=dict)
+    """The host's file for each pattern of URLs."""
+    password: str = "infected"
     rules: Sequence[Path] = ()
+    """Of YARA."""
+    behaviour_rules: Sequence[Path] = ()
     model: Path = SHIPPED_MODEL
 
     def __post_init__(self) -> None:
@@ -51,5 +57,12 @@ class SandboxSettings:
         words = list(map(os.fsencode, self.arguments))
         if len(words) > MAX_ARGUMENTS or any(b"\0" in word for word in words):
             raise InputError(f"a sample takes up to {MAX_ARGUMENTS} arguments, with no NUL in them")
+        if len(self.password) > _LONGEST_PASSWORD:
+            raise InputError(f"--password has at most {_LONGEST_PASSWORD} characters")
         if self.image and self.packages:
             raise InputError("--package adds to the lab guest: with --image, use --file instead")
+
+    def check_network(self) -> None:
+        """Refuses files to serve with no network. A worker learns its network with each job."""
+        if self.serve and self.network != "fake":
+            raise InputError("--serve needs a network to serve on: add --network fake")

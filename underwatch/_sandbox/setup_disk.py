@@ -28,7 +28,9 @@ class _StepKind(IntEnum):
     LINK = 4
     REMOVE = 5
     NETWORK = 6
-    ARGUMENT = 7
+    APPEND = 7
+    MOUNT = 8
+    ARGUMENT = 9
 
 
 def starter() -> Path:
@@ -60,9 +62,29 @@ class SetupDisk:
                 f"the file for {name!r} changed its size while it was copied: try again"
             )
 
-    def write(self, name: str, data: bytes, mode: int = 0o644) -> None:
+    def _with_data(self, kind: _StepKind, name: str, data: bytes) -> None:
+        self.step(kind, name, size=len(data))
+        self._disk.write(data)
+
+    def append(self, name: str, data: bytes) -> None:
+        """Adds to the end of a file, if the guest has it."""
+        self._with_data(_StepKind.APPEND, name, data)
+
+    def link(self, name: str, target: str) -> None:
+        """Makes a symbolic link."""
+        self._with_data(_StepKind.LINK, name, os.fsencode(target))
+
+    def mount(self, point: str, kind: str) -> None:
+        """Mounts a file system that needs no device."""
+        self._with_data(_StepKind.MOUNT, point, kind.encode())
+
+    def folder(self, name: str, mode: int) -> None:
+        """Makes a folder, unless it is there."""
+        self.step(_StepKind.FOLDER, name, mode)
+
+    def write(self, name: str, data: bytes, mode: int = 0o644, modified: float = 0) -> None:
         """Makes a file with this content."""
-        self._file(name, io.BytesIO(data), len(data), mode)
+        self._file(name, io.BytesIO(data), len(data), mode, modified)
 
     def copy(self, name: str, source: Path, mode: int | None = None) -> None:
         """Copies a file or folder in. A link in a folder stays a link, and brings nothing along."""
@@ -76,12 +98,10 @@ class SetupDisk:
                 raise InputError(
                     f"cannot put {str(source)!r} in the guest: it is no file or folder"
                 )
-            self.step(_StepKind.FOLDER, name, 0o755)
+            self.folder(name, 0o755)
             for child in sorted(source.iterdir()):
                 if child.is_symlink():
-                    target = os.fsencode(child.readlink())
-                    self.step(_StepKind.LINK, f"{name}/{child.name}", size=len(target))
-                    self._disk.write(target)
+                    self.link(f"{name}/{child.name}", str(child.readlink()))
                 else:
                     self.copy(f"{name}/{child.name}", child)
         except OSError as error:
@@ -94,7 +114,7 @@ class SetupDisk:
         with tarfile.open(archive) as members:
             for it in members:
                 if it.isdir():
-                    self.step(_StepKind.FOLDER, f"/{it.name}", it.mode)
+                    self.folder(f"/{it.name}", it.mode)
                 elif data := members.extractfile(it):
                     self._file(f"/{it.name}", data, it.size, it.mode, it.mtime)
 
@@ -113,7 +133,7 @@ def create(path: Path, user: str, command: Sequence[str]) -> Iterator[SetupDisk]
     with path.open("wb") as disk:
         steps = SetupDisk(disk)
         steps.step(_StepKind.USER, user)
-        steps.step(_StepKind.FOLDER, recipe.HOME, 0o755)
+        steps.folder(recipe.HOME, 0o755)
         yield steps
         for word in command:
             steps.step(_StepKind.ARGUMENT, word)

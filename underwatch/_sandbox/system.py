@@ -2,6 +2,7 @@
 
 import logging
 import re
+import secrets
 import threading
 import time
 from collections.abc import Sequence
@@ -12,13 +13,14 @@ from pathlib import Path
 from underwatch._errors import GuestError, InputError
 from underwatch._lab import documents, kernel, recipe, root
 from underwatch._report import content
-from underwatch._sandbox import overlays, setup_disk
+from underwatch._sandbox import contents, emulators, overlays, setup_disk
 from underwatch._sandbox.changes import Mounts
 from underwatch._sandbox.overlays import OverlayDisk
 from underwatch._sandbox.settings import SandboxSettings
 from underwatch._sandbox.vm import Hardware, SandboxVm
 
 _SEED = 1
+_UPTIMES = range(9 * 24 * 3600, 60 * 24 * 3600)
 _INSTALLER_MODULES = ("xfs", "btrfs", "dm_mod")
 _INSTALLER_TIMEOUT = 300
 # Where install.sh puts them. The starter removes them before the sample runs.
@@ -40,20 +42,27 @@ class System:
     mounts: Mounts
     kernel: tuple[Path, Path] | None = None
     firmware: Path | None = None
+    uptime: int = 0
+    """For how many seconds it should seem to have run."""
 
-    def add_steps(self, steps: setup_disk.SetupDisk) -> None:
-        """Adds the set-up steps that this kind of system needs."""
-        if self.kernel:
-            names = recipe.ROOT["files"]["etc/nsswitch.conf"].replace("hosts: files", _NAME_SERVICE)
-            steps.write("/etc/nsswitch.conf", names.encode())
-            return
-        steps.unpack(_documents().archive)
-        for path in _INSTALLED:
-            steps.remove(path)
+    def add_steps(self, steps: setup_disk.SetupDisk, loader: str | None) -> dict[str, bytes]:
+        """Adds the set-up steps that this kind of system needs, and returns its decoys' secrets."""
+        if not self.kernel:
+            steps.unpack(_documents().archive)
+            for path in _INSTALLED:
+                steps.remove(path)
+            return {}
+        # Imported late, so that `sandbox --help` and `fleet` need no cryptography.
+        from underwatch._sandbox import decoys
+
+        names = recipe.ROOT["files"]["etc/nsswitch.conf"].replace("hosts: files", _NAME_SERVICE)
+        steps.write("/etc/nsswitch.conf", names.encode())
+        emulators.register(steps, loader)
+        return decoys.plant(steps)
 
 
 def _documents() -> documents.Documents:
-    return documents.generate(recipe.SANDBOX["documents"], _SEED)
+    return documents.generate(contents.DOCUMENTS, _SEED)
 
 
 def _lab(version: str, packages: Sequence[str], modules: Sequence[str], folder: Path) -> System:
@@ -62,14 +71,15 @@ def _lab(version: str, packages: Sequence[str], modules: Sequence[str], folder: 
         disks=[overlays.over_raw(name, image, folder) for name, image in images.items()],
         mounts={b"/home": "home", b"/": "root"},
         kernel=(kernel.image(version), kernel.initramfs(version, modules, setup_disk.starter())),
+        uptime=secrets.choice(_UPTIMES),
     )
 
 
 def prepare(settings: SandboxSettings, folder: Path, stop: threading.Event) -> System:
     """Builds the lab's system, or adds the starter to an overlay of the analyst's image."""
     if not settings.image:
-        packages = [*recipe.SANDBOX["packages"], *settings.packages]
-        modules = ["virtio_net"] if settings.network == "fake" else []
+        packages = [*contents.PACKAGES, *settings.packages]
+        modules = [emulators.MODULE, *["virtio_net"] * (settings.network == "fake")]
         return _lab(settings.kernel, packages, modules, folder)
     disk = overlays.over_image("image", settings.image, folder)
     _log.info("Adding a unit to an overlay of the image, and booting that")

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import socket
 import threading
 import time
@@ -21,6 +22,12 @@ NOBODY = 65534
 _SECCOMP = "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny"
 # Samples are built for real processors. Emulation is slow at what is taken away.
 _EMULATED_CPU = "max,la57=off,erms=off,fsrm=off"
+# Emulation translates code anew for each address that it is loaded at, and is slow at retpolines.
+_KERNEL_OPTIONS = "sysrq_always_enabled norandmaps mitigations=off"
+# Each trap stops the guest, and QEMU would take these down and set them up again each time.
+_NO_EVENTFD = "ioeventfd=off"
+# A `pc` with RAM above 4 GiB leaves this much of the addresses below to its devices.
+_HIGH_RAM, _HOLE = 4 << 30, 1 << 30
 _BOOT_TIMEOUT = 300
 _STOP_REASONS = {
     "shutdown": "the guest was shut down or rebooted",
@@ -42,6 +49,8 @@ class Hardware:
     kernel: tuple[Path, Path] | None = None
     """With its initramfs. Without them, the first disk is booted."""
     firmware: Path | None = None
+    clock_behind: int = 0
+    """By how many seconds its clock starts in the past."""
     network: socket.socket | None = None
     """Carries Ethernet frames. QEMU's own user network, which can reach the host, is never used."""
 
@@ -57,9 +66,12 @@ class SandboxVm:
         cleanup.callback(self.terminal.close)
         # Under stock KVM only four threads can be trapped, so it has to be asked for.
         accel = qemu.accelerator(os.environ.get("UNDERWATCH_ACCEL") or "tcg")
+        self._ram = os.memfd_create("ram")
+        cleanup.callback(os.close, self._ram)
+        os.ftruncate(self._ram, hardware.memory_mib << 20)
         with ExitStack() as opened:
             line = _CommandLine(opened)
-            line.describe(hardware, accel)
+            line.describe(hardware, accel, self._ram)
             for name, port in (("console", self.console), ("terminal", self.terminal)):
                 line.add("-chardev", f"socket,id={name},fd={line.pass_socket(port.theirs)}")
                 line.add("-serial", f"chardev:{name}")
@@ -91,6 +103,31 @@ class SandboxVm:
     def stop_reason(self) -> str | None:
         """Why the guest runs no more. QEMU turns a reboot into a shutdown, and stays."""
         return _STOP_REASONS.get(self.operator("query-status")["status"])
+
+    def _human(self, line: str) -> str:
+        return str(self.operator("human-monitor-command", {"command-line": line}))
+
+    def is_idle(self) -> bool:
+        """Whether the guest's processor has nothing to run just now."""
+        return "HLT=1" in self._human("info registers")
+
+    def wake(self) -> None:
+        """Gives the guest an interrupt, with a key that types nothing."""
+        key = {"type": "qcode", "data": "shift"}
+        events = [{"type": "key", "data": {"key": key, "down": it}} for it in (True, False)]
+        self.operator("input-send-event", {"events": events})
+
+    def replace_word(self, address: int, old: bytes, new: bytes) -> bool:
+        """Writes to the kernel's memory, unless that is out of reach or no longer holds `old`."""
+        found = re.match(r"gpa: (0x[0-9a-f]+)", self._human(f"gva2gpa {address:#x}"))
+        if not found:
+            return False
+        physical = int(found[1], 16)
+        offset = physical - _HOLE * (physical >= _HIGH_RAM)
+        if offset >= os.fstat(self._ram).st_size or os.pread(self._ram, len(old), offset) != old:
+            return False
+        os.pwrite(self._ram, new, offset)
+        return True
 
     def await_starter(self, stop: threading.Event) -> int:
         """Waits until the guest is set up, and returns the PID that will be the sample's."""
@@ -166,18 +203,22 @@ class _CommandLine:
         self.descriptors.append(file.fileno())
         return f"/proc/self/fd/{file.fileno()}"
 
-    def describe(self, hardware: Hardware, accel: str) -> None:
+    def describe(self, hardware: Hardware, accel: str, ram: int) -> None:
         self.add("-sandbox", _SECCOMP)
         self.add("-accel", accel)
         self.add("-cpu", "host" if accel == "kvm" else _EMULATED_CPU)
         self.add("-m", str(hardware.memory_mib))
-        self.add("-object", f"memory-backend-memfd,id=ram,size={hardware.memory_mib}M,share=on")
+        self.descriptors.append(ram)
+        backend = f"id=ram,size={hardware.memory_mib}M,share=on,mem-path=/proc/self/fd/{ram}"
+        self.add("-object", f"memory-backend-file,{backend}")
+        started = time.gmtime(time.time() - hardware.clock_behind)
+        self.add("-rtc", time.strftime("base=%Y-%m-%dT%H:%M:%S", started))
         self.add("-machine", "pc,memory-backend=ram,vmport=off")
         self.add("-display", "none")
         if hardware.kernel:
             self.add("-kernel", self._boot_file(hardware.kernel[0]))
             self.add("-initrd", self._boot_file(hardware.kernel[1]))
-            self.add("-append", f"{qemu.COMMAND_LINE} sysrq_always_enabled")
+            self.add("-append", f"{qemu.COMMAND_LINE} {_KERNEL_OPTIONS}")
         else:
             # GRUB's graphical terminal fails without a screen.
             self.add("-device", "VGA")
@@ -187,7 +228,8 @@ class _CommandLine:
             options = {"node-name": disk.name, "cache": {"no-flush": True}}
             self.add("-blockdev", json.dumps(disk.node(self._disk_file) | options))
             first = ",bootindex=1" * (number == 0 and not hardware.kernel)
-            self.add("-device", f"virtio-blk-pci,drive={disk.name},serial={disk.name}{first}")
+            device = f"drive={disk.name},serial={disk.name},{_NO_EVENTFD}{first}"
+            self.add("-device", f"virtio-blk-pci,{device}")
         if hardware.network:
             self.add("-netdev", f"socket,id=fake,fd={self.pass_socket(hardware.network)}")
-            self.add("-device", "virtio-net-pci,netdev=fake,romfile=")
+            self.add("-device", f"virtio-net-pci,netdev=fake,romfile=,{_NO_EVENTFD}")

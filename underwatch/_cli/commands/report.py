@@ -21,6 +21,7 @@ from underwatch._vault import incidents
 @vaults.guest
 @click.option("--incident", metavar="ID", help="Only this one.")
 @options.report
+@reports.rules_option
 def command(
     file: Path | None,
     vault: Path | None,
@@ -28,21 +29,23 @@ def command(
     incident: str | None,
     folder: Path | None,
     rules: tuple[Path, ...],
+    behaviour_rules: tuple[Path, ...],
     model: Path,
     as_json: bool,
 ) -> None:
     """Write the sandbox's report for a recorded trace, an strace log, or a vault's incidents.
 
-    Exits 1 if there was an alarm, and 4 if FILE holds too little for a verdict.
+    Exits 1 if there was an alarm, 5 if FILE is suspicious, and 4 if it holds too little for a
+    verdict.
     """
     if file and (vault or guest or incident):
         raise click.UsageError("give either FILE, or --vault, --guest or --incident")
     signals.unwind()
-    compiled = output.compiled(rules)
+    criteria = output.Criteria.load(model, rules, behaviour_rules)
     if file:
         evidence = sources.of_trace(Path("/dev/stdin") if file == Path("-") else file)
         folder = folder or reports.default_folder(file.name)
-        summary = _report.write(evidence, folder, model, compiled)
+        summary = _report.write(evidence, folder, criteria)
         reports.show(summary, as_json)
         sys.exit(_report.exit_status([summary]))
     if not (vault or guest or incident or os.path.lexists(vaults.SERVICE_CONFIG)):
@@ -54,7 +57,7 @@ def command(
     summaries = []
     for name, store in found:
         place = folder / f"{name}-{store.folder.name}" if len(found) > 1 else folder
-        summaries.append(_report.write(sources.of_incident(name, store), place, model, compiled))
+        summaries.append(_report.write(sources.of_incident(name, store), place, criteria))
         reports.show(summaries[-1], as_json)
     if len(found) > 1:
         reports.write_index(folder, summaries, as_json)

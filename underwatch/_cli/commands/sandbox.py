@@ -1,5 +1,6 @@
 """The command `underwatch sandbox`."""
 
+import glob
 import sys
 import threading
 import time
@@ -9,7 +10,7 @@ from typing import Any
 
 import click
 
-from underwatch import _core, _extras
+from underwatch import _extras
 from underwatch._cli import options, signals
 from underwatch._cli.console import warn
 from underwatch._cli.render import reports
@@ -22,12 +23,29 @@ from underwatch._text import shown
 
 _DEFAULT = SandboxSettings()
 _ALIKE = 3
+_UNFINISHED = 4
+
+
+def _parse_served(_context: object, _option: object, values: tuple[str, ...]) -> dict[str, Path]:
+    """A file without a pattern is served under its own name, as is each file of a folder."""
+    served = {}
+    for value in values:
+        pattern, _, name = ("", "", value) if Path(value).exists() else value.rpartition("=")
+        path = Path(name)
+        if not (name and path.exists()):
+            raise click.BadParameter(f"there is no file {shown(name)}")
+        for file in sorted(filter(Path.is_file, path.rglob("*"))) if path.is_dir() else [path]:
+            below = str(file.relative_to(path)) if path.is_dir() else file.name
+            own = f"{pattern.rstrip('/') or '*'}/{glob.escape(below)}"
+            served[own if path.is_dir() or not pattern else pattern] = file
+    return served
 
 
 @click.command(context_settings={"show_default": True})
 @click.argument("program", type=options.PATH)
 @click.argument("arguments", nargs=-1, metavar="[-- ARGS]")
 @options.report
+@reports.rules_option
 @click.option(
     "--timeout", type=float, default=_DEFAULT.timeout, metavar="S", help="Seconds that it may run."
 )
@@ -37,7 +55,17 @@ _ALIKE = 3
     "--network",
     type=click.Choice(["none", "fake"]),
     default=_DEFAULT.network,
-    help="A fake one answers DNS, accepts connections, and reaches nothing.",
+    help="A fake one answers DNS, HTTP and TLS, and reaches nothing.",
+)
+@click.option(
+    "--serve",
+    multiple=True,
+    callback=_parse_served,
+    metavar="[URL=]FILE",
+    help="Have the fake network answer a download with this file. Repeatable.",
+)
+@click.option(
+    "--password", default=_DEFAULT.password, metavar="TEXT", help="An archive's password."
 )
 @click.option(
     "--image", type=options.PATH, metavar="QCOW2", help="Boot this disk, which is never modified."
@@ -63,11 +91,13 @@ _ALIKE = 3
 def command(program: Path, folder: Path | None, as_json: bool, **fields: Any) -> None:
     """Run a program in a throwaway guest, and report what it does.
 
-    PROGRAM is an ELF file, a script, or a folder of them. It never runs on the host. Exits 1 if the
-    detector raised its alarm, and 4 if the run was inconclusive.
+    PROGRAM is an ELF file, a script, an archive, or a folder of them. It never runs on the host.
+    Exits 0 only if it is clean: 1 if it damages many files, 5 if it is suspicious, and 4 if the run
+    was inconclusive.
     """
     _extras.require("sandbox")
     settings, stop = SandboxSettings(**fields), threading.Event()
+    settings.check_network()
     folder = folder or reports.default_folder(program.resolve().name)
     progress.show()
 
@@ -80,25 +110,22 @@ def command(program: Path, folder: Path | None, as_json: bool, **fields: Any) ->
 
     signals.on_ending(interrupt)
     if program.is_dir():
-        summaries = _batch(program, folder, settings, stop, as_json)
-    else:
-        if sys.stderr.isatty():
-            click.echo(f"Running {shown(program)} for up to {settings.timeout:g} s", err=True)
-        summaries = [run_sample(program, folder, settings, stop)]
-        reports.show(summaries[0], as_json)
-    status = exit_status(summaries)
-    sys.exit(0 if stop.is_set() and status != 1 else status)
+        sys.exit(_batch(program, folder, settings, stop, as_json))
+    if sys.stderr.isatty():
+        click.echo(f"Running {shown(program)} for up to {settings.timeout:g} s", err=True)
+    summary = run_sample(program, folder, settings, stop)
+    reports.show(summary, as_json)
+    sys.exit(exit_status([summary]))
 
 
 def _batch(
     samples: Path, folder: Path, settings: SandboxSettings, stop: threading.Event, as_json: bool
-) -> list[ReportSummary]:
-    """A sample that cannot be run costs only its own report."""
+) -> int:
+    """Returns the exit status. A sample that cannot be run costs only its own report."""
     if folder.resolve() == samples.resolve():
         raise InputError("the reports would lie among the samples: give --report another folder")
     found, began = samples_in(samples, but=folder), time.monotonic()
-    output.compiled(settings.rules)
-    _core.Model(settings.model)
+    output.Criteria.load(settings.model, settings.rules, settings.behaviour_rules)
     output.prepare_index(folder)
     summaries: list[ReportSummary] = []
     failures: list[str] = []
@@ -124,4 +151,4 @@ def _batch(
         reports.write_index(folder, summaries, as_json)
         if unrun := len(found) - len(summaries):
             warn(f"{unrun} of {len(found)} samples were not run")
-    return summaries
+    return exit_status(summaries) or _UNFINISHED * bool(unrun)

@@ -1,4 +1,4 @@
-"""What the commands that write reports print of each."""
+"""What the commands that write reports share, and what they print of each."""
 
 import json
 from collections.abc import Sequence
@@ -7,7 +7,17 @@ from pathlib import Path
 import click
 
 from underwatch import _report
+from underwatch._cli import options
 from underwatch._vault import storage
+
+rules_option = click.option(
+    "--rules",
+    "behaviour_rules",
+    type=options.PATH,
+    multiple=True,
+    metavar="RULES",
+    help="Add this file or folder of behaviour rules, in TOML. Repeatable.",
+)
 
 
 def default_folder(name: str) -> Path:

@@ -1,8 +1,10 @@
 """The pages. Each is one file that loads nothing, and runs only the script that it came with."""
 
 import base64
+import errno
 import functools
 import hashlib
+import os
 import time
 import urllib.parse
 from collections import Counter
@@ -12,10 +14,11 @@ from pathlib import Path
 import jinja2
 from markupsafe import Markup
 
-from underwatch._report import connections, formatting, processes
+from underwatch._report import addresses, connections, formatting, processes, verdict
 from underwatch._report.digest import PackedRows
 from underwatch._report.evidence import Fact
 from underwatch._report.page import charts
+from underwatch._report.page.defanging import defanged
 
 _HERE = Path(__file__).parent
 
@@ -24,7 +27,42 @@ def report(facts: Fact, chunks: Sequence[PackedRows]) -> str:
     """The HTML of one report."""
     packed = [(chunk.rows, base64.b64encode(chunk.packed).decode()) for chunk in chunks]
     drawn = {it.__name__: it(facts) for it in (charts.scores, charts.timeline, charts.points)}
-    return _render("report.html.j2", "calls.js", r=facts, chunks=packed, **drawn)
+    # The tables of findings and of programs say these in full.
+    tabled = {
+        *map(verdict.reason, facts["behaviours"]),
+        *map(verdict.member_reason, facts["members"]),
+    }
+    facts = {**facts, "reasons": [it for it in facts["reasons"] if it not in tabled]}
+    tried = facts["network"]["connections"]
+    if facts["kind"] == "sandbox":
+        own = [it for it in tried if not _is_the_sandboxs(it)]
+        facts = defanged({**facts, "network": {**facts["network"], "connections": own}})
+    return _render(
+        "report.html.j2",
+        "calls.js",
+        r=facts,
+        chunks=packed,
+        file_counts=Counter(map(_file_label, facts["files"]["changes"])).most_common(),
+        **drawn,
+    )
+
+
+def _is_the_sandboxs(connection: Fact) -> bool:
+    """Whether it only asks the guest's own name server, or chooses a source address."""
+    is_ours = addresses.is_made_up(connection["address"]) or connection["address"] == "127.0.0.1"
+    return is_ours and connection["action"] != "bind" and connection["port"] in (0, 53)
+
+
+def _file_label(entry: Fact) -> str:
+    """One label for each entry, so that their counts add up to the number of entries."""
+    if entry["damage"]:
+        return "destroyed" if entry["damage"] == "deleted" else str(entry["damage"])
+    return "converted" if entry["outcome"] == "converted" else " and ".join(entry["changes"])
+
+
+def _result(word: str | None) -> str | None:
+    """An error's name in words."""
+    return os.strerror(getattr(errno, word)) if word in errno.errorcode.values() and word else word
 
 
 def index(rows: Sequence[Fact]) -> str:
@@ -69,6 +107,8 @@ def _templates() -> jinja2.Environment:
         "command_line": processes.command_line,
         "describe_exit": processes.describe_exit,
         "endpoint": connections.endpoint,
+        "file_label": _file_label,
+        "result": _result,
         "date": _date,
         "link": lambda path: "./" + urllib.parse.quote(path, errors="surrogateescape"),
     }

@@ -16,21 +16,38 @@ from pathlib import Path
 import dpkt
 
 from underwatch._report import content
+from underwatch._report.addresses import GATEWAY, GUEST
 from underwatch._report.evidence import Evidence
-from underwatch._sandbox.network.responder import GATEWAY, GUEST, FakeNetwork
+from underwatch._sandbox.network.responder import FakeNetwork
+from underwatch._sandbox.network.stages import Stages
+from underwatch._sandbox.setup_disk import SetupDisk
 
-__all__ = ["GATEWAY", "GUEST", "fake"]
+__all__ = ["FakeNetwork", "Stages", "join", "serving"]
 
 MAX_CAPTURE_BYTES = 64 << 20
 _LONGEST_FRAME = 65535
 _LENGTH = struct.Struct(">I")
 
+# Debian's, Red Hat's, and SUSE's.
+_TRUSTED = (
+    "/etc/ssl/certs/ca-certificates.crt",
+    "/etc/pki/tls/certs/ca-bundle.crt",
+    "/etc/ssl/ca-bundle.pem",
+)
+
+
+def join(steps: SetupDisk, responder: FakeNetwork) -> None:
+    """Gives the guest its address and its name server, and has it trust the network's servers."""
+    steps.write("/etc/resolv.conf", f"nameserver {GATEWAY}\n".encode())
+    steps.join_network(str(GUEST), str(GATEWAY))
+    for bundle in _TRUSTED:
+        steps.append(bundle, responder.server.authority.certificate)
+
 
 @contextmanager
-def fake(capture: Path, evidence: Evidence) -> Iterator[socket.socket]:
+def serving(responder: FakeNetwork, capture: Path, evidence: Evidence) -> Iterator[socket.socket]:
     """Serves the network, and yields QEMU's end. Afterwards `evidence` has what was received."""
     ours, theirs = socket.socketpair()
-    responder = FakeNetwork()
     with ours, theirs, capture.open("wb") as file:
         pcap = dpkt.pcap.Writer(file, snaplen=_LONGEST_FRAME)
 
@@ -58,7 +75,9 @@ def fake(capture: Path, evidence: Evidence) -> Iterator[socket.socket]:
             evidence.caveats.append(
                 f"The capture has only the first {MAX_CAPTURE_BYTES >> 20} MiB."
             )
-    evidence.capture = capture
+    if left_out := responder.server.left_out:
+        evidence.caveats.append(f"{left_out:,} more requests were answered, but not kept.")
+    evidence.capture, evidence.requests = capture, responder.server.requests
     evidence.lookups = [{"name": name, "address": str(it)} for name, it in responder.names.items()]
     evidence.conversations = [
         {"protocol": protocol, "address": str(address), "port": port, "sent": content.lines(sent)}

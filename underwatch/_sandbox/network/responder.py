@@ -6,14 +6,15 @@ from ipaddress import IPv4Address
 
 from dpkt import arp, dhcp, dns, ethernet, icmp, ip, tcp, udp
 
+from underwatch._report.addresses import FIRST_ANSWER, GATEWAY, GUEST
+from underwatch._sandbox.network.server import Server
+from underwatch._sandbox.network.stages import Stages
 from underwatch._sandbox.network.streams import Streams
+from underwatch._sandbox.network.tls import Authority
 from underwatch._text import escaped
 
-GUEST, GATEWAY = IPv4Address("10.0.2.15"), IPv4Address("10.0.2.1")
 MAX_NAMES = MAX_PEERS = 5000
 _KEPT_BYTES = 512
-# Reserved for benchmarks, so that an address in a report is never somebody's.
-_FIRST_ANSWER = IPv4Address("198.18.0.1")
 _MAC = bytes.fromhex("525400123401")
 _LEASE = {
     dhcp.DHCP_OPT_SERVER_ID: GATEWAY.packed,
@@ -28,12 +29,18 @@ _DHCP_ANSWERS = {dhcp.DHCPDISCOVER: dhcp.DHCPOFFER, dhcp.DHCPREQUEST: dhcp.DHCPA
 class FakeNetwork:
     """Answers the guest's frames, and records the names and peers that it asked for."""
 
-    def __init__(self) -> None:
+    def __init__(self, stages: Stages) -> None:
         self.names: dict[str, IPv4Address] = {}
         self.received: dict[tuple[str, IPv4Address, int], bytes] = {}
         """The first bytes sent to each protocol, address and port."""
-        self._streams = Streams()
+        self._names_by_address: dict[IPv4Address, str] = {}
+        self.server = Server(Authority(), stages, self._names_by_address)
+        self._streams = Streams(self.server)
         self._guest_mac = b"\xff" * 6
+
+    def is_awaited(self) -> bool:
+        """Whether the guest may be waiting for something that will come."""
+        return self._streams.has_more_to_say
 
     def answer(self, frame: bytes, now: float) -> list[bytes]:
         """The frames that answer one. An empty frame only lets time pass."""
@@ -90,8 +97,9 @@ class FakeNetwork:
         question = query.qd[0]
         name = escaped(question.name.lower().encode())
         if len(self.names) < MAX_NAMES:
-            self.names.setdefault(name, _FIRST_ANSWER + len(self.names))
-        address = self.names.get(name, _FIRST_ANSWER + MAX_NAMES)
+            self.names.setdefault(name, FIRST_ANSWER + len(self.names))
+            self._names_by_address[self.names[name]] = name
+        address = self.names.get(name, FIRST_ANSWER + MAX_NAMES)
         record = dns.DNS.RR(name=question.name, type=dns.DNS_A, ttl=3600, ip=address.packed)
         records = [record] if question.type == dns.DNS_A else []
         flags = dns.DNS_QR | dns.DNS_RD | dns.DNS_RA

@@ -10,6 +10,7 @@ use uw_record::{Call, Event, FileOp, ProcessKey, seconds};
 use crate::activity::CallHistogram;
 use crate::category::{self, Categories};
 use crate::doubts::Doubts;
+use crate::emulator::{Caller, Emulators};
 use crate::files::FileChanges;
 use crate::notable::{NotableCall, NotableCalls};
 use crate::origins::OriginSummary;
@@ -30,6 +31,8 @@ pub struct Digest {
     wanted: Filter,
     /// Calls before the first `execve` are those of whatever started the program.
     awaits_exec: bool,
+    /// Only a sandbox's report leaves the emulator out.
+    emulators: Option<Emulators>,
     began: Option<u64>,
     elapsed: u64,
     /// The call that the next file operations may stem from.
@@ -57,6 +60,7 @@ impl Digest {
             categories: Categories::new(),
             wanted,
             awaits_exec: from_exec,
+            emulators: from_exec.then(Emulators::default),
             began: None,
             elapsed: 0,
             last_call: None,
@@ -85,6 +89,7 @@ impl Digest {
             Event::Exit(exit) => {
                 let time = self.clock(exit.time);
                 self.processes.end(exit, seconds(time));
+                self.emulators.iter_mut().for_each(|it| it.end(exit.process));
             }
             Event::Call(call) => self.call(call, logged, list),
             Event::FileOp(op) => self.operation(op, list),
@@ -140,13 +145,22 @@ impl Digest {
         if self.awaits_exec {
             return;
         }
+        let emulators = self.emulators.as_mut();
+        let caller = emulators.map_or(Caller::Native, |it| it.caller(call, &self.text));
+        if caller == Caller::Emulator {
+            return;
+        }
+        let has_origin = caller == Caller::Native && !is_starters;
         let Call { time, process, pid, invocation, .. } = *call;
         let failed = invocation.ret.and_then(uw_calls::error_of).is_some();
         let category = self.categories.of(call);
-        let origin = call.origin.as_ref().map_or("", |origin| origin.class.into_str());
+        let origin = call.origin.as_ref().filter(|_| has_origin);
+        let origin = origin.map_or("", |origin| origin.class.into_str());
         let time = self.row(ListRow { time, process, pid, category, failed, origin }, list);
-        if !is_starters {
+        if has_origin {
             self.origins.add(call, time);
+        } else {
+            self.origins.pass_over();
         }
         // Reads and writes are too many to keep, except those of sockets.
         if self.wanted.matches(&invocation) || category == category::NETWORK {

@@ -6,6 +6,7 @@ mod activity;
 mod category;
 mod digest;
 mod doubts;
+mod emulator;
 mod files;
 mod notable;
 mod origins;
