@@ -17,7 +17,7 @@ rule absent { strings: $a = "nowhere at all" condition: $a }
 HOSTILE = r"""
 cd /tmp
 for name in '<img src=x onerror=alert(1)>' '"><script>alert(2)<' $'\e[2J\e]0;owned\a' \
-    $'two\nlines' $'\xff\xfe' $'\u202etxt.exe' '{{7*7}}' -rf; do
+    $'two\nlines' $'\xff\xfe' $'\xe2\x80\xaetxt.exe' '{{7*7}}' -rf; do
     printf '</pre></script><script>alert(3)</script>\e[31m' > "./$name"
 done
 printf '</pre><script>alert(4)</script>\e[2J\n'

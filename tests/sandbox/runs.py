@@ -45,6 +45,21 @@ class Run:
         return {it["attack"] for it in self.report["behaviours"]}
 
     @property
+    def findings(self):
+        return {
+            it["name"]: [sign["text"] for sign in it["evidence"]]
+            for it in self.report["behaviours"]
+        }
+
+    @property
+    def indicators(self):
+        return {(it["type"], it["value"]) for it in self.report["indicators"]}
+
+    @property
+    def output(self):
+        return self.report["run"]["output"]
+
+    @property
     def calls(self):
         rows = gzip.decompress((self.folder / "calls.tsv.gz").read_bytes()).decode().splitlines()
         return [row.split("\t")[4] for row in rows]

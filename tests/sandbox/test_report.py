@@ -41,7 +41,7 @@ def test_a_recorded_backup_is_clean_and_replaces_an_earlier_report(tmp_path, dro
 
 def test_the_trace_that_a_run_saved_gives_the_same_behaviours(tmp_path, dropper):
     done = run("report", tmp_path, dropper.folder / "run.trace")
-    assert (done.outcome, done.techniques) == ((0, "suspicious"), dropper.techniques)
+    assert (done.outcome, done.techniques) == ((5, "suspicious"), dropper.techniques)
 
 
 def test_a_trace_that_is_cut_off_is_not_called_clean(tmp_path):
@@ -122,6 +122,15 @@ def test_a_volume_that_no_longer_opens_is_in_the_headline_and_on_the_page(tmp_pa
 def test_the_first_report_format_can_still_be_read():
     summary = ReportSummary.load(HERE / "version-1")
     assert (summary.name, summary.verdict) == ("bot", "inconclusive")
+
+
+def test_a_new_report_has_every_field_that_the_first_release_wrote(dropper):
+    def fields(value):
+        inner = value.items() if isinstance(value, dict) else ()
+        return {(key, *rest) for key, it in inner for rest in [(), *fields(it)]}
+
+    first = json.loads((HERE / "version-1" / "report.json").read_bytes())
+    assert fields(first) <= fields(dropper.report) and dropper.report["version"] == first["version"]
 
 
 def loaded_with(scratch, **fields):

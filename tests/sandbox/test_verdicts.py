@@ -11,11 +11,12 @@ import dpkt
 import pytest
 
 from underwatch._eval.sandbox.turnaround import dynamic
-from underwatch._lab import recipe, tools
+from underwatch._lab import tools
+from underwatch._sandbox import contents
 
 from .runs import HERE, run, sandbox, script
 
-DOCUMENTS = recipe.SANDBOX["documents"]
+DOCUMENTS = contents.DOCUMENTS
 
 
 def test_a_scrambler_is_ransomware_and_every_damaged_file_is_listed(scrambler):
@@ -60,11 +61,13 @@ def test_the_trace_runs_from_the_first_execve_to_the_exit_and_every_count_agrees
     assert len(facts["top"]) == 10
     for top in facts["top"]:
         assert top["calls"] == sum(call.startswith(f"{top['name']}(") for call in calls)
+    origins = tar.report["origins"]
+    assert sum(origins["classes"].values()) + origins["unchecked"] == facts["count"]
     assert (tar.report["trace"]["missed"], tar.report["origins"]["flagged"]) == (0, [])
 
 
 def test_a_dropper_is_suspicious_for_its_cron_entry_and_its_debugger_checks(dropper):
-    assert dropper.outcome == (0, "suspicious")
+    assert dropper.outcome == (5, "suspicious")
     assert dropper.techniques == {"T1053.003", "T1622", "T1027.009", "T1071"}
     assert "/etc/cron.d/updates" in dropper.reasons
     tree = [(it["depth"], it["name"], it["exit_code"]) for it in dropper.report["processes"]]
@@ -91,7 +94,8 @@ def test_yara_finds_what_is_in_a_dropped_file_and_what_was_only_in_memory(droppe
     found = {(it["rule"], it["target"].split(" (")[0]) for it in dropper.report["yara"]}
     assert found >= {("cron_entry", "/etc/cron.d/updates"), ("unpacked", "the memory of dropper")}
     assert "absent" not in {rule for rule, _ in found}
-    assert "unpacked" in dropper.reasons
+    (finding,) = [it for it in dropper.report["behaviours"] if it["name"] == "yara"]
+    assert finding["severity"] == "high" and "unpacked" in str(finding["evidence"])
 
 
 def test_the_fake_network_answers_dns_accepts_connections_and_is_captured(dropper):
@@ -121,7 +125,7 @@ def test_the_fake_gateway_is_not_the_host_and_a_root_sample_has_nothing_to_kill(
         with pytest.raises(BlockingIOError):
             listener.accept()
     assert "accepted" in done.report["run"]["output"]
-    assert (done.outcome, done.report["caveats"]) == ((0, "suspicious"), [])
+    assert (done.outcome, done.report["caveats"]) == ((5, "suspicious"), [])
     assert done.techniques >= {"T1546.004", "T1053.003", "T1070.004"}
     assert done.saved(done.dropped["/etc/profile"]).endswith(b"\ntrue\n")
     assert done.files["/etc/cron.daily/link"]["target"] == "/tmp/job"
@@ -135,7 +139,7 @@ def test_the_fake_gateway_is_not_the_host_and_a_root_sample_has_nothing_to_kill(
 def test_calls_from_anonymous_memory_in_a_32_bit_program_are_among_the_reasons(tmp_path):
     program = dynamic(tmp_path, HERE.parent / "origin" / "strays.c", "-m32")
     done = sandbox(tmp_path, program, "--", "anonymous")
-    assert done.outcome == (0, "suspicious")
+    assert done.outcome == (5, "suspicious")
     assert "poll from anonymous memory" in done.reasons
     assert done.report["subject"]["type"] == "ELF program for i386, dynamically linked"
     assert done.report["origins"]["classes"]["anonymous"] == 40
@@ -157,7 +161,7 @@ def test_a_python_script_from_windows_runs_as_the_user_with_its_files_and_no_net
     files = "--file", f"{tmp_path}/in:/opt/in", "--file", tmp_path / "b"
     done = sandbox(tmp_path, tmp_path / "job", "--user", "user", *files)
     assert done.report["run"]["output"].startswith("1000 first second\n['lo']\n")
-    assert (done.outcome, done.files) == ((0, "suspicious"), {})
+    assert (done.outcome, done.files) == ((5, "suspicious"), {})
     assert "/etc/cron.d/job for writing, which failed: EACCES" in done.reasons
     attempt = done.report["network"]["connections"][0]
     assert (attempt["address"], attempt["port"]) == ("192.0.2.7", 443)
@@ -176,10 +180,10 @@ def test_a_sample_that_lacks_a_library_is_inconclusive(tmp_path):
 
 def test_a_folder_runs_as_a_batch_and_what_cannot_start_is_inconclusive(tmp_path):
     samples = tmp_path / "samples"
-    (samples / "arm").mkdir(parents=True)
+    (samples / "risc").mkdir(parents=True)
     foreign = bytearray(Path("/bin/true").read_bytes())
-    foreign[18] = 183
-    (samples / "arm" / "bot").write_bytes(foreign)
+    foreign[18] = 243
+    (samples / "risc" / "bot").write_bytes(foreign)
     (samples / "empty").touch()
     (samples / "job.rb").write_text("#!/usr/bin/ruby\nputs 1\n")
     (samples / "link").symlink_to(samples / "job.rb")
@@ -190,10 +194,10 @@ def test_a_folder_runs_as_a_batch_and_what_cannot_start_is_inconclusive(tmp_path
     said = {
         it["name"]: (it["verdict"], " ".join(it["reasons"]) or it["headline"]) for it in verdicts
     }
-    expected = {"arm/bot": "AArch64", "empty": "is empty", "job.rb": "has no /usr/bin/ruby"}
+    expected = {"risc/bot": "RISC-V", "empty": "is empty", "job.rb": "has no /usr/bin/ruby"}
     for name, cause in expected.items():
         assert said[name][0] == "inconclusive" and cause in said[name][1]
     assert said["huge"][0] == "error" and "1 GiB" in said["huge"][1]
     assert (done.status, index["verdicts"]) == (2, {"error": 1, "inconclusive": 3})
-    assert "[4/4] arm/bot" in done.stderr
-    assert 'href="./arm_bot/report.html"' in Path(index["report"]).read_text()
+    assert "[4/4] risc/bot" in done.stderr
+    assert 'href="./risc_bot/report.html"' in Path(index["report"]).read_text()

@@ -7,13 +7,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from underwatch._report import calls, connections, damage, files, processes
-from underwatch._report.evidence import Fact
+from underwatch._report.evidence import PLACEHOLDER_MARK, Fact
 from underwatch._report.formatting import duration
 from underwatch._report.rules import SEVERITIES, Rule
 
 _SHOWN = 5
 _LONGEST = 400
 _MANY_HOSTS = 20
+_FEW_A_SECOND = 20
 _LONG_SLEEP = 300
 _STATUS = re.compile(r"/proc/(self|thread-self|\d+)(?:/task/\d+)?/status$")
 _NETWORK_SOCKET = re.compile(r"socket\(AF_INET6?, .* = \d+<socket:\[(\d+)\]>$")
@@ -140,6 +141,8 @@ def _in_calls(report: Fact, notable: Sequence[Fact], matcher: _Matcher) -> Itera
         error = calls.error(call)
         if opened.reads and opened.path not in made:
             text = f"{'tried to read' if error else 'read'} {opened.path}"
+            if opened.path == PLACEHOLDER_MARK:
+                yield "runs-download", call, "ran the script that the fake network had served"
             yield from matcher.matching("reads", opened.path, call, text)
             own = ("self", "thread-self", str(call["pid"]), str(parents.get(call["pid"])))
             if (status := _STATUS.match(opened.path)) and status[1] in own:
@@ -238,5 +241,13 @@ def _in_the_rest(report: Fact) -> Iterator[_Sign]:
         yield "fork-bomb", {}, run["detail"]
     if (slept := sum(it["seconds"] for it in run["sleeps"])) >= _LONG_SLEEP:
         yield "long-sleep", run["sleeps"][0], f"slept for about {duration(slept)}"
-    if run["ending"] == "timeout" and 2 * run["computed"] >= run["timeout"]:
-        yield "busy", {}, f"computed for {duration(run['computed'])} between calls, and went on"
+    if run["ending"] == "timeout" and _only_computes(report):
+        yield "busy", {}, f"was busy for {duration(run['busy'])}, and hardly used a file"
+
+
+def _only_computes(report: Fact) -> bool:
+    """A program that is merely slow under traps goes on using files in the run's second half."""
+    run, timeline = report["run"], report["calls"]["timeline"]
+    half = int(run["timeout"] / 2 / timeline["step"])
+    late = sum(sum(it["calls"][half:]) for it in timeline["rows"] if it["category"] == "file")
+    return bool(2 * run["busy"] >= run["timeout"] and late < _FEW_A_SECOND * run["timeout"] / 2)

@@ -7,6 +7,9 @@ from typing import Any, Literal
 Fact = dict[str, Any]
 """An object of report.json."""
 
+PLACEHOLDER_MARK = "/run/.stage"
+"""The script that the fake network serves tries to read this, which shows that it ran."""
+
 Ending = Literal[
     "exited", "timeout", "refused", "crashed", "processes", "disk", "trace", "interrupted", "lost"
 ]
@@ -59,8 +62,8 @@ class SandboxRun:
     """The time at which each sleep that was cut short ended, and the seconds that were skipped."""
     skipped: int = 0
     """Seconds by which the clock was moved on, also for waits that never ended."""
-    computed: float = 0
-    """Seconds for which the guest was busy while no call ended."""
+    busy: float = 0
+    """Seconds for which the guest's processor was not idle."""
 
 
 @dataclass(kw_only=True)

@@ -102,6 +102,9 @@ def _check(name: str, table: object, is_new: bool) -> None:
             raise ValueError(f'{key} is "low", "medium" or "high", not {value!r}')
         if key in ("title", *PATTERNS) and not (isinstance(value, str) and value.strip()):
             raise ValueError(f"{key} must be a text in quotes, and not empty")
+        # In double quotes TOML reads \b as a backspace, which no subject holds.
+        if key in PATTERNS and not value.isprintable():
+            raise ValueError(f"{key} has a control character: put it on one line, in single quotes")
     if not isinstance(table.get("fallback", False), bool):
         raise ValueError("fallback is true or false")
     if "calls" in table and not all(map(_CALL_NAME.fullmatch, _texts(table["calls"]) or [""])):

@@ -125,6 +125,10 @@ class _Collector:
         for (path, old, _), judged in zip(files, _core.judge(changes, read), strict=True):
             outcome, _, _, is_doubtful = judged
             before, after = differences[escaped(path)]
+            # A restore point can hold such a version by accident. These disks were flushed.
+            if outcome == "unwritten":
+                is_blank = after is not None and after.entropy == 0
+                outcome, is_doubtful = ("wiped", False) if is_blank else ("edited", True)
             if old and before and outcome != "unreadable":
                 before = replace(before, outcome=outcome, is_doubtful=is_doubtful)
                 differences[escaped(path)] = before, after

@@ -72,13 +72,13 @@ class SleepSkipper:
         """Takes the number of calls that have ended, several times a second."""
         run, now = self._run, time.monotonic()
         passed, self._looked = now - self._looked, now
+        is_idle = self._vm.is_idle()
+        run.busy = round(run.busy + passed * (not is_idle), 3)
         if calls != self._calls:
             if self._skipped:
                 run.sleeps.append({"time": round(now - self._began, 3), "seconds": self._skipped})
             self._calls, self._idle, self._skipped = calls, 0, 0
-        elif not self._vm.is_idle():
-            run.computed = round(run.computed + passed, 3)
-        elif not awaits_network:
+        elif is_idle and not awaits_network:
             self._idle += passed
             step = max(1, self._skipped // 4)
             has_room = self._skipped < MAX_SLEEP and run.skipped < MAX_SKIPPED

@@ -168,7 +168,8 @@ def _execute(
         evidence.caveats.append(f"Only the first {len(run.output) >> 10} KiB of output were kept.")
     if run.skipped:
         evidence.caveats.append(
-            f"To cut its sleeps short, the guest's clock was moved on by {duration(run.skipped)}."
+            "Long sleeps were cut short: while the sample only waited, the guest's clock was moved "
+            f"on by {duration(run.skipped)}."
         )
     _add_artifacts(artifacts, evidence)
     try:

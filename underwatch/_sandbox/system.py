@@ -57,6 +57,8 @@ class System:
 
         names = recipe.ROOT["files"]["etc/nsswitch.conf"].replace("hosts: files", _NAME_SERVICE)
         steps.write("/etc/nsswitch.conf", names.encode())
+        for path in contents.REMOVED:
+            steps.remove(path)
         emulators.register(steps, loader)
         return decoys.plant(steps)
 

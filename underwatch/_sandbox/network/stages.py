@@ -7,11 +7,11 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from underwatch._errors import InputError
+from underwatch._report.evidence import PLACEHOLDER_MARK
 from underwatch._text import shown
 
 MAX_BYTES = 256 << 20
-# The rule `runs-download` looks for this path.
-PLACEHOLDER = b"#!/bin/sh\ntrue 2>/dev/null </run/.stage\nexit 0\n"
+PLACEHOLDER = f"#!/bin/sh\ntrue 2>/dev/null <{PLACEHOLDER_MARK}\nexit 0\n".encode()
 _SCHEME = re.compile(r"^https?://", re.IGNORECASE)
 
 
