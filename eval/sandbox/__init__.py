@@ -1,7 +1,9 @@
 """How long `sandbox` takes from the command to its report, and the page at a million calls.
 
-Four harmless samples run on stock QEMU, after one run that fills the cache. A time is the whole
+Short harmless samples and one long shell loop run on stock QEMU, after one run that fills the cache. A time is the whole
 command's, with the guest's boot. `--pin` gives that guest underwatch's cores.
+
+Each stand-in for harmful behaviour and each ordinary program of samples/ runs once, for its verdict.
 
 `report` then reads a generated strace log of short calls, and headless Chromium opens its page and
 searches it twice. Real calls are longer and pack less well.
@@ -10,9 +12,9 @@ searches it twice. Real calls are longer and pack less well.
 from collections.abc import Iterator
 
 from underwatch._eval.framework import Harness, Result, Samples
-from underwatch._eval.sandbox import page, turnaround
+from underwatch._eval.sandbox import page, turnaround, verdicts
 
-_PARTS = (turnaround, page)
+_PARTS = (turnaround, verdicts, page)
 
 
 def measure(harness: Harness) -> None:

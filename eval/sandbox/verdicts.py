@@ -79,7 +79,7 @@ def measure(harness: Harness) -> None:
         return
     for group in GROUPS:
         for sample in load(group):
-            harness.repeat(f"{group}/{sample.name}", partial(_run, sample), rounds=1, share=0)
+            harness.repeat(f"{group}/{sample.name}", partial(_run, sample), rounds=1)
 
 
 def report(samples: Samples) -> Iterator[Result]:

@@ -42,10 +42,10 @@ def intruder(tmp_path_factory):
 
 def test_documents_that_are_zeroed_truncated_or_shredded_are_all_counted(tmp_path):
     steps = r"""
-        find documents -type f -size -3k -exec shred -n 1 {} +
+        find documents -type f -size -2k -exec shred -n 1 {} +
         perl -e 'for (@ARGV) { open F, "+<", $_; syswrite F, "\0" x -s }' documents/*/*.*
         find documents -type f -size +100k -exec truncate -s 0 {} +
-        find documents -type f -size +2k -size -101k ! -newer "$0" -delete
+        find documents -type f -size +1k -size -101k ! -newer "$0" -delete
     """
     done = sandbox(tmp_path, script(tmp_path, steps), "--timeout", 300)
     assert done.outcome == (1, "wiped")

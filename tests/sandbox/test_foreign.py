@@ -21,13 +21,14 @@ def test_the_report_of_a_mips_program_has_its_calls_and_not_the_emulators(tmp_pa
     assert done.findings.keys() == {"cron", "contact"}
     assert done.indicators >= {("address", "192.0.2.7"), ("path", "/etc/cron.d/mips")}
     names = [it.partition("(")[0] for it in done.calls]
-    assert names[:7] == ["execve", "faccessat", "openat", "write", "socket", "connect", "execve"]
+    assert names[:7] == ["execve", "faccessat2", "openat", "write", "socket", "connect", "execve"]
     (process,) = done.report["processes"]
     assert [it["path"] for it in process["programs"]] == ["/home/user/bot", "/bin/echo"]
     assert process["calls"] == done.report["calls"]["count"] == len(names)
     assert "qemu" not in str(done.report)
 
 
+@pytest.mark.thorough
 def test_what_a_script_downloads_runs_on_every_processor(tmp_path):
     (tmp_path / "stages").mkdir()
     for name in foreign.PROCESSORS:

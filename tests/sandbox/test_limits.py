@@ -136,7 +136,8 @@ def test_a_reboot_is_a_finding_and_the_end_of_the_run(tmp_path):
 
 @pytest.mark.thorough
 def test_a_program_that_the_kernel_starts_for_the_sample_is_noticed(tmp_path):
-    steps = "echo '|/bin/sleep infinity' > /proc/sys/kernel/core_pattern; sh -c 'kill -QUIT $$'; sleep 1"
+    steps = "echo '|/bin/sleep inf' > /proc/sys/kernel/core_pattern\n"
+    steps += "sh -c 'kill -QUIT $$'; sleep 1"
     done = sandbox(tmp_path, script(tmp_path, f"ulimit -c 8; {steps}"), "--timeout", 8)
     assert "T1546" in done.techniques
     assert "not traced: sleep" in done.stdout

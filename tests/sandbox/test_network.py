@@ -1,5 +1,6 @@
 """The fake network's server, against real clients' bytes and against noise."""
 
+import itertools
 import ssl
 from ipaddress import IPv4Address
 
@@ -33,9 +34,7 @@ def connected(port=80, address=FAR, files=None):
 def test_the_answer_comes_only_after_the_whole_request_however_it_is_split(request, cuts):
     conversation, requests = connected()
     edges = [0, *sorted(cuts), len(request)]
-    *early, last = (
-        conversation.receive(request[a:b]) for a, b in zip(edges, edges[1:], strict=False)
-    )
+    *early, last = (conversation.receive(request[a:b]) for a, b in itertools.pairwise(edges))
     assert not any(early) and last.startswith(b"HTTP/1.1 200")
     assert [(it.url, it.body, it.size, it.is_whole) for it in requests] == [
         ("http://a.example/in", b"hello", 5, True)

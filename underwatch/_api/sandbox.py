@@ -112,7 +112,8 @@ def sandbox(
 
 def _listed(values: _Path | Iterable[_Path]) -> list[str]:
     """One text stands for a list of one, and not for its letters."""
-    return list(map(os.fspath, [values] if isinstance(values, str | os.PathLike) else values))
+    listed = [values] if isinstance(values, str | os.PathLike) else values
+    return [os.fspath(it) for it in listed]
 
 
 def _finding(behaviour: Mapping[str, Any]) -> Finding:

@@ -21,6 +21,7 @@ _NETWORK_SOCKET = re.compile(r"socket\(AF_INET6?, .* = \d+<socket:\[(\d+)\]>$")
 _ON_SOCKET = re.compile(r"\w+\(\d+<socket:\[(\d+)\]>(?:, (\d+))?")
 _ACCEPTED = re.compile(r" = \d+<socket:\[(\d+)\]>$")
 _INTERPRETER = re.compile(r"(ba|da|a|z|k)?sh$|(python|perl|ruby|php|node|lua)[\d.]*$")
+_OUT_OF_SIGHT = re.compile(r"/dev/shm/|(/var)?/tmp/(.*/)?\.|.*/\.[^/]*$")
 _BY_NUMBER = re.compile(r"/proc/|/dev/fd/|/memfd:|$")
 
 _Sign = tuple[str, Fact, str]
@@ -174,10 +175,13 @@ def _in_sockets(notable: Sequence[Fact]) -> Iterator[_Sign]:
 def _in_programs(report: Fact, matcher: _Matcher) -> Iterator[_Sign]:
     entries = report["files"]["changes"]
     new = [it for it in entries if "created" in it["changes"] and it["kind"] != "folder"]
-    made = {path: None for it in new for path in (it["path"], it["made_as"]) if path}
+    made: dict[str, str | None] = {
+        path: None for it in new for path in (it["path"], it["made_as"]) if path
+    }
     made |= {path: it["downloaded_from"] for it in report["dropped"] for path in it["paths"]}
     # A relative path is known only by its last part.
-    made |= {posixpath.basename(path): url for path, url in made.items()}
+    for path, url in list(made.items()):
+        made[posixpath.basename(path)] = url or made.get(posixpath.basename(path))
     for process in report["processes"]:
         for program in process["programs"]:
             path, argv = program["path"], program["argv"]
@@ -229,6 +233,11 @@ def _in_the_rest(report: Fact) -> Iterator[_Sign]:
     for dropped in report["dropped"]:
         if dropped["is_note"]:
             yield "ransom-note", dropped, f"created {dropped['paths'][0]}"
+        if report["run"] and dropped["sha256"] == report["subject"]["sha256"]:
+            yield "self-copy", dropped, f"copied itself to {dropped['paths'][0]}"
+        elif dropped["type"] in ("ELF program", "script"):
+            for path in filter(_OUT_OF_SIGHT.match, dropped["paths"] * (not dropped["deleted"])):
+                yield "hidden-program", dropped, f"left {path}"
     for stray in report["origins"]["flagged"]:
         yield "stray-call", stray, f"{stray['name']} {stray['reason']}"
     for match in report["yara"] or ():

@@ -52,7 +52,8 @@ class Programs:
         while process:
             if earlier := [it for it in process["programs"] if it["time"] <= time]:
                 return str(earlier[-1]["path"])
-            process, time = self._by_id.get(process["parent"]), process["started"]
+            time = process["started"]
+            process = self._by_id.get(process["parent"])
         return ""
 
 

@@ -92,18 +92,20 @@ def _damaged(report: Fact, behaviour: str, findings: list[str]) -> Fact:
     trees = len(incident["trees"]) if incident else 0
     parts = [count(*it) for it in ((damaged, "file"), (trees, "whole folder")) if it[0]]
     extent = f": {' and '.join(parts)} damaged" if parts else ""
-    raised = [_raised(report, alarm), *map(sentence, alarm["reasons"])] if alarm else []
+    raised = [_raised(report, alarm)] if alarm else []
+    # They count the files up to the alarm, and a sandbox lets the sample go on.
+    raised += map(sentence, alarm["reasons"] if alarm and not report["run"] else ())
     return _verdict(word, f"It {does} files in bulk{extent}.", [*raised, *findings])
 
 
 def _raised(report: Fact, alarm: Fact) -> str:
-    who = (alarm["comm"] or "a process") + f" (pid {alarm['pid']})" * bool(alarm["pid"])
+    who = (alarm["comm"] or "a process") + f" (process {alarm['pid']})" * bool(alarm["pid"])
     who += " and its descendants" * (alarm.get("scope") == "family")
     if alarm["source"] == "files":
         blamed = f"It is tied to {who}." if alarm["pid"] else "No process is known."
         return f"The damage was found by comparing restore points. {blamed}"
     after = f" after {seconds(alarm['time'])}" * bool(report["calls"]["count"])
-    return f"The detector raised its alarm on {who}{after}."
+    return f"The ransomware detector raised its alarm on {who}{after}."
 
 
 def _headline(behaviours: Sequence[Fact]) -> str:
@@ -137,7 +139,7 @@ def _failure(report: Fact) -> list[str]:
     """The output is the sample's to forge, which can only make its verdict less sure."""
     output = report["run"]["output"]
     for number, it in enumerate(report["processes"]):
-        who = f"Its child {it['name']} (pid {it['pid']})" if number else "It"
+        who = f"Its child {it['name']} (process {it['pid']})" if number else "It"
         # A parent may kill its child, but only the kernel is there to kill the first process.
         if it["signal"] in _FAULTS and not (number and it["signal"] == "SIGKILL"):
             advice = " If it ran out of memory, raise --memory." * (it["signal"] == "SIGKILL")

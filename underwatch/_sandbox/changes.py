@@ -75,14 +75,15 @@ class _Collector:
         self._too_large: list[str] = []
 
     def collect(self, point: bytes, volume: str) -> None:
-        caveats, differences = self._evidence.caveats, self._evidence.differences
+        caveats, doubts = self._evidence.caveats, self._evidence.doubts
+        differences = self._evidence.differences
         try:
             pending = self._pool.submit(_root, self._old, volume)
             new_root, old_root = _root(self._new, volume), pending.result()
         except Unreadable:
             new_root = old_root = None
         if not (old_root and new_root):
-            caveats.append(
+            doubts.append(
                 f"The file system at {escaped(point)} is damaged or is neither ext4 nor XFS, so "
                 "what is said of its files rests on the trace alone."
             )
@@ -91,7 +92,7 @@ class _Collector:
         files = []
         for path, old, new in diff.walk(point, old_root, new_root, _LARGE_FOLDERS.match):
             if len(differences) >= MAX_DIFFERENCES:
-                caveats.append(f"Only {MAX_DIFFERENCES:,} changed files were read from the disk.")
+                doubts.append(f"Only {MAX_DIFFERENCES:,} changed files were read from the disk.")
                 break
             before = self._pool.submit(self._state, self._old, old, None)
             after = self._state(self._new, new, path)

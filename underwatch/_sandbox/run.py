@@ -175,7 +175,7 @@ def _execute(
     try:
         changes.compare(disks, guest.mounts, private, evidence)
     except Error as error:
-        evidence.caveats.append(f"What is said of files rests on the trace alone: {error}.")
+        evidence.doubts.append(f"What is said of files rests on the trace alone: {error}.")
 
 
 def _add_artifacts(folder: Path, evidence: Evidence) -> None:

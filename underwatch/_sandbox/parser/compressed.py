@@ -10,7 +10,7 @@ import zstandard
 
 from underwatch._sandbox.parser.messages import Send, send_member
 
-_BY_FIRST_BYTE: dict[bytes, Callable[[IO[bytes]], Any]] = {
+_BY_FIRST_BYTE: dict[bytes, Callable[..., Any]] = {
     b"\x1f": gzip.open,
     b"B": bz2.open,
     b"\xfd": lzma.open,

@@ -1,10 +1,11 @@
 """7z archives."""
 
+import os
 from typing import IO, BinaryIO, cast
 
+import Cryptodome.Cipher._mode_cbc  # noqa: F401 (it would be imported only once confined)
 import py7zr
 import py7zr.io
-import py7zr.properties
 import py7zr.py7zr
 
 from underwatch._sandbox.parser.messages import CHUNK, WRONG_PASSWORD, Send
@@ -31,6 +32,9 @@ class _Members(py7zr.io.WriterFactory):
 
 def parse(file: IO[bytes], password: str, send: Send) -> None:
     """Sends each regular file."""
+    # py7zr would ask the kernel for these, which this process may not do.
+    vars(py7zr.py7zr)["get_memory_limit"] = lambda: 16 * CHUNK
+    os.getcwd = lambda: "/"
     try:
         with py7zr.SevenZipFile(cast(BinaryIO, file), password=password) as archive:
             names = [it.filename for it in archive.list() if it.is_file]

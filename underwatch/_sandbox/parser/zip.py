@@ -3,7 +3,8 @@
 import stat
 from typing import IO
 
-import pyzipper
+import Cryptodome.Cipher._mode_ctr  # noqa: F401 (it would be imported only once confined)
+import pyzipper  # type: ignore[import-untyped]
 
 from underwatch._sandbox.parser.messages import WRONG_PASSWORD, Send, send_member
 
