@@ -10,6 +10,7 @@ _CONTENTS = tomllib.loads((recipe.FOLDER / "sandbox.toml").read_text(encoding="u
 DOCUMENTS: int = _CONTENTS["documents"]
 PACKAGES: list[str] = _CONTENTS["packages"]
 REMOVED: list[str] = _CONTENTS["remove"]
+FOLDERS: list[str] = _CONTENTS["folders"]
 HOSTNAMES: list[str] = _CONTENTS["hostnames"]
 EMULATORS: dict[str, dict[str, Any]] = _CONTENTS["emulators"]
 PRIVATE_FILES: dict[str, str] = _CONTENTS["private"]

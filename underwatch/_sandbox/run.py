@@ -58,11 +58,11 @@ def observe(
     )
     if inspected.refusal:
         return evidence
-    # Imported late, so that `sandbox --help` and `fleet` need no extra.
-    from underwatch._sandbox import network
-
     responder = None
     if settings.network == "fake":
+        # Imported late, since it takes a while and `sandbox --help` must need no extra.
+        from underwatch._sandbox import network
+
         responder = network.FakeNetwork(network.Stages(settings.serve))
     try:
         guest = system.prepare(settings, private, stop)
@@ -122,14 +122,14 @@ def _execute(
     evidence: Evidence,
     stop: threading.Event,
 ) -> None:
-    from underwatch._sandbox import network
-
     run, trace, artifacts = evidence.run, private / "trace", private / "artifacts"
     assert run
     artifacts.mkdir()
     with ExitStack() as cleanup:
         connection = None
         if responder:
+            from underwatch._sandbox import network
+
             serving = network.serving(responder, private / "capture", evidence)
             connection = cleanup.enter_context(serving)
         hardware = Hardware(

@@ -59,6 +59,8 @@ class System:
         steps.write("/etc/nsswitch.conf", names.encode())
         for path in contents.REMOVED:
             steps.remove(path)
+        for path in contents.FOLDERS:
+            steps.folder(path, 0o755)
         emulators.register(steps, loader)
         return decoys.plant(steps)
 
