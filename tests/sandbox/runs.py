@@ -47,8 +47,7 @@ class Run:
     @property
     def findings(self):
         return {
-            it["name"]: [sign["text"] for sign in it["evidence"]]
-            for it in self.report["behaviours"]
+            it["name"]: [sign["text"] for sign in it["evidence"]] for it in self.report["findings"]
         }
 
     @property

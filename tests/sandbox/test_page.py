@@ -56,7 +56,7 @@ def test_the_verdict_comes_first_and_the_evidence_follows(request, show, case, s
     page = show(done)
     expect(page.locator(".verdict .word")).to_be_in_viewport()
     assert page.locator(".verdict .word").text_content() == shown[0]
-    titles = [it["title"] for it in done.report["behaviours"]]
+    titles = [it["title"] for it in done.report["findings"]]
     assert page.locator(".behaviours b").all_text_contents() == titles
     said = page.locator(".verdict li").all_text_contents()
     assert len(said) + len(titles) == len(done.report["reasons"])

@@ -94,7 +94,7 @@ def test_yara_finds_what_is_in_a_dropped_file_and_what_was_only_in_memory(droppe
     found = {(it["rule"], it["target"].split(" (")[0]) for it in dropper.report["yara"]}
     assert found >= {("cron_entry", "/etc/cron.d/updates"), ("unpacked", "the memory of dropper")}
     assert "absent" not in {rule for rule, _ in found}
-    (finding,) = [it for it in dropper.report["behaviours"] if it["name"] == "yara"]
+    (finding,) = [it for it in dropper.report["findings"] if it["name"] == "yara"]
     assert finding["severity"] == "high" and "unpacked" in str(finding["evidence"])
 
 

@@ -103,7 +103,7 @@ def sandbox(
     return Report(
         verdict=data["verdict"],
         headline=data["headline"],
-        findings=tuple(map(_finding, data["behaviours"])),
+        findings=tuple(map(_finding, data["findings"])),
         indicators=tuple(Indicator(**it) for it in data["indicators"]),
         folder=Path(report),
         data=data,

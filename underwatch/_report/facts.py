@@ -78,7 +78,8 @@ def gather(
         "saved_as": CALL_LIST,
         "first": digest.first,
     }
-    report["behaviours"] = behaviours.find(report, rules, seen["notable"], seen["files"])
+    report["findings"] = behaviours.find(report, rules, seen["notable"], seen["files"])
+    report["behaviours"] = [it for it in report["findings"] if it["attack"]]
     is_sample = evidence.kind == "sandbox"
     report["indicators"] = indicators.find(report, evidence.caveats) if is_sample else []
     doubts = [*evidence.doubts, *_doubts(report, seen, evidence.new_processes)]

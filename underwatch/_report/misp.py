@@ -29,7 +29,7 @@ def event(report: Fact) -> Fact:
         attribute(*_ATTRIBUTES[it["type"]], it["value"], it["context"], is_harmful)
         for it in report["indicators"]
     ]
-    findings = [it for it in report["behaviours"] if it["suspicious"]]
+    findings = [it for it in report["findings"] if it["suspicious"]]
     attributes += [
         attribute("text", "Other", it["title"], it["evidence"][0]["text"], False) for it in findings
     ]

@@ -43,7 +43,7 @@ def bundle(report: Fact) -> Fact:
     for it in report["indicators"] if result in ("suspicious", "malicious") else ():
         pattern = {"pattern_type": "stix", "pattern": _pattern(it), "valid_from": now}
         objects.append(made("indicator", name=it["value"], description=it["context"], **pattern))
-    for it in report["behaviours"]:
+    for it in report["findings"]:
         if it["suspicious"] and it["attack"]:
             source = [{"source_name": "mitre-attack", "external_id": it["attack"]}]
             about = {"name": it["technique"], "description": it["title"]}

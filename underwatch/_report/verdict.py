@@ -31,7 +31,7 @@ def decide(report: Fact, notable: Sequence[Fact], doubts: list[str]) -> Fact:
     """The verdict, headline and reasons of a report."""
     if report["members"]:
         return _of_archive(report, doubts)
-    run, behaviours = report["run"], report["behaviours"]
+    run, behaviours = report["run"], report["findings"]
     refusal = run and _refusal(run, notable)
     unfinished = [sentence(run["detail"])] if run and run["ending"] != "exited" else []
     unfinished = [refusal] if refusal else unfinished
@@ -66,10 +66,10 @@ def _of_archive(report: Fact, doubts: list[str]) -> Fact:
     members = sorted(report["members"], key=lambda it: VERDICTS.index(it["verdict"]))
     counts = Counter(it["verdict"] for it in members)
     words = [*counts, *["inconclusive"] * bool(doubts)]
-    words += ["suspicious" for it in report["behaviours"] if it["suspicious"]]
+    words += ["suspicious" for it in report["findings"] if it["suspicious"]]
     totals = ", ".join(f"{number} {word}" for word, number in counts.items())
     headline = f"{count(len(members), 'program')} of this archive ran: {totals}."
-    reasons = [*map(reason, report["behaviours"]), *map(member_reason, members)]
+    reasons = [*map(reason, report["findings"]), *map(member_reason, members)]
     return _verdict(min(words, key=VERDICTS.index), headline, reasons)
 
 

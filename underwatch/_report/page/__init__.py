@@ -29,7 +29,7 @@ def report(facts: Fact, chunks: Sequence[PackedRows]) -> str:
     drawn = {it.__name__: it(facts) for it in (charts.scores, charts.timeline, charts.points)}
     # The tables of findings and of programs say these in full.
     tabled = {
-        *map(verdict.reason, facts["behaviours"]),
+        *map(verdict.reason, facts["findings"]),
         *map(verdict.member_reason, facts["members"]),
     }
     facts = {**facts, "reasons": [it for it in facts["reasons"] if it not in tabled]}
