@@ -112,6 +112,7 @@ def test_the_parser_has_no_privileges_and_few_calls_while_it_reads_a_sample(tmp_
     assert not Path(f"/proc/{child}").exists()
 
 
+@pytest.mark.thorough
 def test_python_runs_the_program_of_an_archive_with_the_files_beside_it(tmp_path):
     (tmp_path / "kit").mkdir()
     script(tmp_path / "kit", 'read -r it < lib/conf; echo "$it $1" >> .profile', name="run")
@@ -141,6 +142,12 @@ def test_each_program_of_an_archive_has_a_report_and_the_gravest_decides(tmp_pat
     inner = json.loads((done.folder / members[0]["report"]).with_suffix(".json").read_bytes())
     assert "RISC-V" in inner["reasons"][0]
     assert "bins/&lt;b&gt;" in (done.folder / "report.html").read_text()
+
+
+def test_python_gets_the_verdict_and_the_indicators_of_an_archive_that_cannot_be_run(tmp_path):
+    report = underwatch.sandbox(packed(tmp_path, "zip -P s3 a.zip bot"), tmp_path / "out")
+    assert (report.verdict, report.findings) == ("inconclusive", ())
+    assert [it.type for it in report.indicators] == ["sha256", "sha1", "md5"]
 
 
 def test_the_static_facts_are_those_of_readelf():

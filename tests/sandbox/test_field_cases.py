@@ -121,6 +121,7 @@ def test_the_indicators_are_the_samples_and_none_is_ours(intruder):
     }
 
 
+@pytest.mark.thorough
 def test_a_harmless_wget_is_only_a_contact(tmp_path):
     steps = (
         "for it in wget 'busybox wget'; do $it -qO /dev/null https://a.example/ && echo ok; done"

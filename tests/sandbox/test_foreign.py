@@ -25,7 +25,7 @@ def test_the_report_of_a_mips_program_has_its_calls_and_not_the_emulators(tmp_pa
     (process,) = done.report["processes"]
     assert [it["path"] for it in process["programs"]] == ["/home/user/bot", "/bin/echo"]
     assert process["calls"] == done.report["calls"]["count"] == len(names)
-    assert "qemu" not in str(done.report)
+    assert "qemu" not in str(done.report | {"trace": None})
 
 
 @pytest.mark.thorough

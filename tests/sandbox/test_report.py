@@ -69,6 +69,14 @@ def test_an_strace_log_shows_persistence_evasion_and_connections(tmp_path):
     assert done.report["network"]["connections"][0]["port"] == 25
 
 
+@pytest.mark.parametrize(("family", "is_remote"), [("AF_INET", True), ("AF_UNIX", False)])
+def test_only_a_network_socket_makes_a_remote_shell(tmp_path, family, is_remote):
+    """busybox's wget joins its helper for TLS to a local socket."""
+    joined = [f"dup2(3<socket:[9]>, {it}</dev/null>) = {it}<socket:[9]>" for it in (0, 1)]
+    done = logged(tmp_path, f"socket({family}, SOCK_STREAM, 0) = 3<socket:[9]>", *joined)
+    assert ("remote-shell" in done.findings) == is_remote
+
+
 def test_an_incident_of_the_first_vault_format_has_a_report(tmp_path):
     done = run("report", tmp_path, "--vault", HERE.parent / "recovery" / "version-1")
     assert done.outcome == (1, "ransomware")

@@ -69,7 +69,8 @@ def _candidates(evidence: Evidence, entries: Sequence[Fact]) -> Iterator[tuple[s
     for entry in entries:
         path = files.last_path(entry)
         is_new = "created" in entry["changes"] and path not in damaged
-        if is_new or ("changed" in entry["changes"] and not _NOT_DROPPED.match(path)):
+        is_rewritten = "changed" in entry["changes"] and entry["outcome"] != "same"
+        if is_new or (is_rewritten and not _NOT_DROPPED.match(path)):
             yield path, entry
     # What lives in RAM alone has no entry.
     known = {entry[key] for entry in entries for key in ("path", "new_path", "made_as")}
