@@ -75,14 +75,15 @@ class _Collector:
         self._too_large: list[str] = []
 
     def collect(self, point: bytes, volume: str) -> None:
-        caveats, differences = self._evidence.caveats, self._evidence.differences
+        caveats, doubts = self._evidence.caveats, self._evidence.doubts
+        differences = self._evidence.differences
         try:
             pending = self._pool.submit(_root, self._old, volume)
             new_root, old_root = _root(self._new, volume), pending.result()
         except Unreadable:
             new_root = old_root = None
         if not (old_root and new_root):
-            caveats.append(
+            doubts.append(
                 f"The file system at {escaped(point)} is damaged or is neither ext4 nor XFS, so "
                 "what is said of its files rests on the trace alone."
             )
@@ -91,7 +92,7 @@ class _Collector:
         files = []
         for path, old, new in diff.walk(point, old_root, new_root, _LARGE_FOLDERS.match):
             if len(differences) >= MAX_DIFFERENCES:
-                caveats.append(f"Only {MAX_DIFFERENCES:,} changed files were read from the disk.")
+                doubts.append(f"Only {MAX_DIFFERENCES:,} changed files were read from the disk.")
                 break
             before = self._pool.submit(self._state, self._old, old, None)
             after = self._state(self._new, new, path)
@@ -122,10 +123,16 @@ class _Collector:
 
         changes = [(path, known(old), known(new), None, True) for path, old, new in files]
         differences = self._evidence.differences
-        for (path, old, _), (outcome, *_) in zip(files, _core.judge(changes, read), strict=True):
+        for (path, old, _), judged in zip(files, _core.judge(changes, read), strict=True):
+            outcome, _, _, is_doubtful = judged
             before, after = differences[escaped(path)]
+            # A restore point can hold such a version by accident. These disks were flushed.
+            if outcome == "unwritten":
+                is_blank = after is not None and after.entropy == 0
+                outcome, is_doubtful = ("wiped", False) if is_blank else ("edited", True)
             if old and before and outcome != "unreadable":
-                differences[escaped(path)] = replace(before, outcome=outcome), after
+                before = replace(before, outcome=outcome, is_doubtful=is_doubtful)
+                differences[escaped(path)] = before, after
 
     def _state(
         self, reader: DiskReader, entry: Entry | None, keep_as: bytes | None
