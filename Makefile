@@ -7,7 +7,7 @@ CARGO = cargo $(1) --manifest-path vmi-core/Cargo.toml
 RUST_SOURCES := $(shell find vmi-core -name target -prune -o -type f \( -name '*.rs' -o -name '*.proto' -o -name 'Cargo.*' \) -print)
 export PATH := $(HOME)/.cargo/bin:$(PATH):/usr/sbin:/sbin
 
-.PHONY: demo recording system-recording install qemu test test-channel test-eval test-fleet test-kvm test-lengthy test-libvirt test-libvmi test-xen test-install test-ordinary test-origins test-qemus test-recovery test-sandbox test-scale test-soak lint mypy bench lock system-run system-test system-qemu system-images system-container
+.PHONY: demo recording system-recording install qemu test test-channel test-disks test-eval test-fleet test-kvm test-lengthy test-libvirt test-libvmi test-xen test-install test-ordinary test-origins test-qemus test-recovery test-sandbox test-scale test-soak lint mypy bench lock system-run system-test system-qemu system-images system-container system-arm
 
 demo: install
 	$(BIN)/python -m underwatch._demo
@@ -27,7 +27,7 @@ install: .venv/installed
 	$(BIN)/pip install --quiet --no-deps --no-build-isolation --editable .
 	touch $@
 
-system-run system-test system-qemu system-images system-recording system-container:
+system-run system-test system-qemu system-images system-recording system-container system-arm:
 	@.ci/system $(@:system-%=%)
 
 test: install system-test
@@ -83,6 +83,10 @@ test-origins: install system-test
 
 test-sandbox: install system-test system-images
 	$(BIN)/pytest -m thorough tests/sandbox
+
+test-disks: install system-test system-arm
+	$(BIN)/pytest -m 'disks or endurance' tests/disk
+	$(BIN)/pytest -s -m disks tests/recovery
 
 test-recovery: install
 	$(BIN)/pytest -m endurance tests/recovery tests/vault tests/host/test_allow_rule.py

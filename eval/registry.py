@@ -22,6 +22,7 @@ NAMES = (
     "memory",
     "replay",
     "libvmi",
+    "listings",
     "sandbox",
     "outputs",
 )

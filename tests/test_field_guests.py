@@ -1,6 +1,7 @@
 """Guests of every shape that people run, and hosts that lack something."""
 
 import os
+import socket
 import subprocess
 import sys
 
@@ -109,8 +110,10 @@ def test_a_reused_pid_inherits_nothing(underwatch, shared_guest, mode):
 
 
 def test_a_socket_that_another_client_holds_is_named(underwatch, guest):
-    start_trace(underwatch, guest, "--pid", 1)
-    assert "another client" in one_error(underwatch("ps", "--qmp", guest.qmp), 3)
+    with socket.socket(socket.AF_UNIX) as client:
+        client.connect(str(guest.qmp))
+        assert client.recv(1)
+        assert "another client" in one_error(underwatch("ps", "--qmp", guest.qmp), 3)
 
 
 def test_a_missing_permission_is_named_with_its_fix(guest):

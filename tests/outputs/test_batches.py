@@ -72,7 +72,7 @@ def test_an_interrupted_batch_withdraws_its_jobs(broker, underwatch, tmp_path):
     batch = underwatch(*arguments)
     batch.expect_text("no worker")
     eventually(lambda: stored(broker, streams.JOBS).messages == 1)
-    assert batch.stop() == 0, batch.stderr
+    assert batch.stop() == 4, batch.stderr
     assert stored(broker, streams.JOBS).messages == 0
     assert "not empty" in one_error(underwatch(*arguments), 2)
 

@@ -107,7 +107,9 @@ class PageCache:
                 stored = self._renamed.get(inode) or self._tree.find(path)
                 if stored and stored.inode == inode:
                     return self._tree.reader.read(stored, offset, length)
-                return b""
+                # Linux makes up FAT's inode numbers, so there the file may be the same one.
+                kind = self._tree.reader.volumes()[stored.volume].kind if stored else ""
+                return None if "FAT" in kind else b""
             return None
 
         return overlaid(runs, offset, length, read_stored)

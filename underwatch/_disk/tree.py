@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 
+from underwatch._disk.overlay import Overlay, without_marks
 from underwatch._disk.reader.client import DiskReader, Entry, Unreadable, VolumeInfo, is_folder
 from underwatch._proto.vault_pb2 import Mount
 from underwatch._text import escaped
@@ -40,17 +41,39 @@ class NotOnDisk(Unreadable):
 class FileTree:
     """The file systems of one moment, joined as a table of mounts says.
 
-    A volume that no mount leads to is a top-level folder, which is named after it.
+    A volume that no mount leads to is a top-level folder, which is named after it. If `mounts` are
+    not the first process's, then `outer` are, by which the layers of an overlayfs are named.
     """
 
-    def __init__(self, moment: int, reader: DiskReader, mounts: Sequence[Mount]) -> None:
-        self.moment, self.reader = moment, reader
-        self._mounts = {it.path: it for it in mounts}
+    def __init__(
+        self, moment: int, reader: DiskReader, mounts: Sequence[Mount], outer: Sequence[Mount] = ()
+    ) -> None:
+        self.moment, self.reader, self._outer = moment, reader, outer or mounts
+        self._mounts = {it.path: it for it in mounts if not it.is_contained}
+        self._overlays: dict[bytes, Overlay] = {}
         # By UUID and then by device: the disk and start of each file system that is mounted.
         self._places: dict[bytes, dict[bytes, tuple[str, int]]] = {}
         for mount in mounts:
             if mount.kind in _READABLE:
                 self._places.setdefault(mount.uuid, {})[mount.device] = _place(mount)
+
+    @cached_property
+    def without_overlays(self) -> "FileTree":
+        """The first process's files, with what an overlayfs covers in its place."""
+        plain = [it for it in self._outer if it.kind != b"overlay"]
+        return FileTree(self.moment, self.reader, plain)
+
+    def attributes(self, path: bytes, entry: Entry) -> dict[bytes, bytes]:
+        """The extended attributes of the entry at a path."""
+        found = self.reader.attributes(entry)
+        return without_marks(found) if found and self._overlay(self.mount(path)) else found
+
+    def _overlay(self, mount: Mount | None) -> Overlay | None:
+        if not (mount and mount.layers):
+            return None
+        if mount.path not in self._overlays:
+            self._overlays[mount.path] = Overlay(self.without_overlays, mount.layers)
+        return self._overlays[mount.path]
 
     def mount(self, path: bytes) -> Mount | None:
         """The mount that a path lies in. One is made up for a volume that has none."""
@@ -65,7 +88,7 @@ class FileTree:
     def is_supported(self, path: bytes) -> bool:
         """Whether a path lies in a kind of file system that we read."""
         mount = self.mount(path)
-        return bool(mount and mount.kind in _READABLE)
+        return bool(mount and (mount.kind in _READABLE or mount.layers))
 
     def unreadable_volumes(self) -> list[VolumeInfo]:
         """The volumes that may hold files which this tree cannot show, such as LUKS."""
@@ -161,7 +184,10 @@ class FileTree:
         try:
             if not folder or folder is PLACEHOLDER:
                 folder = self._stored(path)
-            listing = self.reader.listing(folder) if folder and is_folder(folder) else {}
+            if (mount := self.mount(path)) and (overlay := self._overlay(mount)):
+                listing = overlay.listing(_normal(mount.root + path[len(mount.path) :]))
+            else:
+                listing = self.reader.listing(folder) if folder and is_folder(folder) else {}
         except Unreadable as error:
             if not ways:
                 raise
@@ -195,6 +221,8 @@ class FileTree:
             folders = ", ".join(map(escaped, list(self._unmounted)[:8]))
             hint = f", so its files are under {folders}" if folders else ""
             raise Unreadable(f"the guest's table of mounts could not be read{hint}")
+        if overlay := self._overlay(mount):
+            return overlay.find(_normal(mount.root + path[len(mount.path) :]))
         root = self.reader.root_of(self._volume(mount))
         return self.reader.find(root, mount.root + path[len(mount.path) :])
 

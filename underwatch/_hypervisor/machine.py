@@ -45,7 +45,7 @@ class Machine:
             name, uuid, _ = self.domain.listed()
             self.name, self.address = os.fsdecode(name), domain_address(target.uri, uuid)
         self.relay = relay.find(target.qmp) if target.qmp else None
-        """The socket through which it is read, if a `protect` holds its own."""
+        """The socket through which it is read, if a `protect` or a `trace` holds its own."""
         socket = self.relay or target.qmp
         self.core = _core.Machine(
             _WATCHDOG, socket, timeout, self.domain, target.xen, target.libvmi
@@ -102,7 +102,9 @@ class Machine:
 
 
 def _taken(guest: str) -> GuestError:
-    return GuestError(f"another underwatch protects {guest!r} already: see `underwatch status`")
+    return GuestError(
+        f"another underwatch protects {guest!r} already, or traces it: see `underwatch status`"
+    )
 
 
 def open_guest(target: Target) -> _core.Guest:

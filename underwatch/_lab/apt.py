@@ -46,10 +46,11 @@ def source_lines(suite: str, kind: str) -> str:
 class Archive:
     """One Debian suite, as seen from a machine with nothing installed."""
 
-    def __init__(self, suite: str, *, sources: bool = False) -> None:
-        self._suite = suite
+    def __init__(self, suite: str, *, sources: bool = False, architecture: str = "amd64") -> None:
+        self._suite, self._architecture = suite, architecture
         self._kind = "deb-src" if sources else "deb"
-        self._home = cache.folder(f"apt/{suite}-sources" if sources else f"apt/{suite}")
+        name = suite if architecture == "amd64" else f"{suite}-{architecture}"
+        self._home = cache.folder(f"apt/{name}-sources" if sources else f"apt/{name}")
 
     def unpack(self, names: Sequence[str], *, dependencies: bool = True) -> list[Path]:
         """A folder for each package, holding `files` and `control`."""
@@ -121,8 +122,8 @@ class Archive:
             "Dir::Etc::preferences": home / "status",
             "Dir::Etc::sourcelist": home / "sources.list",
             **{f"Dir::Etc::{x}parts": home / "empty" for x in ("", "source", "preferences")},
-            "APT::Architecture": "amd64",
-            "APT::Architectures": "amd64",
+            "APT::Architecture": self._architecture,
+            "APT::Architectures": self._architecture,
             "APT::Install-Recommends": "false",
             "APT::Sandbox::User": "root",
             "Acquire::Languages": "none",

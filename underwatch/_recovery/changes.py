@@ -7,8 +7,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from underwatch._disk import ranges
+from underwatch._disk.overlay import without_marks
 from underwatch._disk.reader.client import DiskReader, Entry, Unreadable, is_folder
 from underwatch._proto.history_pb2 import Point
+from underwatch._recovery import containers
 from underwatch._recovery.files import Lost
 from underwatch._vault import comparison
 from underwatch._vault.comparison import BrokenVolume, ChangedFile, Uncompared
@@ -41,6 +43,7 @@ def between(
     points: PointReader, old: Point, new: Point, cache: Path | None
 ) -> Iterator[Change | Lost]:
     """The changes, and what could not be compared."""
+    merged = containers.aliases(it for it in (*new.mounts, *old.mounts) if not it.is_contained)
     for it in comparison.between(points, old, new, cache):
         match it:
             case BrokenVolume():
@@ -50,7 +53,9 @@ def between(
             case ChangedFile():
                 try:
                     if difference := _difference(points.reader(old), points.reader(new), it):
-                        yield Change(it.path, difference, it.old, it.new)
+                        yield Change(
+                            containers.renamed(it.path, merged), difference, it.old, it.new
+                        )
                 except Unreadable as error:
                     yield Lost(it.path, str(error))
 
@@ -66,7 +71,7 @@ def _difference(old: DiskReader, new: DiskReader, file: ChangedFile) -> Differen
     is_same = (
         (was.mode, was.uid, was.gid) == (now.mode, now.uid, now.gid)
         and (is_folder(now) or was.mtime == now.mtime)
-        and old.attributes(was) == new.attributes(now)
+        and without_marks(old.attributes(was)) == without_marks(new.attributes(now))
     )
     return None if is_same else Difference.METADATA
 

@@ -135,7 +135,7 @@ class Extraction:
         """What the newest point has at a path, if the damage has not reached it."""
         tree = self._versions.tree(self._newest)
         if file.call and self._incident.case.mounts:
-            entry = FileTree(0, tree.reader, self._incident.case.mounts).find(file.call.path)
+            entry = self._family_tree(self._newest).find(file.call.path)
         else:
             entry = tree.find(file.path)
         if not entry or entry is PLACEHOLDER:
@@ -145,6 +145,10 @@ class Extraction:
         return (
             None if is_new and self._versions.describe(file.path, version) != "plain" else version
         )
+
+    def _family_tree(self, point: str) -> FileTree:
+        reader, outer = self._versions.tree(point).reader, self._versions.points[point].mounts
+        return FileTree(0, reader, self._incident.case.mounts, outer)
 
     def _before_family(self, file: AffectedFile, newest: Version) -> Version | None:
         """A slow family's first changes that could not be judged have been forgotten by now."""
@@ -249,7 +253,7 @@ class Extraction:
         for point in dict.fromkeys([self._newest, self._incident.point]):
             for process in (it for it in programs if it.executable not in done):
                 with suppress(Unreadable, OSError):
-                    tree = FileTree(0, self._versions.tree(point).reader, case.mounts)
+                    tree = self._family_tree(point)
                     entry = tree.find(process.executable.removesuffix(b" (deleted)"))
                     if entry and entry.size:
                         if stat.S_ISREG(entry.mode) and entry.size <= self._room_for_programs():

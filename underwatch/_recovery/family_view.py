@@ -18,7 +18,7 @@ class FamilyView:
         self.calls = {self.usual_path(it.path): it for it in case.changes}
         """What the family was seen to change, by the paths of findings."""
         used = {_holder(it.path, self._places) for it in case.changes}
-        shared = (it for it in case.mounts if it.path in used and it in mounts)
+        shared = (it for it in case.mounts if it.path in used and it in mounts and not it.layers)
         self._binds = {self._places[it.path]: it.path for it in shared}
 
     def usual_path(self, path: bytes) -> bytes:
@@ -37,7 +37,11 @@ def _holder(path: bytes, folders: Iterable[bytes]) -> bytes | None:
 
 
 def _usual_place(mount: Mount, mounts: Sequence[Mount]) -> bytes:
+    if mount.layers:
+        return mount.layers[0] + mount.root
     same = [it for it in mounts if (it.uuid, it.device) == (mount.uuid, mount.device)]
-    same = [it for it in same if any(it.uuid) and is_within(mount.root, it.root)]
+    same = [
+        it for it in same if any(it.uuid) and not it.is_contained and is_within(mount.root, it.root)
+    ]
     best = min(same, key=lambda it: (len(it.root), len(it.path)), default=None)
     return best.path + mount.root[len(best.root) :] if best else mount.path

@@ -9,7 +9,7 @@ from pathlib import Path
 from underwatch._disk.reader.client import Unreadable
 from underwatch._errors import InputError
 from underwatch._proto.vault_pb2 import Tree
-from underwatch._recovery import paths, point_files
+from underwatch._recovery import containers, paths, point_files
 from underwatch._recovery.files import File, Lost, names
 from underwatch._recovery.selection import Selection, select
 from underwatch._vault import reading
@@ -24,6 +24,9 @@ def chosen(guest: Path, stores: Sequence[IncidentStore], typed: Sequence[str]) -
     in Windows, and the point from before the attack still has the file that it means.
     """
     spellings = [[paths.normal(it) for it in paths.spellings(text)] for text in typed]
+    filed = [it.incident for it in stores]
+    for wanted in spellings:
+        wanted += [it for path in wanted for it in containers.other_names(filed, path)]
     selection, missing = select(stores, [it for each in spellings for it in each]), {}
     if not typed:
         return selection

@@ -21,7 +21,7 @@ from underwatch._proto.events_pb2 import Alarm, VaultReport
 from underwatch._proto.findings_pb2 import Finding
 from underwatch._proto.history_pb2 import Index
 from underwatch._proto.vault_pb2 import Case, Incident
-from underwatch._recovery import affected
+from underwatch._recovery import affected, containers
 from underwatch._recovery.affected import Affected, Reach
 from underwatch._recovery.extract import Extraction
 from underwatch._recovery.family_view import FamilyView
@@ -252,6 +252,8 @@ class IncidentQueue:
                     found.files.pop(original.path, None)
             self._place(incident, found)
             Extraction(entry.store, versions, detector.point).run(found, progress)
+            around = (versions.points.get(it) for it in (detector.point, incident.point))
+            containers.note(incident, filter(None, around))
         detector.claim((it.finding.path for it in found.files.values() if it.finding), incident.id)
 
     def _place(self, incident: Incident, found: Affected) -> None:

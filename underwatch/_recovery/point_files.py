@@ -130,7 +130,7 @@ def _file(
     if not (path and entry) or entry is PLACEHOLDER:
         return
     try:
-        attributes = tree.reader.attributes(entry)
+        attributes = tree.attributes(path, entry)
     except Unreadable as error:
         yield Lost(path, f"its attributes cannot be read: {error}")
         return

@@ -53,6 +53,8 @@ def compare(
 
 def _root(reader: DiskReader, volume: str) -> Entry | None:
     found = (it for it in reader.volumes() if volume in (it.name, it.uuid.hex()))
+    # Btrfs opens at its top level, and nothing here says which subvolume is mounted.
+    found = (it for it in found if it.kind != "Btrfs")
     return next((reader.root(it.uuid) for it in found), None)
 
 

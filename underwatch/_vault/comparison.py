@@ -18,6 +18,7 @@ from underwatch._disk.volume_diff import ChangedFile as ChangedFile
 from underwatch._disk.volume_diff import IndexFile, VolumeDiff
 from underwatch._proto.history_pb2 import Point
 from underwatch._text import escaped
+from underwatch._vault.overlay_changes import OverlayChanges
 from underwatch._vault.reading import PointReader
 
 MISSING = "missing"
@@ -128,6 +129,7 @@ class _Comparison:
     ) -> None:
         self._old, self._new, self._cache, self._step = old, new, cache, step
         self._before, self._after = points.tree(old), points.tree(new)
+        self._overlays = OverlayChanges(self._before, self._after, [*old.mounts, *new.mounts])
         self._disks = sorted({*old.layers, *new.layers})
         self._written = memoized(self._written_on)
 
@@ -159,8 +161,10 @@ class _Comparison:
                     yield BrokenVolume(old.info.name, _namer(old)(b""), old.info.kind, now)
         for old in (it for it in before if _has_only_a_header(it) and it.disks <= sound):
             there = [it for it in after if it.overlaps(old)]
-            if not any(_opens(it) or _has_only_a_header(it) for it in there):
+            header = old.info.kind, old.info.uuid
+            if not any(_opens(it) or (it.info.kind, it.info.uuid) == header for it in there):
                 now = there[0].info.kind if there else MISSING
+                now += " with another header" * (now == old.info.kind)
                 yield BrokenVolume(old.info.name, _namer(old)(b""), old.info.kind, now)
         self._prune({it.index_name() for it in after if _opens(it)})
 
@@ -208,11 +212,10 @@ class _Comparison:
             diff = VolumeDiff(old.side() if old else None, new.side() if new else None, self._step)
             for it in diff.changes(written, file):
                 path = path_of(it.path)
-                yield (
-                    Uncompared(path, it.reason)
-                    if isinstance(it, Gap)
-                    else ChangedFile(path, *it[1:])
-                )
+                if isinstance(it, Gap):
+                    yield Uncompared(path, it.reason)
+                else:
+                    yield from self._overlays.merged(ChangedFile(path, *it[1:]))
         except Unreadable as error:
             yield Uncompared(path_of(b""), str(error))
 

@@ -18,7 +18,15 @@ from underwatch._disk.reader.client import Unreadable, is_folder
 from underwatch._errors import Error, InputError
 from underwatch._proto.history_pb2 import Point
 from underwatch._proto.vault_pb2 import Original
-from underwatch._recovery import access, disks, history, incident_files, paths, point_files
+from underwatch._recovery import (
+    access,
+    containers,
+    disks,
+    history,
+    incident_files,
+    paths,
+    point_files,
+)
 from underwatch._recovery.files import File, Lost, Omission
 from underwatch._recovery.selection import is_outdated
 from underwatch._recovery.write import write_all
@@ -149,6 +157,7 @@ def _list_vault(folders: Sequence[Path], incident: str | None, show: _Show, by_d
             stores, problems = _incidents(folder, incident)
             has_incident |= bool(stores)
             failures += problems
+            containers.rename([it.incident for it in stores], in_containers=True)
             if stores or not incident:
                 for item in inventory.listing(folder.name, stores):
                     show(item)
@@ -244,6 +253,8 @@ def _write_incidents(
         warn(f"{folder.name} has no incident{allowed}: --at WHEN takes files from a restore point")
     for note in (*problems, *inventory.notes(wanted)):
         warn(note)
+    # A stream is unpacked at the guest's root, where a container's /etc must not land.
+    containers.rename([it.incident for it in wanted], in_containers=bool(to))
     selection = incident_files.chosen(folder, wanted, typed)
 
     def review(file: File) -> bool:

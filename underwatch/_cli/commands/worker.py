@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from underwatch import _core, _extras
+from underwatch import _extras
 from underwatch._cli import broker
 from underwatch._cli.commands import sandbox
 from underwatch._cli.console import warn
@@ -38,8 +38,7 @@ def command(**fields: Any) -> None:
     _extras.require("sandbox", "`worker`")
     own = SandboxSettings(**fields)
     qemu.binary()
-    output.compiled(own.rules)
-    _core.Model(own.model)
+    output.Criteria.load(own.model, own.rules, own.behaviour_rules)
     for path in filter(None, (own.image, *own.files.values())):
         path.stat()
 
@@ -92,7 +91,7 @@ def batch(program: Path, folder: Path | None, as_json: bool, **fields: Any) -> N
         top, [summaries[report] for _, report in samples if report in summaries], as_json
     )
     status = exit_status(summaries.values())
-    sys.exit(0 if len(summaries) < len(samples) and status != 1 else status)
+    sys.exit(status or 4 * (len(summaries) < len(samples)))
 
 
 def _load(name: str, report: Path) -> ReportSummary:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 
-from underwatch._disk.reader import btrfs, lvm, partitions
+from underwatch._disk.reader import btrfs, luks, lvm, partitions
 from underwatch._disk.reader.blocks import Blocks
 from underwatch._disk.reader.exfat import Exfat
 from underwatch._disk.reader.ext4 import Ext4
@@ -38,6 +38,8 @@ _SIGNATURES = [
     ("FAT", 82, b"FAT32"),
     ("FAT", 54, b"FAT1"),
     ("F2FS", 1024, b"\x10\x20\xf5\xf2"),
+    ("UFS", 66908, b"\x19\x01\x54\x19"),
+    ("ZFS", 16404, b"\0\0\0\7version"),
     ("swap", 4086, b"SWAPSPACE2"),
     ("RAID", 4096, b"\xfc\x4e\x2b\xa9"),
 ]
@@ -57,6 +59,10 @@ class Volume:
 
     def open(self) -> None:
         """Opens its file system if that is one that we read, or says in `kind` why it cannot."""
+        if self.kind == "LUKS":
+            with suppress(OSError, TypeError, RecursionError, *PARSE_ERRORS):
+                self.uuid = luks.uuid(self.blocks)
+                self.kind += " with no key" if luks.has_no_key(self.blocks) else ""
         if self.kind not in _FILE_SYSTEMS:
             return
         reader, identity = _FILE_SYSTEMS[self.kind]

@@ -132,9 +132,14 @@ impl Guest {
         Ok(self.kernel.types(profile)?)
     }
 
-    /// The mounts of the first process.
+    /// The mounts of the first process, and the overlayfs mounts of containers.
     pub fn mounts(&self) -> Result<Mounts, Error> {
-        Ok(Mounts { mounts: self.first_mounts()?.into_iter().map(message::mount).collect() })
+        let outer = self.first_mounts()?;
+        let (mut mounts, contained) = (outer.clone(), self.kernel.contained_overlays(&outer));
+        self.kernel.add_layers(&mut mounts, &outer);
+        let marked = |it| uw_proto::vault::Mount { is_contained: true, ..message::mount(it) };
+        let own = mounts.into_iter().map(message::mount);
+        Ok(Mounts { mounts: own.chain(contained.into_iter().map(marked)).collect() })
     }
 
     pub(crate) fn first_mounts(&self) -> Result<Vec<Mount>, ReadError> {

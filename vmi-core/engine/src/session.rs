@@ -81,6 +81,7 @@ impl Session<'_> {
         match mode {
             Mode::Trap => observer.set_trapped(ProcessSet::Selected, true),
             Mode::Poll | Mode::Hybrid => observer.poll(),
+            Mode::Disk => {}
         }
         observer.proceed(driver)?;
         begun(ready);

@@ -36,7 +36,7 @@ pub enum Error {
     Refused { command: String, reason: String },
     #[error("QEMU's answer to {0} is not understood; please report it with QEMU's version")]
     Answer(&'static str),
-    #[error("the guest's architecture is {0:?}; only x86-64 guests can be watched")]
+    #[error("the guest's architecture is {0:?}; only the memory of x86-64 guests is understood")]
     Architecture(String),
     #[error(
         "the guest's memory is encrypted, so the host cannot read it; \

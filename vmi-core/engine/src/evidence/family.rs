@@ -36,7 +36,9 @@ impl FamilyInfo {
     pub fn read(kernel: &Kernel, root: ProcessKey, processes: &[(u32, Task<'_>)]) -> Self {
         let init = || kernel.first_process().ok();
         let any_thread = processes.first().map(|(_, task)| *task).or_else(init);
-        let mounts = any_thread.and_then(|task| task.mounts().ok());
+        let mounts_of = |task: Option<Task<'_>>| task.and_then(|it| it.mounts().ok());
+        let mut mounts = mounts_of(any_thread).unwrap_or_default();
+        kernel.add_layers(&mut mounts, &mounts_of(init()).unwrap_or_default());
         let program = |(&(pid, task), descriptors): (&(u32, Task<'_>), _)| {
             (
                 pid,
@@ -55,7 +57,7 @@ impl FamilyInfo {
             programs: Arc::new(
                 processes.iter().zip(descriptors::read(processes)).map(program).collect(),
             ),
-            mounts: Arc::new(mounts.unwrap_or_default()),
+            mounts: Arc::new(mounts),
         }
     }
 

@@ -9,8 +9,8 @@ pub fn signed(number: u64) -> i64 {
 }
 
 /// The message for a mount.
-pub fn mount(Mount { path, kind, uuid, root, device, .. }: Mount) -> vault::Mount {
+pub fn mount(Mount { path, kind, uuid, root, device, layers, .. }: Mount) -> vault::Mount {
     let BlockDevice { path: device, start } = device.unwrap_or_default();
     let (uuid, start) = (uuid.to_vec(), signed(start));
-    vault::Mount { path, kind, uuid, root, device, start, disk: String::new() }
+    vault::Mount { path, kind, uuid, root, device, start, layers, ..Default::default() }
 }

@@ -200,6 +200,7 @@ offsets!(MountTree {
     children: "mount.mnt_mounts",
     sibling: "mount.mnt_child",
     uuid: "super_block.s_uuid",
+    private: "super_block.s_fs_info",
     kind: "super_block.s_type",
     kind_name: "file_system_type.name",
     dentry_children: "dentry.d_children" | "dentry.d_subdirs",

@@ -15,6 +15,7 @@ mod memory_map;
 mod mm;
 mod module;
 mod mount;
+mod overlay;
 mod page_cache;
 mod path;
 mod pid;

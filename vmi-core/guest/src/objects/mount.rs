@@ -21,6 +21,8 @@ pub struct Mount {
     /// The folder of the file system that shows at `path`.
     pub root: Vec<u8>,
     pub device: Option<BlockDevice>,
+    /// Of an overlayfs, once [`Kernel::add_layers`] has found them: its folders, the top one first.
+    pub layers: Vec<Vec<u8>>,
     pub(super) dentry: u64,
     pub(super) superblock: u64,
 }
@@ -109,6 +111,6 @@ impl Kernel {
         memory.read(superblock.wrapping_add(at.uuid), &mut uuid)?;
         let kind = memory.name(memory.follow(superblock, [at.kind, at.kind_name])?)?;
         let (root, device) = (self.path_below(0, dentry)?, self.block_device(superblock));
-        Ok(Mount { path, kind, uuid, root, device, dentry, superblock })
+        Ok(Mount { path, kind, uuid, root, device, layers: Vec::new(), dentry, superblock })
     }
 }

@@ -36,7 +36,7 @@ fs_struct root=path pwd=path
 file f_path=path f_inode f_mode:4 f_flags:4 f_pos f_op private_data f_mapping
 inode i_mode:2 i_size i_ino i_sb i_private i_rdev:4 i_uid:4 i_gid:4 i_mapping i_flags:4 dirtied_when =inode_times \
   i_generation:4 i_nlink:4 i_writecount:4 i_dentry i_sb_list=list_head i_io_list=list_head i_wb_list=list_head
-super_block s_magic s_flags s_type s_uuid:16 s_bdev s_bdi s_inodes_wb=list_head
+super_block s_magic s_flags s_type s_uuid:16 s_fs_info s_bdev s_bdi s_inodes_wb=list_head
 backing_dev_info wb_list=list_head bdi_list=list_head
 bdi_writeback bdi_node=list_head b_dirty=list_head b_io=list_head b_more_io=list_head
 kobject name parent entry=list_head
