@@ -103,7 +103,7 @@ def test_a_container_that_only_its_own_namespace_has_mounted_is_killed_and_recov
 ):
     vault, out = tmp_path / "vault", tmp_path / "out"
     monitor = protect(underwatch, layers, "--vault", vault, "--on-alarm", "kill")
-    inside = f"cd {_LAYERS}; {_MOUNT.format('', DOCUMENTS)}; exec {SCRAMBLE} --pause 10"
+    inside = f"cd {_LAYERS}; {_MOUNT.format('', DOCUMENTS)}; exec {SCRAMBLE} --pause 100"
     assert layers.run(f"unshare -m sh -ec {shlex.quote(inside)}", check=False).status == KILLED
     monitor.expect("alarm", action="kill")
     recover(underwatch, vault, "--to", out, status=0)

@@ -14,7 +14,6 @@ from underwatch import _events
 from underwatch._fleet import messages, streams
 from underwatch._fleet.broker import Broker, retry
 from underwatch._fleet.reader import Reader, StoredMessage
-from underwatch._outputs import PROTECTED
 from underwatch._proto import fleet_pb2
 from underwatch._text import defused
 
@@ -27,6 +26,7 @@ _KINDS: dict[str, type[Message]] = {
     "incident": fleet_pb2.Incident,
     "heartbeat": fleet_pb2.Heartbeat,
 }
+_PROTECTED = ("watched", "disk-only")
 _INCIDENT = ("pid", "comm", "files", "action", "kept", "lost", "decision")
 
 
@@ -45,7 +45,7 @@ async def snapshot(broker: Broker, days: float, notice: Notice) -> list[Entry]:
         guests += sorted(own, key=lambda guest: guest["name"])
         hosts.append(
             {"type": "host", "name": name, "state": state, "quiet_seconds": round(quiet, 1)}
-            | {"guests": len(own), "watched": sum(it["state"] in PROTECTED for it in own)}
+            | {"guests": len(own), "watched": sum(it["state"] in _PROTECTED for it in own)}
             | {key: heartbeat[key] for key in ("version", "waiting", "dropped")}
         )
     reports = Reader(broker, streams.INCIDENTS, None, heartbeats.opened - days * streams.DAY)

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 from underwatch._proto.history_pb2 import Point
-from underwatch._proto.vault_pb2 import Alias, Incident, Mount
+from underwatch._proto.vault_pb2 import Alias, Incident, Loss, Mount, Original, Tree
 from underwatch._recovery.files import is_within
 
 
@@ -28,13 +28,17 @@ def note(incident: Incident, points: Iterable[Point]) -> None:
     """Adds to an incident the aliases of its files, which the guest forgets with the container."""
     found = aliases(incident.case.mounts, is_container=True)
     found += aliases(it for point in points for it in point.mounts)
-    paths = [it.path for it in (*incident.originals, *incident.losses)] if found else []
+    paths = [it.path for it in _named(incident)] if found else []
     known = {(it.folder, it.is_container) for it in incident.aliases}
     for alias in found:
         if (key := (alias.folder, alias.is_container)) not in known:
             known.add(key)
             if any(is_within(it, alias.folder) for it in paths):
                 incident.aliases.append(alias)
+
+
+def _named(incident: Incident) -> list[Original | Loss | Tree]:
+    return [*incident.originals, *incident.losses, *incident.trees]
 
 
 def renamed(path: bytes, by: Sequence[Alias]) -> bytes:
@@ -56,7 +60,7 @@ def rename(incidents: Sequence[Incident], in_containers: bool) -> None:
         clashes = [it for it in paths if uses[renamed(it, [*own, *chosen])] > 1]
         chosen[:0] = (it for it in own if not any(is_within(path, it.folder) for path in clashes))
     for incident in incidents if chosen else ():
-        for it in (*incident.originals, *incident.losses, *incident.folders, *incident.trees):
+        for it in (*_named(incident), *incident.folders):
             it.path = renamed(it.path, chosen) or b"/"
         incident.leftovers[:] = [renamed(it, chosen) for it in incident.leftovers]
 

@@ -57,5 +57,5 @@ class OverlayChanges:
         for side, other in (old, new), (new, old):
             for inner, entry in side.below(path):
                 if not (other.find(inner) or any(it.find(upper + inner) for it in self._trees)):
-                    pair = (entry, None) if side is old else (None, entry)
-                    yield ChangedFile(upper + inner, *pair, None)
+                    was, now = (entry, None) if side is old else (None, entry)
+                    yield ChangedFile(upper + inner, was, now, None)
