@@ -4,6 +4,7 @@ What the reader shows of each image must be what that guest's kernel shows after
 """
 
 import itertools
+import mmap
 import random
 import stat
 import subprocess
@@ -17,10 +18,11 @@ import pytest
 from recovery.test_reader_formats import opened
 
 from disk import trees
-from disk.fuzzing import damage, fuzz
+from disk.fuzzing import blocks_of, damage, fuzz
 from disk.trees import Tree, is_within
 from underwatch._disk.diff import Side
 from underwatch._disk.ranges import EVERYTHING
+from underwatch._disk.reader import volumes
 from underwatch._disk.reader.client import Unreadable, is_folder
 from underwatch._disk.volume_diff import ChangedFile, IndexFile, VolumeDiff
 from underwatch._lab import Guest, Spec, boot, data_disk, program
@@ -177,14 +179,28 @@ def _comparable(facts: Facts, kind: str, is_clean: bool) -> Facts:
     return facts
 
 
+def _past_an_end_mark(image: Path, tree: Tree) -> set[bytes]:
+    """FAT's entries behind an unwritten sector. Linux 6.1 lists them, but not 6.12."""
+    places = set()
+    with image.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as disk:
+        files = volumes.find({"disk": blocks_of(disk)})[0].files
+        for folder in filter(is_folder, tree.entries.values()):
+            with suppress(ValueError):
+                slots = files._slots(files.inode(folder.number))
+                places.update(at for at, _ in itertools.dropwhile(lambda it: it[1][0], slots))
+    return {path for path, it in tree.entries.items() if it.number * 32 in places}
+
+
 def _check_against_kernel(
-    tree: Tree, listing: dict[bytes, Facts | None], name: str, is_clean: bool
+    image: Path, tree: Tree, listing: dict[bytes, Facts | None], name: str, is_clean: bool
 ) -> None:
     [volume] = tree.reader.volumes()
     assert volume.kind == _KINDS[name]
     broken = {path for path, it in listing.items() if not it}
     if is_clean or volume.kind in _JOURNALED:
         assert not (broken or tree.unreadable or volume.is_unreplayed)
+    elif volume.kind == "FAT":
+        broken |= _past_an_end_mark(image, tree) - listing.keys()
     ours, theirs = (
         {
             path: _comparable(facts, volume.kind, is_clean)
@@ -222,7 +238,8 @@ def _conform(bench: Bench, name: str, format: Format, seed: int, stops: int, fol
     with ExitStack() as cleanup:
         found = [Tree.of(cleanup.enter_context(opened(it))) for it in images]
         for image, tree in zip(images, found, strict=True):
-            _check_against_kernel(tree, bench.listing(image, format), name, image == images[-1])
+            listing = bench.listing(image, format)
+            _check_against_kernel(image, tree, listing, name, image == images[-1])
         # The way back shows the changes of a guest that is reverted to a snapshot.
         order = [*range(len(images)), 0]
         for old, new in itertools.pairwise(order):

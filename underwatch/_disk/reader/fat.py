@@ -86,7 +86,10 @@ class Fat(ClusterChains):
             yield from self._chained_runs(first, inode.size, start)
 
     def _names(self, folder: Inode) -> Iterator[Name]:
-        """A long name lies backwards in the entries before the short one that it belongs to."""
+        """A long name lies backwards in the entries before the short one that it belongs to.
+
+        An entry that begins with 0 should be the last, but some kernels list those after it.
+        """
         long, order, checksum = b"", 0, 0
         for place, entry in self._slots(folder):
             if entry[0] in (0, _DELETED):
