@@ -56,7 +56,8 @@ def _guest(kernel: str, disks: list[Path]) -> Iterator[Guest]:
         yield guest
 
 
-@pytest.mark.parametrize("kernel", ["6.12", pytest.param("6.1", marks=pytest.mark.endurance)])
+@pytest.mark.endurance
+@pytest.mark.parametrize("kernel", ["6.1", "6.12"])
 def test_each_mount_leads_to_its_own_volume(kernel: str, tmp_path: Path) -> None:
     disks, thin = [tmp_path / f"vd{it}" for it in "cdefghi"], FORMATS["thin"]
     with _guest(kernel, disks) as guest, closing(Machine(Target.at(guest.qmp))) as hypervisor:
