@@ -51,6 +51,7 @@ class StraceFlags:
     relative: bool
     durations: bool
     addresses: bool
+    has_status: bool
     has_table: bool
     has_lines: bool
 
@@ -142,9 +143,14 @@ def _take(given: dict[str, Any]) -> StraceFlags:
     statuses = [
         it for it in (take("status"), *filter(shorthands.get, shorthands)) if it is not None
     ]
-    if len(statuses) > 1:
-        raise click.UsageError("give one of -z, -Z and --status, which takes a list")
+    # In strace the last one holds, and click keeps no order between different options.
+    expressions = take("expressions")
+    by_status = [it for it in expressions if it.partition("=")[0].strip() == "status"]
+    if len(statuses) + bool(by_status) > 1:
+        raise click.UsageError("give one of -z, -Z, -e status= and --status, which takes a list")
     only_table, also_table, calls = take("summary_only"), take("summary"), take("calls")
+    if calls is not None and len(by_status) < len(expressions):
+        raise click.UsageError("--trace is the same as -e trace=: give one list of calls")
     if only_table and also_table:
         raise click.UsageError("-c prints only the table, and -C the calls too: give one of them")
     if take("summary_wall_clock") and not (only_table or also_table):
@@ -152,7 +158,7 @@ def _take(given: dict[str, Any]) -> StraceFlags:
     return StraceFlags(
         follow=bool(follow),
         expressions=[
-            *take("expressions"),
+            *expressions,
             *([] if calls is None else [f"trace={calls}"]),
             *(f"status={it}" for it in statuses),
         ],
@@ -164,6 +170,7 @@ def _take(given: dict[str, Any]) -> StraceFlags:
         relative=any([take("relative"), take("relative_timestamps")]),
         durations=any([take("durations"), take("syscall_times")]),
         addresses=take("instruction_pointer"),
+        has_status=bool(statuses or by_status),
         has_table=only_table or also_table,
         has_lines=not only_table,
     )

@@ -86,7 +86,7 @@ def command(
         )
     if how.origin and how.file_operations:
         raise click.UsageError("--origin tells where calls came from: leave out --file-operations")
-    if how.file_operations and (how.wanted_paths or any(map(_is_status, how.expressions))):
+    if how.file_operations and (how.wanted_paths or flags.has_status):
         raise click.UsageError("-P, -z, -Z and status= choose calls: leave out --file-operations")
     alone = len(how.pids) == 1 and not names and not how.follow
     printing = PrintOptions(
@@ -101,10 +101,6 @@ def command(
         only=how.pids[0] if alone else None,
     )
     _run(target, how, printing)
-
-
-def _is_status(expression: str) -> bool:
-    return expression.partition("=")[0].strip() == "status"
 
 
 def _run(target: Target, how: TraceOptions, printing: PrintOptions) -> None:
