@@ -111,10 +111,12 @@ impl<'a> TaskViews<'a> {
 
 impl Task<'_> {
     /// False for a task that is idle, still being made, or ending. The kernel rightly has those in
-    /// only some of its places.
+    /// only some of its places. A leader that has ended stays in all while another thread lives.
     pub(crate) fn can_run(&self) -> bool {
         let state = self.kernel.layout.inspection.task_state.and_then(|at| self.field(at).ok());
-        let is_done = |who: crate::Identity| (who.exiting || who.tid == 0) && self.mm().is_err();
+        let living = || if self.leader() == Ok(*self) { self.live_thread() } else { *self };
+        let is_done =
+            |who: crate::Identity| (who.exiting || who.tid == 0) && living().mm().is_err();
         state.is_none_or(|state| state as u32 != TASK_NEW)
             && self.identity().is_ok_and(|who| !is_done(who))
     }
