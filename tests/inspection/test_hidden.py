@@ -5,6 +5,7 @@ import subprocess
 from contextlib import ExitStack
 
 import pytest
+from guests import eventually
 
 import underwatch as uw
 from inspection.holders import holding, ps
@@ -113,14 +114,31 @@ def test_a_task_that_is_taken_off_lists_is_reported_and_can_still_be_examined(he
     assert copy.guest.files(pid=pid) == files
 
 
-def test_a_module_that_is_taken_off_lists_and_a_changed_call_table_are_reported(held, any_guest):
-    _, copy = held
+def test_a_process_does_not_escape_by_ending_its_first_thread(any_guest, tmp_path):
+    line = "cp /usr/local/bin/holder /tmp/kthreadd; exec /tmp/kthreadd orphan"
+    with holding(any_guest, line) as job:
+        eventually(lambda: b") Z " in any_guest.get(f"/proc/{job.pid}/stat"))
+        copy = Copy(any_guest, tmp_path / "ram")
+    assert [it[:2] for it in copy.found()] == [("false_kernel_thread", job.pid)]
+    copy.unlink(copy.task(job.pid), "task_struct.tasks")
+    assert copy.found()[0][:2] == ("unlinked_task", job.pid)
+    assert job.pid in [it.pid for it in copy.guest.processes()]
+    copy.path.unlink()
+
+
+def test_a_module_that_is_taken_off_lists_and_a_changed_call_table_are_reported(
+    underwatch, held, any_guest
+):
+    pid, copy = held
+    of_one = "ps", "--dump", copy.path, "--hidden", "--pid", pid
+    assert (command := underwatch(*of_one)).wait() == 0 and "Nothing hidden" not in command.stdout
     modules = copy.guest.modules()
     newest, name = next(copy.entries(copy.guest.symbol("modules"), "module.list")), modules[0].name
     copy.unlink(newest, "module.list")
     copy.unlink(newest, "module.mkobj.kobj.entry")
     missing = "it is missing from the list of modules and /sys/module"
     assert copy.found() == [("unlinked_module", None, name, missing)]
+    assert (command := underwatch(*of_one)).wait() == 0 and missing in command.stdout
     assert set(copy.guest.modules()) == set(modules)
     # The newest kernel has no table: its code switches on a call's number.
     if any_guest.spec.kernel != NEWEST:

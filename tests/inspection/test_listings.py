@@ -117,7 +117,19 @@ def test_the_command_prints_what_the_api_gives_and_secrets_only_when_asked(under
     )
     assert re.search(rf"\n *{pid} holder .* tcp6 +LISTEN +\[::1\]:\d+ +\[::\]:0\n", text.stdout)
     assert r"/tmp/a \x1b[2J\xff" in text.stdout and "\x1b" not in text.stdout
-    assert "no process 99999" in one_error(underwatch("ps", "--qmp", guest.qmp, "-p", 99999), 2)
+    for listing in ("--tree", "--modules", "--hidden"):
+        absent = underwatch("ps", "--qmp", guest.qmp, listing, "-p", 99999)
+        assert "no process 99999" in one_error(absent, 2)
+
+
+def test_huge_command_lines_crowd_no_later_process_out(guest, caplog):
+    crowd = """exec perl -e 'exec "perl", "-e", q{
+        fork or <STDIN>, exit for 1 .. 12; $| = 1; print "ready"; <STDIN>}, ("") x 100000'"""
+    with holding(guest, crowd), holding(guest) as later:
+        found = {it.pid: it.argv for it in uw.attach(qmp=guest.qmp).processes()}
+    lengths = [len(it) for it in found.values() if it[:1] == ("perl",)]
+    assert len(lengths) == 13 and max(lengths) == 100_003 and sum(lengths) < 1_100_000
+    assert found[later.pid] == ("holder", "hold") and "end of the command line" in caplog.text
 
 
 @pytest.mark.lengthy
@@ -160,5 +172,6 @@ def test_a_program_can_walk_the_kernels_structures_itself(guest):
     assert ours.members("mm_struct")["pgd"] == ours.offset("mm_struct.pgd")
     assert ours.constant("TCP_LISTEN") == 10
     for look_up in (ours.offset, ours.size, ours.members, ours.constant):
-        with pytest.raises(uw.InputError, match="has no"):
-            look_up("task_struct.absent")
+        for name in ("task_struct.absent", "task_struct.", ""):
+            with pytest.raises(uw.InputError, match="has no"):
+                look_up(name)

@@ -21,7 +21,8 @@ _log = logging.getLogger("underwatch")
 
 
 def _known(value: _T | None, kind: str, name: str) -> _T:
-    if value is None:
+    # An empty name would match whichever anonymous structure or member comes first.
+    if value is None or not name.rpartition(".")[2]:
         raise InputError(f"the guest's kernel has no {kind} {name!r}")
     return value
 

@@ -55,7 +55,7 @@ def command(
         elif subject == "processes":
             lines = chain(tables.processes(list(rows), tree, long))
         else:
-            lines = chain([""] * bool(number), tables.of(subject, rows, not gaps))
+            lines = chain([""] * bool(number), tables.of(subject, rows, not (gaps or pids)))
         while batch := list(islice(lines, _LINES_A_WRITE)):
             click.echo("\n".join(batch))
         for gap in gaps:

@@ -56,7 +56,10 @@ _COLUMNS: dict[Subject, tuple[str, Callable[[Row], Iterable[_Cells]]]] = {
 
 
 def of(subject: Subject, rows: Iterable[Row], is_whole: bool) -> Iterable[str]:
-    """The lines of any subject but the processes. `?` could not be read, and `-` is nothing."""
+    """The lines of any subject but the processes. `?` could not be read, and `-` is nothing.
+
+    `is_whole` says that the rows are of every process, and have no gap.
+    """
     headings, cells = _COLUMNS[subject]
     lines = [line for row in rows for line in cells(row)]
     is_clear = subject == "hidden" and is_whole and not lines

@@ -17,13 +17,13 @@ pub fn read(processes: &[(u32, Task<'_>)]) -> Vec<vault::Descriptors> {
     // Sockets go first, so that a process with very many files cannot crowd them out.
     let mut budget = Budget::new(BYTES, TIME);
     for (it, (_, task)) in all.iter_mut().zip(processes) {
-        let found = budget.spend(0).and_then(|()| task.sockets());
-        let rows = found.map(|all| all.map(|(fd, it)| it.map(|it| Some(socket(fd, &it)))));
+        let found = budget.spend(0).and_then(|()| task.live_thread().sockets());
+        let rows = found.map(|all| all.map(|it| it.map(|it| it.map(socket))));
         it.is_partial |= !keep(rows, &mut budget, &mut it.sockets);
     }
     let mut budget = Budget::new(BYTES, TIME);
     for (it, (_, task)) in all.iter_mut().zip(processes) {
-        let found = budget.spend(0).and_then(|()| task.open_files());
+        let found = budget.spend(0).and_then(|()| task.live_thread().open_files());
         let rows = found.map(|all| all.map(|it| it.map(open_file)));
         it.is_partial |= !keep(rows, &mut budget, &mut it.files);
     }
@@ -36,7 +36,11 @@ fn keep<R: Message>(
     budget: &mut Budget,
     kept: &mut Vec<R>,
 ) -> bool {
-    let Ok(rows) = rows else { return false };
+    let rows = match rows {
+        Ok(rows) => rows,
+        // A process that has ended has nothing open.
+        Err(error) => return matches!(error, ReadError::Absent(_)),
+    };
     let mut is_whole = true;
     for row in rows {
         is_whole &= row.is_ok();
@@ -49,7 +53,7 @@ fn keep<R: Message>(
     is_whole
 }
 
-fn socket(fd: i32, socket: &Socket) -> vault::Socket {
+fn socket((fd, socket): (i32, Socket)) -> vault::Socket {
     let text = |end: Option<Endpoint>| end.map(|end| end.to_string());
     vault::Socket {
         fd: fd.into(),

@@ -8,12 +8,17 @@ use uw_proto::guest;
 use uw_record::{Escaped, FileKind};
 
 use super::container;
+use super::words::WordBudget;
 
 fn text(bytes: impl AsRef<[u8]>) -> String {
     Escaped(bytes.as_ref()).to_string()
 }
 
-pub fn process(task: Task<'_>, who: Identity) -> Result<guest::Process, ReadError> {
+pub fn process(
+    task: Task<'_>,
+    who: Identity,
+    words: &mut WordBudget,
+) -> Result<guest::Process, ReadError> {
     let live = task.live_thread();
     let (cgroup, namespace) = (live.cgroup().ok().map(text), task.pid_namespace().ok().flatten());
     let container = cgroup.as_deref().and_then(container::of_cgroup).map(String::from);
@@ -24,7 +29,7 @@ pub fn process(task: Task<'_>, who: Identity) -> Result<guest::Process, ReadErro
         comm: who.comm.to_string(),
         threads: task.threads().map_or(1, |threads| threads.len() as u32),
         kernel_thread: who.kernel_thread,
-        argv: live.command_line().unwrap_or_default().iter().map(text).collect(),
+        argv: words.take(who.pid, &live.command_line().unwrap_or_default()),
         executable: live.executable().ok().map(text),
         container: container.or(namespace.map(|it| format!("pid:[{}]", it.number))),
         container_pid: namespace.map(|it| it.pid),
@@ -32,8 +37,7 @@ pub fn process(task: Task<'_>, who: Identity) -> Result<guest::Process, ReadErro
     })
 }
 
-pub fn environment(who: Identity, variables: &[Vec<u8>]) -> guest::Environment {
-    let variables = variables.iter().map(text).collect();
+pub fn environment(who: Identity, variables: Vec<String>) -> guest::Environment {
     guest::Environment { pid: who.pid, comm: who.comm.to_string(), variables }
 }
 

@@ -2,6 +2,7 @@
 
 mod container;
 mod message;
+mod words;
 
 use std::collections::{BTreeSet, HashSet};
 use std::time::Duration;
@@ -10,6 +11,7 @@ use uw_guest::{Budget, Identity, Kernel, MappedFiles, ReadError, Task};
 use uw_proto::Message;
 use uw_proto::guest::{Gap, Listing};
 
+use self::words::WordBudget;
 use crate::error::Error;
 
 const LISTING_BYTES: usize = 128 << 20;
@@ -54,18 +56,25 @@ pub(crate) fn retried<T>(mut read: impl FnMut() -> Result<T, ReadError>) -> Resu
     read()
 }
 
-/// Lists a subject. With `pids`, what belongs to other processes or to none is left out.
+/// Lists a subject. With `pids`, other processes are left out, and sockets that none has open.
 pub(crate) fn list(kernel: &Kernel, subject: Subject, pids: &[u32]) -> Result<Listing, Error> {
     let mut lister = Lister { kernel, pids, budget: budget(), gaps: Vec::new() };
-    let mut it = Listing::default();
+    let (mut it, mut words) = (Listing::default(), WordBudget::new());
+    if matches!(subject, Subject::Modules | Subject::Hidden) && !pids.is_empty() {
+        Lister { kernel, pids, budget: budget(), gaps: Vec::new() }.processes()?;
+    }
     match subject {
         Subject::Processes => {
-            it.processes = lister.rows("state", |task, who| Ok([message::process(task, who)]))?;
+            it.processes =
+                lister.rows("state", |task, who| Ok([message::process(task, who, &mut words)]))?;
+            lister.add_cuts("command line", &words);
         }
         Subject::Environments => {
             it.environments = lister.rows("environment", |task, who| {
-                Ok([task.live_thread().environment().map(|all| message::environment(who, &all))])
+                let variables = words.take(who.pid, &task.live_thread().environment()?);
+                Ok([Ok(message::environment(who, variables))])
             })?;
+            lister.add_cuts("environment", &words);
         }
         Subject::OpenFiles => {
             it.open_files = lister.rows("open files", |task, who| {
@@ -87,11 +96,11 @@ pub(crate) fn list(kernel: &Kernel, subject: Subject, pids: &[u32]) -> Result<Li
             it.modules = modules.into_iter().map(message::module).collect();
         }
         Subject::Hidden => {
-            pids.iter().try_for_each(|&pid| process(kernel, pid).map(drop))?;
             let hidden = kernel.hidden_objects(budget);
             hidden.unchecked.iter().for_each(|&(what, error)| lister.add_gap(None, what, error));
+            // What hides in the kernel concerns every process.
             let is_wanted =
-                |pid: Option<u32>| pids.is_empty() || pid.is_some_and(|it| pids.contains(&it));
+                |pid: Option<u32>| pids.is_empty() || pid.is_none_or(|it| pids.contains(&it));
             let found = hidden.found.into_iter().filter(|it| is_wanted(it.pid));
             it.hidden = found.map(message::hidden).collect();
         }
@@ -115,6 +124,13 @@ struct Lister<'k, 'a> {
 impl<'k> Lister<'k, '_> {
     fn add_gap(&mut self, pid: Option<u32>, what: &str, error: ReadError) {
         self.gaps.push(Gap { pid, reason: format!("{what} could not be read: {error}") });
+    }
+
+    fn add_cuts(&mut self, what: &str, words: &WordBudget) {
+        for &pid in &words.cut {
+            let what = format!("the end of the {what} of process {pid}");
+            self.add_gap(Some(pid), &what, ReadError::OverBudget);
+        }
     }
 
     fn or_gap<T: Default>(&mut self, what: &str, outcome: Result<T, ReadError>) -> T {
@@ -142,7 +158,7 @@ impl<'k> Lister<'k, '_> {
 
     /// The rows of each process. One that has ended meanwhile has none, and one that cannot be read
     /// whole has those that can, and a gap.
-    fn rows<R: Message, I: IntoIterator<Item = Result<R, ReadError>>>(
+    fn rows<R: Message, F: Into<Option<R>>, I: IntoIterator<Item = Result<F, ReadError>>>(
         &mut self,
         what: &str,
         mut walk: impl FnMut(Task<'k>, Identity) -> Result<I, ReadError>,
@@ -180,16 +196,19 @@ impl<'k> Lister<'k, '_> {
         Ok(rows)
     }
 
-    /// Goes on past a row that cannot be read, and then fails.
+    /// Goes on past a row that cannot be read, and then fails. A step that finds no row takes
+    /// time too.
     fn add_rows<R: Message>(
         &mut self,
-        found: impl IntoIterator<Item = Result<R, ReadError>>,
+        found: impl IntoIterator<Item = Result<impl Into<Option<R>>, ReadError>>,
         rows: &mut Vec<R>,
     ) -> Result<(), ReadError> {
         let mut outcome = Ok(());
         for row in found {
+            let row = row.map_err(|error| outcome = outcome.and(Err(error))).ok();
+            let row: Option<R> = row.and_then(Into::into);
             self.budget.spend(row.as_ref().map_or(0, |row| size_of::<R>() + row.encoded_len()))?;
-            outcome = outcome.and(row.map(|row| rows.push(row)));
+            rows.extend(row);
         }
         outcome
     }
@@ -204,11 +223,11 @@ impl<'k> Lister<'k, '_> {
         };
         let connections = self.or_gap("the table of TCP connections", connections);
         let unowned = &std::cell::RefCell::new(BTreeSet::from_iter(connections));
-        let mut rows = self.rows("sockets", |task, who| {
-            Ok(task.live_thread().sockets()?.map(move |(fd, socket)| {
-                let socket = socket?;
+        let mut rows: Vec<uw_proto::guest::Socket> = self.rows("sockets", |task, who| {
+            Ok(task.live_thread().sockets()?.map(move |found| {
+                let Some((fd, socket)) = found? else { return Ok(None) };
                 unowned.borrow_mut().remove(&socket.address);
-                Ok(message::socket(Some((who, fd)), &socket))
+                Ok(Some(message::socket(Some((who, fd)), &socket)))
             }))
         })?;
         let open = unowned.take().into_iter().filter_map(|at| kernel.socket(at).ok());

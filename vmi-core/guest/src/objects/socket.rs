@@ -130,14 +130,15 @@ impl Socket {
 }
 
 impl<'a> Task<'a> {
-    /// The process's sockets, by their descriptors.
+    /// The process's sockets, by their descriptors. Any other descriptor gives `None`, so that a
+    /// caller can give up in the middle of a million of those.
     pub fn sockets(
         &self,
-    ) -> Result<impl Iterator<Item = (i32, Result<Socket, ReadError>)> + use<'a>, ReadError> {
+    ) -> Result<impl Iterator<Item = Result<Option<(i32, Socket)>, ReadError>> + use<'a>, ReadError>
+    {
         let kernel = self.kernel;
         kernel.layout.inspection.sock?;
-        let socket = move |fd, file| Some((fd, kernel.socket_of(file).transpose()?));
-        Ok(self.read_files(socket)?.flatten())
+        self.read_files(move |fd, file| Ok(kernel.socket_of(file)?.map(|socket| (fd, socket))))
     }
 }
 

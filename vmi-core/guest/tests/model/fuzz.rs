@@ -127,9 +127,9 @@ fn list_everything(kernel: &Kernel, task: u64) -> bool {
     complete &= task.open_files().is_ok_and(|all| all.flatten().count() == 6);
     let files = uw_guest::MappedFiles::default();
     complete &= task.memory_map(&files).is_ok_and(|all| all.flatten().count() == 11);
-    for (_, socket) in task.sockets().into_iter().flatten() {
+    for socket in task.sockets().into_iter().flatten() {
         let words = |it: Socket| (it.protocol(), it.state(), it.local.map(|it| it.to_string()));
-        complete &= socket.map(words).is_ok();
+        complete &= socket.map(|found| found.map(|(_, it)| words(it))).is_ok();
     }
     let connections = kernel.tcp_connections(&mut budget()).unwrap_or_default();
     complete &= connections.into_iter().filter_map(|it| kernel.socket(it).ok()).count() == 1;

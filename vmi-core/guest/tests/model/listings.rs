@@ -26,7 +26,9 @@ fn sockets_mappings_and_modules_are_read_from_old_and_new_structures() {
         let (guest, [task, _]) = fuzz::populated(build);
         let kernel = guest.discover().unwrap();
         let task = kernel.task(VirtAddr(task));
-        let sockets = task.sockets().unwrap().map(|(fd, it)| (fd, it.unwrap())).map(|(fd, it)| {
+        // A caller with a deadline gets its turn at each descriptor, not only at each socket.
+        assert_eq!(task.sockets().unwrap().count(), task.open_files().unwrap().count());
+        let sockets = task.sockets().unwrap().filter_map(Result::unwrap).map(|(fd, it)| {
             format!("{fd} {} {} {}", it.protocol(), it.local.unwrap(), it.remote.unwrap())
         });
         let expected = ["3 tcp 0.0.0.0:4000 10.0.0.1:80", r"4 unix @ab\x1b ", r"5 unix  @ab\x1b"];
