@@ -51,12 +51,16 @@ class Vault:
         """How often the last comparison called `step`."""
 
     def take(
-        self, images: Mapping[str, Path], mounts: Sequence[Mount] = (), is_base: bool = False
+        self,
+        images: Mapping[str, Path],
+        mounts: Sequence[Mount] = (),
+        is_base: bool = False,
+        clock: int = 0,
     ) -> Point:
         """Adds a point with these disks. One that has not changed keeps its layer."""
         with self.history.changing() as index, closing(history.LayerFiles(self.folder)) as files:
             tops = {} if is_base else {it.disk: it.name for it in index.layers}
-            point = Point(id=history.new_name(), mounts=mounts)
+            point = Point(id=history.new_name(), mounts=mounts, clock=clock)
             for disk, image in images.items():
                 layer = Layer(name=history.new_name(), disk=disk, size=image.stat().st_size)
                 layer.parent = tops.get(disk, "")

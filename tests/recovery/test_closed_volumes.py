@@ -39,6 +39,7 @@ _CHANGES = {
     ),
     "the header is zeroed": (_overwrite(0, bytes(MIB)), Alarm.KIND_WIPED),
     "the header is overwritten": (_overwrite(0, _NOISE), Alarm.KIND_ENCRYPTED),
+    "its key slots are overwritten": (_overwrite(4096, _NOISE), Alarm.KIND_ENCRYPTED),
     "every key is erased": (lambda image, _: _cryptsetup("erase", image), Alarm.KIND_ENCRYPTED),
     "it gets another header": (_format, Alarm.KIND_ENCRYPTED),
 }

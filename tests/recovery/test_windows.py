@@ -7,10 +7,12 @@ from recovery.disk_files import text
 from recovery.false_findings import recorded
 from recovery.histories import Vault
 from underwatch._classifier.corpus.guests import DOCUMENTS
+from underwatch._detectors import windows
 from underwatch._lab import Spec, boot, tools
 from underwatch._recovery import point_files
 from underwatch._recovery.doubts import Doubt
 from underwatch._vault import reading
+from underwatch._vault.retention import SECOND
 
 _CONFIG, _UPDATES = "Windows/System32/config", "Windows/SoftwareDistribution/Download"
 _SET_UP = f"""
@@ -108,10 +110,20 @@ def test_a_version_that_only_one_point_of_a_volume_in_use_has_is_marked(is_in_us
         source.write_bytes(text(number))
         for name in names:
             tools.run("ntfscp", "-f", image, source, name)
-        points.append(vault.take({"a": image}))
+        points.append(vault.take({"a": image}, clock=number * 3600 * SECOND))
     with reading.opened(vault.folder) as reader:
         doubts = {it.path: it.doubt for it in point_files.of_point(reader, points[1], ["/"], print)}
     assert doubts == {
         **dict.fromkeys([b"/a", b"/a/old", b"/a/settled"], ""),
         b"/a/passing": Doubt.UNCONFIRMED if is_in_use else "",
     }
+
+
+def test_a_data_disk_s_folder_named_windows_is_compared(tmp_path):
+    (image := tmp_path / "image").write_bytes(bytes(4 << 20))
+    tools.run("mkntfs", "-qfF", image)
+    point = (vault := Vault(tmp_path / "guest")).take({"a": image})
+    with reading.opened(vault.folder) as points:
+        assert windows.is_own_file(points.tree(point), b"/a/pagefile.sys")
+        assert not windows.is_own_file(points.tree(point), b"/a/windows/quote.docx")
+        assert not windows.is_own_file(points.tree(point), b"/a/Users/Bob/pagefile.sys")

@@ -173,7 +173,7 @@ class FileDetector:
             differences = comparison.between(
                 points, old, new, comparison.cache_of(self._history.guest), step
             )
-            tree, changes = versions.tree(new.id), self._files(differences, findings, old, new)
+            tree, changes = versions.tree(old.id), self._files(differences, findings, old, new)
             files = (it for it in changes if not windows.is_own_file(tree, it.path))
             entries: dict[bytes, Entry] = {}
             read = versions.reading(new.id, entries)

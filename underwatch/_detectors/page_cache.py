@@ -17,6 +17,8 @@ from underwatch._disk.reader.client import Entry, Unreadable, is_folder
 from underwatch._disk.tree import PLACEHOLDER
 from underwatch._proto.findings_pb2 import Finding, Present
 
+_SUBVOLUME_ROOT = 256
+
 
 class DirtyFiles(NamedTuple):
     """The files that a guest has not written back: the inode, size and handle of each, by path."""
@@ -45,7 +47,7 @@ class PageCache:
         self._guest, self._dirty = dirty.guest, dirty.by_path
         self._point, self._tree = versions.points[point], versions.tree(point)
         self._read_stored = versions.reading(point, {})
-        self._renamed: dict[int, Entry] = {}
+        self._renamed: dict[tuple[bytes | None, int], Entry] = {}
 
     def changes(self, folders: Iterable[bytes]) -> list[Change]:
         """The dirty files, and what was removed or emptied in their folders and in these."""
@@ -55,7 +57,8 @@ class PageCache:
                 found[path] = self._change(path, self._tree.find(path), inode, size)
         examined = _with_ancestors({*folders, *map(posixpath.dirname, self._dirty)})
         cached = {it: self._guest.cached_names(it) or {} for it in examined}
-        inodes = {(self._mount(it), inode) for it in examined for inode, _ in cached[it].values()}
+        numberings = {it: self._numbering(it) for it in examined}
+        inodes = {(numberings[it], inode) for it in examined for inode, _ in cached[it].values()}
         for folder, names in cached.items():
             with suppress(Unreadable):
                 removed = self._removed(folder, names, inodes) if names else ()
@@ -67,8 +70,16 @@ class PageCache:
         present = Present(size=size, inode=inode) if inode else None
         return Change(path, version, present)
 
-    def _mount(self, folder: bytes) -> bytes | None:
-        return mount.path if (mount := self._tree.mount(folder)) else None
+    def _numbering(self, path: bytes) -> bytes | None:
+        """The mount, or the Btrfs subvolume in it, within which a path's inode is unique."""
+        if not (mount := self._tree.mount(path)):
+            return None
+        while mount.kind == b"btrfs" and len(path) > len(mount.path) + 1:
+            with suppress(Unreadable):
+                if (entry := self._tree.find(path)) and entry.inode == _SUBVOLUME_ROOT:
+                    return path
+            path = posixpath.dirname(path)
+        return mount.path
 
     def _removed(
         self,
@@ -77,20 +88,20 @@ class PageCache:
         inodes: set[tuple[bytes | None, int]],
     ) -> Iterator[Change]:
         """A rename leaves no trace of the old name, but the inode is cached under another."""
-        mount = self._mount(folder)
+        mount = self._numbering(folder)
         for name, entry in self._tree.listing(folder).items():
             path, (inode, size) = posixpath.join(folder, name), names.get(name, (-1, -1))
             is_file = stat.S_ISREG(entry.mode)
             has_one_name = entry.links == 1 or is_folder(entry)
             if inode == -1 and has_one_name and (mount, entry.inode) in inodes:
-                inode = 0 if self._mount(path) == mount else inode
-                self._renamed[entry.inode] = entry
+                inode = 0 if self._numbering(path) == mount else inode
+                self._renamed[mount, entry.inode] = entry
             if not inode or (is_file and entry.size and not size):
                 yield self._change(path, entry, inode, 0)
             if not inode and is_folder(entry):
                 for inner, found in self._tree.entries(path):
                     if isinstance(found, Entry):
-                        self._renamed.setdefault(found.inode, found)
+                        self._renamed.setdefault((self._numbering(inner), found.inode), found)
                         yield self._change(inner, found, 0, 0)
 
     def read(self, path: bytes, offset: int, length: int) -> Data:
@@ -104,7 +115,7 @@ class PageCache:
 
         def read_stored(offset: int, length: int) -> Data:
             with suppress(Unreadable):
-                stored = self._renamed.get(inode) or self._tree.find(path)
+                stored = self._renamed.get((self._numbering(path), inode)) or self._tree.find(path)
                 if stored and stored.inode == inode:
                     return self._tree.reader.read(stored, offset, length)
                 # Linux makes up FAT's inode numbers, so there the file may be the same one.

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 from underwatch._proto.history_pb2 import Point
-from underwatch._proto.vault_pb2 import Alias, Incident, Loss, Mount, Original, Tree
+from underwatch._proto.vault_pb2 import Alias, Incident, Loss, Mount, Original
 from underwatch._recovery.files import is_within
 
 
@@ -37,8 +37,9 @@ def note(incident: Incident, points: Iterable[Point]) -> None:
                 incident.aliases.append(alias)
 
 
-def _named(incident: Incident) -> list[Original | Loss | Tree]:
-    return [*incident.originals, *incident.losses, *incident.trees]
+def _named(incident: Incident) -> list[Original | Loss]:
+    """A tree is not among them, since it is read from its point by the path that it has."""
+    return [*incident.originals, *incident.losses]
 
 
 def renamed(path: bytes, by: Sequence[Alias]) -> bytes:

@@ -17,7 +17,7 @@ from underwatch._proto.events_pb2 import Alarm, Point
 from underwatch._recovery.fresh_keeper import FreshKeeper, FreshSource
 from underwatch._recovery.incident_queue import FOR_GOOD, EvidenceSource, IncidentQueue, Moment
 from underwatch._recovery.investigator import Investigator, Response
-from underwatch._vault import pruning, storage, version1
+from underwatch._vault import comparison, pruning, reading, storage, version1
 from underwatch._vault.copies import Cancelled
 from underwatch._vault.history import History
 from underwatch._vault.identity import RunningGuest
@@ -70,6 +70,9 @@ class GuestVault:
         self._keeps_bitmaps = Target.at(self._address).domain is not None
         self._work = self._investigator.lock
         self._is_closing = self._has_exited = False
+        self.closed_volumes: str | None = None
+        """Those whose files cannot be read, as of this run's first durable point."""
+        self._has_point = False
         self._take_point: Callable[[], None] = self.points.show_present
         self._filer = futures.ThreadPoolExecutor(1, "vault-filing")
         self._filing: futures.Future[None] | None = None
@@ -109,6 +112,7 @@ class GuestVault:
 
     def _published(self, event: Event) -> None:
         if isinstance(event, Point):
+            self._has_point = True
             self._wake_work.set()
         self._publish(event)
 
@@ -201,8 +205,17 @@ class GuestVault:
                 age, pinned = self._limits.age, self._incidents.pinned
                 pruning.prune(self._history, self._space, age, pinned, is_short, step)
                 self._note_guest()
+                if self.closed_volumes is None and self._has_point:
+                    self._note_closed_volumes()
             self._wake_pruning.wait(_PRUNING_SECONDS)
             self._wake_pruning.clear()
+
+    def _note_closed_volumes(self) -> None:
+        self.closed_volumes = ""
+        with suppress(Error, OSError), reading.opened(self.folder, self._qmp) as points:
+            volumes = (it for last in points.points[-1:] for it in points.reader(last).volumes())
+            closed = [f"{it.name} ({it.kind})" for it in volumes if comparison.is_closed(it)]
+            self.closed_volumes = ", ".join(closed[:8])
 
     def settle(self) -> None:
         """Compares every point, and extracts what is new in every incident."""

@@ -2,8 +2,8 @@
 
 import posixpath
 import re
-from contextlib import suppress
 
+from underwatch._detectors import windows
 from underwatch._disk.reader.client import Unreadable
 from underwatch._disk.tree import FileTree
 from underwatch._text import escaped
@@ -31,7 +31,7 @@ def candidates(tree: FileTree, typed: bytes) -> list[bytes]:
         return [rest]
     volumes = enumerate(tree.reader.volumes())
     tops = [_top(tree, at) for at, it in volumes if it.ignores_case and it.is_understood()]
-    if systems := [it for it in tops if drive and _holds_windows(tree, it)]:
+    if systems := [it for it in tops if drive and windows.is_installed(tree, it)]:
         tops = systems if drive == b"C" else [it for it in tops if it not in systems]
     # Windows drops each `..` before it looks anything up, and none leaves the volume.
     return [top.rstrip(b"/") + posixpath.normpath(b"/" + rest.lstrip(b"/")) for top in tops]
@@ -50,9 +50,3 @@ def _parts(typed: bytes) -> tuple[bytes, bytes]:
 
 def _top(tree: FileTree, volume: int) -> bytes:
     return tree.mounted_paths(volume)(b"") or tree.folder_of(volume)
-
-
-def _holds_windows(tree: FileTree, top: bytes) -> bool:
-    with suppress(Unreadable):
-        return bool(tree.find(top + b"/Windows/System32/config"))
-    return False

@@ -1,5 +1,6 @@
 """Runs the detector of calls on a guest from the moment that its memory can be used."""
 
+import math
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -14,7 +15,7 @@ from underwatch._hypervisor import eligibility
 from underwatch._hypervisor.machine import Machine
 from underwatch._proto.events_pb2 import MODE_DISK, Counters, Coverage, Hint, Ready, Summary
 
-_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.25, 60.0
+_SHORTEST_PAUSE, _LONGEST_PAUSE, _LONGEST_REST = 0.25, 60.0, 600.0
 _EXITED = "QEMU has exited"
 
 
@@ -38,14 +39,19 @@ class Attachment:
 
     def attach(self) -> None:
         """Starts the detector, or raises and notes why."""
-        began, settings = time.monotonic(), self._settings
+        began, settings, may_change = time.monotonic(), self._settings, False
         try:
             if settings.disk_only:
                 raise Unwatchable("disk-only protection was asked for")
+            # Windows may give way to Linux at the next boot, but the processor stays what it is.
+            may_change = True
             eligibility.check_memory(self._machine)
+            may_change = False
             detector = CallDetector(self._machine, settings, self._publish, self.evidence)
         except (Error, OSError) as error:
             self._note_failure(error, time.monotonic() - began)
+            if isinstance(error, Unwatchable):
+                self._due = time.monotonic() + _LONGEST_PAUSE if may_change else math.inf
             raise
         with self._lock:
             self._copier = _core.FreshCopier(detector.watch) if self.evidence else None
@@ -59,7 +65,7 @@ class Attachment:
         """A guest that boots is soon found, and one without Linux is searched ever more seldom."""
         now, self._searched = time.monotonic(), self._searched + seconds
         pause = max(_SHORTEST_PAUSE, min((now - self._since) / 20, _LONGEST_PAUSE), self._searched)
-        self._due = float("inf") if isinstance(error, Unwatchable) else now + pause
+        self._due = now + min(pause, _LONGEST_REST)
         # A guest that boots gives new details at every try.
         self.absence = str(error)
         self._cause = NoKernel if isinstance(error, NoKernel) else self.absence

@@ -327,7 +327,10 @@ class Session:
         status, action = self._sampler.fill(self._status), self._settings.on_alarm
         if status.state == GuestState.DISK_ONLY:
             reason = status.reason or self._attachment.absence
-            state = status.state if health else GuestState.LOST
+            if self._vault and (closed := self._vault.closed_volumes):
+                reason += f"; only whole images can be had of {closed}"
+            is_covered = any(it.newest is not None or not it.problem for it in health)
+            state = status.state if is_covered else GuestState.LOST
             status = dataclasses.replace(status, state=state, reason=reason, mode="disk")
             action = "log" if action == "kill" else action
         return dataclasses.replace(

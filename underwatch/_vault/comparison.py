@@ -23,7 +23,7 @@ from underwatch._vault.reading import PointReader
 
 MISSING = "missing"
 """What a `BrokenVolume` is now if nothing lies in its place, as when its partition is deleted."""
-_HEADERS = ("LUKS", "BitLocker", "RAID", "F2FS", "ReFS", "UFS", "ZFS")
+_WITHOUT_HEADER = ("unknown", "unreadable", "LVM", "damaged LVM")
 _SUFFIX = ".blocks"
 # All disks share one space of addresses, with room for the largest that QEMU allows.
 _DISK_BITS = 51
@@ -159,10 +159,9 @@ class _Comparison:
                 else:
                     now = there[0].info.kind if there else MISSING
                     yield BrokenVolume(old.info.name, _namer(old)(b""), old.info.kind, now)
-        for old in (it for it in before if _has_only_a_header(it) and it.disks <= sound):
+        for old in (it for it in before if is_closed(it.info) and it.runs and it.disks <= sound):
             there = [it for it in after if it.overlaps(old)]
-            header = old.info.kind, old.info.uuid
-            if not any(_opens(it) or (it.info.kind, it.info.uuid) == header for it in there):
+            if not any(_opens(it) or _header(it) == _header(old) for it in there):
                 now = there[0].info.kind if there else MISSING
                 now += " with another header" * (now == old.info.kind)
                 yield BrokenVolume(old.info.name, _namer(old)(b""), old.info.kind, now)
@@ -231,9 +230,14 @@ def _opens(volume: _Volume) -> bool:
     return bool(volume.info.uuid and volume.runs and volume.info.is_understood())
 
 
-def _has_only_a_header(volume: _Volume) -> bool:
-    """Whether it is of a known kind whose files cannot be read, such as LUKS or BitLocker."""
-    return bool(volume.runs) and volume.info.kind in _HEADERS
+def is_closed(volume: VolumeInfo) -> bool:
+    """Whether it is of a known kind, but its files cannot be read, as with LUKS or BitLocker."""
+    return not (volume.is_understood() or volume.kind.startswith(_WITHOUT_HEADER))
+
+
+def _header(volume: _Volume) -> tuple[str, bytes]:
+    """The reason why a file system cannot be read may change, and is no part of this."""
+    return volume.info.kind.partition(" that ")[0], volume.info.uuid
 
 
 def _matched(

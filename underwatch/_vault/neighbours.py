@@ -1,7 +1,7 @@
 """Checks a file of a volume whose log is not replayed against the points before and after.
 
 Such a volume may show a file's old record over its new data, or the reverse. That state passes
-within seconds, so a file that is the same in two points, or on a disk that then rested, is real.
+within seconds, so a file that is the same in two points that are further apart than that is real.
 """
 
 from contextlib import suppress
@@ -12,8 +12,8 @@ from underwatch._proto.history_pb2 import Point
 from underwatch._vault.reading import PointReader
 from underwatch._vault.retention import SECOND
 
-# A guest that writes gets a point within this time.
-_RESTED = 40 * SECOND
+# Windows writes what it holds within about eight seconds.
+_APART = 10 * SECOND
 _CHUNK = 1 << 20
 
 
@@ -29,10 +29,8 @@ class Neighbours:
         reader, every = self._points.reader(point), self._points.points
         if not reader.volumes()[entry.volume].is_unreplayed:
             return True
-        at = every.index(point)
-        before, after = every[max(0, at - 1) : at], every[at + 1 : at + 2]
-        if any(it.clock - point.clock > _RESTED for it in after):
-            return True
+        before = [it for it in every if it.clock <= point.clock - _APART][-1:]
+        after = [it for it in every if it.clock >= point.clock + _APART][:1]
         self._keep_open([*before, *after], point)
         return any(self._has_same(it, reader, path, entry) for it in (*before, *after))
 

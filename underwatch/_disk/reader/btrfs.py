@@ -98,7 +98,9 @@ class Btrfs(ListedFolders):
         self._blocks = blocks
         devices = blocks.devices if isinstance(blocks, Pool) else {0: blocks}
         found = {start: device_of(it) for start, it in devices.items()}
-        self._starts = {it.number: start for start, it in found.items()}
+        # A commit reaches the devices one by one. One that is further behind has stale mirrors.
+        current = max(it.generation for it in found.values()) - 1
+        self._starts = {it.number: at for at, it in found.items() if it.generation >= current}
         newest = devices[max(found, key=lambda start: found[start].generation)]
         try:
             superblock = newest.at(_SUPERBLOCK, _SUPERBLOCK_SIZE)

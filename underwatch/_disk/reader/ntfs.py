@@ -292,8 +292,9 @@ class Ntfs(ListedFolders):
         for offset, length, place in data.decoded(self._cluster):
             for start, end in ranges.pieces([(offset, offset + length)], unit):
                 first, within = start - start % unit, place + start - offset
-                if (valid := min(unit, inode.size - first, data.valid - first)) > 0:
-                    yield first, valid, within, within + end - start, start - first
+                if (valid := min(unit, inode.size - first, data.valid - first)) <= 0:
+                    return
+                yield first, valid, within, within + end - start, start - first
 
     def read(self, inode: Inode, offset: int, length: int) -> bytes:
         if inode.raw or self._is_plain(inode):

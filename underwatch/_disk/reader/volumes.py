@@ -60,9 +60,11 @@ class Volume:
     def open(self) -> None:
         """Opens its file system if that is one that we read, or says in `kind` why it cannot."""
         if self.kind == "LUKS":
-            with suppress(OSError, TypeError, RecursionError, *PARSE_ERRORS):
+            try:
                 self.uuid = luks.uuid(self.blocks)
                 self.kind += " with no key" if luks.has_no_key(self.blocks) else ""
+            except (OSError, TypeError, RecursionError, *PARSE_ERRORS):
+                self.kind += " with a damaged header"
         if self.kind not in _FILE_SYSTEMS:
             return
         reader, identity = _FILE_SYSTEMS[self.kind]

@@ -102,6 +102,9 @@ fn read_everything(kernel: &Kernel, tasks: [u64; 2]) -> bool {
     complete &= task.cgroup().is_ok();
     complete &= task.mounts().is_ok_and(|all| all.iter().any(|mount| mount.device.is_some()));
     let mounts = kernel.first_process().and_then(|first| first.mounts()).unwrap_or_default();
+    let mut overlays = [mounts.clone(), kernel.contained_overlays(&mounts)].concat();
+    overlays.iter_mut().for_each(|it| it.kind = b"overlay".to_vec());
+    kernel.add_layers(&mut overlays, &mounts);
     let dirty = kernel.dirty_files(&mounts, false).unwrap_or_default();
     complete &= dirty.is_whole & kernel.cached_names(&mounts, b"/home/c").is_some();
     complete &= dirty.files.iter().all(|it| kernel.read_cached(it.handle, 0..1 << 20).is_some());
