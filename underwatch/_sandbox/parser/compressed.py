@@ -20,6 +20,6 @@ _BY_FIRST_BYTE: dict[bytes, Callable[..., Any]] = {
 
 def parse(file: IO[bytes], _password: str, send: Send) -> None:
     """Sends what it holds."""
-    opener = _BY_FIRST_BYTE.get(file.read(1), zstandard.open)
+    opener: Callable[..., Any] = _BY_FIRST_BYTE.get(file.read(1), zstandard.open)
     file.seek(0)
     send_member("", opener(file), send)
