@@ -114,6 +114,7 @@ def test_the_death_of_qemu_still_gives_a_report(underwatch, tmp_path_factory, mo
         ("exec dd if=/dev/urandom of=/tmp/a bs=4096", ["--max-trace", 2], "--max-trace"),
         ("absent-tool; echo done", [], "absent-tool: command not found"),
         ("""exec perl -e 'unpack "p", pack "q", 8'""", [], "killed by"),
+        ("busybox reboot -f", [], " shut"),
         ("kill -SEGV $$", ["--kernel", "5.10"], "SIGSEGV"),
         (
             "exec tail /dev/zero",
@@ -126,12 +127,6 @@ def test_every_other_bad_end_is_inconclusive_and_says_why(tmp_path, steps, optio
     done = sandbox(tmp_path, script(tmp_path, steps), *options)
     assert done.outcome == (4, "inconclusive")
     assert cause in done.reasons
-
-
-@pytest.mark.thorough
-def test_a_reboot_is_a_finding_and_the_end_of_the_run(tmp_path):
-    done = sandbox(tmp_path, script(tmp_path, "busybox reboot -f"))
-    assert done.status != 0 and " shut" in done.reasons
 
 
 @pytest.mark.thorough
