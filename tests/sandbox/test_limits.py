@@ -114,7 +114,9 @@ def test_the_death_of_qemu_still_gives_a_report(underwatch, tmp_path_factory, mo
         ("exec dd if=/dev/urandom of=/tmp/a bs=4096", ["--max-trace", 2], "--max-trace"),
         ("absent-tool; echo done", [], "absent-tool: command not found"),
         ("""exec perl -e 'unpack "p", pack "q", 8'""", [], "killed by"),
-        ("busybox reboot -f", [], " shut"),
+        ("exec perl -e 'syscall 169, 0xfee1dead, 0x28121969, 0x1234567'", [], " shut"),
+        ("kill -ALRM $$; echo later", [], "SIGALRM"),
+        ("""exec python3 -IS -c 'open("/opt/absent")'""", [], "Traceback"),
         ("kill -SEGV $$", ["--kernel", "5.10"], "SIGSEGV"),
         (
             "exec tail /dev/zero",

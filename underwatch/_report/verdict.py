@@ -11,7 +11,7 @@ from underwatch._report.formatting import count, seconds, sentence
 
 VERDICTS = ("ransomware", "wiped", "suspicious", "inconclusive", "clean")
 """Gravest first."""
-_FAULTS = ("SIGSEGV", "SIGILL", "SIGBUS", "SIGFPE", "SIGABRT", "SIGSYS", "SIGTRAP", "SIGKILL")
+_FAULTS = ("SIGSEGV", "SIGILL", "SIGBUS", "SIGFPE", "SIGABRT", "SIGSYS", "SIGTRAP")
 _COMPLAINT = re.compile(
     r"^.*(error while loading shared libraries|version `\S+' not found|symbol lookup error"
     r"|ModuleNotFoundError|ImportError|SyntaxError|IndentationError|[Ss]yntax error"
@@ -23,6 +23,12 @@ _SHELL_COMPLAINT = re.compile(
 )
 _MISSING = re.compile(
     r"^.*(: (command )?not found$|error while loading shared libraries.*)", re.MULTILINE
+)
+# As Python, Go, Rust and Perl say that an error has ended a program.
+_UNCAUGHT = re.compile(
+    r"^(Traceback \(most recent call last\):|panic: .*|thread '.*' panicked at .*"
+    r"|.* at \S+ line \d+\.$)",
+    re.MULTILINE,
 )
 _ADD_IT = "If it lacks a library or a program, add that with --package or --file, or use --image."
 
@@ -69,7 +75,7 @@ def _of_archive(report: Fact, doubts: list[str]) -> Fact:
     words += ["suspicious" for it in report["findings"] if it["suspicious"]]
     totals = ", ".join(f"{number} {word}" for word, number in counts.items())
     headline = f"{count(len(members), 'program')} of this archive ran: {totals}."
-    reasons = [*map(reason, report["findings"]), *map(member_reason, members)]
+    reasons = [*map(reason, report["findings"]), *doubts, *map(member_reason, members)]
     return _verdict(min(words, key=VERDICTS.index), headline, reasons)
 
 
@@ -140,8 +146,8 @@ def _failure(report: Fact) -> list[str]:
     output = report["run"]["output"]
     for number, it in enumerate(report["processes"]):
         who = f"Its child {it['name']} (process {it['pid']})" if number else "It"
-        # A parent may kill its child, but only the kernel is there to kill the first process.
-        if it["signal"] in _FAULTS and not (number and it["signal"] == "SIGKILL"):
+        # A parent may kill its child, but any signal keeps the first process from its end.
+        if it["signal"] in _FAULTS or (it["signal"] and not number):
             advice = " If it ran out of memory, raise --memory." * (it["signal"] == "SIGKILL")
             return [
                 f"{who} was killed by {it['signal']} after {count(it['calls'], 'call')}.{advice}"
@@ -157,6 +163,8 @@ def _failure(report: Fact) -> list[str]:
             message = message or _SHELL_COMPLAINT.search(output)
             why = f": {message[0][:300]}" if message else "."
             return [f"{who} exited with status {it['exit_code']}{why}", _ADD_IT]
+    if any(it["exit_code"] for it in report["processes"]) and (error := _UNCAUGHT.search(output)):
+        return [f"It stopped at an error, which its output shows: {error[0][:300]}"]
     message = _MISSING.search(output)
     return [f"It printed: {message[0][:300]}", _ADD_IT] if message else []
 
