@@ -54,6 +54,21 @@ def test_documents_that_are_zeroed_truncated_or_shredded_are_all_counted(tmp_pat
     assert f"{len(damaged)} files damaged" in done.report["headline"]
 
 
+def test_another_name_hides_neither_a_decoy_nor_a_command_nor_a_lost_system_file(tmp_path):
+    steps = """
+        ln /etc/shadow /var/tmp/a; mv .ssh keys; read -r _ < keys/id_rsa
+        mv .pgpass c; read -r _ < c; mv c .pgpass
+        mv /etc/hosts /var/tmp/b; busybox killall -q absent; true
+    """
+    assert sandbox(tmp_path, script(tmp_path, steps)).findings == {
+        "secrets": ["gave /etc/shadow another name"],
+        "credentials": ["gave /home/user/.pgpass another name"],
+        "private-keys": ["read /home/user/keys/id_rsa, which was /home/user/.ssh/id_rsa"],
+        "service-stop": ["busybox killall -q absent"],
+        "system-files": ["renamed /etc/hosts"],
+    }
+
+
 def test_emptying_a_log_is_a_finding(intruder):
     assert intruder.findings["logs"] == ["wiped /var/log/auth.log"]
 

@@ -169,6 +169,12 @@ def test_a_python_script_from_windows_runs_as_the_user_with_its_files_and_no_net
     assert [it["name"] for it in done.report["network"]["lookups"]] == ["beacon.example"]
 
 
+@pytest.mark.thorough
+def test_a_reboot_through_busybox_is_a_finding(tmp_path):
+    done = sandbox(tmp_path, script(tmp_path, "busybox reboot -f"))
+    assert (done.status, done.findings) == (5, {"shutdown": ["busybox reboot -f"]})
+
+
 def test_a_sample_that_lacks_a_library_is_inconclusive(tmp_path):
     (tmp_path / "empty.c").write_text("int main(void) { return 0; }")
     tools.run("gcc", "-shared", "-o", tmp_path / "libabsent.so", tmp_path / "empty.c")

@@ -112,15 +112,17 @@ def _in_files(report: Fact, matcher: _Matcher) -> Iterator[_Sign]:
     run = report["run"] or {}
     for entry in report["files"]["changes"]:
         path, changes = files.last_path(entry), entry["changes"]
-        text = f"{entry['damage'] or ' and '.join(changes)} {path}"
+        what, aside = entry["damage"] or " and ".join(changes), ""
         if run.get("image") and entry["seen_in"] == ["disk"]:
-            text += ", perhaps by the image's own services"
+            aside = ", perhaps by the image's own services"
+        text = f"{what} {path}{aside}"
         if changes != ["deleted"] and entry["kind"] != "folder":
             yield from matcher.matching("writes", path, entry, text)
         # A whole system's own services write their logs meanwhile.
         has_lost = entry["damage"] or {"deleted", "renamed"} & {*changes} or _has_shrunk(entry)
         if "created" not in changes and has_lost:
-            yield from matcher.matching("removes", entry["path"], entry, text)
+            lost = f"{what} {entry['path']}{aside}"
+            yield from matcher.matching("removes", entry["path"], entry, lost)
         if "deleted" in changes and entry["path"] == run.get("path"):
             yield "self-deletion", entry, text
 
@@ -135,8 +137,11 @@ def _in_calls(report: Fact, notable: Sequence[Fact], matcher: _Matcher) -> Itera
         it["path"] for it in report["files"]["changes"] if "created" in it["changes"]
     }
     parents = {process["pid"]: process["ppid"] for process in report["processes"]}
+    moved = {it["new_path"]: it["path"] for it in report["files"]["changes"] if it["new_path"]}
     for call in notable:
         yield from matcher.matching_call(call)
+        if (source := calls.named_anew(call)) and source not in made:
+            yield from matcher.matching("reads", source, call, f"gave {source} another name")
         if not (opened := calls.opening(call)):
             continue
         error = calls.error(call)
@@ -145,6 +150,8 @@ def _in_calls(report: Fact, notable: Sequence[Fact], matcher: _Matcher) -> Itera
             if opened.path == PLACEHOLDER_MARK:
                 yield "runs-download", call, "ran the script that the fake network had served"
             yield from matcher.matching("reads", opened.path, call, text)
+            if origin := moved.get(opened.path):
+                yield from matcher.matching("reads", origin, call, f"{text}, which was {origin}")
             own = ("self", "thread-self", str(call["pid"]), str(parents.get(call["pid"])))
             if (status := _STATUS.match(opened.path)) and status[1] in own:
                 yield "tracer-pid", call, text
@@ -187,7 +194,8 @@ def _in_programs(report: Fact, matcher: _Matcher) -> Iterator[_Sign]:
             path, argv = program["path"], program["argv"]
             where = {"time": program["time"], "pid": process["pid"]}
             name, line = posixpath.basename(path), processes.command_line(argv)
-            yield from matcher.matching("command", " ".join([name, *argv[1:]]), where, line)
+            words = argv[1:] if name == "busybox" and argv[1:] else [name, *argv[1:]]
+            yield from matcher.matching("command", " ".join(words), where, line)
             script = next((it for it in argv[1:] if not it.startswith("-")), "")
             for ran in (path, script) if _INTERPRETER.match(name) else (path,):
                 key = ran if ran.startswith("/") else posixpath.basename(ran)

@@ -55,14 +55,22 @@ def opening(call: Fact) -> Opening | None:
     if not found:
         return None
     folder, name, rest = found.groups()
-    if opened := _OPENED.search(rest):
-        path = _unquoted(opened[1])
-    else:
-        path = posixpath.normpath(posixpath.join(_unquoted(folder or ""), _unquoted(name)))
+    opened = _OPENED.search(rest)
+    path = _unquoted(opened[1]) if opened else _asked_for(folder, name)
     flags = rest.partition(")")[0]
     is_creat = call["name"] == "creat"
     reads = not (is_creat or re.search("WRONLY|O_TRUNC|O_EXCL|O_PATH|O_DIRECTORY", flags))
     return Opening(escaped(path), reads, is_creat or bool(re.search("WRONLY|RDWR", flags)))
+
+
+def named_anew(call: Fact) -> str | None:
+    """The file that a call renamed or gave a hard link, or tried to."""
+    found = _OPEN.match(call["text"]) if call["name"].startswith(("link", "rename")) else None
+    return escaped(_asked_for(found[1], found[2])) if found else None
+
+
+def _asked_for(folder: str | None, name: str) -> bytes:
+    return posixpath.normpath(posixpath.join(_unquoted(folder or ""), _unquoted(name)))
 
 
 def execution(call: Fact) -> tuple[str, list[str]] | None:

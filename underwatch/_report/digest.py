@@ -13,7 +13,7 @@ from underwatch._report.evidence import Fact
 _MAX_LISTED = 2_000_000
 _MAX_LISTED_BYTES = 384 << 20
 _IN_JSON = 10_000
-_NOTABLE = ("/^execve", "/^open", "creat", "/^dup")
+_NOTABLE = ("/^execve", "/^open", "creat", "/^dup", "/^link", "/^rename")
 
 
 @dataclass(frozen=True)
