@@ -144,6 +144,28 @@ def test_each_program_of_an_archive_has_a_report_and_the_gravest_decides(tmp_pat
     assert "bins/&lt;b&gt;" in (done.folder / "report.html").read_text()
 
 
+def test_an_archive_is_not_clean_while_one_inside_it_stays_packed(tmp_path):
+    with zipfile.ZipFile(tmp_path / "b.zip", "w") as archive:
+        archive.writestr("true", TRUE)
+        archive.write(packed(tmp_path, "tar czf a.tgz bot"), "payload.tgz")
+    done = sandbox(tmp_path, tmp_path / "b.zip")
+    assert done.outcome == (4, "inconclusive")
+    assert "was not run: payload.tgz" in done.reasons
+
+
+def test_only_what_macos_adds_is_left_out_of_its_folder(tmp_path):
+    with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
+        archive.writestr("__MACOSX/._run.sh", b"\0\5\x16\7\0\2\0\0")
+        archive.writestr("__MACOSX/bot", TRUE)
+    assert unpacked(tmp_path / "a.zip") == {"__MACOSX/bot": TRUE}
+
+
+def test_a_script_that_is_also_a_tar_is_run_and_not_unpacked(tmp_path):
+    with tarfile.open(tmp_path / "both", "w") as archive:
+        archive.addfile(tarfile.TarInfo("#!/bin/sh\nexit\n"), io.BytesIO())
+    assert not archives.is_archive(tmp_path / "both")
+
+
 def test_python_gets_the_verdict_and_the_indicators_of_an_archive_that_cannot_be_run(tmp_path):
     report = underwatch.sandbox(packed(tmp_path, "zip -P s3 a.zip bot"), tmp_path / "out")
     assert (report.verdict, report.findings) == ("inconclusive", ())

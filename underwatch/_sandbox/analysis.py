@@ -43,10 +43,15 @@ class _Analysis:
         self._settings, self._criteria, self._stop = settings, criteria, stop
 
     def of_program(
-        self, program: run.Program, folder: Path, archive: Fact | None = None
+        self,
+        program: run.Program,
+        folder: Path,
+        archive: Fact | None = None,
+        doubts: Sequence[str] = (),
     ) -> _report.ReportSummary:
         with scratch.folder() as private:
             evidence = run.observe(program, self._settings, private, self._stop)
+            evidence.doubts += doubts
             return _report.write(replace(evidence, archive=archive), folder, self._criteria)
 
     def of_archive(self, file: Path, folder: Path) -> _report.ReportSummary:
@@ -61,9 +66,11 @@ class _Analysis:
                 evidence.run = run.describe(self._settings, [], "")
                 evidence.run.detail = f"the archive was not run, because {error}"
                 return _report.write(evidence, folder, self._criteria)
+            evidence.doubts += _passed_over([it for it in members if it not in programs])
             if len(programs) == 1:
                 archive = {**subject, "member": shown(programs[0].name)}
-                return self.of_program(_with_its_files(programs[0], members), folder, archive)
+                program = _with_its_files(programs[0], members)
+                return self.of_program(program, folder, archive, evidence.doubts)
             for number, it in enumerate(programs, 1):
                 if self._stop.is_set():
                     unrun = len(programs) - number + 1
@@ -85,6 +92,15 @@ def _programs(members: Sequence[Member]) -> Sequence[Member]:
             f"it holds more than {MAX_PROGRAMS} programs: unpack it, and give the folder"
         )
     return programs
+
+
+def _passed_over(others: Sequence[Member]) -> list[str]:
+    """What is said of the members that are not run, if one of them may be the harmful one."""
+    names = [shown(it.name) for it in others if it.may_hide_program()]
+    if not names:
+        return []
+    listed = ", ".join(names[:5]) + f", and {len(names) - 5} more" * (len(names) > 5)
+    return [f"The archive also holds what may be or hold a program, and was not run: {listed}."]
 
 
 def _with_its_files(program: Member, members: Sequence[Member]) -> run.Program:

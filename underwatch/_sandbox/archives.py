@@ -22,6 +22,8 @@ _JOBS = {
     **{f"{it} archive": "compressed" for it in ("gzip", "bzip2", "xz", "LZMA", "zstd")},
 }
 _SCRIPTS = (".sh", ".bash", ".py", ".pl")
+_EXECUTABLE = (b"\x7fELF", b"#!")
+_APPLE_DOUBLE = b"\0\5\x16\7"
 
 
 class CannotUnpack(Exception):
@@ -38,8 +40,13 @@ class Member:
 
     def is_program(self) -> bool:
         """Whether it is an ELF file, or a script by its first line or its suffix."""
-        is_marked = content.head(self.file, 4).startswith((b"\x7fELF", b"#!"))
+        is_marked = content.head(self.file, 4).startswith(_EXECUTABLE)
         return is_marked or self.name.lower().endswith(_SCRIPTS)
+
+    def may_hide_program(self) -> bool:
+        """Whether it is not run, though it is an archive or a program for Windows."""
+        kind = _core.format_name(content.head(self.file))
+        return not self.is_program() and (kind.endswith("archive") or kind == "Windows program")
 
 
 def is_archive(path: Path) -> bool:
@@ -48,7 +55,9 @@ def is_archive(path: Path) -> bool:
 
 
 def _job(path: Path) -> str | None:
-    return _JOBS.get(_core.format_name(content.head(path)))
+    """A tar's signature lies far inside it, so a file that Linux would run can have it too."""
+    head = content.head(path)
+    return None if head.startswith(_EXECUTABLE) else _JOBS.get(_core.format_name(head))
 
 
 def unpack(archive: Path, password: str, folder: Path) -> list[Member]:
@@ -93,7 +102,7 @@ class _Unpacker:
                     with found[-1].file.open("ab") as file:
                         file.write(message)
         # macOS adds these to describe the other members.
-        return [it for it in found if "__MACOSX" not in it.name.split("/")]
+        return [it for it in found if content.head(it.file, 4) != _APPLE_DOUBLE]
 
     def _new(self, name: str) -> Member:
         self._count += 1
