@@ -9,6 +9,7 @@ from playwright.sync_api import expect
 
 from underwatch._eval.sandbox.browser import chromium
 from underwatch._eval.sandbox.page import strace_log
+from underwatch._report.page.defanging import defanged
 
 from .incidents import vault_with
 from .runs import run
@@ -103,6 +104,13 @@ def test_hosts_are_defanged_and_the_made_up_addresses_left_out(show, dropper):
     text = "".join(page.locator("header, section:not(#calls)").all_text_contents())
     assert "hxxp://updates[.]example/hello" in text and "192[.]0[.]2[.]7" in text
     assert not re.search(r"https?://|updates\.example|192\.0\.2|198\.18\.|10\.0\.2\.", text)
+
+
+def test_a_url_is_defanged_even_if_nothing_parts_it_from_the_text_before():
+    said = r"a\x00http://a.example/xhttps://b.examplehttp://c.example tftp://d.example"
+    assert defanged({"indicators": [], "static": None, "said": said})["said"] == (
+        r"a\x00hxxp://a[.]example/xhxxps://b[.]examplehxxp://c[.]example tfxp://d[.]example"
+    )
 
 
 def test_the_page_fits_a_phone_follows_the_dark_theme_and_prints_on_white(show, dropper):

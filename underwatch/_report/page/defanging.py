@@ -5,7 +5,8 @@ from typing import Any
 
 from underwatch._report.evidence import Fact
 
-_URL = re.compile(r"\b(h|t?f)(tt|t)(ps?://)([^\s/'\"]*)", re.IGNORECASE)
+# In a program's strings and after an escaped byte, a URL follows other text with no gap.
+_URL = re.compile(r"(h|f)(tt|t)(ps?://)((?:(?!(?:htt|ft)ps?://)[^\s/'\"])*)", re.IGNORECASE)
 _WORD = re.compile(r"[\w.-]+")
 # These name files beside the page, or are not drawn.
 _KEPT = ("report", "saved_as", "calls")
