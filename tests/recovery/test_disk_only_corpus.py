@@ -88,8 +88,7 @@ def test_no_benign_workload_raises_an_alarm(worker, tmp_path):
                 time.sleep(WRITEBACK / SECOND)
                 record.catch_up()
         print(f"{workload.name}: status {result.status}, {len(record.damage)} findings", flush=True)
-        # NTFS has no owners and modes to give PostgreSQL or GnuPG.
-        assert not result.status or guest.spec.file_system == "ntfs3", result.errors
+        assert not result.status, result.errors
         alarming += [workload.name] if record.monitor.events("alarm") else []
         shutil.rmtree(vault)
     assert not alarming
