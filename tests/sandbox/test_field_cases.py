@@ -54,6 +54,12 @@ def test_documents_that_are_zeroed_truncated_or_shredded_are_all_counted(tmp_pat
     assert f"{len(damaged)} files damaged" in done.report["headline"]
 
 
+def test_a_folder_that_is_closed_to_its_owner_is_a_finding(tmp_path):
+    done = sandbox(tmp_path, script(tmp_path, "chmod 000 documents"))
+    assert done.outcome == (5, "suspicious")
+    assert [it["name"] for it in done.report["findings"]] == ["lock-out"]
+
+
 def test_another_name_hides_neither_a_decoy_nor_a_command_nor_a_lost_system_file(tmp_path):
     steps = """
         ln /etc/shadow /var/tmp/a; mv .ssh keys; read -r _ < keys/id_rsa

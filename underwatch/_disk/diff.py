@@ -295,7 +295,7 @@ class TreeDiff:
     def walk(
         self, top: bytes, old_root: Entry, new_root: Entry, may_skip: Callable[[bytes], object]
     ) -> Iterator[tuple[bytes, Entry | None, Entry | None]]:
-        """Each path below `top` with its old and its new entry, but no folder that both sides have.
+        """Each path below `top` with its old and its new entry, but no folder that kept its mode.
 
         A folder for which `may_skip` holds is entered only if its own entry has changed.
         """
@@ -313,5 +313,6 @@ class TreeDiff:
                 self.unreadable.append(base + it.path or b"/")
                 continue
             was, now = it.entries
-            if it.is_sure and stamp(was) != stamp(now) and not (is_folder(was) and is_folder(now)):
+            is_same_folder = was and now and is_folder(was) and was.mode == now.mode
+            if it.is_sure and stamp(was) != stamp(now) and not is_same_folder:
                 yield base + it.path, was, now

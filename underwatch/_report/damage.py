@@ -16,6 +16,8 @@ def find(report: Fact, traced_files: Sequence[Fact]) -> Iterator[tuple[str, Fact
     entries = report["files"]["changes"]
     judged = [it for it in entries if it["outcome"]]
     yield from _compared(judged, traced_files)
+    for it in (it for it in entries if it["kind"] == "folder" and _is_locked(it)):
+        yield "lock-out", it, f"made the folder {it['path']} unreadable"
     paths = {it["path"] for it in judged}
     rest = [it for it in entries if not it["outcome"]]
     yield from _traced(report, rest, [it for it in traced_files if it["origin"] not in paths])
@@ -53,8 +55,9 @@ def _has_new_suffix(entry: Fact) -> bool:
 
 
 def _is_locked(entry: Fact) -> bool:
-    before, after = (int(entry[key] or "400", 8) & 0o400 for key in ("mode_before", "mode_after"))
-    return before > after
+    needed = 0o500 if entry["kind"] == "folder" else 0o400
+    before, after = entry["mode_before"], entry["mode_after"]
+    return bool(before and after and int(before, 8) & ~int(after, 8) & needed)
 
 
 def _traced(
