@@ -8,8 +8,9 @@ from recovery.false_findings import recorded
 from recovery.histories import Vault
 from underwatch._classifier.corpus.guests import DOCUMENTS
 from underwatch._detectors import windows
+from underwatch._disk.reader.client import Unreadable
 from underwatch._lab import Spec, boot, tools
-from underwatch._recovery import point_files
+from underwatch._recovery import paths, point_files
 from underwatch._recovery.doubts import Doubt
 from underwatch._vault import reading
 from underwatch._vault.retention import SECOND
@@ -61,6 +62,7 @@ def history(tmp_path_factory):
     return vault, guest.documents, false_findings, record.monitor.events("alarm")
 
 
+@pytest.mark.disks
 def test_what_windows_rewrites_is_no_damage_and_an_attack_is(history, underwatch, tmp_path):
     vault, documents, false_findings, alarms = history
     assert not false_findings and len(alarms) == 1
@@ -69,6 +71,7 @@ def test_what_windows_rewrites_is_no_damage_and_an_attack_is(history, underwatch
     assert not command.events("file")
 
 
+@pytest.mark.disks
 @pytest.mark.parametrize(
     "typed",
     [
@@ -83,6 +86,7 @@ def test_a_path_may_be_typed_as_in_windows(typed, history, underwatch, tmp_path)
     assert list(digests(tmp_path)) == ["/data/Users/Bob/Tax Return.TXT"]
 
 
+@pytest.mark.disks
 def test_an_incident_s_file_is_found_by_a_windows_path(history, underwatch, tmp_path):
     path = min(history[1]).removeprefix("/home/user")
     typed = "c:" + path.swapcase().replace("/", "\\")
@@ -90,6 +94,7 @@ def test_an_incident_s_file_is_found_by_a_windows_path(history, underwatch, tmp_
     assert list(digests(tmp_path)) == [f"/data{path}"]
 
 
+@pytest.mark.disks
 def test_no_name_leads_outside_the_folder(history, underwatch, tmp_path):
     out, typed = tmp_path / "deep/out", r"C:\..\..\Users\Bob"
     recover(underwatch, history[0], "--at", "latest", "--path", typed, "--to", out, status=0)
@@ -127,3 +132,19 @@ def test_a_data_disk_s_folder_named_windows_is_compared(tmp_path):
         assert windows.is_own_file(points.tree(point), b"/a/pagefile.sys")
         assert not windows.is_own_file(points.tree(point), b"/a/windows/quote.docx")
         assert not windows.is_own_file(points.tree(point), b"/a/Users/Bob/pagefile.sys")
+
+
+def test_a_drive_letter_finds_the_one_volume_that_has_the_path(tmp_path):
+    (source := tmp_path / "source").write_text("text")
+    images = {"a": ("Only.txt", "both"), "b": ("both",)}
+    for disk, names in images.items():
+        (tmp_path / disk).write_bytes(bytes(4 << 20))
+        tools.run("mkntfs", "-qfF", tmp_path / disk)
+        for name in names:
+            tools.run("ntfscp", tmp_path / disk, source, name)
+    point = (vault := Vault(tmp_path / "guest")).take({it: tmp_path / it for it in images})
+    with reading.opened(vault.folder) as points:
+        for typed in r"D:\only.TXT", r'"d:\..\ONLY.txt"', "e:/only.txt", r"/a\Only.txt":
+            assert paths.resolve(points.tree(point), typed).path == b"/a/Only.txt"
+        with pytest.raises(Unreadable, match="/a/both or /b/both"):
+            paths.resolve(points.tree(point), r"D:\both")
