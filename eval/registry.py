@@ -1,4 +1,8 @@
-"""The experiments, in the order in which they run and are reported."""
+"""The experiments, in the order in which they run and are reported.
+
+Each is a module or a package with `measure` and `report`, and its docstring is its method.
+channel.py is a short example.
+"""
 
 import importlib
 from typing import cast

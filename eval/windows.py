@@ -1,4 +1,15 @@
-"""The detector's windows with their features, as CSV."""
+"""The detector's windows with their features, as CSV. Each row is one window.
+
+- `run` is the recording, `label` is `attack` or `benign`, `group` its pattern or program, and
+  `split` is `training` or `test`. A run's background processes carry its label too. The rows of
+  `--workload` are from one trapped run, and have no labels.
+- `windows` is `files` for those that end at each lost original, or `calls` for those that end every
+  10 operations.
+- `pid` and `scope` say whose the window is: a `process`'s, or its `family`'s.
+- The features follow, with everything monitored. A mean over nothing is -1.
+- `destroyed` counts the documents that it had been seen to destroy. It is empty for a process that
+  only started the workload.
+"""
 
 import csv
 from collections.abc import Iterator, Sequence

@@ -20,7 +20,7 @@ os.environ["UNDERWATCH_ACCEL"] = "tcg"
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 # These need a QEMU of their own, so they run only when named.
-collect_ignore = ["kvm", "xen"]
+collect_ignore = ["kvm", "matrix", "xen"]
 
 Event = dict[str, Any]
 

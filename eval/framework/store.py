@@ -1,4 +1,11 @@
-"""The raw samples, in SQLite. docs/eval.md describes the tables."""
+"""The raw samples, in SQLite. The format's version is its `user_version`.
+
+`host` has the hardware and the versions, and `settings` each experiment's options and builds. They
+keep unlike samples apart. In `experiments`, `began` is in seconds since 1970. In `samples`, `turn`
+is a run's place in its round, and `again` is 1 for the baseline's second run. `notes` has what is
+measured once, and `omissions` what was not run. The names of series, ways and figures belong to
+each experiment, and may change with it.
+"""
 
 import fcntl
 import json

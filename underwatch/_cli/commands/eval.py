@@ -24,7 +24,9 @@ from underwatch._text import defused_lines
 
 @click.command(epilog=f"NAME is one of: {', '.join(registry.NAMES)}.")
 @click.argument("names", nargs=-1, type=click.Choice(registry.NAMES), metavar="[NAME]...")
-@click.option("--quick", is_flag=True, help="Only show that the experiments work.")
+@click.option(
+    "--quick", is_flag=True, help="Only show that the experiments work. No timing is judged."
+)
 @click.option(
     "--report",
     "folder",
@@ -39,12 +41,21 @@ from underwatch._text import defused_lines
     "--seconds",
     type=click.IntRange(0, 86400),
     metavar="S",
-    help="Measure each experiment for about this long, in place of its usual number of runs.",
+    help="Measure each experiment for about this long, in place of its usual number of runs. "
+    "It makes at least six rounds, and boots come on top.",
 )
-@click.option("--workload", metavar="CMD", help="Measure this command, run by bash in the guest.")
+@click.option(
+    "--workload",
+    metavar="CMD",
+    help="Measure this command, run by bash in the guest. If it begins with a path of this host "
+    "outside the system's bin folders, that program is copied in.",
+)
 @options.guest_contents
 @click.option(
-    "--pin", metavar="CORES:CORES", help="Host cores for the guest and for underwatch, such as 0:1."
+    "--pin",
+    metavar="CORES:CORES",
+    help="Host cores for the guest and for underwatch, such as 0:1 or 0-1:2,3. Give underwatch two "
+    "if you can, since its poller fills one.",
 )
 @click.option(
     "--windows",
