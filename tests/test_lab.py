@@ -3,6 +3,7 @@
 import random
 import signal
 import socket
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -11,7 +12,7 @@ import pytest
 from guests import snapshot
 
 from underwatch._errors import GuestError, InputError
-from underwatch._lab import CommandError, Spec, boot, cache, program
+from underwatch._lab import CommandError, Spec, boot, cache, configure, program, tools
 from underwatch._lab.agent import CommandTimeout
 
 
@@ -163,3 +164,17 @@ def test_the_cache_builds_once_for_many_and_keeps_nothing_unfinished(tmp_path, m
         entries = set(pool.map(lambda _: cache.entry("things", "one", build), range(4)))
     assert [path.name for entry in entries for path in entry.iterdir()] == ["whole"]
     assert len(builds) == 1
+
+
+def test_no_file_of_the_host_is_compiled_into_a_root_through_a_link(tmp_path, monkeypatch):
+    tree = tmp_path / "tree"
+    library = tree / "usr/lib/python3.11"
+    for file in (tmp_path / "of_the_host.py", library / "own.py", tree / "usr/bin/python3.11"):
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.touch()
+    (library / "sitecustomize.py").symlink_to(tmp_path / "of_the_host.py")
+    (library / "alias.py").symlink_to("own.py")
+    monkeypatch.delenv("PYTHONPYCACHEPREFIX", raising=False)
+    monkeypatch.setattr(configure, "_run_from", lambda *it: tools.run(sys.executable, *it[2:]))
+    configure._compile_python(tree)
+    assert {it.name.split(".")[0] for it in tree.rglob("*.pyc")} == {"own", "alias"}

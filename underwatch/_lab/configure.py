@@ -105,10 +105,14 @@ def _run_from(tree: Path, binary: Path, *arguments: str | Path) -> str:
 
 def _compile_python(tree: Path) -> None:
     # Some packages ship files that are not meant to compile, so failures are not errors.
+    # An absolute link, as sitecustomize.py is, would lead to a file of the host.
     script = (
         "import compileall, sys\n"
+        "tree = sys.argv[1]\n"
         "for folder in sys.argv[2:]:\n"
-        "    compileall.compile_dir(folder, stripdir=sys.argv[1], prependdir='/', quiet=2)"
+        "    compileall.compile_dir(\n"
+        "        folder, stripdir=tree, prependdir='/', limit_sl_dest=tree, quiet=2\n"
+        "    )"
     )
     for python in tree.glob("usr/bin/python3.*[0-9]"):
         _run_from(tree, python, "-BSc", script, tree, *tree.glob("usr/lib/python3*"))
