@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from underwatch import InputError
 from underwatch._sandbox.network import server, stages
-from underwatch._sandbox.network.server import Conversation, Server
+from underwatch._sandbox.network.server import Conversation, FakeServer
 from underwatch._sandbox.network.tls import Authority
 
 from .test_parsers import CHANGES, FAR, damaged, quick
@@ -25,7 +25,7 @@ CHUNKED = (
 
 
 def connected(port=80, address=FAR, files=None):
-    shared = Server(AUTHORITY, stages.Stages(files or {}), {NAMED: "named.example"})
+    shared = FakeServer(AUTHORITY, stages.Stages(files or {}), {NAMED: "named.example"})
     return Conversation(shared, address, port), shared.requests
 
 
@@ -73,12 +73,48 @@ def test_a_client_that_asks_first_is_told_to_continue():
 
 
 def test_past_the_limit_a_body_is_counted_and_not_kept():
-    shared = Server(AUTHORITY, stages.Stages({}), {}, room=3)
+    shared = FakeServer(AUTHORITY, stages.Stages({}), {}, room=3)
     Conversation(shared, FAR, 80).receive(POST)
     assert [(it.body, it.size) for it in shared.requests] == [(b"hel", 5)]
     for _ in range(server.MAX_REQUESTS):
         Conversation(shared, FAR, 23).receive(b"\xff")
     assert (len(shared.requests), shared.left_out) == (server.MAX_REQUESTS, 1)
+
+
+def client_hello(host):
+    outgoing = ssl.MemoryBIO()
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    with pytest.raises(ssl.SSLWantReadError):
+        context.wrap_bio(ssl.MemoryBIO(), outgoing, server_hostname=host).do_handshake()
+    return outgoing.read()
+
+
+@pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
+@pytest.mark.parametrize(
+    ("sent", "name"), [("bü".encode(), "bü.example"), (b"\xff\x1b!", "\\xff\\x1b!.example")]
+)
+def test_a_server_name_that_is_not_ascii_is_kept_and_answered(sent, name):
+    conversation, requests = connected(443)
+    answer = conversation.receive(client_hello("abc.example").replace(b"abc.", sent + b"."))
+    assert answer.startswith(b"\x16\x03")
+    assert (requests[0].server_name, requests[0].tls_failure) == (name, None)
+
+
+def test_the_server_name_is_found_in_a_hello_of_several_records_and_segments():
+    conversation, requests = connected(443)
+    hello = client_hello("c2.example")[5:]
+    records = b"".join(b"\x16\3\1" + len(it).to_bytes(2) + it for it in (hello[:9], hello[9:]))
+    *early, last = (conversation.receive(bytes([it])) for it in records)
+    assert not any(early) and last.startswith(b"\x16\x03")
+    assert requests[0].server_name == "c2.example"
+
+
+@quick
+@given(CHANGES)
+def test_any_damaged_hello_gives_a_name_that_is_safe_to_print(changes):
+    conversation, requests = connected(443)
+    conversation.receive(damaged(client_hello("c2.example"), changes))
+    assert not set(requests[0].server_name or "") & set("\x1b\n\0")
 
 
 def handshake(conversation, host, trusts):

@@ -7,7 +7,7 @@ from ipaddress import IPv4Address
 from dpkt import arp, dhcp, dns, ethernet, icmp, ip, tcp, udp
 
 from underwatch._report.addresses import FIRST_ANSWER, GATEWAY, GUEST
-from underwatch._sandbox.network.server import Server
+from underwatch._sandbox.network.server import FakeServer
 from underwatch._sandbox.network.stages import Stages
 from underwatch._sandbox.network.streams import Streams
 from underwatch._sandbox.network.tls import Authority
@@ -34,7 +34,7 @@ class FakeNetwork:
         self.received: dict[tuple[str, IPv4Address, int], bytes] = {}
         """The first bytes sent to each protocol, address and port."""
         self._names_by_address: dict[IPv4Address, str] = {}
-        self.server = Server(Authority(), stages, self._names_by_address)
+        self.server = FakeServer(Authority(), stages, self._names_by_address)
         self._streams = Streams(self.server)
         self._guest_mac = b"\xff" * 6
 

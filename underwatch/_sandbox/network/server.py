@@ -25,7 +25,7 @@ _HOST = re.compile(rb"\nhost: *([\w.:\[\]-]{1,260})\s", re.IGNORECASE)
 
 
 @dataclass
-class Server:
+class FakeServer:
     """What all connections share, and what they have received."""
 
     authority: Authority
@@ -46,7 +46,7 @@ class Server:
 class Conversation:
     """One TCP connection, which carries at most one request."""
 
-    def __init__(self, server: Server, address: IPv4Address, port: int) -> None:
+    def __init__(self, server: FakeServer, address: IPv4Address, port: int) -> None:
         self._server, self._address = server, address
         self._request = Request(address=str(address), port=port)
         self._is_kept: bool | None = None
@@ -75,7 +75,7 @@ class Conversation:
         plain = self._tls.decrypt(data)
         name, request = self._tls.server_name, self._request
         request.is_tls, request.tls_failure = True, self._tls.failure
-        request.server_name = escaped(name.lower().encode()) if name else None
+        request.server_name = escaped(name.lower()) if name else None
         had_ended = self.has_ended
         answer = self._take(plain) if plain else b""
         self.has_ended |= bool(self._tls.failure)

@@ -6,7 +6,7 @@ from ipaddress import IPv4Address
 
 from dpkt import ip, tcp
 
-from underwatch._sandbox.network.server import Conversation, Server
+from underwatch._sandbox.network.server import Conversation, FakeServer
 
 MAX_STREAMS = 4096
 MAX_QUEUED_BYTES = 512 << 20
@@ -45,7 +45,7 @@ class _Stream:
 class Streams:
     """The server's side of the guest's TCP connections."""
 
-    def __init__(self, server: Server) -> None:
+    def __init__(self, server: FakeServer) -> None:
         self._server = server
         self._streams: dict[_Ends, _Stream] = {}
         self._swept = 0.0

@@ -3,9 +3,12 @@
 import datetime
 import functools
 import os
+import re
 import ssl
+from contextlib import suppress
 from ipaddress import IPv4Address
 
+import dpkt
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec
@@ -15,6 +18,10 @@ from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 # The guest's clock may be moved on by a year.
 _VALID = datetime.timedelta(days=400)
 _CACHED = 64
+_HANDSHAKE, _SERVER_NAME = 22, 0
+_LONGEST_HELLO = 32 << 10
+_LONGEST_NAME = 255
+_CERTIFIABLE = re.compile(rb"[!-~]+")
 _SIGNS = x509.KeyUsage(True, False, False, False, False, True, True, False, False)
 
 
@@ -62,13 +69,25 @@ class Authority:
         with os.fdopen(os.memfd_create("certificate"), "wb", buffering=0) as file:
             file.write(key + self._signed(draft))
             context.load_cert_chain(f"/proc/self/fd/{file.fileno()}")
-        context.sni_callback = self._choose
         return context
 
-    def _choose(self, session: ssl.SSLObject, name: str | None, _context: object) -> None:
-        if name:
-            session.server_name = name  # type: ignore[attr-defined]
-            session.context = self.context(name)
+
+def _server_name(start: bytes) -> bytes | None:
+    """The name in a client's first message: empty if it has none, and None until it is whole.
+
+    Python's own callback for the name prints a traceback for one that is not ASCII.
+    """
+    # On a malformed message dpkt raises whatever its parsing ran into. OpenSSL then refuses it.
+    with suppress(Exception):
+        records = dpkt.ssl.tls_multi_factory(start)[0]
+        hello = b"".join(it.data for it in records if it.type == _HANDSHAKE)
+        if len(hello) < 4 + int.from_bytes(hello[1:4]):
+            can_go_on = len(start) < _LONGEST_HELLO and all(it.type == _HANDSHAKE for it in records)
+            return None if can_go_on else b""
+        names = dict(dpkt.ssl.TLSHandshake(hello).data.extensions)[_SERVER_NAME]
+        # The list's length, and the kind and length of its one name, come first.
+        return bytes(names[5:][:_LONGEST_NAME])
+    return b""
 
 
 class TlsSession:
@@ -76,20 +95,31 @@ class TlsSession:
 
     def __init__(self, authority: Authority, address: IPv4Address) -> None:
         self._incoming, self._outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
-        self._session = authority.context(address).wrap_bio(self._incoming, self._outgoing, True)
+        self._authority, self._address = authority, address
+        self._start = b""
+        self._session: ssl.SSLObject | None = None
+        self.server_name: bytes | None = None
+        """The name that the client asked for."""
         self.failure: str | None = None
         """OpenSSL's word for why it broke off, as when a client trusts only its own authority."""
 
-    @property
-    def server_name(self) -> str | None:
-        """The name that the client asked for."""
-        return getattr(self._session, "server_name", None)
+    def _open(self, data: bytes) -> ssl.SSLObject | None:
+        """Begins the handshake once it is known which certificate the client expects."""
+        self._start += data
+        if (name := _server_name(self._start)) is None:
+            return None
+        self.server_name = name
+        host = name.decode() if _CERTIFIABLE.fullmatch(name) else self._address
+        return self._authority.context(host).wrap_bio(self._incoming, self._outgoing, True)
 
     def decrypt(self, data: bytes) -> bytes:
         """Takes what came from the client, and returns the plain text in it."""
         if self.failure:
             return b""
         self._incoming.write(data)
+        self._session = self._session or self._open(data)
+        if not self._session:
+            return b""
         plain = bytearray()
         try:
             while part := self._session.read(1 << 16):
@@ -104,6 +134,8 @@ class TlsSession:
 
     def encrypt(self, plain: bytes, is_last: bool) -> bytes:
         """What is to be sent: any part of the handshake, this text, and perhaps the end."""
+        if not self._session:
+            return b""
         try:
             if plain:
                 self._session.write(plain)
