@@ -9,14 +9,16 @@ import shutil
 import struct
 import subprocess
 import tarfile
+import time
 import zipfile
 from pathlib import Path
 
 import pytest
 
 import underwatch
+from underwatch._parser import client
 from underwatch._sandbox import archives, static
-from underwatch._sandbox.parser import client
+from underwatch._sandbox.home import HomeLayout
 
 from . import foreign
 from .runs import sandbox, script
@@ -99,10 +101,49 @@ def test_a_damaged_archive_is_refused_and_never_gives_other_bytes(tmp_path, comm
             unpacked(archive)
 
 
+def test_the_time_limit_is_for_an_archive_and_those_inside_it_together(tmp_path, monkeypatch):
+    archive, parse, clock = packed(tmp_path, "tar czf a.tgz bot"), client.parse, time.monotonic
+
+    def slow_parse(*arguments):
+        yield from parse(*arguments)
+        monkeypatch.setattr(time, "monotonic", lambda: clock() + client.TIMEOUT)
+
+    monkeypatch.setattr(client, "parse", slow_parse)
+    with pytest.raises(archives.CannotUnpack, match="took over 60 s"):
+        unpacked(archive)
+
+
+@pytest.mark.parametrize(
+    ("names", "paths"),
+    [
+        ("a a/b a/c", "a a.sample/b a.sample/c"),
+        ("a/b a a", "a/b a.sample a.sample"),
+        ("a a.sample a/b", "a a.sample a.sample2/b"),
+        (
+            ".profile/a .ssh documents .bashrc",
+            ".profile.sample/a .ssh.sample documents.sample .bashrc",
+        ),
+    ],
+)
+def test_no_name_in_the_home_folder_is_both_a_file_and_a_folder(names, paths):
+    placed = map(HomeLayout().place, names.split())
+    assert list(placed) == [f"/home/user/{it}" for it in paths.split()]
+
+
+def test_an_archive_is_run_though_a_file_and_a_folder_share_a_name(tmp_path):
+    with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
+        archive.write(script(tmp_path, "cat a a.sample/b"), "run")
+        archive.writestr("a", "one ")
+        archive.writestr("a/b", "two")
+    done = sandbox(tmp_path, tmp_path / "a.zip")
+    assert (done.outcome, done.output) == ((0, "clean"), "one two")
+    assert "a/b was put at /home/user/a.sample/b" in done.stdout
+
+
 def test_the_parser_has_no_privileges_and_few_calls_while_it_reads_a_sample(tmp_path):
     with zipfile.ZipFile(tmp_path / "a.zip", "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("large", bytes(8 << 20))
-    messages = client.parse(tmp_path / "a.zip", "zip")
+    messages = client.parse([tmp_path / "a.zip"], "zip", "")
     assert next(messages) == {"name": "large"}
     children = Path(f"/proc/self/task/{os.getpid()}/children").read_text().split()
     (child,) = [it for it in children if b"parser" in Path(f"/proc/{it}/cmdline").read_bytes()]

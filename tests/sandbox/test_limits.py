@@ -40,6 +40,22 @@ def test_a_crash_of_the_guest_is_told_and_loses_no_dropped_file(tmp_path):
     assert done.saved(done.dropped["/tmp/a"]) == b"kept\n"
 
 
+@pytest.mark.parametrize(
+    "how",
+    [
+        pytest.param("0x1234567", id="restart"),
+        pytest.param("0xcdef0123", id="halt", marks=pytest.mark.thorough),
+        pytest.param("0x4321fedc", id="power-off", marks=pytest.mark.thorough),
+    ],
+)
+def test_setting_the_clock_and_a_reboot_by_the_call_alone_are_findings(tmp_path, how):
+    steps = f"date -s 2030-01-01; exec perl -e 'syscall 169, 0xfee1dead, 0x28121969, {how}'"
+    done = sandbox(tmp_path, script(tmp_path, steps))
+    assert (done.outcome, done.report["run"]["ending"]) == ((5, "suspicious"), "crashed")
+    assert done.findings.keys() == {"clock", "shutdown"}
+    assert done.findings["clock"][0].startswith("clock_settime(CLOCK_REALTIME")
+
+
 def test_a_daemon_is_followed_past_its_parent_until_the_timeout(tmp_path):
     daemon = "setsid sh -c 'sleep 0.1; echo late > /tmp/late; exec sleep infinity' &"
     done = sandbox(tmp_path, script(tmp_path, daemon), "--timeout", 6)
@@ -114,7 +130,6 @@ def test_the_death_of_qemu_still_gives_a_report(underwatch, tmp_path_factory, mo
         ("exec dd if=/dev/urandom of=/tmp/a bs=4096", ["--max-trace", 2], "--max-trace"),
         ("absent-tool; echo done", [], "absent-tool: command not found"),
         ("""exec perl -e 'unpack "p", pack "q", 8'""", [], "killed by"),
-        ("exec perl -e 'syscall 169, 0xfee1dead, 0x28121969, 0x1234567'", [], " shut"),
         ("kill -ALRM $$; echo later", [], "SIGALRM"),
         ("""exec python3 -IS -c 'open("/opt/absent")'""", [], "Traceback"),
         ("kill -SEGV $$", ["--kernel", "5.10"], "SIGSEGV"),

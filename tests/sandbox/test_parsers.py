@@ -9,13 +9,13 @@ from dpkt import dhcp, dns, ethernet, ip, tcp, udp
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from underwatch._parser import program
 from underwatch._report import calls, connections
 from underwatch._report.addresses import GUEST
 from underwatch._sandbox import static
 from underwatch._sandbox.network.responder import FakeNetwork
 from underwatch._sandbox.network.stages import Stages
 from underwatch._sandbox.network.streams import REQUEST_TIMEOUT
-from underwatch._sandbox.parser import program
 
 quick = settings(derandomize=True, deadline=None, max_examples=150, database=None)
 FAR = IPv4Address("192.0.2.7")

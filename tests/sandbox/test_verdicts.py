@@ -172,7 +172,8 @@ def test_a_python_script_from_windows_runs_as_the_user_with_its_files_and_no_net
 @pytest.mark.thorough
 def test_a_reboot_through_busybox_is_a_finding(tmp_path):
     done = sandbox(tmp_path, script(tmp_path, "busybox reboot -f"))
-    assert (done.status, done.findings) == (5, {"shutdown": ["busybox reboot -f"]})
+    evidence = ["busybox reboot -f", "the guest was shut down or rebooted"]
+    assert (done.status, done.findings) == (5, {"shutdown": evidence})
 
 
 def test_a_sample_that_lacks_a_library_is_inconclusive(tmp_path):

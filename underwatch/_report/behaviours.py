@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from underwatch._report import calls, connections, damage, files, processes
 from underwatch._report.evidence import PLACEHOLDER_MARK, Fact
 from underwatch._report.formatting import duration
-from underwatch._report.rules import SEVERITIES, Rule
+from underwatch._report.rules import SEVERITIES, BehaviourRule
 
 _SHOWN = 5
 _LONGEST = 400
@@ -29,11 +29,14 @@ _Sign = tuple[str, Fact, str]
 
 
 def find(
-    report: Fact, rules: Mapping[str, Rule], notable: Sequence[Fact], traced_files: Sequence[Fact]
+    report: Fact,
+    rules: Mapping[str, BehaviourRule],
+    notable: Sequence[Fact],
+    traced_files: Sequence[Fact],
 ) -> list[Fact]:
     """The behaviours, gravest first. `report` has every fact but these and the verdict."""
     signs: dict[str, dict[str, Fact]] = {name: {} for name in rules}
-    matcher = _Matcher(list(rules.values()), processes.Programs(report["processes"]))
+    matcher = _Matcher(list(rules.values()), processes.ProgramHistory(report["processes"]))
     for source in (
         _in_alarms(report),
         damage.find(report, traced_files),
@@ -57,7 +60,7 @@ def find(
     return sorted(found, key=lambda behaviour: SEVERITIES.index(behaviour["severity"]))
 
 
-def _behaviour(rule: Rule, severity: str, signs: Sequence[Fact]) -> Fact:
+def _behaviour(rule: BehaviourRule, severity: str, signs: Sequence[Fact]) -> Fact:
     return {
         "name": rule.name,
         "title": rule.title,
@@ -71,8 +74,8 @@ def _behaviour(rule: Rule, severity: str, signs: Sequence[Fact]) -> Fact:
 
 @dataclass(frozen=True)
 class _Matcher:
-    rules: Sequence[Rule]
-    programs: processes.Programs
+    rules: Sequence[BehaviourRule]
+    programs: processes.ProgramHistory
 
     def matching(self, kind: str, subject: str, where: Fact, text: str) -> Iterator[_Sign]:
         rules = [
@@ -86,7 +89,7 @@ class _Matcher:
         rules = [it for it in named if "call" not in it.patterns or it.patterns["call"].match(text)]
         return self._signs(rules, call, text)
 
-    def _signs(self, rules: Sequence[Rule], where: Fact, text: str) -> Iterator[_Sign]:
+    def _signs(self, rules: Sequence[BehaviourRule], where: Fact, text: str) -> Iterator[_Sign]:
         for rule in [it for it in rules if not it.fallback] or rules:
             exempt = rule.patterns.get("unless_by")
             if not (exempt and exempt.match(self.programs.of(where))):
@@ -254,6 +257,9 @@ def _in_the_rest(report: Fact) -> Iterator[_Sign]:
         yield "packed", {}, f"the packer is {packer}"
     if not (run := report["run"]):
         return
+    # A reboot() that succeeds never returns, so no trace holds it.
+    if run["was_shut_down"]:
+        yield "shutdown", {}, run["detail"]
     if run["ending"] == "processes":
         yield "fork-bomb", {}, run["detail"]
     if (slept := sum(it["seconds"] for it in run["sleeps"])) >= _LONG_SLEEP:

@@ -57,6 +57,8 @@ class SandboxRun:
     ending: Ending = "refused"
     detail: str = ""
     """A clause that says why it ended so."""
+    was_shut_down: bool = False
+    """Whether the guest was halted, powered off or rebooted while the sample ran."""
     output: bytes = b""
     sleeps: list[Fact] = field(default_factory=list)
     """The time at which each sleep that was cut short ended, and the seconds that were skipped."""

@@ -1,4 +1,4 @@
-"""Puts report.json together. docs/report.md describes each field."""
+"""Puts report.json together. report.schema.json describes each field."""
 
 import importlib.metadata
 import time
@@ -22,7 +22,7 @@ from underwatch._report import (
 from underwatch._report.digest import TraceDigest
 from underwatch._report.evidence import Evidence, Fact
 from underwatch._report.formatting import count, sentence
-from underwatch._report.rules import Rule
+from underwatch._report.rules import BehaviourRule
 
 if TYPE_CHECKING:
     from underwatch._report.yara import YaraRules
@@ -38,7 +38,7 @@ _ENOUGH_TO_JUDGE = 8
 def gather(
     evidence: Evidence,
     digest: TraceDigest,
-    rules: Mapping[str, Rule],
+    rules: Mapping[str, BehaviourRule],
     yara: "YaraRules | None",
     folder: Path,
 ) -> Fact:
@@ -69,7 +69,7 @@ def gather(
         "origins": seen["origins"],
     }
     targets = list(_targets(report, evidence.sample, folder))
-    report["yara"] = yara.scan(targets, evidence.caveats) if yara else None
+    report["yara"] = yara.scan(targets, evidence.doubts) if yara else None
     report["calls"] = {
         "count": seen["calls"],
         "top": seen["names"][:10],

@@ -30,7 +30,7 @@ class Criteria:
     """What evidence is judged by."""
 
     model: Path
-    behaviours: Mapping[str, rules.Rule]
+    behaviours: Mapping[str, rules.BehaviourRule]
     yara: "YaraRules | None"
 
     @classmethod

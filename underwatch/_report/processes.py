@@ -35,7 +35,7 @@ def tree(
     return rows
 
 
-class Programs:
+class ProgramHistory:
     """Tells which program a process was running at some time."""
 
     def __init__(self, rows: Sequence[Fact]) -> None:

@@ -1,4 +1,4 @@
-"""Reads behaviour rules: those of rules.toml, and the analyst's. docs/rules.md has the format."""
+"""Reads behaviour rules: the analyst's, and those of rules.toml, whose head has the format."""
 
 import difflib
 import re
@@ -27,7 +27,7 @@ _LONGEST_LINE = 4000
 
 
 @dataclass(frozen=True, kw_only=True)
-class Rule:
+class BehaviourRule:
     """A behaviour, and the patterns that show it. One with none is applied by our own code."""
 
     name: str
@@ -41,7 +41,7 @@ class Rule:
     fallback: bool
 
 
-def load(places: Sequence[Path], model: _core.Model) -> dict[str, Rule]:
+def load(places: Sequence[Path], model: _core.Model) -> dict[str, BehaviourRule]:
     """Each place is a file or a folder. A rule with a known name changes only the keys it gives."""
     tables = tomllib.loads(_BUILT_IN.read_text(encoding="utf-8"))
     rules = {name: _rule(name, table) for name, table in tables.items()}
@@ -123,7 +123,7 @@ def _texts(value: object) -> list[str]:
     return value if isinstance(value, list) and is_right else []
 
 
-def _rule(name: str, table: Mapping[str, Any]) -> Rule:
+def _rule(name: str, table: Mapping[str, Any]) -> BehaviourRule:
     patterns = {}
     for key in filter(table.__contains__, PATTERNS):
         try:
@@ -132,7 +132,7 @@ def _rule(name: str, table: Mapping[str, Any]) -> Rule:
             raise ValueError(f"{key} is not a regular expression: {error}") from None
     if "call" in table and "calls" not in table:
         raise ValueError("call needs calls, the list of the system calls that it is tried on")
-    return Rule(
+    return BehaviourRule(
         name=name,
         title=defused(table["title"].strip()),
         severity=table["severity"],

@@ -116,7 +116,9 @@ def _raised(report: Fact, alarm: Fact) -> str:
 
 def _headline(behaviours: Sequence[Fact]) -> str:
     clauses = [it["title"][0].lower() + it["title"][1:] for it in behaviours if it["suspicious"]]
-    *most, last = clauses if len(clauses) <= 3 else [*clauses[:3], "more"]
+    if len(clauses) > 3:
+        return f"It {', '.join(clauses[:3])}, and more."
+    *most, last = clauses
     return f"It {', '.join(most)}{' and ' * bool(most)}{last}."
 
 

@@ -1,19 +1,28 @@
-"""YARA rules, through yara-x."""
+"""Compiles the analyst's YARA rules, and has the confined parser scan with them."""
 
+import base64
+import io
 from collections.abc import Iterator, Sequence
+from contextlib import closing
 from pathlib import Path
+from typing import Any
 
 import yara_x
 
 from underwatch._errors import InputError
+from underwatch._parser import client
 from underwatch._report import content
 from underwatch._report.evidence import Fact
+from underwatch._report.formatting import count
 from underwatch._text import escaped, shown
 
 _SUFFIXES = (".yar", ".yara")
-_SECONDS_PER_FILE = 20
-_SHOWN = 5
+_FILES_PER_PROCESS = 200
+_MAX_FAILURES = 3
 _LONGEST_MATCH = 80
+
+_Target = tuple[str, Path]
+"""A name for the report, and a file."""
 
 
 class YaraRules:
@@ -35,21 +44,39 @@ class YaraRules:
             except yara_x.CompileError as error:
                 message = content.lines(str(error).encode())[:2000]
                 raise InputError(f"the YARA rules in {path} do not compile:\n{message}") from error
-        self._rules = compiler.build()
+        compiled = io.BytesIO()
+        compiler.build().serialize_into(compiled)
+        self._rules = base64.b64encode(compiled.getvalue()).decode()
 
-    def scan(self, targets: Sequence[tuple[str, Path]], caveats: list[str]) -> list[Fact]:
-        """The matches in the targets, each of which is a name for the report and a file."""
-        scanner = yara_x.Scanner(self._rules)
-        scanner.set_timeout(_SECONDS_PER_FILE)
-        scanner.max_matches_per_pattern(100)
-        matches = []
-        for name, path in targets:
-            data = path.read_bytes()
+    def scan(self, targets: Sequence[_Target], doubts: list[str]) -> list[Fact]:
+        """The matches in the targets. Each that could not be scanned adds a doubt."""
+        matches, done, failures = list[Fact](), 0, 0
+        while done < len(targets) and failures < _MAX_FAILURES:
+            first = done
             try:
-                matches += [_match(it, name, data) for it in scanner.scan(data).matching_rules]
-            except (yara_x.TimeoutError, yara_x.ScanError) as error:
-                caveats.append(f"YARA could not finish scanning {name}: {error}.")
+                for found in self._scan_together(targets[done : done + _FILES_PER_PROCESS]):
+                    matches += found
+                    done += 1
+            except client.ParserFailed as error:
+                # The files before it may have used up the time, so it gets a process of its own.
+                if done == first:
+                    doubts.append(f"YARA could not finish scanning {targets[done][0]}: {error}.")
+                    done, failures = done + 1, failures + 1
+        if done < len(targets):
+            doubts.append(f"YARA then left {count(len(targets) - done, 'file')} unscanned.")
         return matches
+
+    def _scan_together(self, targets: Sequence[_Target]) -> Iterator[list[Fact]]:
+        """The matches of each target in turn, from one confined process."""
+        with closing(client.parse([path for _, path in targets], "yara", self._rules)) as messages:
+            for target in targets:
+                found = []
+                try:
+                    while message := next(messages):
+                        found.append(_match(message, *target))
+                except (StopIteration, LookupError, TypeError, ValueError, AttributeError, OSError):
+                    raise client.ParserFailed("its parser gave a senseless answer") from None
+                yield found
 
 
 def _sources(place: Path) -> Iterator[Path]:
@@ -61,21 +88,22 @@ def _sources(place: Path) -> Iterator[Path]:
         raise InputError(f"{place} holds no .yar or .yara file: give the rules' file or folder")
 
 
-def _match(rule: yara_x.Rule, target: str, data: bytes) -> Fact:
-    strings = [
-        {
-            "pattern": pattern.identifier,
-            "offset": it.offset,
-            "text": escaped(data[it.offset : it.offset + min(it.length, _LONGEST_MATCH)]),
-        }
-        for pattern in rule.patterns
-        for it in pattern.matches[:1]
-    ]
-    about = dict(rule.metadata).get("description")
+def _match(said: Any, target: str, path: Path) -> Fact:
+    """One of report.json's `yara`, from what the parser said."""
+    with path.open("rb") as file:
+        strings = [
+            {
+                "pattern": escaped(pattern.encode()),
+                "offset": file.seek(offset),
+                "text": escaped(file.read(max(0, min(length, _LONGEST_MATCH)))),
+            }
+            for pattern, offset, length in said["strings"]
+        ]
+    about = said["description"]
     return {
-        "rule": rule.identifier,
-        "tags": list(rule.tags),
-        "description": escaped(about.encode()) if isinstance(about, str) else None,
+        "rule": escaped(said["rule"].encode()),
+        "tags": [escaped(it.encode()) for it in said["tags"]],
+        "description": None if about is None else escaped(about.encode()),
         "target": target,
-        "strings": strings[:_SHOWN],
+        "strings": strings,
     }

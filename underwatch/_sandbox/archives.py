@@ -2,14 +2,15 @@
 
 import os
 import posixpath
+import time
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
 from underwatch import _core
+from underwatch._parser import client
 from underwatch._report import content
-from underwatch._sandbox.parser import client
 
 MAX_MEMBERS = 1000
 MAX_BYTES = 1 << 30
@@ -64,6 +65,7 @@ def unpack(archive: Path, password: str, folder: Path) -> list[Member]:
     """The members, as numbered files in `folder`.
 
     An archive inside is unpacked in its turn, unless it lies beside a program, which may need it.
+    The limits, that on time included, are for all of them together.
     """
     return list(_Unpacker(password, folder).members(Member(archive.name, archive), "", 1))
 
@@ -72,6 +74,7 @@ class _Unpacker:
     def __init__(self, password: str, folder: Path) -> None:
         self._password, self._folder = password, folder
         self._count = self._bytes = 0
+        self._began = time.monotonic()
 
     def members(self, archive: Member, place: str, depth: int) -> Iterator[Member]:
         if depth > MAX_DEPTH:
@@ -90,7 +93,8 @@ class _Unpacker:
 
     def _read(self, archive: Member, place: str) -> list[Member]:
         found = list[Member]()
-        with closing(client.parse(archive.file, _job(archive.file) or "", self._password)) as read:
+        job = _job(archive.file) or ""
+        with closing(client.parse([archive.file], job, self._password, self._began)) as read:
             for message in read:
                 if isinstance(message, dict):
                     name = str(message.get("name") or Path(archive.name).stem)

@@ -9,7 +9,7 @@ from underwatch._errors import Error, GuestError
 from underwatch._report.evidence import SandboxRun
 from underwatch._sandbox.vm import SandboxVm
 
-PATIENCE = 1.0
+IDLE_BEFORE_SKIP = 1.0
 """For how many seconds a sample sleeps before the clock is moved."""
 MAX_SLEEP = 7 * 24 * 3600
 MAX_SKIPPED = 365 * 24 * 3600
@@ -82,6 +82,6 @@ class SleepSkipper:
             self._idle += passed
             step = max(1, self._skipped // 4)
             has_room = self._skipped < MAX_SLEEP and run.skipped < MAX_SKIPPED
-            if self._idle >= PATIENCE and has_room and self._clock.advance(step):
+            if self._idle >= IDLE_BEFORE_SKIP and has_room and self._clock.advance(step):
                 self._skipped += step
                 run.skipped += step

@@ -1,4 +1,8 @@
-"""Has the guest's kernel run programs for other processors, through qemu-user."""
+"""Has the guest's kernel run programs for other processors, through qemu-user.
+
+A report leaves out the emulator's start and its own calls, which stay in the trace. Saved memory
+includes the emulator's.
+"""
 
 from underwatch._sandbox import contents
 from underwatch._sandbox.setup_disk import SetupDisk

@@ -18,7 +18,7 @@ from underwatch._sandbox import kernel
 from underwatch._sandbox.clock import GuestClock, SleepSkipper
 from underwatch._sandbox.overlays import OverlayDisk
 from underwatch._sandbox.settings import SandboxSettings
-from underwatch._sandbox.vm import SandboxVm
+from underwatch._sandbox.vm import SHUT_DOWN, SandboxVm
 from underwatch._tracing import PrintOptions, Trace, TraceOptions, chunks
 
 MAX_PROCESSES = 200
@@ -85,7 +85,7 @@ class Execution:
         with suppress(Error):
             for _ in range(2000):
                 self.vm.operator("stop")
-                if self.vm.operator("query-status")["status"] not in ("running", "debug"):
+                if self.vm.status() not in ("running", "debug"):
                     return
 
     def _read(self, feed: _core.Feed, finished: threading.Event, lost: list[str]) -> None:
@@ -108,27 +108,33 @@ class Execution:
         sleeps = SleepSkipper(self.vm, clock, self.evidence.run)
         deadline = time.monotonic() + settings.timeout
         most_bytes = sum(disk.used() for disk in self.disks) + (settings.disk_mib << 20)
-        others = _processes(guest)
+        others, running = _processes(guest), kernel.system_state(guest)
         self.vm.start_sample()
         while True:
             is_finished = finished.wait(min(_CHECK_INTERVAL, max(0, deadline - time.monotonic())))
+            # A shutdown loses the trace too, so it is looked for after this.
+            is_lost = bool(lost)
             try:
                 if kernel.has_panicked(guest):
                     return "crashed", "the guest's kernel panicked"
-                if why := self.vm.stop_reason():
+                why = self.vm.stop_reason()
+                if why == SHUT_DOWN or kernel.is_shutting_down(guest, running):
+                    self.evidence.run.was_shut_down = True
+                    return "crashed", SHUT_DOWN
+                if why:
                     return "crashed", why
                 calls = Counters.FromString(watch.counters()).calls.seen
                 sleeps.look(-1 if is_finished else calls, self.awaits_network())
             except Error as error:
                 return "crashed", str(error)
-            if lost:
+            if is_lost:
                 return "lost", f"the trace was lost: {lost[0]}"
             now = _processes(guest)
             # A whole system starts processes of its own accord.
             if not settings.image:
                 old = {it["pid"] for it in others}
                 self.evidence.new_processes = [it for it in now if it["pid"] not in old]
-            if is_finished:
+            if is_finished and not lost:
                 return "exited", "the sample and all that it started had ended"
             if self.stop.is_set():
                 return "interrupted", "the run was interrupted"

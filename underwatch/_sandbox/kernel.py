@@ -23,6 +23,17 @@ def has_panicked(guest: _core.Guest) -> bool:
     return address is not None and guest.read(None, address, 4) != b"\xff" * 4
 
 
+def system_state(guest: _core.Guest) -> int | None:
+    """The kernel's own variable, whose numbers differ from one version to the next."""
+    address = guest.symbol("system_state")
+    return None if address is None else int.from_bytes(guest.read(None, address, 4), "little")
+
+
+def is_shutting_down(guest: _core.Guest, running: int | None) -> bool:
+    """Whether it is halting, powering off or restarting: the three states after `running`."""
+    return running is not None and 0 < (system_state(guest) or 0) - running <= 3
+
+
 def _log(guest: _core.Guest) -> bytes:
     """The ring of messages, whatever the console's level lets through."""
 

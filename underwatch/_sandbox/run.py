@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from underwatch._errors import Error
-from underwatch._lab import recipe
 from underwatch._report import content
 from underwatch._report.evidence import CoreDump, Evidence, SandboxRun
 from underwatch._report.formatting import duration
-from underwatch._sandbox import changes, contents, sample, setup_disk, system
+from underwatch._sandbox import changes, sample, setup_disk, system
 from underwatch._sandbox.execution import Execution
+from underwatch._sandbox.home import HomeLayout
 from underwatch._sandbox.overlays import OverlayDisk
 from underwatch._sandbox.sample import SampleFile
 from underwatch._sandbox.settings import SandboxSettings
@@ -25,12 +25,6 @@ if TYPE_CHECKING:
     from underwatch._sandbox.network import FakeNetwork
 
 _BOOT_WRITES_MIB = 2048
-_HOME_FOLDERS = {"documents"} | {
-    folder
-    for name in contents.PRIVATE_FILES
-    for folder, slash, _ in [name.replace(recipe.HOME, "~").removeprefix("~/").partition("/")]
-    if folder and slash
-}
 
 
 @dataclass(frozen=True)
@@ -47,7 +41,8 @@ def observe(
     program: Program, settings: SandboxSettings, private: Path, stop: threading.Event
 ) -> Evidence:
     """Runs a program in a new guest. The evidence names files in the folder `private`."""
-    inspected, path = sample.inspect(program.file, program.name), _in_home(program.name)
+    home = HomeLayout()
+    inspected, path = sample.inspect(program.file, program.name), home.place(program.name)
     command = [*inspected.launcher, path, *settings.arguments]
     run = describe(settings, command, path)
     run.interpreter, run.is_emulated = inspected.needs, inspected.is_emulated
@@ -70,9 +65,8 @@ def observe(
             evidence.secrets = guest.add_steps(steps, inspected.needs)
             if responder:
                 network.join(steps, responder)
-            beside = {_in_home(name): file for name, file in program.beside.items()}
-            for target, source in beside.items():
-                steps.copy(target, source, 0o755)
+            home.reserve(system.home_documents().manifest)
+            _add_members(steps, program, home, evidence)
             for target, source in settings.files.items():
                 steps.copy(target.rstrip("/"), source)
             _add_sample(steps, inspected, path, evidence)
@@ -97,9 +91,18 @@ def describe(settings: SandboxSettings, command: list[str], path: str) -> Sandbo
     )
 
 
-def _in_home(name: str) -> str:
-    """A file must not take the place of a folder that the home folder already has."""
-    return f"{recipe.HOME}/{name}" + ".sample" * (name in _HOME_FOLDERS)
+def _add_members(
+    steps: setup_disk.SetupDisk, program: Program, home: HomeLayout, evidence: Evidence
+) -> None:
+    for name, source in program.beside.items():
+        steps.copy(home.place(name), source, 0o755)
+    if home.renamed:
+        name, path = next(iter(home.renamed.items()))
+        more = f", and {len(home.renamed) - 1} more got new names" * (len(home.renamed) > 1)
+        evidence.caveats.append(
+            f"A file and a folder had the same name, so {shown(name)} was put at "
+            f"{shown(path)}{more}."
+        )
 
 
 def _add_sample(

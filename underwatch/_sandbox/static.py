@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import Any
 
+from underwatch._parser import client
 from underwatch._report.evidence import Fact
-from underwatch._sandbox.parser import client
 from underwatch._text import escaped
 
 _NAMES = ("byte_order", "loader", "build_id", "packer")
@@ -15,7 +15,7 @@ def facts(path: Path) -> Fact:
     """report.json's `static`. What the parser did not get to is empty, and `unreadable` says so."""
     found: dict[str, Any] = {}
     try:
-        for message in client.parse(path, "program"):
+        for message in client.parse([path], "program"):
             found |= message if isinstance(message, dict) else {}
     except client.ParserFailed as error:
         found["unreadable"] = [f"the rest, since {error}".encode().decode("latin-1")]

@@ -48,7 +48,7 @@ class System:
     def add_steps(self, steps: setup_disk.SetupDisk, loader: str | None) -> dict[str, bytes]:
         """Adds the set-up steps that this kind of system needs, and returns its decoys' secrets."""
         if not self.kernel:
-            steps.unpack(_documents().archive)
+            steps.unpack(home_documents().archive)
             for path in _INSTALLED:
                 steps.remove(path)
             return {}
@@ -65,12 +65,13 @@ class System:
         return decoys.plant(steps)
 
 
-def _documents() -> documents.Documents:
+def home_documents() -> documents.Documents:
+    """The documents that every sample finds in its home folder."""
     return documents.generate(contents.DOCUMENTS, _SEED)
 
 
 def _lab(version: str, packages: Sequence[str], modules: Sequence[str], folder: Path) -> System:
-    images = {"root": root.image(packages), "home": _documents().image()}
+    images = {"root": root.image(packages), "home": home_documents().image()}
     return System(
         disks=[overlays.over_raw(name, image, folder) for name, image in images.items()],
         mounts={b"/home": "home", b"/": "root"},

@@ -19,6 +19,7 @@ from underwatch._sandbox.overlays import OverlayDisk
 from underwatch._sandbox.serial import Serial
 
 NOBODY = 65534
+SHUT_DOWN = "the guest was shut down or rebooted"
 _SECCOMP = "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny"
 # Samples are built for real processors. Emulation is slow at what is taken away.
 _EMULATED_CPU = "max,la57=off,erms=off,fsrm=off"
@@ -30,7 +31,7 @@ _NO_EVENTFD = "ioeventfd=off"
 _HIGH_RAM, _HOLE = 4 << 30, 1 << 30
 _BOOT_TIMEOUT = 300
 _STOP_REASONS = {
-    "shutdown": "the guest was shut down or rebooted",
+    "shutdown": SHUT_DOWN,
     "suspended": "the guest was suspended",
     "guest-panicked": "the guest's kernel panicked",
     "internal-error": "QEMU could not run the guest any further",
@@ -102,7 +103,11 @@ class SandboxVm:
 
     def stop_reason(self) -> str | None:
         """Why the guest runs no more. QEMU turns a reboot into a shutdown, and stays."""
-        return _STOP_REASONS.get(self.operator("query-status")["status"])
+        return _STOP_REASONS.get(self.status())
+
+    def status(self) -> str:
+        """QEMU's word for the state of the guest, such as `running` or `shutdown`."""
+        return str(self.operator("query-status")["status"])
 
     def _human(self, line: str) -> str:
         return str(self.operator("human-monitor-command", {"command-line": line}))

@@ -6,7 +6,7 @@ from typing import IO
 import Cryptodome.Cipher._mode_ctr  # noqa: F401 (it would be imported only once confined)
 import pyzipper  # type: ignore[import-untyped]
 
-from underwatch._sandbox.parser.messages import WRONG_PASSWORD, Send, send_member
+from underwatch._parser.messages import WRONG_PASSWORD, Send, send_member
 
 
 def parse(file: IO[bytes], password: str, send: Send) -> None:

@@ -3,7 +3,7 @@
 import tarfile
 from typing import IO
 
-from underwatch._sandbox.parser.messages import Send, send_member
+from underwatch._parser.messages import Send, send_member
 
 
 def parse(file: IO[bytes], _password: str, send: Send) -> None:

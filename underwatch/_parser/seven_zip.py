@@ -8,7 +8,7 @@ import py7zr
 import py7zr.io
 import py7zr.py7zr
 
-from underwatch._sandbox.parser.messages import CHUNK, WRONG_PASSWORD, Send
+from underwatch._parser.messages import CHUNK, WRONG_PASSWORD, Send
 
 
 class _Member(py7zr.io.NullIO):

@@ -11,6 +11,7 @@ import struct
 import sys
 
 from underwatch._disk.reader import confinement
+from underwatch._parser.messages import CHUNK
 
 
 class _File(io.RawIOBase):
@@ -30,7 +31,7 @@ class _File(io.RawIOBase):
         return self._at
 
     def readinto(self, buffer: memoryview) -> int:  # type: ignore[override]
-        data = os.pread(self._descriptor, len(buffer), min(self._at, self._size))
+        data = os.pread(self._descriptor, min(len(buffer), CHUNK), min(self._at, self._size))
         buffer[: len(data)] = data
         self._at += len(data)
         return len(data)
@@ -45,12 +46,13 @@ def _send(message: dict[str, object] | bytes, kind: bytes = b"D") -> None:
 
 def main() -> None:
     """Runs the module that the job names. Nothing can be imported once it has begun."""
-    job, descriptor, password = json.load(sys.stdin)
-    module = importlib.import_module(f"underwatch._sandbox.parser.{job}")
-    file = io.BufferedReader(_File(descriptor))
+    job, descriptors, options = json.load(sys.stdin)
+    module = importlib.import_module(f"underwatch._parser.{job}")
+    files = [io.BufferedReader(_File(it)) for it in descriptors]
     confinement.enter()
     try:
-        module.parse(file, password, _send)
+        for file in files:
+            module.parse(file, options, _send)
     except MemoryError:
         _send(b"it needs too much memory", b"!")
     # On a malformed file, each library raises whatever its parsing ran into.

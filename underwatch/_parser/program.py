@@ -10,7 +10,7 @@ from typing import IO, Any
 
 from elftools.elf.elffile import ELFFile
 
-from underwatch._sandbox.parser.messages import Send
+from underwatch._parser.messages import Send
 
 MAX_SEARCHED = 64 << 20
 MAX_STRINGS = 5000
@@ -30,7 +30,7 @@ _X86 = (3, 62)
 _Facts = dict[str, object]
 
 
-def parse(file: IO[bytes], _password: str, send: Send) -> None:
+def parse(file: IO[bytes], _options: object, send: Send) -> None:
     """Sends each group of facts by itself, since samples damage what the kernel does not read."""
     data = file.read(MAX_SEARCHED)
     is_elf = data.startswith(b"\x7fELF")

@@ -8,7 +8,7 @@ from typing import IO, Any
 
 import zstandard
 
-from underwatch._sandbox.parser.messages import Send, send_member
+from underwatch._parser.messages import Send, send_member
 
 _BY_FIRST_BYTE: dict[bytes, Callable[..., Any]] = {
     b"\x1f": gzip.open,

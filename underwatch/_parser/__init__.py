@@ -1,0 +1,1 @@
+"""Parses untrusted files. `client` starts `server` in a confined process, which runs the rest."""
