@@ -117,6 +117,9 @@ def test_the_page_fits_a_phone_follows_the_dark_theme_and_prints_on_white(show, 
     page = show(dropper, viewport={"width": 380, "height": 700}, color_scheme="dark")
     assert page.locator("html").bounding_box()["width"] == 380
     assert page.evaluate("document.documentElement.scrollWidth") == 380
+    for section in ("processes", "files", "calls"):
+        table = page.locator(f"#{section} .scroll").first
+        assert table.evaluate("it => it.scrollWidth <= it.clientWidth"), section
     expect(page.locator("body")).to_have_css("background-color", "rgb(16, 19, 24)")
     page.emulate_media(media="print")
     expect(page.locator("body")).to_have_css("background-color", "rgb(255, 255, 255)")
