@@ -14,7 +14,7 @@ from .runs import run
 from .test_parsers import CHANGES, damaged, quick
 
 MODEL = _core.Model(SHIPPED_MODEL)
-MANUAL = (Path(__file__).parents[2] / "docs/rules.md").read_text()
+MANUAL = (Path(__file__).parents[2] / "docs/report.md").read_text()
 EXAMPLE = "\n".join(re.findall(r"```toml\n(.*?)```", MANUAL, re.DOTALL))
 NEW = '[a]\ntitle = "Does it"\nseverity = "low"\n'
 
@@ -85,5 +85,6 @@ def test_any_damaged_file_is_read_or_refused_in_printable_words(tmp_path_factory
     assert said and not set(said) & set("\x1b\n\0")
 
 
-def test_the_manual_lists_every_key():
-    assert set(re.findall(r"^\| `(\w+)` \|", MANUAL, re.MULTILINE)) >= set(rules._KEYS)
+def test_the_head_of_the_built_in_rules_describes_every_key():
+    head = rules._BUILT_IN.read_text()
+    assert set(re.findall(r"^#   (\w+)  ", head, re.MULTILINE)) == set(rules._KEYS)

@@ -103,7 +103,10 @@ class Guest:
         return self._typed[1]
 
     def offset(self, member: str) -> int:
-        """Where a member lies in a kernel structure, as in `"file.f_path.dentry"`."""
+        """Where a member lies in a kernel structure, as in `"file.f_path.dentry"`.
+
+        For a bit field, this is the byte that it begins in.
+        """
         return _known(self._types().offset(member), "member", member)
 
     def size(self, name: str) -> int:
@@ -125,7 +128,7 @@ class Guest:
     def read(self, address: int, length: int, *, pid: int | None = None) -> bytes:
         """Virtual memory of a process, or of the kernel. Raises if any of it is not in RAM.
 
-        A negative address, as in `Call.args`, counts from the top.
+        A negative address, as in `Call.args`, counts from the top. `length` is at most 1 GiB.
         """
         if length < 0 or not 0 <= (pid or 0) <= _tracing.MAX_PID:
             raise InputError(f"cannot read {length} bytes of process {pid}")

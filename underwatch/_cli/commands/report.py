@@ -19,7 +19,7 @@ from underwatch._vault import incidents
 @click.argument("file", type=options.PATH, required=False)
 @vaults.vault
 @vaults.guest
-@click.option("--incident", metavar="ID", help="Only this one.")
+@click.option("--incident", metavar="ID", help="Report only on this incident.")
 @options.report
 @reports.rules_option
 def command(

@@ -47,9 +47,18 @@ def _parse_served(_context: object, _option: object, values: tuple[str, ...]) ->
 @options.report
 @reports.rules_option
 @click.option(
-    "--timeout", type=float, default=_DEFAULT.timeout, metavar="S", help="Seconds that it may run."
+    "--timeout",
+    type=float,
+    default=_DEFAULT.timeout,
+    metavar="S",
+    help="Seconds that it may run, on the host's clock.",
 )
-@click.option("--user", default=_DEFAULT.user, metavar="NAME", help="Run as this user, or UID.")
+@click.option(
+    "--user",
+    default=_DEFAULT.user,
+    metavar="NAME",
+    help="Run as this user of the guest, such as `user`, or as any UID.",
+)
 @options.guest_contents
 @click.option(
     "--network",
@@ -62,24 +71,36 @@ def _parse_served(_context: object, _option: object, values: tuple[str, ...]) ->
     multiple=True,
     callback=_parse_served,
     metavar="[URL=]FILE",
-    help="Have the fake network answer a download with this file. Repeatable.",
+    help="Have the fake network answer a download with this file. Without URL, it answers any URL "
+    "that ends in its name, as does each file below a folder. URL matches with either scheme and "
+    "any query, and may be a pattern such as '/gate/*' or '*'. Repeatable: the first that fits is "
+    "taken.",
 )
 @click.option(
     "--password", default=_DEFAULT.password, metavar="TEXT", help="An archive's password."
 )
 @click.option(
-    "--image", type=options.PATH, metavar="QCOW2", help="Boot this disk, which is never modified."
+    "--image",
+    type=options.PATH,
+    metavar="QCOW2",
+    help="Boot this qcow2 or raw disk in place of the lab's. It is never modified.",
 )
 @click.option(
-    "--kernel", type=click.Choice(list(KERNELS)), default=_DEFAULT.kernel, help="The lab's Linux."
+    "--kernel",
+    type=click.Choice(list(KERNELS)),
+    default=_DEFAULT.kernel,
+    help="The Linux version of the lab guest.",
 )
-@click.option("--memory", "memory_mib", default=_DEFAULT.memory_mib, metavar="MIB", help="RAM.")
+@click.option(
+    "--memory", "memory_mib", default=_DEFAULT.memory_mib, metavar="MIB", help="The guest's RAM."
+)
 @click.option(
     "--max-disk",
     "disk_mib",
     default=_DEFAULT.disk_mib,
     metavar="MIB",
-    help="End the run once it has written this much.",
+    help="End the run once this much has reached the disk. The guest's cache is then flushed, "
+    "which can add as much as --memory.",
 )
 @click.option(
     "--max-trace",
@@ -94,6 +115,9 @@ def command(program: Path, folder: Path | None, as_json: bool, **fields: Any) ->
     PROGRAM is an ELF file, a script, an archive, or a folder of them. It never runs on the host.
     Exits 0 only if it is clean: 1 if it damages many files, 5 if it is suspicious, and 4 if the run
     was inconclusive.
+
+    In a folder, hidden files and links are passed over, and the third error that is alike ends the
+    batch.
     """
     _extras.require("sandbox")
     settings, stop = SandboxSettings(**fields), threading.Event()
