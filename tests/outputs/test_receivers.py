@@ -86,8 +86,9 @@ def test_an_alarm_with_no_process_names_none_in_ocsf(host):
 
 @pytest.fixture
 def rsyslog(tmp_path_factory, certificates, cleanup):
-    def make(transport):
-        server = servers.Rsyslog(tmp_path_factory.mktemp("syslog") / "r", transport, certificates)
+    def make(transport, **options):
+        folder = tmp_path_factory.mktemp("syslog") / "r"
+        server = servers.Rsyslog(folder, transport, certificates, **options)
         cleanup.callback(server.kill)
         server.start()
         return server
@@ -117,6 +118,42 @@ def test_rsyslog_gets_one_whole_message_for_each_event(host, rsyslog, certificat
     assert transport == "unix" or (awkward[1], awkward[3]) == ("alpha", "alarm")
     assert awkward[4]["guest"].isprintable() and awkward[4]["comm"].isprintable()
     assert long[4].items() >= {"id": alarm(2)["id"], "files": 14, "truncated": True}.items()
+
+
+def check_that_no_guest_splits_a_message(host, server, settings):
+    alpha = host(f'[syslog]\naddress = "{server.address}"\n{settings}')
+    forged = "\n<2>1 - other underwatch - alarm - {}\r\n\0\x85\u2028\n9 <2>forged"
+    alpha.publish(forged, alarm(1, comm=forged, paths=[forged], reasons=[forged]))
+    # rsyslog splits a line that is too long for it.
+    alpha.publish("web", alarm(2, paths=[forged * 4000] * 32))
+    alpha.publish("web", vault(2))
+    eventually(lambda: len(server.messages()) >= 3)
+    alpha.close()
+    assert alpha.notices == []
+    assert [(it[1], it[3], it[4]["id"]) for it in server.messages()] == [
+        ("alpha", "alarm", alarm(1)["id"]),
+        ("alpha", "alarm", alarm(2)["id"]),
+        ("alpha", "vault", alarm(2)["id"]),
+    ]
+
+
+@pytest.mark.parametrize("transport", ["tcp", "tls"])
+def test_an_rsyslog_that_knows_only_newlines_gets_whole_messages(
+    host, rsyslog, certificates, transport
+):
+    tls = client_files(certificates) if transport == "tls" else ""
+    server = rsyslog(transport, counts_octets=False)
+    check_that_no_guest_splits_a_message(host, server, f'framing = "newline"\n{tls}')
+
+
+@pytest.mark.parametrize(
+    ("source", "settings"),
+    [("syslog", ""), ("syslog", 'framing = "octet-counting"'), ("network", 'framing = "newline"')],
+)
+def test_each_source_of_syslog_ng_gets_whole_messages(host, tmp_path, cleanup, source, settings):
+    cleanup.callback((server := servers.SyslogNg(tmp_path / "server", source)).kill)
+    server.start()
+    check_that_no_guest_splits_a_message(host, server, settings)
 
 
 def test_by_default_each_output_gets_a_disks_problem_and_no_point(host, rsyslog, receiver):

@@ -42,6 +42,8 @@ def folder(tmp_path_factory):
         ('jsonl.format = "ecs"', "jsonl.format", "json, ocsf"),
         ('syslog.address = "localhost:514"', "syslog.address", "tcp://HOST:PORT"),
         ('syslog.ca_file = "secret"', "syslog.ca_file", "needs a tls:// or relps://"),
+        ('syslog.framing = "lf"', "syslog.framing", "octet-counting, newline"),
+        ('syslog.framing = "newline"', "syslog.framing", "needs a tcp:// or tls://"),
         ("[webhook]", "webhook", "needs the setting url"),
         ('webhook.secret = "hunter2"', "webhook.secret", "did you mean secret_file?"),
         (HOOK + '"https://me:hunter2@localhost"', "webhook.url", "secrets go in files"),
@@ -90,7 +92,7 @@ _WORDS = st.sampled_from(
 _VALUES = st.one_of(_WORDS, st.text(), st.integers(), st.floats(), st.lists(_WORDS | st.booleans()))
 _KEYS = {
     "jsonl": ("path", "events", "format"),
-    "syslog": ("address", "facility", "ca_file"),
+    "syslog": ("address", "facility", "framing", "ca_file"),
     "webhook": ("url", "secret_file", "authorization_file", "cert_file", "key_file"),
     "nats": ("servers", "credentials_file", "heartbeat_seconds"),
     "metrics": ("address", "port"),

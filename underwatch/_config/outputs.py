@@ -147,11 +147,20 @@ class Syslog(_TlsFiles):
 
     address: Annotated[_SyslogAddress, text, _syslog_address] = ("unix", "/dev/log")
     facility: Annotated[int, choice(tuple(_FACILITIES)), _FACILITIES.get] = _FACILITIES["daemon"]
+    framing: Annotated[str | None, choice(("octet-counting", "newline"))] = None
+    """How messages are told apart on tcp and tls (RFC 6587). By default their octets are counted.
+
+    RFC 5425 requires that for TLS, and syslog-ng's `syslog()` source for both. Its `network()`
+    source and Logstash need newlines, as Fluentd does by default. rsyslog takes either.
+    """
     events: _Events = _USUAL - {pb.Stage}
     format: _Format = "json"
 
     def check(self) -> None:
-        """Refuses TLS files that are unusable, or that this address has no use for."""
+        """Refuses TLS files that are unusable, and settings that this address has no use for."""
+        if self.framing and self.address[0] not in ("tcp", "tls"):
+            with at_key("framing"):
+                raise InputError("needs a tcp:// or tls:// address")
         has_tls = self.address[0] in ("tls", "relps")
         self._check_tls(None if has_tls else "a tls:// or relps:// address")
 

@@ -60,8 +60,14 @@ class SyslogSink(Sink):
             if self._transport in ("relp", "relps"):
                 relp.deliver(connection, messages)
             else:
-                connection.sendall(b"".join(b"%d %s" % (len(it), it) for it in messages))
+                connection.sendall(b"".join(map(self._frame, messages)))
                 _await_close(connection)
+
+    def _frame(self, message: bytes) -> bytes:
+        """No guest can put a newline into a message: `render` gives only printable ASCII."""
+        if self._settings.framing == "newline":
+            return message + b"\n"
+        return b"%d %s" % (len(message), message)
 
     def _secured(self, connection: socket.socket, name: str) -> ssl.SSLSocket:
         began = time.monotonic()
