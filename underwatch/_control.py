@@ -91,6 +91,12 @@ def serve(handle: Callable[[Message], Message | None], topic: str = "sock") -> S
     return Server(path, lambda client: _answer(client, handle))
 
 
+def server_pids(topic: str = "sock") -> list[int]:
+    """The processes that have a socket for a topic. One that was killed may still be listed."""
+    names = (path.name.partition("-")[0] for path in folder().glob(f"*-*.{topic}"))
+    return sorted({int(name) for name in names if name.isdecimal()})
+
+
 def ask(request: Message, topic: str = "sock") -> Message | None:
     """The answer of the one process that the request concerns, if any does."""
     return next(answers(request, topic), None)

@@ -11,9 +11,9 @@ from underwatch import _core, _events
 from underwatch._errors import Error, GuestError, InputError
 from underwatch._events import Event
 from underwatch._hypervisor.machine import Machine
-from underwatch._hypervisor.relay import Relay
 from underwatch._hypervisor.target import Target
 from underwatch._proto.events_pb2 import Hint, Summary
+from underwatch._sharing import open_relay
 
 MAX_PID = 2**22
 MAX_STRING = 2**17
@@ -110,8 +110,7 @@ class Trace:
 
     def _share(self, qmp: Path) -> None:
         try:
-            relay = Relay(qmp, self._machine.execute, self._machine.core.process_id())
-            self._sharing.callback(relay.close)
+            self._sharing.callback(open_relay(self._machine, qmp).close)
         except (Error, OSError) as error:
             _log.warning("`ps` and `dump` cannot share this guest: %s", error)
 

@@ -11,15 +11,13 @@ import sys
 import tempfile
 from contextlib import ExitStack
 from pathlib import Path
-from xml.etree import ElementTree
 
 import pytest
-from guests import eventually, one_error
+from guests import checks, eventually, one_error
 from service import SCRAMBLE, SCRAMBLER, Service, attackable
 
 from underwatch._classifier import SHIPPED_MODEL
 from underwatch._classifier.corpus import scrambler
-from underwatch._doctor import libvirt
 from underwatch._errors import Unwatchable
 from underwatch._hypervisor import eligibility
 from underwatch._lab import Spec, boot
@@ -126,7 +124,9 @@ def test_a_rule_allows_only_its_program_user_and_cgroup(underwatch, tmp_path, fo
 def test_ps_trace_and_doctor_read_a_guest_that_the_service_holds(underwatch, tmp_path, folder, web):
     service = serve(underwatch, tmp_path, folder)
     assert service.run("ps", "--qmp", web.qmp, "--json").events()[0]["pid"] == 1
-    assert "holds ext4" in service.run("doctor", "--qmp", web.qmp).stdout
+    found = checks(underwatch, web)
+    assert "holds ext4" in found["recovery"]["finding"]
+    assert found["protection"]["state"] == found["restore points"]["state"] == "ok"
     trace = underwatch("trace", "--qmp", web.qmp, "--comm", "dd", "--json")
     trace.expect("ready")
     web.run("dd if=/dev/zero of=/dev/null count=20000")
@@ -222,19 +222,6 @@ def test_proxmoxs_own_socket_is_refused_with_the_recipe(underwatch, tmp_path):
     doctor = underwatch("doctor", "--qmp", tmp_path / "qemu-server/100.qmp")
     assert doctor.wait() == 2
     assert "qm set 100 --args '-qmp unix:/run/qemu-server/100.underwatch," in doctor.stdout
-
-
-@pytest.mark.parametrize(
-    ("model", "label", "advice"),
-    [
-        ("apparmor", "libvirt-5c3f", "local/abstractions/libvirt-qemu"),
-        ("selinux", "system_u:system_r:svirt_t:s0:c1,c2", "semanage fcontext"),
-    ],
-)
-def test_doctor_names_a_label_and_its_rules(model, label, advice):
-    xml = f"<domain><seclabel model='{model}'><label>{label}</label></seclabel></domain>"
-    [check] = libvirt.confinement(ElementTree.fromstring(xml), takes_descriptors=False)
-    assert (check.state, label in check.finding, advice in check.fix) == ("failed", True, True)
 
 
 def test_a_domain_with_encrypted_memory_is_not_searched():

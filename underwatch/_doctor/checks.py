@@ -4,7 +4,6 @@ import os
 import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Literal
 
 from underwatch._proto.guest_pb2 import Facts, Hypervisor
@@ -49,8 +48,7 @@ def disk_only(cause: str) -> Check:
 
 
 def of_host() -> Iterator[Check]:
-    """The checks that need no guest."""
-    yield _privileges()
+    """The checks of the host's cores and tools."""
     cores = len(os.sched_getaffinity(0))
     if cores > 1:
         yield Check("cores", "ok", f"{cores}; polling keeps one of them busy")
@@ -64,16 +62,6 @@ def of_host() -> Iterator[Check]:
         yield Check("lab guests", "limited", finding, f"apt-get install {' '.join(missing)}")
     else:
         yield Check("lab guests", "ok", "can be built")
-
-
-def _privileges() -> Check:
-    if os.geteuid() == 0:
-        return Check("privileges", "ok", "root: any QEMU can be read")
-    yama = Path("/proc/sys/kernel/yama/ptrace_scope")
-    restricted = yama.exists() and yama.read_text().strip() != "0"
-    which = "your own QEMU, with shared RAM," if restricted else "your own QEMU"
-    finding = f"only {which} can be read, and the poller cannot raise its priority"
-    return Check("privileges", "limited", finding, "run as root")
 
 
 def of_guest(facts: Facts) -> Iterator[Check]:

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 from underwatch._disk import exports
 from underwatch._doctor.checks import Check
-from underwatch._errors import Error
+from underwatch._errors import Error, Refused
+from underwatch._hypervisor import relay
 from underwatch._hypervisor.machine import Qmp
 from underwatch._text import defused
 from underwatch._vault.qemu import drives, trial
@@ -31,6 +32,15 @@ def of_points(qmp: Qmp) -> Iterator[Check]:
     for drive in drives.query(qmp):
         if refusal := drives.refusal(qmp, drive):
             yield Check("restore points", "limited", f"{drive.name} has none: {refusal}")
+
+
+def of_relayed_points(qmp: Qmp) -> list[Check]:
+    """The same through a relay, whose `protect` or `trace` makes the checks for us."""
+    try:
+        return [Check(**it) for it in qmp(relay.CHECK_POINTS)]
+    except Refused as error:
+        fix = "restart the `protect` or `trace` of this guest, which may be of an earlier release"
+        return [Check("restore points", "limited", f"not tried: {defused(str(error))}", fix)]
 
 
 def of_disks(qmp: Qmp) -> Iterator[Check]:

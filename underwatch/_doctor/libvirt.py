@@ -5,11 +5,10 @@ import dataclasses
 import shlex
 import socket
 from collections.abc import Iterator
-from pathlib import Path
-from typing import Any
+from typing import Literal
 from xml.etree import ElementTree
 
-from underwatch._doctor import checks
+from underwatch._doctor import apparmor, checks
 from underwatch._doctor.checks import Check
 from underwatch._errors import GuestError
 from underwatch._hypervisor import proxmox
@@ -24,22 +23,14 @@ SHARED_RAM = """\
 </memoryBacking>"""
 _HUGE_PAGES = "<access mode='shared'/>"
 _VAULT = "/var/lib/underwatch/vault"
-_APPARMOR_RULES = Path("/etc/apparmor.d/local/abstractions/libvirt-qemu")
-# AppArmor calls a nameless file `#INODE` in its folder, so the pattern covers our scratch files.
-_APPARMOR = f"""\
-add these lines, with your vault's path, to {_APPARMOR_RULES}, and restart the domain:
-  # underwatch
-  {_VAULT}/*/points/* rwk,
-  unix (send, receive, accept, getattr, getopt) type=stream peer=(label=unconfined),
-and to /etc/apparmor.d/local/usr.sbin.libvirtd, which passes our descriptors on:
-  unix (send, receive) type=stream peer=(label=unconfined),"""
 _SELINUX = f"""\
 label the restore points, with your vault's path, and let QEMU use our descriptors:
   semanage fcontext -a -t svirt_image_t '{_VAULT}(/.*)?' && restorecon -R {_VAULT}
   echo '(allow virt_domain unconfined_service_t (fd (use)))
-  (allow virt_domain unconfined_service_t (unix_stream_socket (read write accept getattr getopt)))
+  (allow virt_domain unconfined_service_t
+    (unix_stream_socket (read write listen accept getattr getopt)))
   ' > underwatch.cil && semodule -i underwatch.cil"""
-_CONFINERS = {"apparmor": ("AppArmor", _APPARMOR), "selinux": ("SELinux", _SELINUX)}
+_SECURITY_MODULES = {"apparmor": "AppArmor", "selinux": "SELinux"}
 
 
 def of_host() -> Iterator[Check]:
@@ -108,16 +99,16 @@ def confinement(definition: ElementTree.Element, takes_descriptors: bool) -> Ite
     labels = {
         model: defused(label)
         for it in definition.findall("seclabel")
-        if (model := it.get("model", "")) in _CONFINERS and (label := it.findtext("label"))
+        if (model := it.get("model", "")) in _SECURITY_MODULES and (label := it.findtext("label"))
     }
     for model, label in labels.items():
-        name, fix = _CONFINERS[model]
+        fix = apparmor.advice(_VAULT) if model == "apparmor" else _SELINUX
         if takes_descriptors:
             finding = "detection works; unless its rules allow them, it refuses restore points"
         else:
             finding = "it refuses our descriptors, so there are no restore points and no traps"
-        state: Any = "limited" if takes_descriptors else "failed"
-        yield Check(name, state, f"QEMU runs as {label}: {finding}", fix)
+        state: Literal["limited", "failed"] = "limited" if takes_descriptors else "failed"
+        yield Check(_SECURITY_MODULES[model], state, f"QEMU runs as {label}: {finding}", fix)
     if not labels and takes_descriptors:
         yield Check("confinement", "ok", "QEMU has no AppArmor or SELinux label")
     elif not labels:

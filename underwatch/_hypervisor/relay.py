@@ -11,8 +11,10 @@ from typing import Any
 from underwatch import _control
 from underwatch._errors import Error, GuestError
 
+CHECK_POINTS = "x-underwatch-check-points"
+"""A command of the relay's own. Trying restore points changes QEMU, so the holder must do it."""
 _READING = ("query-", "qom-get", "qom-list")
-_READING_FOR_HUMANS = ("info ", "gpa2hva ")
+_READING_FOR_HUMANS = ("info ", "gpa2hva ", "x /")
 _GREETING_SECONDS = 1
 _LONGEST = 1 << 20
 
@@ -20,8 +22,14 @@ _LONGEST = 1 << 20
 class Relay:
     """A QMP socket that passes on the commands that only read, for any number of clients."""
 
-    def __init__(self, qmp: Path, execute: Callable[[str, Any], Any], process: int | None) -> None:
-        self._execute = execute
+    def __init__(
+        self,
+        qmp: Path,
+        execute: Callable[[str, Any], Any],
+        process: int | None,
+        check_points: Callable[[], object],
+    ) -> None:
+        self._execute, self._check_points = execute, check_points
         self._greeting = {"QMP": {"version": execute("query-version", {})}, "bridge-to": process}
         self._clients: dict[socket.socket, threading.Lock] = {}
         self._server = _control.Server(_control.file_of(qmp, "relay"), self._serve)
@@ -52,6 +60,8 @@ class Relay:
     def _run(self, command: str, arguments: Any) -> Any:
         if command == "qmp_capabilities":
             return {}
+        if command == CHECK_POINTS:
+            return self._check_points()
         line = arguments["command-line"] if command == "human-monitor-command" else ""
         if not (command.startswith(_READING) or line.startswith(_READING_FOR_HUMANS)):
             raise GuestError("`protect` or `trace` holds this guest, so others may only read it")

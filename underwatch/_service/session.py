@@ -26,6 +26,7 @@ from underwatch._service.decisions import CHOICES, Decisions
 from underwatch._service.lift import Leases, Lift
 from underwatch._service.snapshots import ForgottenSnapshots
 from underwatch._service.status import Sampler
+from underwatch._sharing import open_relay
 from underwatch._vault import identity, storage
 from underwatch._vault.identity import RunningGuest
 
@@ -145,8 +146,7 @@ class Session:
             self._notice(f"`resume`, `kill` and `allow` cannot reach this process: {error}")
         if socket := self._machine.target.qmp:
             try:
-                relay = Relay(socket, self._machine.execute, self._machine.core.process_id())
-                self._relay = cleanup.enter_context(closing(relay))
+                self._relay = cleanup.enter_context(closing(open_relay(self._machine, socket)))
             except (Error, OSError) as error:
                 self._notice(f"`ps` and `trace` cannot share this guest: {error}")
 

@@ -10,8 +10,8 @@ from contextlib import closing
 import click
 
 from underwatch._cli import options
-from underwatch._doctor import checks, libvirt
-from underwatch._doctor.disks import of_disks, of_points
+from underwatch._doctor import checks, libvirt, privileges
+from underwatch._doctor.disks import of_disks, of_points, of_relayed_points
 from underwatch._errors import Error, GuestError, exit_status
 from underwatch._hypervisor import eligibility, proxmox
 from underwatch._hypervisor.machine import Machine, open_guest
@@ -23,7 +23,11 @@ from underwatch._proto.guest_pb2 import Facts
 @options.target(dumps=True, required=False)
 @options.as_json
 def command(target: Target | None, as_json: bool) -> None:
-    """Say what works on this host and guest, and how to fix what does not."""
+    """Say what works on this host and guest, and how to fix what does not.
+
+    Each check is ok, limited (it works, but less well than it could) or failed. With --json each
+    is an object of the type check, with name, state, finding and fix.
+    """
 
     def show(check: checks.Check) -> None:
         if as_json:
@@ -33,7 +37,7 @@ def command(target: Target | None, as_json: bool) -> None:
         if check.fix:
             click.echo(textwrap.indent(f"fix: {check.fix}", " " * 8))
 
-    for check in (*checks.of_host(), *(() if target else libvirt.of_host())):
+    for check in (privileges.check(), *checks.of_host(), *(() if target else libvirt.of_host())):
         show(check)
     try:
         for check in _of_guest(target) if target else ():
@@ -66,8 +70,7 @@ def _of_guest(target: Target) -> Iterator[checks.Check]:
                 libvirt.of_domain(machine, facts) if machine.domain else checks.of_guest(facts)
             )
         if machine.address:
-            if not machine.relay:
-                yield from of_points(machine.execute)
+            yield from (of_relayed_points if machine.relay else of_points)(machine.execute)
             yield from of_disks(machine.execute)
         else:
             yield from checks.of_driver(facts)
