@@ -1,4 +1,4 @@
-"""The `[outputs]` tables of the configuration. docs/outputs.md describes each key."""
+"""The `[outputs]` tables of the configuration. packaging/config.toml describes each key."""
 
 import base64
 import re

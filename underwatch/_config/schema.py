@@ -185,7 +185,7 @@ class QmpTable:
 
 @dataclass(frozen=True, kw_only=True)
 class ConfigFile:
-    """The whole file. docs/configuration.md describes each key."""
+    """The whole file. packaging/config.toml describes each key."""
 
     version: Annotated[int, integer(1, VERSION)] = 1
     cpu_budget: Annotated[float, _cpu_budget] = 100

@@ -72,7 +72,20 @@ def kill(incident: str, as_json: bool) -> None:
 def allow(
     incident: str, rule: bool, config: Path | None, vault: Path | None, as_json: bool
 ) -> None:
-    """Dismiss an alarm as false, and let the guest run on."""
+    """Dismiss an alarm as false, and let the guest run on.
+
+    With --rule, the rule is added to the configuration whose vault has the incident, and only if
+    that then loads. With no configuration, give --vault, and the rule is only printed.
+
+    A shell, an interpreter or a tool such as gpg gets a rule only if it ran a script by its whole
+    path outside /tmp, or had a cgroup of its own or a system account (1 to 999). The cgroups of
+    cron, sshd and logins are shared, and `systemd-run --wait --unit=NAME COMMAND` gives a job its
+    own. For a cgroup that is new at each run, the rule names the one above it.
+
+    The rule's folder is the deepest that holds every damaged file, and is left out if that is /,
+    /home, /var or the like. An alarm with no process gives a rule with only a folder. A path that
+    has * or is not printable UTF-8 cannot be in a rule.
+    """
     if config and not rule:
         raise click.UsageError("--config needs --rule")
     if rule:

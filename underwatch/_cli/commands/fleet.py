@@ -35,7 +35,11 @@ class _Commands(click.Group):
 @options.as_json
 @broker.options
 def command(days: float | None, follow: bool, as_json: bool) -> None:
-    """Show every host's guests and incidents, and the hosts that have gone silent."""
+    """Show every host's guests and incidents, and the hosts that have gone silent.
+
+    Silence is judged by the broker's clock, but the ages of restore points compare each host's
+    clock with yours.
+    """
     if click.get_current_context().invoked_subcommand:
         return
     back = (0 if follow else 7) if days is None else days

@@ -20,7 +20,19 @@ from underwatch._service import status
 def command(as_json: bool) -> None:
     """Say which guests of this host are being watched, and why the others are not.
 
-    For each disk it also shows the oldest and newest restore point, and any problem.
+    WATCH is poll, with +channel or +trap where suspects are trapped, or disk. POINTS is the
+    guest's share of the vault, or off or lifted. Each disk is listed with its oldest and newest
+    restore point. An idle guest takes none, so an old one is no fault. DURABLE says whether the
+    newest would survive the loss of the disk and of QEMU.
+
+    With --json, each guest is an object of the type status, with name, state, reason, since,
+    monitor (a PID), kernel, driver, mode, action, seen, missed, dropped, trapped, cpu_seconds,
+    stages (the number of processes at each), suspects, alarms, waiting (the incidents that keep it
+    paused), points, vault_bytes and disks. A disk has name, oldest, newest, durable, copied (from
+    0 to 1 while all of it is being copied) and problem. A degraded guest keeps its state, and its
+    points are degraded. Counts start again with each QEMU.
+
+    It exits 3 if no `protect` is running.
     """
     monitors = list(status.monitors())
     if not monitors:

@@ -44,6 +44,10 @@ _Guests = Mapping[tuple[int, str], GuestStatus]
 def command() -> None:
     """Show guests, coverage, cost, suspicious processes and disks, live. Press q to leave.
 
+    CPU is the share of one core that watching the guest takes. CALLS/S counts the calls that were
+    seen, and TRAP/S those of them that were trapped. SEEN compares them with the reads and writes
+    that were missed: it is low during harmless work, through which polling sleeps.
+
     Into a pipe or a file, it prints one view.
     """
     signal.signal(signal.SIGTERM, signal.default_int_handler)

@@ -33,7 +33,10 @@ _OF_A_BATCH = ("program", "arguments", "folder", "as_json", "timeout", "user", "
 )
 @broker.options
 def command(**fields: Any) -> None:
-    """Run samples from the fleet's work queue in the sandbox, one at a time."""
+    """Run samples from the fleet's work queue in the sandbox, one at a time.
+
+    On SIGINT or SIGTERM it hands its sample back at once.
+    """
     # A worker that cannot run anything would fail every sample of a batch in turn.
     _extras.require("sandbox", "`worker`")
     own = SandboxSettings(**fields)
@@ -59,7 +62,11 @@ def command(**fields: Any) -> None:
 )
 @broker.options
 def batch(program: Path, folder: Path | None, as_json: bool, **fields: Any) -> None:
-    """Spread a folder of samples over the workers."""
+    """Spread a folder of samples over the workers.
+
+    The folder of --report must be new or empty. If the batch is interrupted, its index has the
+    samples that had finished.
+    """
     settings = SandboxSettings(**fields)
     top = folder or reports.default_folder(program.resolve().name)
     if program.is_dir():
