@@ -42,7 +42,7 @@ def file_of(guest: Path, kind: str) -> Path:
     return folder() / f"{digest[:16]}.{kind}"
 
 
-class Server:
+class ControlServer:
     """A listening socket, each of whose clients is served on a thread of its own."""
 
     def __init__(self, path: Path, serve: Callable[[socket.socket], None]) -> None:
@@ -85,10 +85,10 @@ def _answer(client: socket.socket, handle: Callable[[Message], Message | None]) 
         client.sendall(json.dumps(answer).encode() + b"\n")
 
 
-def serve(handle: Callable[[Message], Message | None], topic: str = "sock") -> Server:
+def serve(handle: Callable[[Message], Message | None], topic: str = "sock") -> ControlServer:
     """Answers the requests of one topic. `handle` returns None for another process's guest."""
     path = folder() / f"{os.getpid()}-{secrets.token_hex(4)}.{topic}"
-    return Server(path, lambda client: _answer(client, handle))
+    return ControlServer(path, lambda client: _answer(client, handle))
 
 
 def server_pids(topic: str = "sock") -> list[int]:

@@ -13,7 +13,7 @@ from guests import eventually
 
 from outputs.hosts import alarm, lines
 from underwatch import InputError
-from underwatch._outputs.store import Row, Store
+from underwatch._outputs.store import SpoolRow, Store
 
 OPEN = '[jsonl]\npath = "events"\n'
 # A file is no folder, so this output always fails.
@@ -92,7 +92,7 @@ def test_the_store_keeps_its_bound_and_drops_what_is_vital_last(seed):
     with closing(Store(None)) as store:
         for number in range(1, 400):
             output, guest = rng.choice("ab"), rng.choice("xyz")
-            row = Row(number, output, guest, rng.random() < 0.3, b"." * rng.randint(1, 300))
+            row = SpoolRow(number, output, guest, rng.random() < 0.3, b"." * rng.randint(1, 300))
             store.add([row])
             kept[number] = row
             count = store.evict(output, 3000)

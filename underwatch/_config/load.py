@@ -25,7 +25,7 @@ _LONGEST_PATTERN = 255
 
 
 @dataclass(frozen=True)
-class Layer:
+class Override:
     """What `[defaults]`, or one `[[guest]]`, changes for the guests that it names."""
 
     names: Sequence[str]
@@ -42,15 +42,17 @@ class Config:
     """`None` without libvirt."""
     domains: Sequence[str] = ("*",)
     sockets: Sequence[Path] = ()
-    layers: Sequence[Layer] = ()
+    overrides: Sequence[Override] = ()
     outputs: OutputSettings = field(default_factory=OutputSettings)
 
     def of(self, guest: str) -> Settings:
         """A guest's settings. Later tables overrule earlier ones, and allow rules add up."""
         found = Settings()
-        for layer in self.layers:
-            if matches(guest, layer.names):
-                found = dataclasses.replace(found, allow=found.allow + layer.allow, **layer.changes)
+        for override in self.overrides:
+            if matches(guest, override.names):
+                found = dataclasses.replace(
+                    found, allow=found.allow + override.allow, **override.changes
+                )
         return found
 
     def meaning(self) -> Iterator[tuple[str, Mapping[str, object]]]:
@@ -60,16 +62,16 @@ class Config:
             yield "libvirt", {"uri": self.uri or "default", "domains": self.domains}
         if self.sockets:
             yield "qmp", {"sockets": self.sockets}
-        for layer in self.layers:
-            changes = {key: it for key, it in layer.changes.items() if key != "model_version"}
-            yield "guests", {"name": layer.names, **changes}
-            for rule in layer.allow:
+        for override in self.overrides:
+            changes = {key: it for key, it in override.changes.items() if key != "model_version"}
+            yield "guests", {"name": override.names, **changes}
+            for rule in override.allow:
                 yield "allow", rule.given()
 
     @property
     def vaults(self) -> set[Path]:
         """Every vault that a table names."""
-        return {vault for layer in self.layers if (vault := layer.changes.get("vault"))}
+        return {vault for override in self.overrides if (vault := override.changes.get("vault"))}
 
 
 def matches(name: str, patterns: Sequence[str]) -> bool:
@@ -78,9 +80,9 @@ def matches(name: str, patterns: Sequence[str]) -> bool:
     return any(name == pattern or fnmatchcase(name, pattern) for pattern in patterns)
 
 
-def _layer(table: Settings, given: Mapping[str, Any], names: Sequence[str]) -> Layer:
+def _override(table: Settings, given: Mapping[str, Any], names: Sequence[str]) -> Override:
     keys = given.keys() - {"name", "allow"}
-    return Layer(names, {key: it for key, it in vars(table).items() if key in keys}, table.allow)
+    return Override(names, {key: it for key, it in vars(table).items() if key in keys}, table.allow)
 
 
 def _model_version(model: Path) -> int:
@@ -142,17 +144,17 @@ def _config(
             _check_patterns(domains)
     with at_key("qmp", "sockets"):
         sockets = _sockets(file.qmp.sockets if file.qmp else (), base)
-    layers = [_layer(file.defaults, values.get("defaults", {}), ["*"])]
+    overrides = [_override(file.defaults, values.get("defaults", {}), ["*"])]
     model_version = functools.cache(_model_version)
     with at_key("defaults"):
-        _check_files(layers[0].changes, model_version)
+        _check_files(overrides[0].changes, model_version)
     for at, guest in enumerate(file.guest):
         with at_key("guest", str(at), "name"):
             _check_patterns(guest.name)
-        layers.append(_layer(guest, values["guest"][at], guest.name))
+        overrides.append(_override(guest, values["guest"][at], guest.name))
         try:
             with at_key("guest", str(at)):
-                _check_files(layers[-1].changes, model_version)
+                _check_files(overrides[-1].changes, model_version)
         except SettingError as error:
             on_bad_file(error)
     return Config(
@@ -160,7 +162,7 @@ def _config(
         uri=uri,
         domains=domains,
         sockets=sockets,
-        layers=layers,
+        overrides=overrides,
         outputs=file.outputs,
     )
 

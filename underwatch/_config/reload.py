@@ -28,7 +28,7 @@ class ReloadServer:
         if isinstance(event, Reload) and (outcomes := self._outcomes):
             outcomes.put(event)
 
-    def serve(self, begin_reload: Callable[[], None]) -> _control.Server:
+    def serve(self, begin_reload: Callable[[], None]) -> _control.ControlServer:
         """Opens the socket."""
 
         def handle(request: _control.Message) -> _control.Message | None:

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from underwatch._config.load import Config, Layer
+from underwatch._config.load import Config, Override
 from underwatch._config.schema import ConfigFile
 from underwatch._config.source import ConfigSource
 from underwatch._config.tables import SettingError, decode
@@ -25,8 +25,8 @@ def load(path: Path) -> Config:
         file = decode(ConfigFile, values, (), path.absolute().parent)
     except SettingError as error:
         raise source.error_at(error.key, error.problem) from None
-    layers = [Layer(["*"], {"vault": file.defaults.vault}, ())]
+    overrides = [Override(["*"], {"vault": file.defaults.vault}, ())]
     for table, given in zip(file.guest, guests, strict=True):
         if "vault" in given:
-            layers.append(Layer(table.name, {"vault": table.vault}, ()))
-    return Config(layers=layers)
+            overrides.append(Override(table.name, {"vault": table.vault}, ()))
+    return Config(overrides=overrides)

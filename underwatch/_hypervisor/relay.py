@@ -32,7 +32,7 @@ class Relay:
         self._execute, self._check_points = execute, check_points
         self._greeting = {"QMP": {"version": execute("query-version", {})}, "bridge-to": process}
         self._clients: dict[socket.socket, threading.Lock] = {}
-        self._server = _control.Server(_control.file_of(qmp, "relay"), self._serve)
+        self._server = _control.ControlServer(_control.file_of(qmp, "relay"), self._serve)
 
     def _serve(self, client: socket.socket) -> None:
         self._clients[client] = sending = threading.Lock()

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from underwatch._errors import InputError
 from underwatch._outputs.records import Record
-from underwatch._outputs.store import Row, Store
+from underwatch._outputs.store import SpoolRow, Store
 
 _MEMORY_BOUND = 4 << 20
 _DAMAGED = (sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_CORRUPT)
@@ -79,7 +79,7 @@ class Spool:
         """Stores records, each given with its output and whether it is vital."""
         with self._lock:
             rows = [
-                Row(
+                SpoolRow(
                     next(self._numbers),
                     output,
                     record["guest"] or "",
@@ -93,7 +93,7 @@ class Spool:
             for output in {row.output for row in rows}:
                 self._evict(output)
 
-    def _write(self, rows: Sequence[Row]) -> bool:
+    def _write(self, rows: Sequence[SpoolRow]) -> bool:
         """Also moves to the disk what has waited in memory."""
         if not self._disk:
             return False
@@ -118,7 +118,7 @@ class Spool:
             self._overflowing.add(output)
             self._notice(f"the spool of the {output} output is full: old events are being dropped")
 
-    def after(self, output: str, number: int, most: int) -> list[Row]:
+    def after(self, output: str, number: int, most: int) -> list[SpoolRow]:
         """An output's oldest rows after row `number`."""
         rows = []
         with self._lock:
@@ -136,7 +136,7 @@ class Spool:
             self._disk.close()
             self._disk = None
 
-    def remove(self, rows: Sequence[Row]) -> None:
+    def remove(self, rows: Sequence[SpoolRow]) -> None:
         """Forgets rows that have been delivered."""
         with self._lock:
             output = rows[0].output

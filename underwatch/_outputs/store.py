@@ -26,7 +26,7 @@ COMMIT;
 """
 
 
-class Row(NamedTuple):
+class SpoolRow(NamedTuple):
     """One record that waits for one output."""
 
     number: int
@@ -76,7 +76,7 @@ class Store:
         self.rows = Counter({output: rows for output, rows, _ in totals})
         self._bytes = Counter({output: size for output, _, size in totals})
 
-    def add(self, rows: Sequence[Row]) -> None:
+    def add(self, rows: Sequence[SpoolRow]) -> None:
         """Inserts rows, and syncs them if one is vital."""
         synced = "FULL" if any(row.vital for row in rows) else "NORMAL"
         self._db.execute(f"PRAGMA synchronous = {synced}")
@@ -86,12 +86,12 @@ class Store:
             self.rows[row.output] += 1
             self._bytes[row.output] += len(row.record)
 
-    def after(self, output: str, number: int, most: int) -> list[Row]:
+    def after(self, output: str, number: int, most: int) -> list[SpoolRow]:
         """An output's oldest rows after row `number`."""
         query = "SELECT * FROM waiting WHERE output = ? AND number > ? ORDER BY number LIMIT ?"
-        return [Row(*row) for row in self._db.execute(query, (output, number, most))]
+        return [SpoolRow(*row) for row in self._db.execute(query, (output, number, most))]
 
-    def remove(self, rows: Sequence[Row]) -> None:
+    def remove(self, rows: Sequence[SpoolRow]) -> None:
         """Deletes rows without syncing: a removal that a power cut undoes costs only a repeat."""
         self._db.execute("PRAGMA synchronous = NORMAL")
         query = "DELETE FROM waiting WHERE number = ?"

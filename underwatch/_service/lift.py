@@ -68,13 +68,13 @@ class Lift:
             if (
                 self.is_lifted
                 and not self._is_closed
-                and (wait := self._leases.left() or self._lower())
+                and (wait := self._leases.left() or self._put_back())
             ):
                 self._timer = threading.Timer(wait, self.review)
                 self._timer.daemon = True
                 self._timer.start()
 
-    def _lower(self) -> float:
+    def _put_back(self) -> float:
         """Returns how long to wait before the next try, or 0."""
         try:
             self._vault.lower()

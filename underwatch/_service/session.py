@@ -25,7 +25,7 @@ from underwatch._service.attachment import Attachment
 from underwatch._service.decisions import CHOICES, Decisions
 from underwatch._service.lift import Leases, Lift
 from underwatch._service.snapshots import ForgottenSnapshots
-from underwatch._service.status import Sampler
+from underwatch._service.status import CounterReader
 from underwatch._sharing import open_relay
 from underwatch._vault import identity, storage
 from underwatch._vault.identity import RunningGuest
@@ -70,7 +70,7 @@ class Session:
             self._attachment = Attachment(machine, settings, self._report)
             cleanup.callback(self._attachment.finish)
             self._attach(is_service)
-            self._sampler = Sampler(self._attachment)
+            self._counters = CounterReader(self._attachment)
             if machine.address and not name:
                 name = machine.execute("query-name").get("name") or machine.address.stem
             self.name = name or machine.name
@@ -161,7 +161,7 @@ class Session:
         with self._cleanup:
             for event in self._attachment.events():
                 if event is None:
-                    self._do_chores()
+                    self._do_periodic_work()
                 elif isinstance(event, Hint):
                     self._on_hint(event)
                 else:
@@ -230,8 +230,8 @@ class Session:
             raise InputError(f"no process can be killed: {self._attachment.absence}")
         detector.watch.kill(self._cases.get(incident, incident))
 
-    def _do_chores(self) -> None:
-        """They run here, so that a QEMU or a vault that hangs holds up no other guest's status."""
+    def _do_periodic_work(self) -> None:
+        """It runs here, so that a QEMU or a vault that hangs holds up no other guest's status."""
         with suppress(Error):
             self._decisions.notice_resumption()
         if self._vault and (copies := self._vault.points.idle_after()) not in (None, self._copies):
@@ -324,7 +324,7 @@ class Session:
         health = self._vault.points.health() if self._vault else []
         points = PointsState.DEGRADED if any(it.problem for it in health) else PointsState.ON
         points = PointsState.LIFTED if self._lift and self._lift.is_lifted else points
-        status, action = self._sampler.fill(self._status), self._settings.on_alarm
+        status, action = self._counters.fill(self._status), self._settings.on_alarm
         if status.state == GuestState.DISK_ONLY:
             reason = status.reason or self._attachment.absence
             if self._vault and (closed := self._vault.closed_volumes):

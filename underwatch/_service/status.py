@@ -16,7 +16,7 @@ _TOPIC = "host"
 _COUNTING_SECONDS = 5
 
 
-class Sampler:
+class CounterReader:
     """Reads the fields of a status that the engine counts."""
 
     def __init__(self, attachment: Attachment) -> None:
@@ -52,7 +52,7 @@ class Sampler:
 
 def serve(
     statuses: Callable[[], Sequence[GuestStatus]], lift: Callable[[str, str, float], bool]
-) -> _control.Server:
+) -> _control.ControlServer:
     """Answers `status`, `top` and `lift`. `lift` returns False for another process's guest."""
 
     def handle(request: _control.Message) -> _control.Message | None:

@@ -57,17 +57,22 @@ def _percent(_context: click.Context, _option: click.Parameter, text: str | None
     metavar="FILE",
     help="Protect every guest that this TOML file names. SIGHUP reads it again.",
 )
-@click.option("--check", is_flag=True, help="Only check the file of --config.")
+@click.option(
+    "--check", is_flag=True, help="Only check the file of --config, and print what it means."
+)
 @click.option(
     "--on-alarm",
     type=click.Choice(schema.ACTIONS),
-    help="What to do besides printing the alarm.  [default: log]",
+    help="log only prints the alarm. pause holds the guest until `kill`, `resume` or `allow`. "
+    "kill ends the attacking processes.  [default: log]",
 )
 @click.option(
     "--escalate",
     type=click.Choice(schema.ESCALATIONS),
-    help="How a suspicious process is watched. auto traps, except on a stock QEMU under KVM or "
-    "libvirt.  [default: auto]",
+    help="How a suspicious process is watched. trap sees each of its calls, and holds it at the "
+    "verdict. poll only samples them, but may still hold the guest to compare its files. auto "
+    "traps, except on a stock QEMU under KVM or libvirt, or if the GDB stub is taken.  "
+    "[default: auto]",
 )
 @click.option(
     "--polling",
@@ -81,7 +86,12 @@ def _percent(_context: click.Context, _option: click.Parameter, text: str | None
     metavar="PERCENT",
     help="How much of one core polling may take, for all guests together.  [default: 100]",
 )
-@click.option("--model", type=options.PATH, metavar="FILE", help="Use this model.")
+@click.option(
+    "--model",
+    type=options.PATH,
+    metavar="FILE",
+    help="A model from `underwatch train`, in place of the shipped one.",
+)
 @click.option(
     "--vault",
     type=options.PATH,
@@ -132,7 +142,11 @@ def command(
     as_json: bool,
     **flags: Any,
 ) -> None:
-    """Watch a guest, or every guest of this host, for ransomware."""
+    """Watch a guest, or every guest of this host, for ransomware.
+
+    Without --json, only a guest's first restore point is printed, and with --config no change of
+    a process's stage.
+    """
     given = {flag: value for flag, value in flags.items() if value is not None}
     if config_file and (target or name or given):
         raise click.UsageError("with --config, guests and their settings go in the file")
@@ -189,7 +203,7 @@ def _run(source: Path | OneGuest, as_json: bool) -> None:
 
 
 def _show(loaded: load.Config, as_json: bool) -> None:
-    for rule in (rule for layer in loaded.layers for rule in layer.allow):
+    for rule in (rule for override in loaded.overrides for rule in override.allow):
         if rule.executable and rule.user is None and rule.cgroup is None:
             risk = f"any user can run code as the {rule}: give its rule a user or a cgroup"
             warn(f"warning: {risk}", LOG_WARNING)
