@@ -2,14 +2,13 @@
 
 import dataclasses
 import json
-import signal
 import sys
 from pathlib import Path
 
 import click
 
 from underwatch._api import saving
-from underwatch._cli import options
+from underwatch._cli import options, signals
 from underwatch._cli.console import warn
 from underwatch._hypervisor.machine import open_guest
 from underwatch._hypervisor.target import Target
@@ -17,7 +16,7 @@ from underwatch._text import shown
 
 _WHERE_THE_REST_IS = {
     "executable": "the guest has not read them from its disk, where `recover --path` finds them",
-    "core": "they are swapped out",
+    "core": "they are swapped out, or in mapped files that the guest has not read from its disk",
     "ram": "the hypervisor did not let us read them",
 }
 
@@ -49,7 +48,7 @@ def command(target: Target, pid: int | None, output: Path, as_json: bool, **kind
     content: saving.Content = (
         "ram" if pid is None else "executable" if kinds["executable"] else "core"
     )
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    signals.unwind()
     saved = saving.save(open_guest(target), content, pid, output)
     if as_json:
         fields = {"type": "dump", "content": content, "pid": pid, "path": shown(output)}

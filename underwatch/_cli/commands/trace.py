@@ -1,14 +1,13 @@
 """`underwatch trace`"""
 
 import os
-import signal
 import time
 from pathlib import Path
 from typing import Any
 
 import click
 
-from underwatch._cli import options
+from underwatch._cli import options, signals
 from underwatch._cli.event_stream import EventStream
 from underwatch._cli.pids import pid_option
 from underwatch._cli.strace_flags import StraceFlags, strace_flags
@@ -115,8 +114,7 @@ def _run(target: Target, how: TraceOptions, printing: PrintOptions) -> None:
         if trace:
             trace.watch.stop()
 
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, stop)
+    signals.on_ending(stop)
     trace = Trace(target, how, printing, is_shared=True)
     try:
         for lines, event in chunks(trace.feed):
