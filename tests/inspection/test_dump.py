@@ -1,8 +1,10 @@
 """`dump`, with the tools that are to read its files."""
 
 import re
+import signal
 import stat
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
@@ -64,6 +66,31 @@ def test_a_program_that_is_partly_on_the_disk_says_so(underwatch, guest, tmp_pat
     (it,) = saved.events("dump")
     assert it["size"] == HOLDER.stat().st_size + (4 << 20) and not it["complete"]
     assert 2 << 20 <= it["missing"] < it["size"]
+
+
+def test_a_core_whose_mapped_file_is_partly_on_the_disk_says_so(underwatch, guest, tmp_path):
+    with holding(guest, "cp /usr/local/bin/holder copy; sync; exec ./copy hold") as job:
+        whole = dump(underwatch, guest, tmp_path / "whole", "-p", job.pid, "--json")
+        assert whole.wait() == 0
+        # That drops the pages of the program and of /etc/passwd that the process has not touched.
+        guest.run("sync; echo 1 > /proc/sys/vm/drop_caches")
+        saved = dump(underwatch, guest, tmp_path / "core", "-p", job.pid, "--json")
+        assert saved.wait() == 4 and "mapped files" in saved.stderr
+    (it,) = saved.events("dump")
+    assert it["missing"] >= 4096 and not it["complete"]
+
+
+@pytest.mark.parametrize("number", [signal.SIGHUP, signal.SIGINT, signal.SIGTERM])
+def test_a_signal_leaves_no_partial_dump(underwatch, guest, tmp_path, number):
+    path = tmp_path / "ram"
+    # The tests may run under nohup, whose SIGHUP stays ignored.
+    before = signal.signal(signal.SIGHUP, signal.SIG_DFL)
+    command = dump(underwatch, guest, path)
+    signal.signal(signal.SIGHUP, before)
+    while not path.exists():
+        assert command.status is None, command.stderr
+        time.sleep(0.001)
+    assert command.stop(number) == 128 + number and not path.exists()
 
 
 def test_the_ram_is_read_by_volatility_and_by_ps(underwatch, guest, tmp_path):

@@ -12,6 +12,8 @@ use crate::{Kernel, ReadError};
 pub(super) const INTERNAL: u64 = 0b10;
 const BH_UPTODATE: u64 = 1;
 const XFS_MAGIC: u64 = 0x5846_5342;
+/// tmpfs, which also backs memfds and shared anonymous memory; ramfs; and hugetlbfs.
+const DISKLESS_MAGICS: [u32; 3] = [0x0102_1994, 0x8584_58f6, 0x9584_58f6];
 /// How many of a folio's blocks are looked at, if only some of them have content.
 const MAX_BLOCKS: usize = 64;
 
@@ -119,33 +121,21 @@ impl Kernel {
         self.file_page(pages, index).map(|page| page.frame)
     }
 
-    /// A large folio fills several slots, or one slot high in the tree. Kernels without folios
-    /// repeat a huge page's head in each slot, and such a page counts as absent.
+    /// Whether that page is known never to have been written. Only a file with no disk behind it
+    /// shows this: its slot is then empty, where a page that is swapped out leaves an entry.
+    pub(crate) fn is_hole(&self, pages: u64, index: u64) -> bool {
+        let Ok(at) = self.layout.inode_status else { return false };
+        let inode = &self.layout.inode;
+        let magic = self.memory.follow(pages, [at.host, inode.superblock, inode.magic]);
+        magic.is_ok_and(|magic| DISKLESS_MAGICS.contains(&(magic as u32)))
+            && matches!(self.cache_entry(pages, index), Some((0, _)))
+    }
+
     fn file_page(&self, pages: u64, index: u64) -> Option<FilePage> {
-        let PageCache { tree, vmemmap_base, page_struct_size, up_to_date, .. } =
+        let PageCache { vmemmap_base, page_struct_size, up_to_date, .. } =
             self.layout.page_cache.ok()?;
         let word = |object, offset| self.memory.field(object, offset).ok();
-        let (mut entry, mut within) = (word(pages, tree.head)?, index);
-        if entry & 3 != INTERNAL && index > 0 {
-            return None;
-        }
-        for _ in 0..8 {
-            if entry & 3 != INTERNAL {
-                break;
-            }
-            let node = entry - INTERNAL;
-            let shift = u32::from(word(node, tree.shift)? as u8);
-            let mut slot = within.checked_shr(shift).filter(|&slot| slot < 64)?;
-            entry = word(node, tree.slots + slot * 8)?;
-            if entry & 3 == INTERNAL && entry < 256 {
-                slot = entry >> 2;
-                entry = word(node, tree.slots + slot * 8)?;
-            } else if word(node, tree.slots + (slot ^ 1) * 8)? == entry {
-                return None;
-            }
-            within = within.checked_sub(slot << shift)?;
-        }
-        let folio = Some(entry).filter(|entry| entry & 3 == 0)?;
+        let (folio, within) = self.cache_entry(pages, index).filter(|(it, _)| it & 3 == 0)?;
         let number = folio.checked_sub(word(vmemmap_base, 0)?)? / page_struct_size;
         Some(FilePage {
             frame: PhysAddr(number.checked_add(within)?.checked_mul(PAGE)?),
@@ -153,5 +143,38 @@ impl Kernel {
             offset: within * PAGE,
             is_up_to_date: word(folio, 0)? & up_to_date != 0,
         })
+    }
+
+    /// The tree's entry for that page, or 0 if it has none, and which of the entry's pages it is.
+    ///
+    /// A large folio fills several slots, or one slot high in the tree. Kernels without folios
+    /// repeat a huge page's head in each slot, and such a page counts as unreadable.
+    fn cache_entry(&self, pages: u64, index: u64) -> Option<(u64, u64)> {
+        let tree = self.layout.page_cache.ok()?.tree;
+        let word = |object, offset| self.memory.field(object, offset).ok();
+        let (mut entry, mut within) = (word(pages, tree.head)?, index);
+        if entry & 3 != INTERNAL && index > 0 {
+            return Some((0, 0));
+        }
+        for _ in 0..8 {
+            if entry & 3 != INTERNAL {
+                break;
+            }
+            let node = entry - INTERNAL;
+            let shift = u32::from(word(node, tree.shift)? as u8);
+            let mut slot = within.checked_shr(shift)?;
+            if slot >= 64 {
+                return Some((0, 0));
+            }
+            entry = word(node, tree.slots + slot * 8)?;
+            if entry & 3 == INTERNAL && entry < 256 {
+                slot = entry >> 2;
+                entry = word(node, tree.slots + slot * 8)?;
+            } else if entry != 0 && word(node, tree.slots + (slot ^ 1) * 8)? == entry {
+                return None;
+            }
+            within = within.checked_sub(slot << shift)?;
+        }
+        Some((entry, within))
     }
 }

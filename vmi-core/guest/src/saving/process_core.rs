@@ -13,7 +13,8 @@ const ATTEMPTS: usize = 8;
 
 impl Task<'_> {
     /// A core file of the process. A page of a mapped file that the process has not touched comes
-    /// from the page cache, and a page that is not in RAM has no segment.
+    /// from the page cache, and a page that is not in RAM has no segment. Such a page counts as
+    /// missing unless it has never held anything.
     pub fn extract_core(&self, budget: &mut Budget) -> Result<Extraction, ReadError> {
         let (mut file, mut areas) = (Extraction::of(*self)?, Vec::new());
         file.is_cut = true;
@@ -32,7 +33,7 @@ impl Task<'_> {
             (Vec::new(), self.kernel.ram().size().saturating_mul(TIMES_RAM));
         for area in areas.iter().filter(|area| !area.is_device()) {
             match self.add_segments(area, budget, &mut room, &mut parts) {
-                Ok(swapped) => file.missing += swapped,
+                Ok(missing) => file.missing += missing,
                 Err(ReadError::OverBudget) => file.is_cut = true,
                 Err(error) => return Err(error),
             }
@@ -74,7 +75,7 @@ impl Task<'_> {
         Some(bytes)
     }
 
-    /// Adds the runs of an area's pages that are in RAM, and says how many bytes are swapped out.
+    /// Adds the runs of an area's pages that are in RAM, and says how many bytes are elsewhere.
     fn add_segments(
         &self,
         area: &MemoryArea,
@@ -98,7 +99,7 @@ impl Task<'_> {
             parts.push((segment, PartSource::Own(bytes)));
             return Ok(0);
         }
-        let (first, mut address, mut swapped) = (parts.len(), area.start, 0);
+        let (first, mut address, mut missing) = (parts.len(), area.start, 0);
         while address < area.end {
             budget.spend(0)?;
             let offset = area.offset.wrapping_add(address - area.start);
@@ -112,6 +113,10 @@ impl Task<'_> {
                 _ => (false, reach),
             };
             let size = reach.min(area.end - address);
+            let is_empty = || {
+                matches!(translation, Err(ReadError::NotPresent(_)))
+                    && behind.is_none_or(|pages| kernel.is_hole(pages, offset / PAGE))
+            };
             if is_in_ram {
                 *room = room.checked_sub(size).ok_or(ReadError::OverBudget)?;
                 match parts[first..].last_mut() {
@@ -122,11 +127,11 @@ impl Task<'_> {
                         parts.push((LoadSegment { address, size, flags }, source));
                     }
                 }
-            } else if matches!(translation, Err(ReadError::Swapped(_))) {
-                swapped += size;
+            } else if !is_empty() {
+                missing += size;
             }
             address += size;
         }
-        Ok(swapped)
+        Ok(missing)
     }
 }
