@@ -96,9 +96,9 @@ impl Guest {
         }
     }
 
-    /// Every process and kernel thread.
+    /// The names of every process and kernel thread. It fails rather than leave one out.
     pub fn processes(&self) -> Result<Processes, Error> {
-        Ok(Processes { processes: self.list(Subject::Processes, &[])?.processes })
+        Ok(Processes { processes: listing::summaries(&self.kernel)? })
     }
 
     /// The rows of a subject: of the processes with these `pids`, or with none of the whole guest.

@@ -14,6 +14,19 @@ fn text(bytes: impl AsRef<[u8]>) -> String {
     Escaped(bytes.as_ref()).to_string()
 }
 
+fn thread_count(task: Task<'_>) -> u32 {
+    task.threads().map_or(1, |threads| threads.len() as u32)
+}
+
+pub fn summary(task: Task<'_>, who: Identity) -> guest::ProcessSummary {
+    guest::ProcessSummary {
+        pid: who.pid,
+        comm: who.comm.to_string(),
+        threads: thread_count(task),
+        kernel_thread: who.kernel_thread,
+    }
+}
+
 pub fn process(
     task: Task<'_>,
     who: Identity,
@@ -27,7 +40,7 @@ pub fn process(
         ppid: task.parent()?.identity()?.pid,
         uid: task.uid().ok(),
         comm: who.comm.to_string(),
-        threads: task.threads().map_or(1, |threads| threads.len() as u32),
+        threads: thread_count(task),
         kernel_thread: who.kernel_thread,
         argv: words.take(who.pid, &live.command_line().unwrap_or_default()),
         executable: live.executable().ok().map(text),

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use uw_guest::{Budget, Identity, Kernel, MappedFiles, ReadError, Task};
 use uw_proto::Message;
-use uw_proto::guest::{Gap, Listing};
+use uw_proto::guest::{Gap, Listing, ProcessSummary};
 
 use self::words::WordBudget;
 use crate::error::Error;
@@ -106,6 +106,20 @@ pub(crate) fn list(kernel: &Kernel, subject: Subject, pids: &[u32]) -> Result<Li
         }
     }
     Ok(Listing { gaps: lister.gaps, ..it })
+}
+
+/// Every process, by PID, without the command lines, paths and cgroups that make a listing slow.
+pub(crate) fn summaries(kernel: &Kernel) -> Result<Vec<ProcessSummary>, Error> {
+    let views = retried(|| {
+        let views = kernel.task_views(&mut budget())?;
+        views.check_whole().map(|()| views)
+    });
+    let views = views.map_err(uw_guest::DiscoveryError::from)?;
+    // A task whose identity cannot be read has ended.
+    let summary = |task: Task<'_>| Some(message::summary(task, task.identity().ok()?));
+    let mut summaries: Vec<_> = views.processes().filter_map(summary).collect();
+    summaries.sort_by_key(|it| it.pid);
+    Ok(summaries)
 }
 
 /// The leader of the process with this PID, whichever of the kernel's lists it is missing from.

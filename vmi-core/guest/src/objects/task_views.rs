@@ -105,7 +105,17 @@ impl<'a> TaskViews<'a> {
 
     /// Why the list of processes could not be read, if it could not.
     pub fn list_failure(&self) -> Option<ReadError> {
-        self.failures.iter().find(|(view, _)| *view == TaskView::ProcessList).map(|it| it.1)
+        self.failure(TaskView::ProcessList)
+    }
+
+    /// Fails unless the list of processes or the table of PIDs was read to its end. Either one
+    /// leads to every process.
+    pub fn check_whole(&self) -> Result<(), ReadError> {
+        self.failure(TaskView::PidTable).and(self.list_failure()).map_or(Ok(()), Err)
+    }
+
+    fn failure(&self, view: TaskView) -> Option<ReadError> {
+        self.failures.iter().find(|(it, _)| *it == view).map(|it| it.1)
     }
 }
 

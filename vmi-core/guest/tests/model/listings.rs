@@ -4,7 +4,7 @@ use uw_driver::PhysAddr;
 use uw_guest::{Budget, Concealment, Dump, Extraction, Kernel, ReadError, VirtAddr};
 
 use crate::synthetic::machine::PAGE;
-use crate::synthetic::{Build, Guest, both_generations};
+use crate::synthetic::{Area, Build, EXT4, Guest, SHARED, both_generations};
 use crate::{dumps, fuzz};
 
 pub fn budget() -> Budget {
@@ -73,6 +73,40 @@ fn a_core_counts_what_is_swapped_out_and_ends_with_its_process() {
     assert_eq!((core.size, core.missing, core.is_cut), (2 * PAGE, PAGE, false));
     guest.set(task, "task_struct", &[("start_time", 1)]);
     assert!(core.step(&kernel).is_err());
+}
+
+#[test]
+fn a_core_counts_the_pages_of_a_mapped_file_that_are_not_in_ram_unless_they_are_holes() {
+    const TMPFS: u64 = 0x0102_1994;
+    for (magic, missing) in [(EXT4, 3), (TMPFS, 1)] {
+        let (guest, [task, _]) = fuzz::populated(Build::default());
+        let folder = guest.file_system(magic, Some(guest.create(guest.top, "mnt/")));
+        let file = guest.open(task, 3, guest.create(folder, "mapped"));
+        // The area has the file's pages 2 to 7. One is cached, one has left, and two lie past its end.
+        guest.cache(file, 6 * PAGE, &[2]);
+        let node = guest.get(guest.get(file, "file.f_mapping"), "address_space.i_pages.xa_head");
+        guest.set_word(node - 2 + guest.offset("xa_node.slots") + 3 * 8, 0x1235);
+        guest.set_areas(task, &[Area { start: 64 * PAGE, end: 70 * PAGE, flags: SHARED, file }]);
+        let kernel = guest.discover().unwrap();
+        let core = kernel.task(VirtAddr(task)).extract_core(&mut budget()).unwrap();
+        assert_eq!((core.size, core.missing), (2 * PAGE, missing * PAGE), "{magic:#x}");
+    }
+}
+
+#[test]
+fn the_processes_are_whole_while_their_list_or_the_table_of_pids_can_be_read() {
+    let (guest, [task, _]) = fuzz::populated(Build::default());
+    let kernel = guest.discover().unwrap();
+    let count = || {
+        let views = kernel.task_views(&mut budget()).unwrap();
+        views.check_whole().map(|()| views.processes().count())
+    };
+    let all = count().unwrap();
+    guest.set(task, "task_struct", &[("tasks.next", 0)]);
+    assert!(kernel.processes().is_err());
+    assert_eq!(count(), Ok(all));
+    guest.set(guest.symbol("init_pid_ns"), "pid_namespace", &[("idr.idr_rt.xa_head", 0x10_0002)]);
+    assert!(count().is_err());
 }
 
 #[test]
