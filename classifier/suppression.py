@@ -30,8 +30,8 @@ def suppress(model: _core.Model, benign: Run, attacks: Sequence[Run], seed: int)
         )
     forest = _train_forest(message, benign, attacks, seed)
     for threshold in _THRESHOLDS:
-        suppressions = [*message["lessons"], {"forest": forest, "threshold": threshold}]
-        updated = _core.Model.from_json(json.dumps({**message, "lessons": suppressions}))
+        suppressions = [*message["suppressions"], {"forest": forest, "threshold": threshold}]
+        updated = _core.Model.from_json(json.dumps({**message, "suppressions": suppressions}))
         if not play(updated, benign).alarm:
             if lost := _lost(model, updated, attacks):
                 raise InputError(_refusal(benign, f"it would let {', '.join(lost[:3])} go further"))

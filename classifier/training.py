@@ -75,7 +75,7 @@ class Trainer:
             "steady": ours,
             "patience": _PATIENCE if ours else 0,
             "missed_calls": _MISSED_CALLS if ours else 0,
-            "lessons": [],
+            "suppressions": [],
         }
         return _core.Model.from_json(json.dumps(model))
 

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
-use uw_engine::Subject;
+use uw_engine::ListingKind;
 use uw_guest::{DirtyFile, DirtyFiles, FileHandle, Profile, ProfileFormat, Runs, VirtAddr};
 use uw_proto::Message;
 
@@ -67,13 +67,13 @@ impl Guest {
 
     fn listing(&self, py: Python<'_>, subject: &str, pids: Vec<u32>) -> PyResult<Vec<u8>> {
         let subjects = [
-            ("processes", Subject::Processes),
-            ("environments", Subject::Environments),
-            ("open_files", Subject::OpenFiles),
-            ("sockets", Subject::Sockets),
-            ("mappings", Subject::Mappings),
-            ("modules", Subject::Modules),
-            ("hidden", Subject::Hidden),
+            ("processes", ListingKind::Processes),
+            ("environments", ListingKind::Environments),
+            ("open_files", ListingKind::OpenFiles),
+            ("sockets", ListingKind::Sockets),
+            ("mappings", ListingKind::Mappings),
+            ("modules", ListingKind::Modules),
+            ("hidden", ListingKind::Hidden),
         ];
         let subject = one_of(subject, subjects)?;
         Ok(py.detach(|| self.0.list(subject, &pids)).map_err(errors::engine)?.encode_to_vec())

@@ -17,7 +17,7 @@ use crate::watch::encode;
 /// Python gets to handle signals after this many events.
 const BATCH: usize = 1 << 16;
 
-struct State {
+struct ReplayState {
     reader: Reader,
     detector: Detector,
     coverage: Coverage,
@@ -30,14 +30,14 @@ struct State {
 #[pyclass(frozen, module = "underwatch._core")]
 pub struct Replay {
     model: uw_detect::Model,
-    state: Mutex<State>,
+    state: Mutex<ReplayState>,
 }
 
 #[pymethods]
 impl Replay {
     #[new]
     fn open(py: Python<'_>, path: PathBuf, model: &Model) -> PyResult<Self> {
-        let state = State {
+        let state = ReplayState {
             reader: py.detach(|| Reader::open(&path)).map_err(input)?.without_call_data(),
             detector: Detector::new(model.0.clone()),
             coverage: Coverage::default(),
@@ -54,7 +54,7 @@ impl Replay {
 
     fn __next__(&self, py: Python<'_>) -> PyResult<Option<Vec<Vec<u8>>>> {
         py.detach(|| {
-            let State { reader, detector, coverage, doubts, counted, has_alarm } =
+            let ReplayState { reader, detector, coverage, doubts, counted, has_alarm } =
                 &mut *lock(&self.state);
             let mut verdicts = Vec::new();
             for _ in 0..BATCH {
@@ -98,7 +98,7 @@ impl Replay {
     /// Why the file cannot be called clean, in sentences.
     fn doubts(&self) -> Vec<String> {
         let shortfalls = self.shortfalls();
-        let State { reader, doubts, .. } = &*lock(&self.state);
+        let ReplayState { reader, doubts, .. } = &*lock(&self.state);
         let dropped = reader.totals().unwrap_or_default().dropped;
         [reader.doubts(), doubts.describe(dropped, &shortfalls)].concat()
     }

@@ -27,7 +27,7 @@ pub struct Recording(training::Recording);
 
 /// The fields of `underwatch._classifier.runs.Variation`.
 #[derive(FromPyObject)]
-struct Varied {
+struct VariationFields {
     seed: u64,
     dropped: f32,
     speed: f64,
@@ -35,7 +35,7 @@ struct Varied {
     dilution: u16,
 }
 
-impl Varied {
+impl VariationFields {
     fn get(&self) -> Variation<'_> {
         let diluted = self.filler.as_ref().map(|it| (&it.get().0, u32::from(self.dilution)));
         Variation { seed: self.seed, dropped: self.dropped, speed: self.speed, diluted }
@@ -81,7 +81,7 @@ impl Recording {
         py: Python<'_>,
         shape: (u32, u32, u32),
         monitored: Vec<i32>,
-        variation: Varied,
+        variation: VariationFields,
     ) -> PyResult<Vec<u8>> {
         let ((stride, calls, milliseconds), levels) = (shape, levels(&monitored)?);
         Ok(py.detach(|| {
@@ -97,7 +97,12 @@ impl Recording {
     }
 
     /// What the model makes of the recording, as JSON.
-    fn outcome(&self, py: Python<'_>, model: &Model, variation: Varied) -> PyResult<String> {
+    fn outcome(
+        &self,
+        py: Python<'_>,
+        model: &Model,
+        variation: VariationFields,
+    ) -> PyResult<String> {
         py.detach(|| {
             serde_json::to_string(&self.0.outcome(&model.0, variation.get())).map_err(input)
         })

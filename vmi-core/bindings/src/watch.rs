@@ -8,7 +8,7 @@ use std::time::Duration;
 use pyo3::prelude::*;
 use uw_detect::Model;
 use uw_engine::event::{self, Event};
-use uw_engine::protect::{Escalation, HoldOutcome, ProtectJob, Request};
+use uw_engine::protect::{Escalation, HoldOutcome, ProtectJob, ProtectRequest};
 use uw_engine::{Error, Job};
 use uw_proto::Message;
 use uw_proto::events::Envelope;
@@ -30,7 +30,7 @@ pub fn encode(event: Event) -> Vec<u8> {
 #[pyclass(frozen)]
 pub struct Watch {
     pub engine: uw_engine::Watch,
-    requests: Sender<Request>,
+    requests: Sender<ProtectRequest>,
     evidence: Option<Arc<uw_engine::EvidenceStore>>,
 }
 
@@ -39,7 +39,7 @@ impl Watch {
         py: Python<'_>,
         machine: &Machine,
         profile: Option<PathBuf>,
-        job: impl FnOnce(mpsc::Receiver<Request>) -> Job,
+        job: impl FnOnce(mpsc::Receiver<ProtectRequest>) -> Job,
     ) -> PyResult<Self> {
         let (profile, (requests, receiver)) = (load_profile(py, profile)?, mpsc::channel());
         let job = job(receiver);
@@ -50,7 +50,7 @@ impl Watch {
 
     /// Waits for the answer to a request. If no session runs, the request is dropped, and so the
     /// wait ends with none.
-    fn ask<T>(&self, request: impl FnOnce(SyncSender<T>) -> Request) -> Option<T> {
+    fn ask<T>(&self, request: impl FnOnce(SyncSender<T>) -> ProtectRequest) -> Option<T> {
         let (reply, answer) = mpsc::sync_channel(1);
         self.requests.send(request(reply)).ok()?;
         self.engine.wake();
@@ -97,7 +97,7 @@ impl Watch {
     }
 
     fn kill(&self, py: Python<'_>, id: String) -> PyResult<()> {
-        let outcome = py.detach(|| self.ask(|reply| Request::Kill { id, reply }));
+        let outcome = py.detach(|| self.ask(|reply| ProtectRequest::Kill { id, reply }));
         outcome.unwrap_or(Err(Error::NotWatched)).map_err(errors::engine)
     }
 
@@ -111,13 +111,13 @@ impl Watch {
         py.detach(|| {
             let store = self.evidence.as_ref();
             let blame = store.and_then(|it| it.find_blame(&self.engine, &damaged, &made));
-            Some(self.ask(|reply| Request::Damage { id, blame, reply })?.encode_to_vec())
+            Some(self.ask(|reply| ProtectRequest::Damage { id, blame, reply })?.encode_to_vec())
         })
     }
 
     fn release(&self, is_damaged: bool) {
         let outcome = if is_damaged { HoldOutcome::Damaged } else { HoldOutcome::Harmless };
-        let _ = self.requests.send(Request::Release(outcome));
+        let _ = self.requests.send(ProtectRequest::Release(outcome));
         self.engine.wake();
     }
 

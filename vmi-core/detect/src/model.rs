@@ -113,7 +113,7 @@ impl CompiledModel {
         require((1..=16).contains(&wire.stages.len()), "it must have 1 to 16 stages")?;
         require((wire.start as usize) < wire.stages.len(), "it starts in a stage that it lacks")?;
         require((1..=16).contains(&wire.step_up), "a move up must climb 1 to 16 stages")?;
-        require(wire.lessons.len() <= 256, "it may hold at most 256 lessons")?;
+        require(wire.suppressions.len() <= 256, "it may hold at most 256 suppression models")?;
         let windows = wire.windows.ok_or("it defines no windows")?;
         require((1..=Mix::MAX_CALLS).contains(&windows.calls), "a window is 1 to 65,536 calls")?;
 
@@ -122,13 +122,13 @@ impl CompiledModel {
         let rises = |s: &[Stage]| s[1].levels.cover(s[0].levels) && s[1].trapped >= s[0].trapped;
         require(stages.windows(2).all(rises), "a stage monitors less than the one below it")?;
 
-        let suppressor = |suppressor: &wire::Lesson| {
+        let suppressor = |suppressor: &wire::SuppressionModel| {
             let is_score = (0.0..=1.0).contains(&suppressor.threshold);
-            require(is_score, "a lesson's threshold is no score")?;
+            require(is_score, "a suppression model's threshold is no score")?;
             Ok((Forest::new(suppressor.forest.as_ref(), &features)?, suppressor.threshold))
         };
         let suppressors =
-            wire.lessons.iter().map(suppressor).collect::<Result<Vec<_>, String>>()?;
+            wire.suppressions.iter().map(suppressor).collect::<Result<Vec<_>, String>>()?;
 
         let mut forests = stages.iter().map(|s| &s.forest).chain(suppressors.iter().map(|l| &l.0));
         let spec = WindowSpec {

@@ -25,6 +25,6 @@ pub use driver::{Description, Driver};
 pub use error::Error;
 pub use machine::{Borrowed, Command, Machine, Target};
 pub use ram::{Backing, PhysAddr, Ram, Region, Unreadable};
-pub use traps::{Access, Crossing, Hit, Meaning, Site, TaskWord, Traps, Watchpoint};
+pub use traps::{Access, CallBoundary, Hit, Site, SiteKind, TaskWord, Traps, Watchpoint};
 pub use vcpu::{Registers, VcpuState};
 pub use watchdog_process::run_watchdog;

@@ -35,12 +35,12 @@ pub enum Target {
 pub struct Machine {
     target: Target,
     watchdog_program: PathBuf,
-    state: Mutex<State>,
+    state: Mutex<ConnectionState>,
     returned: Condvar,
 }
 
 #[derive(Default)]
-struct State {
+struct ConnectionState {
     /// The connection, unless it is borrowed or has to be made anew.
     driver: Option<Box<dyn Driver>>,
     borrower: Option<Thread>,
@@ -69,7 +69,7 @@ impl Machine {
         Self { target, watchdog_program, state: Mutex::default(), returned: Condvar::new() }
     }
 
-    fn state(&self) -> MutexGuard<'_, State> {
+    fn state(&self) -> MutexGuard<'_, ConnectionState> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -97,7 +97,7 @@ impl Machine {
         self.lend(state.unwrap_or_else(PoisonError::into_inner))
     }
 
-    fn lend(&self, mut state: MutexGuard<'_, State>) -> Borrowed<'_> {
+    fn lend(&self, mut state: MutexGuard<'_, ConnectionState>) -> Borrowed<'_> {
         state.borrower = Some(std::thread::current());
         Borrowed { machine: self, driver: state.driver.take() }
     }

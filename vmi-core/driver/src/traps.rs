@@ -40,12 +40,12 @@ pub struct Site {
     pub physical: PhysAddr,
     /// The bytes from there on.
     pub code: [u8; 16],
-    pub meaning: Meaning,
+    pub kind: SiteKind,
 }
 
 /// What a hit at a breakpoint's site stands for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Meaning {
+pub enum SiteKind {
     /// A call begins, and its frame is whole.
     Entry,
     /// A call's result is in its frame.
@@ -56,7 +56,7 @@ pub enum Meaning {
 
 /// What a breakpoint has seen a watched task do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Crossing {
+pub enum CallBoundary {
     Entry { before_exit: bool },
     Exit,
 }
@@ -103,7 +103,7 @@ pub trait Traps {
     fn follow(&mut self, _words: &[TaskWord]) {}
 
     /// What a held task is doing. A breakpoint knows; a watchpoint does not.
-    fn crossing(&self, _task: u64) -> Option<Crossing> {
+    fn boundary(&self, _task: u64) -> Option<CallBoundary> {
         None
     }
 

@@ -11,7 +11,7 @@ use rustix::net::{Shutdown, shutdown};
 use crate::Error;
 use crate::qemu::{QemuGuard, Route, SocketMonitor};
 use crate::socket::readable;
-use crate::watchdog::protocol::{self, Address, Reply, Request};
+use crate::watchdog::protocol::{self, Address, Reply, WatchdogRequest};
 use crate::watchdog::{CHECK, Guard, Lease};
 use crate::xen::XenGuard;
 
@@ -30,10 +30,10 @@ pub fn run_watchdog() -> Result<(), Error> {
     // The guest waits for us, and a poller may have the only free core.
     let _ = rustix::process::setpriority_process(None, NICE);
     let monitor = io::stdin();
-    let (Request::Begin, Some(lease)) = protocol::receive(&monitor)? else { return Ok(()) };
+    let (WatchdogRequest::Begin, Some(lease)) = protocol::receive(&monitor)? else { return Ok(()) };
     let lease = Arc::new(Lease::open(lease.into())?);
     reply(&monitor, Ok(()));
-    let (Request::Guard(address), fd) = protocol::receive(&monitor)? else { return Ok(()) };
+    let (WatchdogRequest::Guard(address), fd) = protocol::receive(&monitor)? else { return Ok(()) };
     let guard = open_guard(address, fd, lease.clone());
     reply(&monitor, guard.as_ref().map(drop));
     let mut guard = guard?;

@@ -15,7 +15,7 @@ use uw_proto::vault::Mounts;
 
 use crate::error::Error;
 use crate::evidence::message;
-use crate::listing::{self, Subject};
+use crate::listing::{self, ListingKind};
 
 /// The guest is held still while its suspect files are listed and compared.
 const MOST_JUDGED: usize = 128;
@@ -102,7 +102,7 @@ impl Guest {
     }
 
     /// The rows of a subject: of the processes with these `pids`, or with none of the whole guest.
-    pub fn list(&self, subject: Subject, pids: &[u32]) -> Result<Listing, Error> {
+    pub fn list(&self, subject: ListingKind, pids: &[u32]) -> Result<Listing, Error> {
         listing::list(&self.kernel, subject, pids)
     }
 

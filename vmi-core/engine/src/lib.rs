@@ -25,7 +25,7 @@ pub use evidence::{Blame, EvidenceStore};
 pub use fresh::{FreshCopier, FreshFile};
 pub use guest::{Extracted, Guest};
 pub use job::Job;
-pub use listing::Subject;
+pub use listing::ListingKind;
 pub use lock::lock;
 pub use queue::Queue;
 pub use uw_observe::{CapturePlan, PollControl, Selection, set_budget};

@@ -1,7 +1,7 @@
 //! Selects how a guest is watched, from what the job wants and what the hypervisor offers.
 
 use uw_driver::Error::{ChannelInUse, NoChannel, NoStub, NoTraps, StubInUse};
-use uw_driver::{Description, Driver, Meaning, Traps};
+use uw_driver::{Description, Driver, SiteKind, Traps};
 use uw_guest::Kernel;
 use uw_proto::events::{Action, Mode};
 
@@ -62,7 +62,7 @@ pub fn select(job: &Job, driver: &mut dyn Driver, kernel: &Kernel) -> Result<Sel
 /// The mode, and whether polling will do in its place.
 fn wanted(job: &Job, driver: &Description) -> Result<(Mode, bool), Error> {
     // Each hit on stock QEMU stops every vCPU, which a host with KVM or libvirt cannot afford.
-    let are_traps_dear = driver.drops_leases || (driver.kvm && !driver.holds_one_vcpu);
+    let are_traps_costly = driver.drops_leases || (driver.kvm && !driver.holds_one_vcpu);
     match job {
         Job::Trace(job) if job.baseline && !driver.breakpoints => Err(Error::NoBaseline),
         Job::Trace(job) => Ok((job.mode, false)),
@@ -71,7 +71,7 @@ fn wanted(job: &Job, driver: &Description) -> Result<(Mode, bool), Error> {
         }
         Job::Protect(job) => Ok(match job.escalation {
             Escalation::Trap => (Mode::Hybrid, false),
-            Escalation::Auto if !are_traps_dear => (Mode::Hybrid, true),
+            Escalation::Auto if !are_traps_costly => (Mode::Hybrid, true),
             Escalation::Auto | Escalation::Poll => (Mode::Poll, false),
         }),
     }
@@ -87,10 +87,10 @@ fn open_breakpoints(
     driver.check_traps()?;
     let baseline = matches!(job, Job::Trace(job) if job.baseline);
     let sites = uw_observe::sites(kernel, &job.capture().0, baseline);
-    let has = |meaning| sites.iter().any(|site| site.meaning == meaning);
-    if !has(Meaning::Entry) {
+    let has = |kind| sites.iter().any(|site| site.kind == kind);
+    if !has(SiteKind::Entry) {
         return Err(NoTraps("do_syscall_64 has no place for a breakpoint".into()));
-    } else if !has(Meaning::Exit) && !baseline {
+    } else if !has(SiteKind::Exit) && !baseline {
         notices.push(NO_EXITS.into());
     }
     driver.open_traps(&sites).inspect(|_| notices.push(NO_COPIES.into()))

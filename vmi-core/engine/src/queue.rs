@@ -43,7 +43,7 @@ impl Output {
 }
 
 #[derive(Default)]
-struct State {
+struct QueueState {
     waiting: VecDeque<Output>,
     bytes: usize,
     dropped: u64,
@@ -53,7 +53,7 @@ struct State {
 /// A bounded queue with one writer and one reader.
 #[derive(Default)]
 pub struct Queue {
-    state: Mutex<State>,
+    state: Mutex<QueueState>,
     changed: Condvar,
 }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 use rustc_hash::FxHashMap;
 use uw_record::{Process, ProcessKey};
 
-use crate::poll::tuning::{LONGEST_HOLD, LONGEST_SUSPICION};
+use crate::poll::tuning::{LONGEST_SUSPICION, LONGEST_WAKE};
 use crate::poll::{PollControl, WakeDeadlines};
 use crate::tasks::{ProcessSet, TaskTable};
 use crate::time::clock;
@@ -50,7 +50,7 @@ impl AdaptiveState {
         match request {
             PollRequest::Content => self.deadlines.content = clock() + LONGEST_SUSPICION,
             PollRequest::Suspicion(process, files) => {
-                let time = LONGEST_HOLD.saturating_mul(files.into()).min(LONGEST_SUSPICION);
+                let time = LONGEST_WAKE.saturating_mul(files.into()).min(LONGEST_SUSPICION);
                 let until = self.suspicions.entry(process).or_default();
                 *until = (clock() + time).max(*until);
                 self.deadlines.suspicion = self.deadlines.suspicion.max(*until);

@@ -31,7 +31,7 @@ pub struct Connection {
 }
 
 /// A domain on one connection, which libvirt keeps open for as long as this lasts.
-pub struct Handle {
+pub struct DomainHandle {
     api: &'static Api,
     pointer: Pointer,
 }
@@ -39,7 +39,7 @@ pub struct Handle {
 // SAFETY: libvirt's objects may be used from any thread.
 unsafe impl Send for Connection {}
 // SAFETY: as above.
-unsafe impl Send for Handle {}
+unsafe impl Send for DomainHandle {}
 
 impl Connection {
     /// Connects to a URI, or to libvirt's default if it is empty, as virsh does.
@@ -66,21 +66,21 @@ impl Connection {
         // SAFETY: on success `array` holds `count` domains, and it and they are ours to free.
         unsafe {
             let count = api.check((api.virConnectListAllDomains)(self.pointer, &mut array, 0))?;
-            let handle = |at| Handle { api, pointer: *array.add(at) };
+            let handle = |at| DomainHandle { api, pointer: *array.add(at) };
             let handles: Vec<_> = (0..count as usize).map(handle).collect();
             libc::free(array.cast());
-            handles.iter().map(Handle::listed).collect()
+            handles.iter().map(DomainHandle::listed).collect()
         }
     }
 
     /// Looks a domain up by its UUID or else by its name.
-    pub(super) fn find(&self, name: &CStr) -> Result<Option<Handle>, Error> {
+    pub(super) fn find(&self, name: &CStr) -> Result<Option<DomainHandle>, Error> {
         let api = self.api;
         for look_up in [api.virDomainLookupByUUIDString, api.virDomainLookupByName] {
             // SAFETY: the connection is open, and the name is a string.
             let pointer = unsafe { look_up(self.pointer, name.as_ptr()) };
             if !pointer.is_null() {
-                return Ok(Some(Handle { api, pointer }));
+                return Ok(Some(DomainHandle { api, pointer }));
             }
         }
         // SAFETY: it takes nothing.
@@ -102,7 +102,11 @@ impl Connection {
     }
 
     /// Sends to `signal` whenever this domain is reset.
-    pub(super) fn on_reset(&mut self, of: &Handle, signal: SyncSender<()>) -> Result<(), Error> {
+    pub(super) fn on_reset(
+        &mut self,
+        of: &DomainHandle,
+        signal: SyncSender<()>,
+    ) -> Result<(), Error> {
         type Text = *const c_char;
         extern "C" fn heard(
             _: Pointer,
@@ -149,7 +153,7 @@ extern "C" fn free_data(data: Pointer) {
     drop(unsafe { Box::from_raw(data.cast::<SyncSender<()>>()) });
 }
 
-impl Handle {
+impl DomainHandle {
     /// The domain's name, UUID and id, as they were when it was looked up.
     pub fn listed(&self) -> Result<Listed, Error> {
         let (api, mut uuid) = (self.api, [0; 37]);
@@ -229,7 +233,7 @@ impl Handle {
     }
 }
 
-impl Drop for Handle {
+impl Drop for DomainHandle {
     fn drop(&mut self) {
         // SAFETY: the handle is valid, and is not used again.
         unsafe { (self.api.virDomainFree)(self.pointer) };

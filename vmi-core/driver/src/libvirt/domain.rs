@@ -6,7 +6,7 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender, SyncSender};
 use std::sync::{Mutex, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
-use super::connection::{Connection, Handle, Listed};
+use super::connection::{Connection, DomainHandle, Listed};
 use crate::Error;
 use crate::socket::{TIMEOUT, readable};
 use crate::watchdog::{CHECK, Lease};
@@ -14,7 +14,7 @@ use crate::watchdog::{CHECK, Lease};
 /// How often an idle connection is looked at, and made anew so that resets are heard.
 const RECONNECT: Duration = Duration::from_secs(10);
 
-type Call = Box<dyn FnOnce(Result<&Handle, Error>) + Send>;
+type QueuedCall = Box<dyn FnOnce(Result<&DomainHandle, Error>) + Send>;
 
 /// A running domain, on a connection and a thread of its own.
 ///
@@ -25,7 +25,7 @@ pub struct Domain {
     pub listed: Listed,
     /// QEMU's process, and a descriptor that becomes readable when that exits.
     pub(super) process: OnceLock<(i32, OwnedFd)>,
-    calls: Sender<Call>,
+    calls: Sender<QueuedCall>,
     resets: Mutex<Receiver<()>>,
 }
 
@@ -33,7 +33,7 @@ struct Worker {
     uri: CString,
     listed: Listed,
     resets: SyncSender<()>,
-    connected: Option<(Handle, Connection)>,
+    connected: Option<(DomainHandle, Connection)>,
 }
 
 impl Domain {
@@ -49,24 +49,24 @@ impl Domain {
 
     /// The domain's live definition.
     pub fn xml(&self) -> Result<String, Error> {
-        self.call(None, Handle::xml)
+        self.call(None, DomainHandle::xml)
     }
 
     /// Whether a command would have to wait for a job of libvirt's.
     pub fn is_busy(&self) -> Result<bool, Error> {
-        self.call(None, Handle::is_busy)
+        self.call(None, DomainHandle::is_busy)
     }
 
     /// The names of the snapshots that libvirt knows of.
     pub fn snapshots(&self) -> Result<Vec<String>, Error> {
-        self.call(None, Handle::snapshots)
+        self.call(None, DomainHandle::snapshots)
     }
 
     /// Makes a call on the domain's thread. Waiting for it is a sign of life, which renews `lease`.
     pub(super) fn call<T: Send + 'static>(
         &self,
         lease: Option<&Lease>,
-        call: impl FnOnce(&Handle) -> Result<T, Error> + Send + 'static,
+        call: impl FnOnce(&DomainHandle) -> Result<T, Error> + Send + 'static,
     ) -> Result<T, Error> {
         let renew = || lease.map_or(Ok(()), Lease::renew);
         self.check_running().and_then(|()| renew())?;
@@ -96,7 +96,7 @@ impl Domain {
 }
 
 impl Worker {
-    fn serve(mut self, calls: Receiver<Call>) {
+    fn serve(mut self, calls: Receiver<QueuedCall>) {
         loop {
             match calls.recv_timeout(RECONNECT) {
                 Ok(call) => call(self.handle()),
@@ -106,7 +106,7 @@ impl Worker {
         }
     }
 
-    fn handle(&mut self) -> Result<&Handle, Error> {
+    fn handle(&mut self) -> Result<&DomainHandle, Error> {
         let alive = self.connected.take().filter(|(_, connection)| connection.is_alive());
         let (listed, connected) = match alive {
             Some(connected) => return Ok(&self.connected.insert(connected).0),
@@ -121,7 +121,7 @@ fn connect(
     uri: &CStr,
     name: &CStr,
     resets: SyncSender<()>,
-) -> Result<(Listed, (Handle, Connection)), Error> {
+) -> Result<(Listed, (DomainHandle, Connection)), Error> {
     let mut connection = Connection::open(uri)?;
     let handle = connection.find(name)?.ok_or_else(|| Error::UnknownDomain(shown(name)))?;
     let listed = handle.listed()?;

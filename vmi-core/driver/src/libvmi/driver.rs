@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use super::api::SUCCESS;
-use super::events::{Listener, VERSION};
+use super::events::{VERSION, VmiListener};
 use super::instance::{Instance, Mode};
 use crate::watchdog::Watchdog;
 use crate::xen::breakpoints::Breakpoints;
-use crate::xen::{Controls, Domain};
+use crate::xen::{Controls, XenDomain};
 use crate::{
     Backing, Control, Description, Driver, Error, PhysAddr, Ram, Region, RunState, Site, Traps,
     VcpuState,
@@ -22,12 +22,12 @@ pub struct Libvmi {
     instance: Arc<Instance>,
     /// LibVMI does not tell whether a guest runs, and puts no byte back, so on Xen we ask Xen.
     xen: Option<Controls>,
-    pauses: Pauses,
+    pauses: VmiControl,
 }
 
 /// LibVMI's own pause and resume, which no watchdog guards.
 #[derive(Debug)]
-struct Pauses {
+struct VmiControl {
     instance: Arc<Instance>,
     state: RunState,
 }
@@ -37,13 +37,13 @@ impl Libvmi {
     pub fn connect(target: &str, watchdog: Arc<Watchdog>) -> Result<Self, Error> {
         let instance = Arc::new(Instance::open(target, 0)?);
         let id = || instance.call(instance.api.vmi_get_vmid).to_string();
-        let domain = (instance.mode == Mode::Xen).then(|| Domain::find(&id())).transpose()?;
+        let domain = (instance.mode == Mode::Xen).then(|| XenDomain::find(&id())).transpose()?;
         let xen = domain.map(|domain| Controls::new(domain, watchdog));
-        let pauses = Pauses { instance: instance.clone(), state: RunState::Running };
+        let pauses = VmiControl { instance: instance.clone(), state: RunState::Running };
         Ok(Self { target: target.into(), instance, xen, pauses })
     }
 
-    fn domain(&self) -> Option<Domain> {
+    fn domain(&self) -> Option<XenDomain> {
         self.xen.as_ref().map(|xen| xen.domain)
     }
 
@@ -63,7 +63,7 @@ impl Libvmi {
     }
 }
 
-impl Pauses {
+impl VmiControl {
     fn enter(&mut self, state: RunState) -> Result<(), Error> {
         let Instance { api, mode, .. } = *self.instance;
         let change = if state == RunState::Paused { api.vmi_pause_vm } else { api.vmi_resume_vm };
@@ -76,7 +76,7 @@ impl Pauses {
     }
 }
 
-impl Control for Pauses {
+impl Control for VmiControl {
     fn run_state(&mut self) -> Result<RunState, Error> {
         Ok(self.state)
     }
@@ -167,7 +167,7 @@ impl Driver for Libvmi {
 
     fn open_traps(&mut self, sites: &[Site]) -> Result<Box<dyn Traps>, Error> {
         let (target, ram) = (self.target.clone(), self.ram()?);
-        let listen = || Ok(Box::new(Listener::open(&target)?) as _);
+        let listen = || Ok(Box::new(VmiListener::open(&target)?) as _);
         Ok(Box::new(Breakpoints::open(self.trappable()?, ram, sites, listen)?))
     }
 }

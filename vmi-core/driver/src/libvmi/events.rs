@@ -40,7 +40,7 @@ pub struct VmiEvent {
 }
 
 /// # Safety
-/// `event` is the one that a [`Listener`] has registered, as LibVMI has filled it in.
+/// `event` is the one that a [`VmiListener`] has registered, as LibVMI has filled it in.
 unsafe extern "C" fn on_int3(_: Vmi, event: *mut VmiEvent) -> u32 {
     // SAFETY: nothing else touches the event during the callback, and `listen` keeps `data` valid.
     let (event, handler) = unsafe { (&mut *event, (*event).data.cast::<Handler<'_>>().as_mut()) };
@@ -62,13 +62,13 @@ unsafe extern "C" fn on_int3(_: Vmi, event: *mut VmiEvent) -> u32 {
 
 /// A source of `int3` events through LibVMI. It has an instance of its own, since waiting for
 /// events would keep the poller from the other.
-pub struct Listener {
+pub struct VmiListener {
     /// Destroying it closes the domain's ring, which after a stall may be another monitor's.
     instance: Option<ManuallyDrop<Instance>>,
     event: *mut VmiEvent,
 }
 
-impl Listener {
+impl VmiListener {
     /// Opens a second instance, and registers for its events.
     pub fn open(target: &str) -> Result<Self, crate::Error> {
         let instance = Instance::open(target, WITH_EVENTS)?;
@@ -97,7 +97,7 @@ impl Listener {
     }
 }
 
-impl Events for Listener {
+impl Events for VmiListener {
     fn holds_one_vcpu(&self) -> bool {
         false
     }

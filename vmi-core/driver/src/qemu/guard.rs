@@ -13,7 +13,7 @@ use super::socket_monitor::SocketMonitor;
 use super::stub::Stub;
 use super::stub_traps::remove_traps;
 use crate::libvirt::{Domain, DomainMonitor};
-use crate::watchdog::protocol::Request;
+use crate::watchdog::protocol::WatchdogRequest;
 use crate::watchdog::{Guard, Lease};
 use crate::{Error, Monitor};
 
@@ -66,8 +66,8 @@ impl Route {
 }
 
 impl Guard for QemuGuard {
-    fn handle(&mut self, request: Request, fd: Option<OwnedFd>) -> Result<(), Error> {
-        if matches!(request, Request::BeginTraps | Request::EndTraps) {
+    fn handle(&mut self, request: WatchdogRequest, fd: Option<OwnedFd>) -> Result<(), Error> {
+        if matches!(request, WatchdogRequest::BeginTraps | WatchdogRequest::EndTraps) {
             self.stub = fd.map(|socket| Stub::new(socket.into(), None));
         }
         Ok(())

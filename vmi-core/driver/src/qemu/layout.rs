@@ -10,7 +10,7 @@ fn hex(text: &str) -> Option<u64> {
 }
 
 /// A line of `info mtree`.
-struct Entry<'a> {
+struct MtreeLine<'a> {
     range: Range<u64>,
     /// The region's name, or for an alias that of the region which it shows.
     name: &'a str,
@@ -18,19 +18,19 @@ struct Entry<'a> {
     offset: Option<u64>,
 }
 
-fn entry(line: &str) -> Option<Entry<'_>> {
+fn entry(line: &str) -> Option<MtreeLine<'_>> {
     let (span, rest) = line.trim().split_once(" (prio ")?;
     let (first, last) = span.split_once('-')?;
     let (range, text) = (hex(first)?..hex(last)?.saturating_add(1), rest.split_once("): ")?.1);
     let Some(alias) = text.strip_prefix("alias ") else {
-        return Some(Entry { range, name: text, offset: None });
+        return Some(MtreeLine { range, name: text, offset: None });
     };
     let (name, shown) = alias.split_once(" @")?.1.rsplit_once(' ')?;
-    Some(Entry { range, name, offset: Some(hex(shown.split_once('-')?.0)?) })
+    Some(MtreeLine { range, name, offset: Some(hex(shown.split_once('-')?.0)?) })
 }
 
 /// The entries under one heading of `info mtree`.
-fn section<'a>(tree: &'a str, heading: &str) -> Vec<Entry<'a>> {
+fn section<'a>(tree: &'a str, heading: &str) -> Vec<MtreeLine<'a>> {
     let lines = tree.lines().map(str::trim).skip_while(|line| *line != heading);
     lines.take_while(|line| !line.is_empty()).filter_map(entry).collect()
 }
@@ -45,7 +45,7 @@ fn is_among(backends: &[&str], name: &str) -> bool {
 /// but it leaks a reference to every device, and libvirt can then never finish detaching one.
 pub fn ram_ranges(tree: &str, backends: &[&str]) -> Vec<Range<u64>> {
     let (system, mut spans) = (section(tree, "address-space: memory"), Vec::new());
-    for Entry { range, name, offset } in &system {
+    for MtreeLine { range, name, offset } in &system {
         let Some(offset) = offset else {
             spans.extend(is_among(backends, name).then(|| range.clone()));
             continue;

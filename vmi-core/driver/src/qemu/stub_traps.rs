@@ -14,7 +14,7 @@ use super::queries::STUB_CHARDEV as CHARDEV;
 use super::stopped::Vcpus;
 use super::stub::Stub;
 use super::unreported::Watched;
-use crate::watchdog::protocol::Request;
+use crate::watchdog::protocol::WatchdogRequest;
 use crate::watchdog::{Lease, Watchdog};
 use crate::{Control, Error, Hit, Monitor, Registers, RunState, Traps, Watchpoint};
 
@@ -22,7 +22,7 @@ use crate::{Control, Error, Hit, Monitor, Registers, RunState, Traps, Watchpoint
 const ASK_AFTER: Duration = Duration::from_millis(50);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Hold {
+enum StopOwner {
     None,
     Ours,
     /// Someone else stopped the guest, so it is not ours to resume.
@@ -41,7 +41,7 @@ pub struct StubTraps {
     watchdog: Option<Arc<Watchdog>>,
     vcpus: Vcpus,
     emulated: bool,
-    hold: Hold,
+    hold: StopOwner,
     asked: Instant,
 }
 
@@ -53,14 +53,14 @@ impl StubTraps {
         let (vcpus, emulated) = (Vcpus::new(qmp.vcpu_numbers("cpu-index")?), !qmp.uses_kvm()?);
         let ((ours, theirs), lease) = (UnixStream::pair()?, watchdog.lease.clone());
         qemu.start_watchdog()?;
-        watchdog.request_with(Request::BeginTraps, Some(ours.as_fd()))?;
+        watchdog.request_with(WatchdogRequest::BeginTraps, Some(ours.as_fd()))?;
         let (stub, watchdog) = (Stub::new(ours, Some(lease.clone())), Some(watchdog));
         let mut traps = Self {
             stub,
             lease,
             watchdog,
             vcpus,
-            hold: Hold::None,
+            hold: StopOwner::None,
             emulated,
             asked: Instant::now(),
         };
@@ -96,9 +96,9 @@ impl StubTraps {
         self.resume()
     }
 
-    fn stopped(&mut self, hold: Hold, mut stop: Option<StopReply>) -> Result<Hit, Error> {
+    fn stopped(&mut self, hold: StopOwner, mut stop: Option<StopReply>) -> Result<Hit, Error> {
         self.hold = hold;
-        self.lease.set_owes_resume(hold == Hold::Ours);
+        self.lease.set_owes_resume(hold == StopOwner::Ours);
         if stop.is_none() {
             while let Some(later) = self.stub.next_stop(Instant::now())? {
                 stop = Some(later);
@@ -108,16 +108,16 @@ impl StubTraps {
     }
 
     fn clear(&mut self) -> Result<(), Error> {
-        if !self.emulated || self.hold == Hold::Frozen {
+        if !self.emulated || self.hold == StopOwner::Frozen {
             self.vcpus.unreported.clear();
             return Ok(());
         }
         self.vcpus.clear(&mut self.stub)?;
         if std::mem::take(&mut self.stub.overruled) {
-            self.hold = Hold::Theirs;
+            self.hold = StopOwner::Theirs;
             self.lease.set_owes_resume(false);
         }
-        if self.hold == Hold::Theirs && !self.vcpus.stepped.is_empty() {
+        if self.hold == StopOwner::Theirs && !self.vcpus.stepped.is_empty() {
             self.vcpus.drain(&mut self.stub)?;
             self.stub.overruled = false;
             self.stub.resume_and_pause()?;
@@ -126,7 +126,7 @@ impl StubTraps {
     }
 
     fn clear_hold(&mut self) {
-        (self.hold, self.stub.interrupted) = (Hold::None, false);
+        (self.hold, self.stub.interrupted) = (StopOwner::None, false);
         self.lease.set_owes_resume(false);
         self.lease.has_traps.store(!self.vcpus.watched.is_empty(), SeqCst);
     }
@@ -138,33 +138,33 @@ impl Traps for StubTraps {
         let stop = self.stub.next_stop(now + wait)?;
         if stop.is_some_and(|stop| stop.by_trap) {
             self.asked = now;
-            return self.stopped(Hold::Ours, stop).map(Some);
+            return self.stopped(StopOwner::Ours, stop).map(Some);
         }
         if self.vcpus.watched.is_empty() || (stop.is_none() && now < self.asked + ASK_AFTER) {
             return Ok(None);
         }
         self.asked = now;
         match driver.run_state()? {
-            RunState::Trapped => self.stopped(Hold::Ours, None).map(Some),
+            RunState::Trapped => self.stopped(StopOwner::Ours, None).map(Some),
             // An operator's pause can hide a hit.
-            RunState::Paused if stop.is_some() => self.stopped(Hold::Theirs, None).map(Some),
+            RunState::Paused if stop.is_some() => self.stopped(StopOwner::Theirs, None).map(Some),
             _ => Ok(None),
         }
     }
 
     fn halt(&mut self, driver: &mut dyn Control) -> Result<Hit, Error> {
-        if self.hold != Hold::None {
+        if self.hold != StopOwner::None {
             return Ok(Hit::default());
         }
         self.lease.has_traps.store(true, SeqCst);
         let hold = match driver.run_state()? {
             RunState::Running => {
                 driver.halt()?;
-                Hold::Ours
+                StopOwner::Ours
             }
-            RunState::Trapped => Hold::Ours,
-            RunState::Paused => Hold::Theirs,
-            RunState::Other => Hold::Frozen,
+            RunState::Trapped => StopOwner::Ours,
+            RunState::Paused => StopOwner::Theirs,
+            RunState::Other => StopOwner::Frozen,
         };
         self.stopped(hold, None)
     }
@@ -174,7 +174,7 @@ impl Traps for StubTraps {
     }
 
     fn is_halted(&self) -> bool {
-        self.hold != Hold::None
+        self.hold != StopOwner::None
     }
 
     fn watch(
@@ -201,7 +201,7 @@ impl Traps for StubTraps {
 
     fn resume(&mut self) -> Result<(), Error> {
         self.clear()?;
-        if self.hold == Hold::Ours || self.stub.interrupted {
+        if self.hold == StopOwner::Ours || self.stub.interrupted {
             self.stub.resume()?;
         }
         self.clear_hold();
@@ -209,21 +209,21 @@ impl Traps for StubTraps {
     }
 
     fn pause(&mut self, driver: &mut dyn Control) -> Result<(), Error> {
-        if self.hold == Hold::Ours {
-            self.hold = Hold::Theirs;
+        if self.hold == StopOwner::Ours {
+            self.hold = StopOwner::Theirs;
         }
         self.clear()?;
         self.lease.set_owes_resume(false);
         if driver.run_state()? == RunState::Trapped {
             self.stub.resume_and_pause()?;
         }
-        (self.hold, self.stub.interrupted) = (Hold::Theirs, false);
+        (self.hold, self.stub.interrupted) = (StopOwner::Theirs, false);
         Ok(())
     }
 
     fn close(mut self: Box<Self>, driver: &mut dyn Control) -> Result<(), Error> {
         remove_traps(driver.monitor()?, &mut self.stub, &self.lease)?;
-        self.watchdog.take().map_or(Ok(()), |watchdog| watchdog.request(Request::EndTraps))
+        self.watchdog.take().map_or(Ok(()), |watchdog| watchdog.request(WatchdogRequest::EndTraps))
     }
 }
 

@@ -12,7 +12,7 @@ use rustix::net::{Shutdown, shutdown};
 use rustix::process::{Pid, Signal, kill_process};
 
 use super::lease::Lease;
-use super::protocol::{self, Address, Reply, Request};
+use super::protocol::{self, Address, Reply, WatchdogRequest};
 use crate::Error;
 use crate::socket::{packet_pair, readable};
 
@@ -25,7 +25,7 @@ const TIMEOUT: Duration = Duration::from_secs(5);
 /// What the watchdog's process does for a guest of one hypervisor.
 pub trait Guard {
     /// Carries out a request of the monitor.
-    fn handle(&mut self, request: Request, fd: Option<OwnedFd>) -> Result<(), Error>;
+    fn handle(&mut self, request: WatchdogRequest, fd: Option<OwnedFd>) -> Result<(), Error>;
 
     /// Whether a stall of the monitor would hold the guest up.
     fn is_at_risk(&self) -> bool;
@@ -44,11 +44,11 @@ pub trait Guard {
 pub struct Watchdog {
     pub lease: Arc<Lease>,
     program: PathBuf,
-    process: Mutex<Option<Process>>,
+    process: Mutex<Option<WatchdogProcess>>,
 }
 
 #[derive(Debug)]
-struct Process {
+struct WatchdogProcess {
     child: Child,
     socket: OwnedFd,
     checked: Instant,
@@ -60,7 +60,7 @@ impl Watchdog {
         Ok(Self { lease: Arc::new(Lease::new()?), program, process: Mutex::default() })
     }
 
-    fn process(&self) -> MutexGuard<'_, Option<Process>> {
+    fn process(&self) -> MutexGuard<'_, Option<WatchdogProcess>> {
         self.process.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -78,9 +78,10 @@ impl Watchdog {
             .stderr(Stdio::null())
             .spawn()
             .map_err(Error::Watchdog)?;
-        let mut process = Process { child, socket, checked: Instant::now() };
-        let guard = Request::Guard(address.clone());
-        let begun = process.request(&Request::Begin, Some(self.lease.file.as_fd()), START_TIMEOUT);
+        let mut process = WatchdogProcess { child, socket, checked: Instant::now() };
+        let guard = WatchdogRequest::Guard(address.clone());
+        let begun =
+            process.request(&WatchdogRequest::Begin, Some(self.lease.file.as_fd()), START_TIMEOUT);
         match begun.and_then(|()| process.request(&guard, connection, START_TIMEOUT)) {
             Err(Error::Stalled | Error::Unguarded) => {
                 Err(Error::Watchdog(io::Error::other("it ended before it was ready")))
@@ -90,12 +91,16 @@ impl Watchdog {
     }
 
     /// Makes a request of the started process, and waits until it has been carried out.
-    pub fn request(&self, request: Request) -> Result<(), Error> {
+    pub fn request(&self, request: WatchdogRequest) -> Result<(), Error> {
         self.request_with(request, None)
     }
 
     /// Makes a request that a descriptor goes with.
-    pub fn request_with(&self, request: Request, fd: Option<BorrowedFd>) -> Result<(), Error> {
+    pub fn request_with(
+        &self,
+        request: WatchdogRequest,
+        fd: Option<BorrowedFd>,
+    ) -> Result<(), Error> {
         self.process().as_mut().ok_or(Error::Unguarded)?.request(&request, fd, TIMEOUT)
     }
 
@@ -116,10 +121,10 @@ impl Watchdog {
     }
 }
 
-impl Process {
+impl WatchdogProcess {
     fn request(
         &mut self,
-        request: &Request,
+        request: &WatchdogRequest,
         fd: Option<BorrowedFd>,
         timeout: Duration,
     ) -> Result<(), Error> {
@@ -150,7 +155,7 @@ impl Process {
     }
 }
 
-impl Drop for Process {
+impl Drop for WatchdogProcess {
     fn drop(&mut self) {
         self.end();
     }

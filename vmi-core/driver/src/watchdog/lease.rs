@@ -10,7 +10,7 @@ use crate::mmap::Mmap;
 /// The shared words.
 #[repr(C)]
 #[derive(Debug)]
-pub struct Terms {
+pub struct LeaseWords {
     /// Rises while the monitor is alive and not stalled.
     pub pulse: AtomicU64,
     /// Whether the GDB stub has traps, or is being given some.
@@ -63,16 +63,16 @@ impl Lease {
 
     /// Maps the lease that a file holds.
     pub fn open(file: File) -> io::Result<Self> {
-        let length = size_of::<Terms>();
+        let length = size_of::<LeaseWords>();
         file.set_len(length as u64)?;
         Ok(Self { terms: Mmap::writable(&file, length)?, file })
     }
 }
 
 impl std::ops::Deref for Lease {
-    type Target = Terms;
+    type Target = LeaseWords;
 
-    fn deref(&self) -> &Terms {
+    fn deref(&self) -> &LeaseWords {
         // SAFETY: the mapping is aligned, starts as zeros, and both processes use only its atomics.
         unsafe { &*self.terms.base().cast() }
     }

@@ -27,7 +27,7 @@ pub enum Address {
 
 /// What a monitor asks of its watchdog.
 #[derive(Debug, Deserialize, Serialize)]
-pub enum Request {
+pub enum WatchdogRequest {
     /// The first request. The lease comes with it.
     Begin,
     /// The second. The connection comes with it, if the address needs one.

@@ -8,35 +8,35 @@ use crate::error::xen::Error;
 use crate::library::functions;
 
 /// A handle of one of Xen's libraries.
-pub type Handle = *mut c_void;
+pub type XenHandle = *mut c_void;
 
 functions!(Api {
-    fn xc_interface_open(*const Logger, *const Logger, c_uint) -> Handle;
-    fn xc_domain_getinfolist(Handle, u32, c_uint, *mut Info) -> c_int;
-    fn xc_domain_pause(Handle, u32) -> c_int;
-    fn xc_domain_unpause(Handle, u32) -> c_int;
-    fn xc_domain_nr_gpfns(Handle, u32, *mut u64) -> c_int;
-    fn xc_domain_get_pod_target(Handle, u32, *mut u64, *mut u64, *mut u64) -> c_int;
-    fn xc_domain_hvm_getcontext_partial(Handle, u32, u16, u16, *mut c_void, u32) -> c_int;
-    fn xc_vm_event_get_version(Handle) -> c_int;
-    fn xc_monitor_enable(Handle, u32, *mut u32) -> *mut c_void;
-    fn xc_monitor_disable(Handle, u32) -> c_int;
-    fn xc_monitor_resume(Handle, u32) -> c_int;
-    fn xc_monitor_software_breakpoint(Handle, u32, bool) -> c_int;
-    fn xenforeignmemory_open(*const Logger, c_uint) -> Handle;
-    fn xenforeignmemory_map(Handle, u32, c_int, usize, *const u64, *mut c_int) -> *mut c_void;
-    fn xenevtchn_open(*const Logger, c_uint) -> Handle;
-    fn xenevtchn_close(Handle) -> c_int;
-    fn xenevtchn_fd(Handle) -> c_int;
-    fn xenevtchn_bind_interdomain(Handle, u32, u32) -> c_int;
-    fn xenevtchn_pending(Handle) -> c_int;
-    fn xenevtchn_unmask(Handle, u32) -> c_int;
-    fn xenevtchn_notify(Handle, u32) -> c_int;
-    fn xendevicemodel_open(*const Logger, c_uint) -> Handle;
-    fn xendevicemodel_inject_event(Handle, u16, c_int, u8, u8, u32, u8, u64) -> c_int;
-    fn xs_open(u64) -> Handle;
-    fn xs_close(Handle);
-    fn xs_read(Handle, u32, *const c_char, *mut c_uint) -> *mut c_void;
+    fn xc_interface_open(*const Logger, *const Logger, c_uint) -> XenHandle;
+    fn xc_domain_getinfolist(XenHandle, u32, c_uint, *mut Info) -> c_int;
+    fn xc_domain_pause(XenHandle, u32) -> c_int;
+    fn xc_domain_unpause(XenHandle, u32) -> c_int;
+    fn xc_domain_nr_gpfns(XenHandle, u32, *mut u64) -> c_int;
+    fn xc_domain_get_pod_target(XenHandle, u32, *mut u64, *mut u64, *mut u64) -> c_int;
+    fn xc_domain_hvm_getcontext_partial(XenHandle, u32, u16, u16, *mut c_void, u32) -> c_int;
+    fn xc_vm_event_get_version(XenHandle) -> c_int;
+    fn xc_monitor_enable(XenHandle, u32, *mut u32) -> *mut c_void;
+    fn xc_monitor_disable(XenHandle, u32) -> c_int;
+    fn xc_monitor_resume(XenHandle, u32) -> c_int;
+    fn xc_monitor_software_breakpoint(XenHandle, u32, bool) -> c_int;
+    fn xenforeignmemory_open(*const Logger, c_uint) -> XenHandle;
+    fn xenforeignmemory_map(XenHandle, u32, c_int, usize, *const u64, *mut c_int) -> *mut c_void;
+    fn xenevtchn_open(*const Logger, c_uint) -> XenHandle;
+    fn xenevtchn_close(XenHandle) -> c_int;
+    fn xenevtchn_fd(XenHandle) -> c_int;
+    fn xenevtchn_bind_interdomain(XenHandle, u32, u32) -> c_int;
+    fn xenevtchn_pending(XenHandle) -> c_int;
+    fn xenevtchn_unmask(XenHandle, u32) -> c_int;
+    fn xenevtchn_notify(XenHandle, u32) -> c_int;
+    fn xendevicemodel_open(*const Logger, c_uint) -> XenHandle;
+    fn xendevicemodel_inject_event(XenHandle, u16, c_int, u8, u8, u32, u8, u64) -> c_int;
+    fn xs_open(u64) -> XenHandle;
+    fn xs_close(XenHandle);
+    fn xs_read(XenHandle, u32, *const c_char, *mut c_uint) -> *mut c_void;
 });
 
 /// What Xen says of a domain. `xen_domctl_getdomaininfo`, with room for what later versions add.
@@ -68,9 +68,9 @@ pub struct Host {
     pub api: Api,
     /// Such as `4.17`.
     pub version: String,
-    pub control: Handle,
-    pub memory: Handle,
-    pub devices: Handle,
+    pub control: XenHandle,
+    pub memory: XenHandle,
+    pub devices: XenHandle,
 }
 
 // SAFETY: Xen's libraries let threads share these handles.
@@ -116,7 +116,7 @@ impl Host {
 }
 
 /// A null handle becomes an error that says how to get access.
-pub fn opened(handle: Handle) -> Result<Handle, Error> {
+pub fn opened(handle: XenHandle) -> Result<XenHandle, Error> {
     if handle.is_null() { Err(Error::Denied(io::Error::last_os_error())) } else { Ok(handle) }
 }
 

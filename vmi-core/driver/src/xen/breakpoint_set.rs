@@ -5,7 +5,7 @@
 use std::collections::{HashMap, HashSet};
 
 use crate::watchdog::protocol::Patch;
-use crate::{Crossing, Hit, Meaning, Site, Watchpoint};
+use crate::{CallBoundary, Hit, Site, SiteKind, Watchpoint};
 
 /// Lifting the exit's breakpoint pauses the guest, so it first has to be hit in vain this often.
 const SPARE_EXITS: u32 = 64;
@@ -24,7 +24,7 @@ pub struct BreakpointSet {
     spare_exits: u32,
     /// The hits of no interest, until someone takes the count.
     pub strays: u32,
-    pub crossings: HashMap<u64, Crossing>,
+    pub boundaries: HashMap<u64, CallBoundary>,
 }
 
 impl BreakpointSet {
@@ -38,13 +38,13 @@ impl BreakpointSet {
         self.sites.iter().find(|site| site.address == address).copied()
     }
 
-    fn has(&self, meaning: Meaning) -> bool {
-        self.sites.iter().any(|site| site.meaning == meaning)
+    fn has(&self, kind: SiteKind) -> bool {
+        self.sites.iter().any(|site| site.kind == kind)
     }
 
     /// Adds a watchpoint. False if no site can stand in for it.
     pub fn watch(&mut self, Watchpoint { address, task, .. }: Watchpoint) -> bool {
-        let can = self.has(if task.is_some() { Meaning::Entry } else { Meaning::Word(address) });
+        let can = self.has(if task.is_some() { SiteKind::Entry } else { SiteKind::Word(address) });
         match task {
             Some(task) if can => drop(self.tasks.insert(task, address)),
             None if can => drop(self.words.insert(address)),
@@ -66,28 +66,27 @@ impl BreakpointSet {
 
     /// Asks for a hit at the end of a task's current call.
     pub fn await_exit(&mut self, task: u64) {
-        if self.has(Meaning::Exit) && self.tasks.contains_key(&task) {
+        if self.has(SiteKind::Exit) && self.tasks.contains_key(&task) {
             self.awaited.insert(task);
             self.spare_exits = SPARE_EXITS;
         }
     }
 
     /// Adds to `hit` if `task` has done something that is watched, and says whether it has.
-    pub fn record_hit(&mut self, meaning: Meaning, task: u64, hit: &mut Hit) -> bool {
-        let address = match (meaning, self.tasks.get(&task)) {
-            (Meaning::Word(word), _) if self.words.contains(&word) => word,
-            (Meaning::Entry, Some(&address)) => {
+    pub fn record_hit(&mut self, kind: SiteKind, task: u64, hit: &mut Hit) -> bool {
+        let address = match (kind, self.tasks.get(&task)) {
+            (SiteKind::Word(word), _) if self.words.contains(&word) => word,
+            (SiteKind::Entry, Some(&address)) => {
                 let before_exit = self.awaited.contains(&task);
-                self.crossings.insert(task, Crossing::Entry { before_exit });
+                self.boundaries.insert(task, CallBoundary::Entry { before_exit });
                 address
             }
-            (Meaning::Exit, Some(&address)) if self.awaited.remove(&task) => {
-                self.crossings.insert(task, Crossing::Exit);
+            (SiteKind::Exit, Some(&address)) if self.awaited.remove(&task) => {
+                self.boundaries.insert(task, CallBoundary::Exit);
                 address
             }
             _ => {
-                self.spare_exits =
-                    self.spare_exits.saturating_sub((meaning == Meaning::Exit).into());
+                self.spare_exits = self.spare_exits.saturating_sub((kind == SiteKind::Exit).into());
                 self.strays = self.strays.saturating_add(1);
                 return false;
             }
@@ -99,11 +98,11 @@ impl BreakpointSet {
 
     /// The breakpoints that are needed now.
     pub fn patches(&self) -> impl Iterator<Item = Patch> {
-        let wanted = |site: &&Site| match site.meaning {
-            Meaning::Word(word) => self.words.contains(&word),
+        let wanted = |site: &&Site| match site.kind {
+            SiteKind::Word(word) => self.words.contains(&word),
             _ if self.tasks.is_empty() => false,
-            Meaning::Entry => true,
-            Meaning::Exit => !self.awaited.is_empty() || self.spare_exits > 0,
+            SiteKind::Entry => true,
+            SiteKind::Exit => !self.awaited.is_empty() || self.spare_exits > 0,
         };
         self.sites.iter().filter(wanted).map(|site| (site.physical.0, site.code[0]))
     }
@@ -121,13 +120,9 @@ mod tests {
     const EXIT: u64 = 2;
 
     fn set() -> BreakpointSet {
-        let site = |(address, meaning)| Site {
-            address,
-            physical: PhysAddr(address),
-            code: [0; 16],
-            meaning,
-        };
-        BreakpointSet::new(&[(ENTRY, Meaning::Entry), (EXIT, Meaning::Exit)].map(site))
+        let site =
+            |(address, kind)| Site { address, physical: PhysAddr(address), code: [0; 16], kind };
+        BreakpointSet::new(&[(ENTRY, SiteKind::Entry), (EXIT, SiteKind::Exit)].map(site))
     }
 
     fn watch(task: u64) -> Watchpoint {
@@ -148,10 +143,10 @@ mod tests {
         let mut set = set();
         set.watch(watch(1));
         set.await_exit(1);
-        assert!(set.record_hit(Meaning::Exit, 1, &mut Hit::default()));
+        assert!(set.record_hit(SiteKind::Exit, 1, &mut Hit::default()));
         for _ in 0..SPARE_EXITS {
             assert!(is_inserted(&set, EXIT));
-            assert!(!set.record_hit(Meaning::Exit, 2, &mut Hit::default()));
+            assert!(!set.record_hit(SiteKind::Exit, 2, &mut Hit::default()));
         }
         assert!(!is_inserted(&set, EXIT) && is_inserted(&set, ENTRY));
     }
@@ -168,8 +163,8 @@ mod tests {
             for task in steps {
                 let leaves = in_call[task as usize];
                 in_call[task as usize] = !leaves;
-                let (site, meaning) = if leaves { (EXIT, Meaning::Exit) } else { (ENTRY, Meaning::Entry) };
-                let shown = is_inserted(&set, site) && set.record_hit(meaning, task, &mut Hit::default());
+                let (site, kind) = if leaves { (EXIT, SiteKind::Exit) } else { (ENTRY, SiteKind::Entry) };
+                let shown = is_inserted(&set, site) && set.record_hit(kind, task, &mut Hit::default());
                 prop_assert_eq!(shown, task == 0);
                 if shown && !leaves {
                     set.await_exit(task);

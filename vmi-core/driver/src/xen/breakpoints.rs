@@ -7,13 +7,13 @@ use std::time::{Duration, Instant};
 
 use super::breakpoint_set::BreakpointSet;
 use super::control::Controls;
-use super::domain::Domain;
+use super::domain::XenDomain;
 use super::ring::{SLOTS, VERSION};
 use super::undo_log::UndoLog;
-use crate::watchdog::protocol::{Patch, Request};
+use crate::watchdog::protocol::{Patch, WatchdogRequest};
 use crate::watchdog::{CHECK, Watchdog};
 use crate::{
-    Control, Crossing, Error, Hit, Ram, Registers, RunState, Site, TaskWord, Traps, Watchpoint,
+    CallBoundary, Control, Error, Hit, Ram, Registers, RunState, Site, TaskWord, Traps, Watchpoint,
 };
 
 /// A guess at what a hit costs on real hardware, with one vCPU held and with the guest halted.
@@ -62,12 +62,12 @@ pub trait Events {
 /// The watchdog, while it has the domain's event ring reserved for us.
 struct Reservation {
     watchdog: Arc<Watchdog>,
-    domain: Domain,
+    domain: XenDomain,
 }
 
 impl Drop for Reservation {
     fn drop(&mut self) {
-        if matches!(self.watchdog.request(Request::EndTraps), Err(Error::Unguarded)) {
+        if matches!(self.watchdog.request(WatchdogRequest::EndTraps), Err(Error::Unguarded)) {
             // If this fails too, the log stays for `doctor` and for the next monitor.
             let _ = UndoLog::take(self.domain);
         }
@@ -86,7 +86,7 @@ pub struct Breakpoints {
     halted: bool,
 }
 
-impl Domain {
+impl XenDomain {
     /// Fails if traps cannot be had. True if a dead monitor has left some behind.
     pub fn check_traps(&self) -> Result<bool, Error> {
         let (vcpus, version) = (self.vcpu_count()?, self.ring_version());
@@ -112,11 +112,11 @@ impl Breakpoints {
     ) -> Result<Self, Error> {
         controls.domain.check_traps()?;
         controls.start_watchdog()?;
-        controls.watchdog.request(Request::BeginTraps)?;
+        controls.watchdog.request(WatchdogRequest::BeginTraps)?;
         let ring = Reservation { watchdog: controls.watchdog.clone(), domain: controls.domain };
         let (events, set) = (listen()?, BreakpointSet::new(sites));
         // LibVMI has switched the reports on, and none is wanted yet.
-        ring.watchdog.request(Request::SetBreakpoints(Vec::new()))?;
+        ring.watchdog.request(WatchdogRequest::SetBreakpoints(Vec::new()))?;
         Ok(Self { events, ring, ram, set, words: Vec::new(), inserted: Vec::new(), halted: false })
     }
 
@@ -126,17 +126,17 @@ impl Breakpoints {
         let mut outcome = Ok(());
         let holds_one_vcpu = events.holds_one_vcpu();
         events.listen(deadline, &mut |Stop { ip, gs_base }| {
-            let Some(Site { code, meaning, .. }) = set.site_at(ip) else {
+            let Some(Site { code, kind, .. }) = set.site_at(ip) else {
                 // After a stall of ours, handing it on would raise it wherever the vCPU is by now.
                 return watchdog
-                    .request(Request::Confirm)
+                    .request(WatchdogRequest::Confirm)
                     .map_or(Answer::Stale, |()| Answer::PassOn);
             };
             let word = words.iter().find(|word| word.gs_base == gs_base);
             let task = word.and_then(|word| ram.read_u64(word.physical).ok());
-            let hold = task.is_some_and(|task| set.record_hit(meaning, task, &mut hit));
+            let hold = task.is_some_and(|task| set.record_hit(kind, task, &mut hit));
             if hold && !holds_one_vcpu && !std::mem::replace(halted, true) {
-                outcome = watchdog.request(Request::Halt);
+                outcome = watchdog.request(WatchdogRequest::Halt);
             }
             Answer::Emulate { code, hold }
         })?;
@@ -148,7 +148,7 @@ impl Breakpoints {
             return Ok(());
         }
         self.inserted = self.set.patches().collect();
-        self.ring.watchdog.request(Request::SetBreakpoints(self.inserted.clone()))
+        self.ring.watchdog.request(WatchdogRequest::SetBreakpoints(self.inserted.clone()))
     }
 }
 
@@ -170,7 +170,7 @@ impl Traps for Breakpoints {
 
     fn halt(&mut self, _: &mut dyn Control) -> Result<Hit, Error> {
         if !std::mem::replace(&mut self.halted, true) {
-            self.ring.watchdog.request(Request::Halt)?;
+            self.ring.watchdog.request(WatchdogRequest::Halt)?;
         }
         self.listen(Instant::now())
     }
@@ -200,8 +200,8 @@ impl Traps for Breakpoints {
         self.words = words.to_vec();
     }
 
-    fn crossing(&self, task: u64) -> Option<Crossing> {
-        self.set.crossings.get(&task).copied()
+    fn boundary(&self, task: u64) -> Option<CallBoundary> {
+        self.set.boundaries.get(&task).copied()
     }
 
     fn await_exit(&mut self, task: u64) {
@@ -214,21 +214,21 @@ impl Traps for Breakpoints {
     }
 
     fn resume(&mut self) -> Result<(), Error> {
-        self.set.crossings.clear();
+        self.set.boundaries.clear();
         self.update_breakpoints()?;
         self.events.release()?;
         match std::mem::take(&mut self.halted) {
-            true => self.ring.watchdog.request(Request::Release { stay_paused: false }),
+            true => self.ring.watchdog.request(WatchdogRequest::Release { stay_paused: false }),
             false => Ok(()),
         }
     }
 
     fn pause(&mut self, _: &mut dyn Control) -> Result<(), Error> {
-        self.ring.watchdog.request(Request::Release { stay_paused: true })
+        self.ring.watchdog.request(WatchdogRequest::Release { stay_paused: true })
     }
 
     fn close(mut self: Box<Self>, driver: &mut dyn Control) -> Result<(), Error> {
-        let lifted = self.ring.watchdog.request(Request::SetBreakpoints(Vec::new()));
+        let lifted = self.ring.watchdog.request(WatchdogRequest::SetBreakpoints(Vec::new()));
         // No other monitor can have a domain that has ended, and our mapping would keep it.
         if lifted.is_ok() || !matches!(driver.run_state(), Ok(RunState::Running | RunState::Paused))
         {

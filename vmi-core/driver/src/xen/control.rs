@@ -2,28 +2,28 @@
 
 use std::sync::Arc;
 
-use super::domain::Domain;
+use super::domain::XenDomain;
 use crate::watchdog::Watchdog;
-use crate::watchdog::protocol::{Address, Request};
+use crate::watchdog::protocol::{Address, WatchdogRequest};
 use crate::{Control, Error, RunState};
 
 /// The run state of a Xen domain, for the Xen driver and for LibVMI's.
 #[derive(Debug)]
 pub struct Controls {
-    pub domain: Domain,
+    pub domain: XenDomain,
     pub watchdog: Arc<Watchdog>,
     halted: bool,
 }
 
 impl Controls {
     /// Takes control of a domain that we have not halted.
-    pub fn new(domain: Domain, watchdog: Arc<Watchdog>) -> Self {
+    pub fn new(domain: XenDomain, watchdog: Arc<Watchdog>) -> Self {
         Self { domain, watchdog, halted: false }
     }
 
     fn release(&mut self, stay_paused: bool) -> Result<(), Error> {
         self.halted = false;
-        let released = self.watchdog.request(Request::Release { stay_paused });
+        let released = self.watchdog.request(WatchdogRequest::Release { stay_paused });
         if matches!(released, Err(Error::Unguarded)) && !stay_paused {
             let _ = self.domain.unpause();
         }
@@ -42,7 +42,7 @@ impl Control for Controls {
 
     fn halt(&mut self) -> Result<(), Error> {
         self.start_watchdog()?;
-        self.watchdog.request(Request::Halt).map(|()| self.halted = true)
+        self.watchdog.request(WatchdogRequest::Halt).map(|()| self.halted = true)
     }
 
     fn renew_halt(&mut self) -> Result<(), Error> {

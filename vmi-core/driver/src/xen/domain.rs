@@ -1,6 +1,6 @@
 //! One domain, by its id. A guest that reboots comes back as another.
 
-use super::api::{Handle, Host, Info, check};
+use super::api::{Host, Info, XenHandle, check};
 use super::store::Store;
 use crate::error::xen::Error;
 use crate::{RunState, VcpuState};
@@ -19,12 +19,12 @@ const CPU_RECORD: (u16, [usize; 4]) = (2, [82, 84, 85, 109]);
 
 /// A domain of this host's Xen.
 #[derive(Clone, Copy, Debug)]
-pub struct Domain {
+pub struct XenDomain {
     pub(super) host: &'static Host,
     pub id: u32,
 }
 
-impl Domain {
+impl XenDomain {
     /// Names a domain by its id, without checking that it exists.
     pub fn with_id(id: u32) -> Result<Self, Error> {
         Ok(Self { host: Host::get()?, id })
@@ -92,7 +92,7 @@ impl Domain {
     /// Calls one of the many functions that take only the handle and the id.
     pub(super) fn call(
         &self,
-        function: unsafe extern "C" fn(Handle, u32) -> i32,
+        function: unsafe extern "C" fn(XenHandle, u32) -> i32,
         doing: &'static str,
     ) -> Result<(), Error> {
         // SAFETY: the handle is open, and Xen checks the id.

@@ -4,15 +4,15 @@ use std::sync::Arc;
 
 use super::breakpoints::Breakpoints;
 use super::control::Controls;
-use super::domain::Domain;
-use super::listener::Listener;
+use super::domain::XenDomain;
+use super::listener::RingListener;
 use crate::watchdog::Watchdog;
 use crate::{Control, Description, Driver, Error, Ram, Site, Traps, VcpuState};
 
 /// One running domain, with its RAM mapped.
 #[derive(Debug)]
 pub struct Xen {
-    domain: Domain,
+    domain: XenDomain,
     controls: Controls,
     ram: Ram,
 }
@@ -20,7 +20,7 @@ pub struct Xen {
 impl Xen {
     /// Finds a domain and maps its RAM.
     pub fn connect(name: &str, watchdog: Arc<Watchdog>) -> Result<Self, Error> {
-        let domain = Domain::find(name)?;
+        let domain = XenDomain::find(name)?;
         Ok(Self { domain, controls: Controls::new(domain, watchdog), ram: domain.map()? })
     }
 }
@@ -55,7 +55,7 @@ impl Driver for Xen {
     }
 
     fn open_traps(&mut self, sites: &[Site]) -> Result<Box<dyn Traps>, Error> {
-        let listen = || Ok(Box::new(Listener::open(self.domain)?) as _);
+        let listen = || Ok(Box::new(RingListener::open(self.domain)?) as _);
         Ok(Box::new(Breakpoints::open(&mut self.controls, self.ram.clone(), sites, listen)?))
     }
 }

@@ -4,41 +4,41 @@
 
 use std::os::fd::OwnedFd;
 
-use super::domain::Domain;
+use super::domain::XenDomain;
 use super::undo_log::UndoLog;
 use crate::Error;
 use crate::watchdog::Guard;
-use crate::watchdog::protocol::Request;
+use crate::watchdog::protocol::WatchdogRequest;
 
 /// The watchdog's hold on one domain.
 pub struct XenGuard {
-    domain: Domain,
+    domain: XenDomain,
     log: UndoLog,
 }
 
 impl XenGuard {
     /// Guards the domain with this id, at first only its halts.
     pub fn new(id: u32) -> Result<Self, Error> {
-        let domain = Domain::with_id(id)?;
+        let domain = XenDomain::with_id(id)?;
         Ok(Self { domain, log: UndoLog::of_halts(domain)? })
     }
 }
 
 impl Guard for XenGuard {
-    fn handle(&mut self, request: Request, _: Option<OwnedFd>) -> Result<(), Error> {
+    fn handle(&mut self, request: WatchdogRequest, _: Option<OwnedFd>) -> Result<(), Error> {
         match request {
-            Request::BeginTraps => {
+            WatchdogRequest::BeginTraps => {
                 let mut log = UndoLog::take(self.domain)?;
                 log.begin().map(|()| self.log = log)
             }
-            Request::EndTraps => {
+            WatchdogRequest::EndTraps => {
                 self.log.undo()?;
                 UndoLog::of_halts(self.domain).map(|log| self.log = log)
             }
-            Request::SetBreakpoints(patches) => self.log.set_breakpoints(patches),
-            Request::Halt => self.log.halt(),
-            Request::Release { stay_paused } => self.log.release(stay_paused),
-            Request::Begin | Request::Guard(_) | Request::Confirm => Ok(()),
+            WatchdogRequest::SetBreakpoints(patches) => self.log.set_breakpoints(patches),
+            WatchdogRequest::Halt => self.log.halt(),
+            WatchdogRequest::Release { stay_paused } => self.log.release(stay_paused),
+            WatchdogRequest::Begin | WatchdogRequest::Guard(_) | WatchdogRequest::Confirm => Ok(()),
         }
     }
 

@@ -3,10 +3,10 @@
 use std::os::fd::BorrowedFd;
 use std::time::Instant;
 
-use super::api::{Handle, SILENCE, check, opened};
+use super::api::{SILENCE, XenHandle, check, opened};
 use super::breakpoints::{Answer, Events, Handler, Stop};
-use super::domain::Domain;
-use super::ring::{EMULATE, Entry, Ring, SET_EMUL_INSN_DATA, SOFTWARE_BREAKPOINT, VCPU_PAUSED};
+use super::domain::XenDomain;
+use super::ring::{EMULATE, Ring, RingEntry, SET_EMUL_INSN_DATA, SOFTWARE_BREAKPOINT, VCPU_PAUSED};
 use crate::error::xen::Error;
 use crate::socket::readable;
 
@@ -15,17 +15,17 @@ const NO_ERROR_CODE: u32 = !0;
 
 /// The reader of a domain's event ring.
 #[derive(Debug)]
-pub struct Listener {
-    domain: Domain,
+pub struct RingListener {
+    domain: XenDomain,
     ring: Ring,
-    channels: Handle,
+    channels: XenHandle,
     port: u32,
-    held: Vec<Entry>,
+    held: Vec<RingEntry>,
 }
 
-impl Listener {
+impl RingListener {
     /// Enables the ring.
-    pub fn open(domain: Domain) -> Result<Self, Error> {
+    pub fn open(domain: XenDomain) -> Result<Self, Error> {
         let (api, ring) = (&domain.host.api, Ring::enable(domain)?);
         // SAFETY: the logger is static, and no flags are given.
         let channels = opened(unsafe { (api.xenevtchn_open)(&SILENCE, 0) })?;
@@ -55,8 +55,8 @@ impl Listener {
         Ok(check(status, "answer an event").map(drop)?)
     }
 
-    fn pass_on(&self, Entry { vcpu, kind, length, .. }: Entry) -> Result<u32, Error> {
-        let Domain { host, id } = self.domain;
+    fn pass_on(&self, RingEntry { vcpu, kind, length, .. }: RingEntry) -> Result<u32, Error> {
+        let XenDomain { host, id } = self.domain;
         let (inject, id, vcpu) = (host.api.xendevicemodel_inject_event, id as u16, vcpu as i32);
         // SAFETY: the handle is open, and Xen checks the rest.
         let status = unsafe {
@@ -66,7 +66,7 @@ impl Listener {
     }
 }
 
-impl Events for Listener {
+impl Events for RingListener {
     fn holds_one_vcpu(&self) -> bool {
         true
     }
@@ -109,7 +109,7 @@ impl Events for Listener {
     }
 }
 
-impl Drop for Listener {
+impl Drop for RingListener {
     fn drop(&mut self) {
         // SAFETY: the handle is open, and is not used again.
         unsafe { (self.domain.host.api.xenevtchn_close)(self.channels) };

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::api::check;
-use super::domain::Domain;
+use super::domain::XenDomain;
 use crate::error::xen::Error;
 use crate::mmap::Mmap;
 use crate::ram::Pages;
@@ -18,16 +18,16 @@ const PCI_HOLE: Range<u64> = 0xf_0000..0x10_0000;
 
 /// Pages of a domain in our address space. They keep a destroyed domain from being freed.
 #[derive(Debug)]
-struct Foreign {
-    domain: Domain,
+struct ForeignMapping {
+    domain: XenDomain,
     first: u64,
     memory: Mmap,
     /// Touching a frame that the domain did not have would end in SIGBUS.
     present: Vec<bool>,
 }
 
-impl Foreign {
-    fn map(domain: Domain, frames: Range<u64>, access: i32) -> Result<Self, Error> {
+impl ForeignMapping {
+    fn map(domain: XenDomain, frames: Range<u64>, access: i32) -> Result<Self, Error> {
         let (first, frames) = (frames.start, Vec::from_iter(frames));
         let (count, mut errors) = (frames.len(), vec![0; frames.len()]);
         let (map, handle) = (domain.host.api.xenforeignmemory_map, domain.host.memory);
@@ -48,7 +48,7 @@ impl Foreign {
     }
 }
 
-impl Pages for Foreign {
+impl Pages for ForeignMapping {
     fn read(&self, offset: u64, buffer: &mut [u8]) -> Option<()> {
         self.at(offset, buffer.len()).and_then(|_| self.memory.read(offset, buffer))
     }
@@ -65,7 +65,7 @@ impl Pages for Foreign {
     }
 }
 
-impl Domain {
+impl XenDomain {
     /// The frames that may hold RAM: those below the PCI hole, and any above it.
     pub fn frames(&self) -> Result<Vec<Range<u64>>, crate::Error> {
         let (api, handle, most) = (&self.host.api, self.host.control, self.info()?.max_pages);
@@ -88,7 +88,7 @@ impl Domain {
     pub(super) fn map(&self) -> Result<Ram, crate::Error> {
         let mut regions = Vec::new();
         for frames in self.frames()? {
-            let pages = Foreign::map(*self, frames, libc::PROT_READ)?;
+            let pages = ForeignMapping::map(*self, frames, libc::PROT_READ)?;
             let Some(last) = pages.present.iter().rposition(|&present| present) else { continue };
             let (start, length) = (PhysAddr(pages.first * PAGE), (last as u64 + 1) * PAGE);
             let backing = Backing::lent(Arc::new(pages));
@@ -105,7 +105,7 @@ impl Domain {
         edit: impl FnOnce(&mut [u8]),
     ) -> Result<(), Error> {
         let frames = address.0 / PAGE..address.0.saturating_add(length as u64).div_ceil(PAGE);
-        let pages = Foreign::map(*self, frames, libc::PROT_READ | libc::PROT_WRITE)?;
+        let pages = ForeignMapping::map(*self, frames, libc::PROT_READ | libc::PROT_WRITE)?;
         let absent = || Error::Refused("write to the domain", io::ErrorKind::NotFound.into());
         let at = pages.at(address.0 % PAGE, length).ok_or_else(absent)?;
         let mut before = vec![0; length];

@@ -14,6 +14,6 @@ mod store;
 mod undo_log;
 
 pub use control::Controls;
-pub use domain::Domain;
+pub use domain::XenDomain;
 pub use driver::Xen;
 pub use guard::XenGuard;

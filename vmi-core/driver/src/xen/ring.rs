@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 
 use super::api::check;
-use super::domain::Domain;
+use super::domain::XenDomain;
 use super::memory::PAGE;
 use crate::error::xen::Error;
 use crate::mmap::Mmap;
@@ -28,7 +28,7 @@ pub const SOFTWARE_BREAKPOINT: u32 = 6;
 /// A request on the ring, or the response to it. `vm_event_request_t`, which is also the response.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Entry {
+pub struct RingEntry {
     version: u32,
     pub flags: u32,
     pub reason: u32,
@@ -46,7 +46,7 @@ pub struct Entry {
     _segments: [u64; 6],
 }
 
-/// The ring of one domain. Dropping it leaves the ring enabled: [`Domain::close_ring`] ends that.
+/// The ring of one domain. Dropping it leaves the ring enabled: [`XenDomain::close_ring`] ends that.
 #[derive(Debug)]
 pub struct Ring {
     page: Mmap,
@@ -56,7 +56,7 @@ pub struct Ring {
 
 impl Ring {
     /// Has Xen set the ring up, and maps it.
-    pub fn enable(domain: Domain) -> Result<Self, Error> {
+    pub fn enable(domain: XenDomain) -> Result<Self, Error> {
         let (host, mut port) = (domain.host, 0);
         // SAFETY: the result is a new mapping of one page.
         let page = unsafe {
@@ -75,9 +75,12 @@ impl Ring {
         unsafe { AtomicU32::from_ptr(self.page.base().add(at).cast()) }
     }
 
-    fn slot(&self, index: u32) -> *mut Entry {
-        const { assert!(HEADER + SLOTS as usize * size_of::<Entry>() <= PAGE as usize) };
-        self.page.base().wrapping_add(HEADER + (index % SLOTS) as usize * size_of::<Entry>()).cast()
+    fn slot(&self, index: u32) -> *mut RingEntry {
+        const { assert!(HEADER + SLOTS as usize * size_of::<RingEntry>() <= PAGE as usize) };
+        self.page
+            .base()
+            .wrapping_add(HEADER + (index % SLOTS) as usize * size_of::<RingEntry>())
+            .cast()
     }
 
     /// Whether no request waits.
@@ -86,7 +89,7 @@ impl Ring {
     }
 
     /// The next request.
-    pub fn take(&mut self) -> Option<Entry> {
+    pub fn take(&mut self) -> Option<RingEntry> {
         // SAFETY: the slot is aligned and in the page, and any bytes make an entry.
         let entry = (!self.is_empty()).then(|| unsafe { self.slot(self.taken).read_volatile() })?;
         self.taken = self.taken.wrapping_add(1);
@@ -94,7 +97,7 @@ impl Ring {
     }
 
     /// Queues a response. Responses may come in any order: each names its vCPU.
-    pub fn put(&self, response: Entry) {
+    pub fn put(&self, response: RingEntry) {
         let index = self.counter(RESPONSES).load(SeqCst);
         // SAFETY: the slot is aligned and in the page.
         unsafe { self.slot(index).write_volatile(response) };
@@ -102,7 +105,7 @@ impl Ring {
     }
 }
 
-impl Domain {
+impl XenDomain {
     /// Opens the ring and closes it. It fails with `EBUSY` if another program has the ring.
     pub(super) fn try_ring(&self) -> Result<(), Error> {
         Ring::enable(*self)?;
@@ -117,7 +120,12 @@ impl Domain {
         let _ = self.call(api.xc_monitor_disable, closing);
         let (vcpus, ring) = (self.vcpu_count()?, Ring::enable(*self)?);
         for vcpu in 0..vcpus.min(SLOTS) {
-            ring.put(Entry { version: VERSION, flags: VCPU_PAUSED, vcpu, ..Default::default() });
+            ring.put(RingEntry {
+                version: VERSION,
+                flags: VCPU_PAUSED,
+                vcpu,
+                ..Default::default()
+            });
         }
         let resumed = self.call(api.xc_monitor_resume, "resume the domain's vCPUs");
         Ok(self.call(api.xc_monitor_disable, closing).and(resumed)?)
@@ -143,13 +151,16 @@ impl Domain {
 mod tests {
     use std::mem::offset_of;
 
-    use super::Entry;
+    use super::RingEntry;
 
     #[test]
     fn an_entry_is_laid_out_as_in_xens_header() {
-        let event = [offset_of!(Entry, length), offset_of!(Entry, kind)];
-        let data =
-            [offset_of!(Entry, instruction), offset_of!(Entry, ip), offset_of!(Entry, gs_base)];
-        assert_eq!((event, data, size_of::<Entry>()), ([40, 44], [56, 208, 344], 400));
+        let event = [offset_of!(RingEntry, length), offset_of!(RingEntry, kind)];
+        let data = [
+            offset_of!(RingEntry, instruction),
+            offset_of!(RingEntry, ip),
+            offset_of!(RingEntry, gs_base),
+        ];
+        assert_eq!((event, data, size_of::<RingEntry>()), ([40, 44], [56, 208, 344], 400));
     }
 }

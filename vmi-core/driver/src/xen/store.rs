@@ -3,11 +3,11 @@
 use std::ffi::CString;
 use std::ptr::NonNull;
 
-use super::api::{Handle, Host, opened};
+use super::api::{Host, XenHandle, opened};
 use crate::error::xen::Error;
 
 /// A connection to Xenstore.
-pub struct Store(&'static Host, Handle);
+pub struct Store(&'static Host, XenHandle);
 
 impl Store {
     /// Connects to Xenstore.

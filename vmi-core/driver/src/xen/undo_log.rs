@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{FlockOperation, MemfdFlags, flock, memfd_create};
 use serde::{Deserialize, Serialize};
 
-use super::domain::Domain;
+use super::domain::XenDomain;
 use crate::error::xen::Error as Xen;
 use crate::watchdog::protocol::Patch;
 use crate::{Error, PhysAddr, RunState};
@@ -30,14 +30,14 @@ struct Record {
 /// The changes that have been made to a domain, and the means to make and undo them.
 #[derive(Debug)]
 pub struct UndoLog {
-    domain: Domain,
+    domain: XenDomain,
     file: File,
     record: Record,
     /// Whether someone else had paused the domain before the halt.
     was_paused: bool,
 }
 
-fn path(domain: Domain) -> PathBuf {
+fn path(domain: XenDomain) -> PathBuf {
     Path::new(FOLDER).join(format!("{}.v1", domain.id))
 }
 
@@ -52,21 +52,21 @@ fn lock(file: &File, how: FlockOperation) -> Result<(), Error> {
 impl UndoLog {
     /// Says whether a dead monitor has left something to undo. It fails if a living one holds the
     /// log.
-    pub fn check(domain: Domain) -> Result<bool, Error> {
+    pub fn check(domain: XenDomain) -> Result<bool, Error> {
         let Ok(file) = File::open(path(domain)) else { return Ok(false) };
         lock(&file, FlockOperation::NonBlockingLockShared)?;
         Ok(file.metadata().map_err(unrecorded)?.len() > 0)
     }
 
     /// A log in memory, for a monitor that only polls and so keeps no other from trapping.
-    pub fn of_halts(domain: Domain) -> Result<Self, Error> {
+    pub fn of_halts(domain: XenDomain) -> Result<Self, Error> {
         let file =
             memfd_create("record", MemfdFlags::CLOEXEC).map_err(|it| unrecorded(it.into()))?;
         Ok(Self { domain, file: file.into(), record: Record::default(), was_paused: false })
     }
 
     /// Locks the domain's log, and undoes whatever was left behind.
-    pub fn take(domain: Domain) -> Result<Self, Error> {
+    pub fn take(domain: XenDomain) -> Result<Self, Error> {
         DirBuilder::new().recursive(true).mode(0o700).create(FOLDER).map_err(unrecorded)?;
         let mut options = File::options();
         let opened = options.read(true).write(true).create(true).open(path(domain));
@@ -172,12 +172,12 @@ impl UndoLog {
     }
 }
 
-fn restore(domain: Domain, (address, original): Patch) -> Result<(), Xen> {
+fn restore(domain: XenDomain, (address, original): Patch) -> Result<(), Xen> {
     swap(domain, address, INT3, original).map(drop)
 }
 
 /// Returns the byte that was there. One that the guest has changed meanwhile is left alone.
-fn swap(domain: Domain, address: u64, from: u8, to: u8) -> Result<u8, Xen> {
+fn swap(domain: XenDomain, address: u64, from: u8, to: u8) -> Result<u8, Xen> {
     let mut found = 0;
     domain.change(PhysAddr(address), 1, |byte| {
         found = byte[0];

@@ -22,7 +22,7 @@ const BETWEEN_ATTEMPTS: Duration = Duration::from_millis(2);
 
 /// What a listing is of.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Subject {
+pub enum ListingKind {
     Processes,
     Environments,
     OpenFiles,
@@ -57,45 +57,45 @@ pub(crate) fn retried<T>(mut read: impl FnMut() -> Result<T, ReadError>) -> Resu
 }
 
 /// Lists a subject. With `pids`, other processes are left out, and sockets that none has open.
-pub(crate) fn list(kernel: &Kernel, subject: Subject, pids: &[u32]) -> Result<Listing, Error> {
+pub(crate) fn list(kernel: &Kernel, subject: ListingKind, pids: &[u32]) -> Result<Listing, Error> {
     let mut lister = Lister { kernel, pids, budget: budget(), gaps: Vec::new() };
     let (mut it, mut words) = (Listing::default(), WordBudget::new());
-    if matches!(subject, Subject::Modules | Subject::Hidden) && !pids.is_empty() {
+    if matches!(subject, ListingKind::Modules | ListingKind::Hidden) && !pids.is_empty() {
         Lister { kernel, pids, budget: budget(), gaps: Vec::new() }.processes()?;
     }
     match subject {
-        Subject::Processes => {
+        ListingKind::Processes => {
             it.processes =
                 lister.rows("state", |task, who| Ok([message::process(task, who, &mut words)]))?;
             lister.add_cuts("command line", &words);
         }
-        Subject::Environments => {
+        ListingKind::Environments => {
             it.environments = lister.rows("environment", |task, who| {
                 let variables = words.take(who.pid, &task.live_thread().environment()?);
                 Ok([Ok(message::environment(who, variables))])
             })?;
             lister.add_cuts("environment", &words);
         }
-        Subject::OpenFiles => {
+        ListingKind::OpenFiles => {
             it.open_files = lister.rows("open files", |task, who| {
                 let files = task.live_thread().open_files()?;
                 Ok(files.map(move |file| file.map(|file| message::open_file(who, file))))
             })?;
         }
-        Subject::Mappings => {
+        ListingKind::Mappings => {
             let files = &MappedFiles::default();
             it.mappings = lister.rows("mappings", |task, who| {
                 let areas = task.live_thread().memory_map(files)?;
                 Ok(areas.map(move |area| area.map(|area| message::mapping(who, area))))
             })?;
         }
-        Subject::Sockets => it.sockets = lister.sockets()?,
-        Subject::Modules => {
+        ListingKind::Sockets => it.sockets = lister.sockets()?,
+        ListingKind::Modules => {
             let modules = retried(|| kernel.modules(&mut lister.budget));
             let modules = lister.or_gap("the modules", modules);
             it.modules = modules.into_iter().map(message::module).collect();
         }
-        Subject::Hidden => {
+        ListingKind::Hidden => {
             let hidden = kernel.hidden_objects(budget);
             hidden.unchecked.iter().for_each(|&(what, error)| lister.add_gap(None, what, error));
             // What hides in the kernel concerns every process.

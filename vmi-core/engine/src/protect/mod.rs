@@ -13,4 +13,4 @@ pub use allowlist::{KnownPrograms, Rule};
 pub(crate) use call_detector::CallDetector;
 pub use call_detector::{Escalation, ProtectJob};
 pub use hold_budget::HoldOutcome;
-pub use request::Request;
+pub use request::ProtectRequest;

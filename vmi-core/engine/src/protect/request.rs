@@ -9,7 +9,7 @@ use crate::error::Error;
 use crate::evidence::Blame;
 
 /// A request with the way back for its answer. It is dropped if no session runs.
-pub enum Request {
+pub enum ProtectRequest {
     /// A person's decision to kill the family of an alarm.
     Kill { id: String, reply: SyncSender<Result<(), Error>> },
     /// The detector of files has found damage, and perhaps who is tied to it. There is an answer

@@ -45,7 +45,7 @@ struct SavedFile {
 }
 
 /// Gathers the sandbox's artifacts, and writes them to a folder when it is dropped.
-pub struct Collector {
+pub struct ArtifactCollector {
     kernel: Arc<Kernel>,
     folder: PathBuf,
     /// The processes that have made a call and not ended.
@@ -59,7 +59,7 @@ pub struct Collector {
     copied: usize,
 }
 
-impl Collector {
+impl ArtifactCollector {
     /// Makes a collector that writes to `folder`.
     pub fn new(kernel: Arc<Kernel>, folder: PathBuf) -> Self {
         let (running, first, cores, created, unsaved, files, copied) = Default::default();
@@ -178,7 +178,7 @@ impl Collector {
     }
 }
 
-impl Drop for Collector {
+impl Drop for ArtifactCollector {
     fn drop(&mut self) {
         self.save_files();
         self.save_running();

@@ -10,7 +10,7 @@ use uw_observe::{CapturePlan, Selection};
 use uw_proto::events::Mode;
 use uw_record::{Call, Event as Record};
 
-use super::collector::Collector;
+use super::collector::ArtifactCollector;
 use super::hybrid::Hybrid;
 use crate::policy::{Context, Policy};
 use crate::queue::{Output, Queue};
@@ -34,7 +34,7 @@ pub struct Tracer {
     /// `None` when only file operations are shown.
     shown: Option<CallSelection>,
     hybrid: Option<Hybrid>,
-    collector: Option<Collector>,
+    collector: Option<ArtifactCollector>,
 }
 
 impl Tracer {
@@ -43,7 +43,10 @@ impl Tracer {
         Self {
             shown: job.plan.style.map(|_| job.shown.clone()),
             hybrid: (job.mode == Mode::Hybrid).then(|| Hybrid::new(job.plan.style)),
-            collector: job.artifacts.clone().map(|folder| Collector::new(kernel.clone(), folder)),
+            collector: job
+                .artifacts
+                .clone()
+                .map(|folder| ArtifactCollector::new(kernel.clone(), folder)),
         }
     }
 

@@ -35,7 +35,7 @@ impl Kernel {
         let mode = self.memory.follow(folder, [self.layout.dentry.inode, self.layout.inode.mode]);
         mode.ok().filter(|mode| mode & S_IFMT == S_IFDIR)?;
         let (head, mut children) = (folder.wrapping_add(tree.dentry_children), BTreeSet::new());
-        let mut collector = list::Collector::new(&self.memory, MAX_STEPS);
+        let mut collector = list::ListCollector::new(&self.memory, MAX_STEPS);
         collector.collect(head, tree.dentry_sibling, &mut children);
         let (mut names, mut bytes, mut buffer) = (HashMap::new(), 0, PathBuffer::new());
         for child in children {

@@ -40,14 +40,14 @@ pub fn unchecked(
 }
 
 /// Reads lists that change too fast to be seen whole at one moment, within one limit for them all.
-pub struct Collector<'a> {
+pub struct ListCollector<'a> {
     memory: &'a Memory,
     steps_left: usize,
     /// Whether each walk so far has reached its list's end.
     pub is_whole: bool,
 }
 
-impl<'a> Collector<'a> {
+impl<'a> ListCollector<'a> {
     /// Makes one that follows at most `steps` links.
     pub fn new(memory: &'a Memory, steps: usize) -> Self {
         Self { memory, steps_left: steps, is_whole: true }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use super::inode::LinkedFile;
-use super::list::{self, Collector};
+use super::list::{self, ListCollector};
 use super::mount::MountTable;
 use crate::{FileHandle, Kernel, Mount, ReadError, ScannedFile, VirtAddr};
 
@@ -96,7 +96,7 @@ impl Kernel {
         superblocks: &BTreeSet<u64>,
     ) -> Result<(BTreeSet<u64>, bool), ReadError> {
         let at = self.layout.writeback?;
-        let mut collector = Collector::new(&self.memory, MAX_STEPS);
+        let mut collector = ListCollector::new(&self.memory, MAX_STEPS);
         // A disk has a flusher for each cgroup that writes to it.
         let (mut flushers, mut inodes) = (BTreeSet::new(), BTreeSet::new());
         for &superblock in superblocks {

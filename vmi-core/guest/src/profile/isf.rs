@@ -20,7 +20,7 @@ struct IsfName<'a>(#[serde(borrow)] Cow<'a, str>);
 
 /// Read apart from the rest, which a later version may lay out otherwise.
 #[derive(Deserialize)]
-struct Labelled {
+struct VersionedIsf {
     metadata: Metadata,
 }
 
@@ -81,7 +81,7 @@ struct IsfSymbol<'a> {
 
 /// The format's major version, if it is one that we do not know. Minor versions only add.
 pub fn later_version(json: &[u8]) -> Option<u32> {
-    let format = serde_json::from_slice::<Labelled>(json).ok()?.metadata.format;
+    let format = serde_json::from_slice::<VersionedIsf>(json).ok()?.metadata.format;
     format.split('.').next()?.parse().ok().filter(|&major| major > VERSION)
 }
 

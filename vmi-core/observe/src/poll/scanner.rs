@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 use uw_guest::{DirtyWalk, FileStamp, Kernel, ScannedFile, Task, VirtAddr};
 
 use super::scheduler::Evidence;
-use super::tuning::{BUSY_FOR, DUTY_SHARE, IDLE_CHECK, LONGEST_HOLD, LONGEST_SCAN, SCAN_SHARE};
+use super::tuning::{BUSY_FOR, DUTY_SHARE, IDLE_CHECK, LONGEST_SCAN, LONGEST_WAKE, SCAN_SHARE};
 use super::{PollControl, SeenWriter};
 use crate::frame::Frame;
 use crate::time::{SECOND, clock, thread_time};
@@ -331,7 +331,7 @@ impl Scanner {
             self.suspects.clear();
         }
         let (name, size) = (scan.kernel.name_hash(file).unwrap_or(0), file.stamp.size);
-        let known = self.suspects.get(&name).filter(|it| scan.now < it.0 + LONGEST_HOLD);
+        let known = self.suspects.get(&name).filter(|it| scan.now < it.0 + LONGEST_WAKE);
         let (evidence, greatest) = match known {
             None => (Evidence::NewFile, size),
             Some(&(_, before)) if size > before => (Evidence::Growth, size),
@@ -339,7 +339,7 @@ impl Scanner {
         };
         if evidence == Evidence::Growth {
             let same = self.grown.take().filter(|it| it.address == file.address);
-            let (address, until) = (file.address, scan.now + LONGEST_HOLD);
+            let (address, until) = (file.address, scan.now + LONGEST_WAKE);
             let deletions = same.map_or(0, |it| it.deletions);
             self.grown = Some(GrownFile { address, until, stamp: None, deletions });
         }

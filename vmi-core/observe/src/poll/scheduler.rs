@@ -1,7 +1,7 @@
 //! Decides when a guest is polled: for a suspect, after evidence in its files, and in a duty cycle.
 
 use super::tuning::{
-    DUTY_SHARE, EVIDENCE_BURST, HOLD_FACTOR, LONGEST_HOLD, LONGEST_SUSPICION, SLICE,
+    DUTY_SHARE, EVIDENCE_BURST, LONGEST_SUSPICION, LONGEST_WAKE, SLICE, WAKE_FACTOR,
 };
 use crate::token_bucket::TokenBucket;
 
@@ -35,23 +35,23 @@ enum WakeReason {
 
 /// Polling that lasts longer with each piece of evidence, until there has been none for a while.
 #[derive(Default)]
-struct Hold {
+struct WakePeriod {
     length: u64,
     until: u64,
 }
 
-impl Hold {
+impl WakePeriod {
     fn extend(&mut self, now: u64) {
-        let before = if now < self.until + LONGEST_HOLD { self.length } else { 0 };
-        self.length = (before.max(SLICE) * HOLD_FACTOR).min(LONGEST_HOLD);
+        let before = if now < self.until + LONGEST_WAKE { self.length } else { 0 };
+        self.length = (before.max(SLICE) * WAKE_FACTOR).min(LONGEST_WAKE);
         self.until = self.until.max(now + self.length);
     }
 }
 
 /// Decides at each check whether one guest is polled.
 pub struct WakeScheduler {
-    for_files: Hold,
-    for_growth: Hold,
+    for_files: WakePeriod,
+    for_growth: WakePeriod,
     /// Growth may use its upper half, so that one long encrypted backup hides no attack.
     evidence: TokenBucket,
     duty: TokenBucket,
@@ -70,7 +70,7 @@ impl WakeScheduler {
 
     /// Whether more evidence could make polling last much longer than it will.
     pub fn needs_evidence(&self, now: u64, deadlines: WakeDeadlines) -> bool {
-        self.for_files.until.max(deadlines.suspicion) < now + LONGEST_HOLD / 2
+        self.for_files.until.max(deadlines.suspicion) < now + LONGEST_WAKE / 2
     }
 
     /// Whether to poll until the next check. `polled` is whether that was done since the last.

@@ -19,9 +19,9 @@ pub const SLICE: u64 = 6 * MS;
 /// What the duty cycle takes in a busy guest. The bucket of evidence fills at the same rate.
 pub const DUTY_SHARE: u64 = 10;
 /// Each file that may be damage is polled after for this many times as long as the one before.
-pub const HOLD_FACTOR: u64 = 4;
+pub const WAKE_FACTOR: u64 = 4;
 /// The longest polling after such a file, and after each that a process was seen to encrypt.
-pub const LONGEST_HOLD: u64 = 4 * SECOND;
+pub const LONGEST_WAKE: u64 = 4 * SECOND;
 /// How much polling files that may be damage can cause in a row.
 pub const EVIDENCE_BURST: u64 = 40 * SECOND;
 /// The longest polling for a suspect that does nothing more.

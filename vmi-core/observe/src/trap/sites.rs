@@ -1,6 +1,6 @@
 //! Where breakpoints go, on a hypervisor that has no watchpoints.
 
-use uw_driver::{Meaning, Site};
+use uw_driver::{Site, SiteKind};
 use uw_guest::{Kernel, VirtAddr};
 use uw_record::{Abi, Invocation};
 
@@ -34,21 +34,21 @@ const MOST_JUMP_ENTRIES: usize = 1 << 17;
 
 /// The breakpoints that a plan needs. `baseline` traps only `do_syscall_64`, forks and execs.
 pub fn sites(kernel: &Kernel, plan: &CapturePlan, baseline: bool) -> Vec<Site> {
-    let named = |name: &str, meaning| site(kernel, kernel.symbol(name)?.0, meaning);
+    let named = |name: &str, kind| site(kernel, kernel.symbol(name)?.0, kind);
     let handlers = if baseline { None } else { handlers(kernel, plan) };
     let mut sites =
-        handlers.or_else(|| Some(vec![named(DISPATCHER, Meaning::Entry)?])).unwrap_or_default();
+        handlers.or_else(|| Some(vec![named(DISPATCHER, SiteKind::Entry)?])).unwrap_or_default();
     if !baseline && !sites.is_empty() {
         // Where the first exists, `int 0x80` gets its number into the frame only just before it.
-        match named("ia32_sys_call", Meaning::Entry) {
+        match named("ia32_sys_call", SiteKind::Entry) {
             Some(site) => sites.push(site),
-            None => sites.extend(I386_ENTRIES.iter().filter_map(|it| named(it, Meaning::Entry))),
+            None => sites.extend(I386_ENTRIES.iter().filter_map(|it| named(it, SiteKind::Entry))),
         }
-        sites.extend(named("syscall_exit_to_user_mode", Meaning::Exit));
+        sites.extend(named("syscall_exit_to_user_mode", SiteKind::Exit));
     }
-    let fork = forks::fork_word(kernel).map(Meaning::Word);
+    let fork = forks::fork_word(kernel).map(SiteKind::Word);
     sites.extend(fork.and_then(|word| named("wake_up_new_task", word)));
-    let exec = forks::exec_word(kernel).map(Meaning::Word);
+    let exec = forks::exec_word(kernel).map(SiteKind::Word);
     sites.extend(exec.and_then(|it| named("begin_new_exec", it).or(named("flush_old_exec", it))));
     sites
 }
@@ -76,10 +76,10 @@ fn handlers(kernel: &Kernel, plan: &CapturePlan) -> Option<Vec<Site>> {
         .collect();
     handlers.sort_unstable();
     handlers.dedup();
-    handlers.into_iter().map(|handler| site(kernel, handler, Meaning::Entry)).collect()
+    handlers.into_iter().map(|handler| site(kernel, handler, SiteKind::Entry)).collect()
 }
 
-fn site(kernel: &Kernel, function: u64, meaning: Meaning) -> Option<Site> {
+fn site(kernel: &Kernel, function: u64, kind: SiteKind) -> Option<Site> {
     let mut start = [0; 48];
     kernel.space().read(VirtAddr(function), &mut start).ok()?;
     let skipped = first_instruction(&start)?;
@@ -88,7 +88,7 @@ fn site(kernel: &Kernel, function: u64, meaning: Meaning) -> Option<Site> {
         return None;
     }
     let physical = kernel.space().translate(VirtAddr(address)).ok()?;
-    Some(Site { address, physical, code: *start[skipped..].first_chunk()?, meaning })
+    Some(Site { address, physical, code: *start[skipped..].first_chunk()?, kind })
 }
 
 /// The guest checks such a jump before it patches it. Any other is a tail call.

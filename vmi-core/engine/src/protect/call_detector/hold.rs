@@ -10,7 +10,7 @@ use uw_proto::events::{Action, Hint, hint};
 use uw_record::{FileOp, OpKind};
 
 use super::super::hold_budget::{HoldBudget, HoldOutcome, LONGEST};
-use super::{CallDetector, Request};
+use super::{CallDetector, ProtectRequest};
 use crate::event::{self, Event};
 use crate::policy::{Context, Policy};
 
@@ -79,8 +79,10 @@ impl CallDetector<'_> {
                     Some(command) => command.run(context.driver),
                     None => std::thread::park_timeout(RENEWAL),
                 },
-                Ok(Request::Release(outcome)) => return Ok(outcome),
-                Ok(it @ Request::Damage { blame: None, .. }) => self.on_request(it, context)?,
+                Ok(ProtectRequest::Release(outcome)) => return Ok(outcome),
+                Ok(it @ ProtectRequest::Damage { blame: None, .. }) => {
+                    self.on_request(it, context)?
+                }
                 // A kill takes effect only once the guest runs.
                 Ok(it) => return self.on_request(it, context).map(|()| HoldOutcome::Damaged),
             }

@@ -18,7 +18,7 @@ use super::alarm_policy::AlarmPolicy;
 use super::allowlist::{Credentials, Match};
 use super::hold_budget::HoldBudget;
 use super::polling;
-use super::request::Request;
+use super::request::ProtectRequest;
 use super::responder::Responder;
 use crate::event::{self, Event};
 use crate::evidence::{Blame, EvidenceStore, Recorder};
@@ -45,7 +45,7 @@ pub struct ProtectJob {
     pub policy: Arc<AlarmPolicy>,
     /// Where to gather what a vault needs, if there is a vault.
     pub evidence: Option<Arc<EvidenceStore>>,
-    pub requests: Receiver<Request>,
+    pub requests: Receiver<ProtectRequest>,
 }
 
 /// The policy of `protect` for one session. Scores start afresh in each.
@@ -144,18 +144,18 @@ impl<'a> CallDetector<'a> {
 
     fn on_request(
         &mut self,
-        request: Request,
+        request: ProtectRequest,
         context: &mut Context<'_, '_>,
     ) -> Result<(), uw_driver::Error> {
         match request {
-            Request::Release(_) => {}
-            Request::Kill { id, reply } => {
+            ProtectRequest::Release(_) => {}
+            ProtectRequest::Kill { id, reply } => {
                 polling::after_kill(context.observer);
                 let killed = self.responder.kill(&id, context);
                 context.observer.proceed(context.driver)?;
                 let _ = reply.send(killed);
             }
-            Request::Damage { id, blame, reply } => {
+            ProtectRequest::Damage { id, blame, reply } => {
                 polling::after_damage(context.observer);
                 blame.map_or(Ok(()), |blame| self.on_blame(id, blame, reply, context))?;
             }

@@ -1,6 +1,6 @@
 //! Turns a trapper's hits into the entries and exits of calls.
 
-use uw_driver::{Crossing, Error, Hit};
+use uw_driver::{CallBoundary, Error, Hit};
 use uw_guest::VirtAddr;
 use uw_record::Source;
 
@@ -65,8 +65,8 @@ impl Trapper {
             return Ok(());
         }
         self.held.push(thread.process);
-        if let Some(crossing) = self.traps.crossing(key.0) {
-            self.cross(key, frame, crossing, assembler);
+        if let Some(boundary) = self.traps.boundary(key.0) {
+            self.serve_boundary(key, frame, boundary, assembler);
             return Ok(());
         }
         let named = hit.addresses.contains(&(armed.at + AX_OFFSET));
@@ -94,20 +94,20 @@ impl Trapper {
         Ok(())
     }
 
-    fn cross(
+    fn serve_boundary(
         &mut self,
         key: ThreadKey,
         frame: Frame,
-        crossing: Crossing,
+        boundary: CallBoundary,
         assembler: &mut CallAssembler<'_>,
     ) {
         let pending = assembler.tasks.pending(key);
         let continues = pending.is_some_and(|pending| pending.frame.continues_as(&frame));
-        match crossing {
-            Crossing::Exit => self.exit(key, Some(&frame), assembler),
+        match boundary {
+            CallBoundary::Exit => self.exit(key, Some(&frame), assembler),
             // The call was adopted on its way to the breakpoint.
-            Crossing::Entry { before_exit: true } if continues => {}
-            Crossing::Entry { .. } => {
+            CallBoundary::Entry { before_exit: true } if continues => {}
+            CallBoundary::Entry { .. } => {
                 self.forking.remove(&key);
                 assembler.end(key, None, &[], None);
                 self.enter(key, frame, assembler);
