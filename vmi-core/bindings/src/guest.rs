@@ -1,4 +1,5 @@
-//! Reading a guest. Structured answers cross as encoded messages of `guest.proto` and `vault.proto`.
+//! Reading a guest. Structured answers cross as encoded messages of `guest.proto` and
+//! `vault.proto`.
 
 use std::collections::HashMap;
 use std::path::PathBuf;

@@ -35,6 +35,11 @@ const fn extended(name: &'static str, data: Level, trend: i8) -> Feature {
 }
 
 /// The call mix, in the order of `Mix::features`, then the losses, in that of `Losses::features`.
+///
+/// Most of the second kind count the window's losses of which their name is true: `locked` stands
+/// for encrypted, and `sealed` for an original that was ciphertext. `locked_lately` covers the last
+/// eight, and `locked_ever` adds the faded older ones. `written_per_read`, `entropy_change` and
+/// `chi_square_fit` are means.
 pub const FEATURES: [Feature; MIX + LOSS] = [
     paper("read_share", Read, Monitored),
     paper("write_share", Write, Monitored),

@@ -1,4 +1,8 @@
 //! Hands each event to the process and the families that it counts for.
+//!
+//! Each operation counts for its process and for the family of each ancestor. A family is not
+//! judged while one child, or the parent alone, accounts for four fifths of its suspect losses, so
+//! the narrowest subject that explains them gets the blame.
 
 use uw_record::{Event, FileOp, Gap, ProcessKey};
 

@@ -107,7 +107,8 @@ pub trait Traps {
         None
     }
 
-    /// Asks for a hit at the end of the call that a held task is in. A watchpoint gives one unasked.
+    /// Asks for a hit at the end of the call that a held task is in. A watchpoint gives one
+    /// unasked.
     fn await_exit(&mut self, _task: u64) {}
 
     /// The registers of the held vCPU whose stack pointer is in `stack`.

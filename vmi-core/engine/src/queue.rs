@@ -58,7 +58,8 @@ pub struct Queue {
 }
 
 impl Queue {
-    /// Adds outputs. Only an event wakes the reader: waking it for each trap would cost as much as the trap.
+    /// Adds outputs. Only an event wakes the reader: waking it for each trap would cost as much as
+    /// the trap.
     pub(crate) fn extend(&self, outputs: impl IntoIterator<Item = Output>) {
         let mut state = lock(&self.state);
         for output in outputs {

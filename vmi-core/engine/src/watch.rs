@@ -1,4 +1,7 @@
 //! Keeps a job running on a guest, through its reboots, until it is stopped or the guest ends.
+//!
+//! Each watch has one thread, which makes calls of samples, serves traps and runs the detector. It
+//! waits only for the hypervisor, and for the poller while that sleeps.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, mpsc};

@@ -3,6 +3,10 @@
 //! [`Kernel::discover`] finds the running kernel and learns its symbols and structure layouts from
 //! the guest's own memory. Everything read afterwards is untrusted and may change at any moment, so
 //! every walk is bounded. Functions marked *hot* neither allocate nor lock.
+//!
+//! Only the kernel's symbols, types and direct map are kept, until [`Kernel::is_intact`] shows a
+//! reboot or a loaded snapshot. Nothing of a process's page tables, descriptors or paths is kept
+//! from one call to the next.
 
 mod address;
 mod budget;

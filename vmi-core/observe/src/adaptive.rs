@@ -15,7 +15,8 @@ use crate::trap::TrapBudget;
 /// Why the detector wants a guest polled.
 #[derive(Clone, Copy, Debug)]
 pub enum PollRequest {
-    /// A stage wants content, and cannot have traps. Harmless work asks this too, so it is rationed.
+    /// A stage wants content, and cannot have traps. Harmless work asks this too, so it is
+    /// rationed.
     Content,
     /// A process has encrypted this many files lately. The more they are, the longer it may pause.
     /// Only the CPU budget limits this, and traps may go on too.

@@ -1,4 +1,8 @@
 //! Whether the return address on a stub's stack is one that a function call would have left.
+//!
+//! Only the nearest caller is checked, and only if the stub's frame has a fixed size within the
+//! part of the stack that was copied. One that has passed is not looked at again until its process
+//! executes another program.
 
 use iced_x86::Mnemonic;
 use rustc_hash::FxHashSet;

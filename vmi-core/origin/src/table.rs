@@ -1,6 +1,9 @@
 //! The stubs of each file, read from the guest's page cache the first time that each is used.
 //!
 //! A process that writes to its code gets a copy of the page, so the cache still has the file's.
+//!
+//! DAX mounts use no page cache. There, code that was never written to passes, and a call from
+//! other code has no origin.
 
 use std::collections::hash_map::{Entry, HashMap};
 use std::sync::Arc;

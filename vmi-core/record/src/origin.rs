@@ -24,7 +24,9 @@ impl OriginClass {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::IntoStaticStr)]
 #[strum(serialize_all = "snake_case", const_into_str)]
 pub enum OriginFlaw {
+    /// The call returns to anonymous memory, a memfd or shared memory.
     Anonymous,
+    /// The process can write to the code.
     Writable,
     /// The stub issues another number.
     Number,

@@ -1,4 +1,7 @@
 //! Watchpoints on stock QEMU. Each hit, and each change, stops the whole guest.
+//!
+//! That stops the guest's clock too, flushes every disk, and sends two events on every QMP socket.
+//! An operator's `stop` is ignored during a hit.
 
 use std::ops::Range;
 use std::os::fd::AsFd;

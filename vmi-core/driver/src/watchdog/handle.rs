@@ -35,7 +35,8 @@ pub trait Guard {
         false
     }
 
-    /// Undoes all that the monitor has done to the guest. One that someone else paused stays paused.
+    /// Undoes all that the monitor has done to the guest. One that someone else paused stays
+    /// paused.
     fn free(&mut self) -> Result<(), Error>;
 }
 

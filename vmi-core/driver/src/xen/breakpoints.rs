@@ -44,7 +44,8 @@ pub type Handler<'a> = &'a mut dyn FnMut(Stop) -> Answer;
 
 /// A source of `int3` events: the ring itself, or LibVMI.
 pub trait Events {
-    /// Whether an answer can wait. If not, every answer is given at once, and a hit halts the whole guest.
+    /// Whether an answer can wait. If not, every answer is given at once, and a hit halts the whole
+    /// guest.
     fn holds_one_vcpu(&self) -> bool;
 
     /// Answers the events that have come, waiting for the first until `deadline` at most.

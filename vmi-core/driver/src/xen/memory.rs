@@ -31,7 +31,8 @@ impl ForeignMapping {
         let (first, frames) = (frames.start, Vec::from_iter(frames));
         let (count, mut errors) = (frames.len(), vec![0; frames.len()]);
         let (map, handle) = (domain.host.api.xenforeignmemory_map, domain.host.memory);
-        // SAFETY: both arrays have `count` entries, and the result is a new mapping of as many pages.
+        // SAFETY: both arrays have `count` entries, and the result is a new mapping of as many
+        // pages.
         let memory = unsafe {
             let base = map(handle, domain.id, access, count, frames.as_ptr(), errors.as_mut_ptr());
             Mmap::adopt(base, count * PAGE as usize)

@@ -46,7 +46,8 @@ pub struct RingEntry {
     _segments: [u64; 6],
 }
 
-/// The ring of one domain. Dropping it leaves the ring enabled: [`XenDomain::close_ring`] ends that.
+/// The ring of one domain. Dropping it leaves the ring enabled: [`XenDomain::close_ring`] ends
+/// that.
 #[derive(Debug)]
 pub struct Ring {
     page: Mmap,
@@ -112,8 +113,8 @@ impl XenDomain {
         self.call(self.host.api.xc_monitor_disable, "close the domain's event ring")
     }
 
-    /// Closes whatever ring is open. Xen leaves a vCPU that waited on it paused for good, and no one
-    /// can map that ring again, so a new one takes the answers that it was owed.
+    /// Closes whatever ring is open. Xen leaves a vCPU that waited on it paused for good, and no
+    /// one can map that ring again, so a new one takes the answers that it was owed.
     pub(super) fn close_ring(&self) -> Result<(), crate::Error> {
         let (api, closing) = (&self.host.api, "close the domain's event ring");
         // It fails if none is open.

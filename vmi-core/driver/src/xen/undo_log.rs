@@ -1,6 +1,9 @@
 //! Every change that traps make to a domain. Xen undoes none of them by itself.
 //!
 //! Each is noted in a file before it is made, so that whoever locks the file next can undo it.
+//!
+//! If the watchdog is killed, or takes too long over a request, the monitor undoes them and starts
+//! another. If both are killed, the next `trace` or `protect` does.
 
 use std::fs::{DirBuilder, File};
 use std::io::{self, Read};

@@ -1,4 +1,5 @@
-//! What only `protect` needs: the detector's verdicts, the allow rules, and the response to an alarm.
+//! What only `protect` needs: the detector's verdicts, the allow rules, and the response to an
+//! alarm.
 
 mod alarm_policy;
 mod allowlist;

@@ -1,4 +1,15 @@
 //! From RAM to the kernel that runs in it.
+//!
+//! 1. A vCPU's `cr3` leads to the page tables of the running kernel, so one that an earlier boot
+//!    left in RAM is never seen. Raw RAM has no registers, and is scanned for VMCOREINFO notes.
+//! 2. The image lies in a fixed gigabyte of the address space, wherever KASLR put it.
+//! 3. kallsyms is found in the image's read-only parts by its table of tokens.
+//! 4. The symbol `__start_BTF` leads to the layout of every structure.
+//! 5. The kernel must have finished starting and have run a program. Each per-CPU area must record
+//!    its own address, and the list of tasks must link back.
+//!
+//! Distributions backport, so the version number is never consulted. Each difference between
+//! kernels is told by which symbol or member exists, or by which reading makes the tables agree.
 
 mod calibration;
 mod image;

@@ -1,4 +1,9 @@
 //! `bdi_writeback`: the files whose latest content is not on the disk yet.
+//!
+//! Linux keeps dirty inodes on the lists of each disk's flushers, and those under writeback on a
+//! list of each file system. tmpfs and `O_DIRECT` never pass through either. A file that was
+//! truncated and written again, or renamed over another, has its data written at once, but the disk
+//! shows it only after the journal's next commit. Until then it is found by its dirty inode.
 
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};

@@ -82,7 +82,8 @@ fn a_core_counts_the_pages_of_a_mapped_file_that_are_not_in_ram_unless_they_are_
         let (guest, [task, _]) = fuzz::populated(Build::default());
         let folder = guest.file_system(magic, Some(guest.create(guest.top, "mnt/")));
         let file = guest.open(task, 3, guest.create(folder, "mapped"));
-        // The area has the file's pages 2 to 7. One is cached, one has left, and two lie past its end.
+        // The area has the file's pages 2 to 7. One is cached, one has left, and two lie past its
+        // end.
         guest.cache(file, 6 * PAGE, &[2]);
         let node = guest.get(guest.get(file, "file.f_mapping"), "address_space.i_pages.xa_head");
         guest.set_word(node - 2 + guest.offset("xa_node.slots") + 3 * 8, 0x1235);

@@ -36,7 +36,8 @@ struct FollowedFile {
     is_changing: bool,
 }
 
-/// The suspect file that grew last. It may be an archive, whose members are deleted once it is whole.
+/// The suspect file that grew last. It may be an archive, whose members are deleted once it is
+/// whole.
 struct GrownFile {
     address: VirtAddr,
     until: u64,

@@ -1,4 +1,12 @@
 //! Decides when a guest is polled: for a suspect, after evidence in its files, and in a duty cycle.
+//!
+//! - A file that may be damage starts a [`WakePeriod`]. So does its growth, and each of the first
+//!   deletions that it outlasts. The bucket of evidence pays for these, and growth gets half of it.
+//! - That half also pays for a stage that wants traps and has none, and for a 7z archive that has
+//!   been begun, since only its next write shows whether it has a password.
+//! - A process that was seen to encrypt a file, or an alarm with no process, is limited only by the
+//!   CPU budget.
+//! - Otherwise a guest that runs a process is polled in short slices, at uneven intervals.
 
 use super::tuning::{
     DUTY_SHARE, EVIDENCE_BURST, LONGEST_SUSPICION, LONGEST_WAKE, SLICE, WAKE_FACTOR,

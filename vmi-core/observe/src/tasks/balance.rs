@@ -1,4 +1,14 @@
 //! Sets the reads and writes that were seen against those that the guest counted for a thread.
+//!
+//! Linux counts each thread's reads and writes, and `missed` is that count less those that were
+//! seen. It is not exact:
+//!
+//! - `splice`, AIO and io_uring are not counted, nor is a call that fails early, as with EBADF.
+//!   `sendfile` and `copy_file_range` count as one read and one write.
+//! - A process that starts and ends while the poller is away leaves no count. One that ends while
+//!   the poller is away for over a second can be counted twice.
+//! - The kernel's own reads inside `execve` are left out. Where polling misses part of that call
+//!   they can count, or missed reads beside it can be left out with them.
 
 use uw_guest::IoCounters;
 

@@ -1,4 +1,8 @@
 //! Limits how long traps may hold up a process that is under suspicion.
+//!
+//! Each hit costs a suspect the price that the driver names, be it a call, an interrupt or a page
+//! fault. With breakpoints the hits of other threads count too. A suspect whose bucket is empty is
+//! polled until the bucket is half full again.
 
 use rustc_hash::FxHashMap;
 

@@ -1,4 +1,13 @@
 //! Where breakpoints go, on a hypervisor that has no watchpoints.
+//!
+//! - The dispatcher and the entries for i386 have one while a thread is trapped. With a filter, the
+//!   handlers of the wanted calls take the dispatcher's place.
+//! - `syscall_exit_to_user_mode` has one while a trapped thread is in a call whose result is
+//!   wanted.
+//! - `wake_up_new_task` has one while a trapped thread is in `clone`, and `begin_new_exec` while
+//!   `--comm` waits for a program.
+//!
+//! While no thread is trapped, the guest's code is untouched.
 
 use uw_driver::{Site, SiteKind};
 use uw_guest::{Kernel, VirtAddr};

@@ -1,4 +1,9 @@
 //! strace logs: lines become whole calls, which rebuild processes and files and feed the mapper.
+//!
+//! A log may have `-T`, `-yy`, `-x`, `-xx`, `-i`, `-k`, `-n`, `-Y`, `-v`, `-C` and `-X`. Lines
+//! without times are taken as 100 µs apart. strace does not show whether `O_CREAT` made a file:
+//! unless the log has shown whether the path existed, it counts as a create with `O_EXCL` or
+//! `O_TRUNC`.
 
 mod arguments;
 mod clock;

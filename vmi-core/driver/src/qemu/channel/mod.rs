@@ -1,4 +1,4 @@
-//! The channel of a patched QEMU, whose protocol `docs/channel.md` specifies.
+//! The channel of a patched QEMU, whose protocol `qemu-patches/README.md` specifies.
 
 mod slots;
 mod socket;

@@ -194,8 +194,8 @@ impl<'a> CallDetector<'a> {
         self.responder.respond(alarm, self.job.policy.action(), Some(reply), context)
     }
 
-    /// Finds out which writers of random data a rule allows, and says nothing of it. The detector of
-    /// files may come upon their work when they have long ended.
+    /// Finds out which writers of random data a rule allows, and says nothing of it. The detector
+    /// of files may come upon their work when they have long ended.
     fn check_writers(&mut self) {
         let Some(recorder) = &mut self.responder.recorder else { return };
         for process in recorder.take_unchecked() {
