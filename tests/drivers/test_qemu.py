@@ -9,7 +9,8 @@ from drivers.testbed import Testbed
 
 @pytest.fixture(scope="module")
 def machine():
-    with lab() as running:
+    # A deprecated command ends this QEMU, so no test passes if one is sent.
+    with lab(extra=["-compat", "deprecated-input=crash"]) as running:
         yield running
 
 
