@@ -1,4 +1,9 @@
-"""What a model is made of, apart from its forests: features, windows, stages and thresholds."""
+"""What a model is made of, apart from its forests: features, windows, stages and thresholds.
+
+"The paper" is "Detecting Ransomware Despite I/O Overhead: A Practical Multi-Staged Approach".
+The shipped design is extended/N5/files. `combined` did no better and costs more, and of the
+architectures that did as well, N5 asks for the most separate decisions before an alarm.
+"""
 
 import json
 from dataclasses import asdict, dataclass, replace

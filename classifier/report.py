@@ -1,4 +1,4 @@
-"""The tables of the model card, in Markdown."""
+"""The tables of `train --report`, in Markdown. docs/model-card.md quotes their figures."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace

@@ -1,4 +1,12 @@
-"""Tunes the thresholds with Optuna, for F1, overhead and delay at once."""
+"""Tunes the thresholds with Optuna, for F1, overhead and delay at once.
+
+Five-fold cross-validation first picks the forests' size. A fold holds whole attack patterns and
+whole programs, so each run is judged by a model that never saw its group.
+
+The shipped forests' size and the thresholds of stages 0 and 1 come from 100 trials on 143
+recordings. Those of stages 2 to 4 were chosen outside the search, on training data, so that a
+process spends nine files under traps before its alarm and a database is not trapped.
+"""
 
 import zlib
 from collections.abc import Callable, Sequence

@@ -22,7 +22,7 @@ class IndexEntry:
     root_pid: int
     """The workload's first process, a session leader. All but its family is background."""
     documents: int
-    """How many victim files there were, under /home/user/documents."""
+    """How many documents there were, under /home/user/documents."""
     attack_begins: int | None
     """For an attack that starts out benign, when it turns, on the trace's clock in nanoseconds."""
     seen: int

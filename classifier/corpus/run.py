@@ -59,7 +59,7 @@ class WorkloadRun:
         self.job.close_input()
 
     def damaged(self) -> int:
-        """How many of an attack's victims no longer exist with their content, under any name."""
+        """How many of an attack's documents no longer exist with their content, under any name."""
         left = self._digests("slices" if self.workload.slices else "fingerprints")
         return (self._targets - left).total()
 

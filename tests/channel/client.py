@@ -1,4 +1,4 @@
-"""A monitor written from docs/channel.md, which can also be slow and wrong on purpose."""
+"""A monitor written from qemu-patches/README.md, which can also be slow and wrong on purpose."""
 
 import json
 import mmap

@@ -89,32 +89,52 @@ def _long_form(
 
 
 _OPTIONS = [
-    click.option("-f", "--follow-forks", "follow", count=True, help="Trace descendants too."),
+    click.option(
+        "-f", "--follow-forks", "follow", count=True, help="Trace descendants too, old and new."
+    ),
     click.option(
         "-e",
         "expressions",
         multiple=True,
         metavar="EXPR",
-        help="Only these calls, such as trace=%file,read or trace=!futex or status=failed.",
+        help="Only these calls, such as trace=%file,read or trace=!futex or status=failed. trace= "
+        "also takes /regex and ?name. status= takes successful, failed, unfinished, unavailable "
+        "and detached; a call whose result was not seen counts as the last three.",
     ),
     click.option("--trace", "calls", metavar="SET", help="The same as -e trace=SET."),
     click.option("--status", metavar="SET", help="The same as -e status=SET."),
     click.option("-z", "--successful-only", is_flag=True, help="Only calls that succeed."),
     click.option("-Z", "--failed-only", is_flag=True, help="Only calls that fail."),
     click.option(
-        "-P", "--trace-path", multiple=True, metavar="PATH", help="Only calls on this path."
+        "-P",
+        "--trace-path",
+        multiple=True,
+        metavar="PATH",
+        help="Only calls on this path. Links in it are not followed. Repeatable.",
     ),
-    click.option("-c", "--summary-only", is_flag=True, help="Print only a table of counts."),
+    click.option(
+        "-c", "--summary-only", is_flag=True, help="Print only a table of the chosen calls."
+    ),
     click.option("-C", "--summary", is_flag=True, help="Print the calls, and then that table."),
     click.option("-w", "--summary-wall-clock", is_flag=True, help="It always counts wall time."),
-    click.option("-t", "clock", count=True, help="Show the time; -tt with µs, -ttt since 1970."),
-    _long_form("--absolute-timestamps --timestamps", "time", _CLOCKS, "The long form of -t."),
+    click.option(
+        "-t", "clock", count=True, help="Show the host's time; -tt with µs, -ttt since 1970."
+    ),
+    _long_form(
+        "--absolute-timestamps --timestamps",
+        "time",
+        _CLOCKS,
+        "The long form of -t; =us of -tt; =unix,us of -ttt.",
+    ),
     click.option("-r", "relative", is_flag=True, help="Show the time since the line before."),
     _long_form("--relative-timestamps", "us", {"us": 1}, "The long form of -r."),
     click.option("-T", "durations", is_flag=True, help="Show the time spent in each call."),
     _long_form("--syscall-times", "us", {"us": 1}, "The long form of -T."),
     click.option(
-        "-i", "--instruction-pointer", is_flag=True, help="Show the address of each call."
+        "-i",
+        "--instruction-pointer",
+        is_flag=True,
+        help="Show the address that each call returns to.",
     ),
     click.option(
         "-s",
@@ -122,7 +142,7 @@ _OPTIONS = [
         default=32,
         show_default=True,
         metavar="N",
-        help="Bytes of a buffer shown.",
+        help="Bytes of a buffer shown or recorded, up to 131072.",
     ),
     click.option("-x", "hex", count=True, help="Show binary strings in hex; -xx all strings."),
     _long_form("--strings-in-hex", "all", _HEX, "The long form of -xx; =non-ascii of -x."),

@@ -31,7 +31,8 @@ _kind = click.option("--kind", type=click.Choice(["attack", "benign"]), help="On
 def command() -> None:
     """List, record and run the workloads that the detector learns from.
 
-    Unsupported: this command is for developing underwatch, and may change or go.
+    Unsupported: this command is for developing underwatch, and may change or go. `record` and
+    `live` need what `lab` needs, and musl-tools. Their first run downloads four guests' packages.
     """
 
 
@@ -117,6 +118,8 @@ def _live(
 
     The targets: every attack is caught, with a median of at most 15 and at worst 60 of 400
     documents damaged; no benign run raises an alarm; at most 1.5% of benign calls are trapped.
+    A document is damaged when no file has its hash any more. Exits 3 if a workload fails to run.
+    --json prints a `run` line for each workload, and then a `total` line with `missed_targets`.
     """
     chosen = _chosen(names, kind)
     if model:

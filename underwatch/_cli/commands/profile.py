@@ -26,7 +26,7 @@ def command() -> None:
     type=click.Choice(["isf", "libvmi"]),
     default="isf",
     show_default=True,
-    help="isf is for Volatility 3, and for --profile.",
+    help="isf is for Volatility 3, and for --profile. libvmi is Rekall's JSON, for LibVMI's -j.",
 )
 @click.option(
     "-o",
@@ -37,7 +37,13 @@ def command() -> None:
     help="Where to write it: a file, FILE.xz to pack an ISF, or - for standard output.",
 )
 def export(target: Target, kind: str, output: Path) -> None:
-    """Write a kernel's symbols and types, for Volatility 3 or LibVMI."""
+    """Write a kernel's symbols and types, for Volatility 3 or LibVMI.
+
+    The kernel must have BTF. One profile serves every boot of that build. It leaves out modules,
+    and has the types of only some 50 global variables, so a plugin that needs another says that the
+    symbol "has no associated type". If Volatility finds the package jsonschema, its first run with
+    a profile takes minutes.
+    """
     packed = output.suffix == ".xz"
     if packed and kind == "libvmi":
         raise click.UsageError("LibVMI reads only plain JSON: leave .xz out of the name")

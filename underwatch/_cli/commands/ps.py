@@ -29,7 +29,7 @@ _TYPES: dict[listings.Subject, str] = {
 
 @click.command()
 @options.target(dumps=True)
-@pid_option("-p", "--pid", help="Only this process.")
+@pid_option("-p", "--pid", help="Only this process. Repeatable.")
 @click.option("--tree", is_flag=True, help="Show each process beneath its parent.")
 @click.option("-l", "--long", is_flag=True, help="Add each one's container, cgroup and executable.")
 @click.option("--env", "environments", is_flag=True, help="List environments. They hold secrets.")
@@ -44,7 +44,8 @@ def command(
 ) -> None:
     """List a guest's processes, what they have open, and what hides.
 
-    Exits 4 if part of a listing could not be read.
+    Options can be combined. In a table, - is nothing and ? could not be read. Exits 4 if part of a
+    listing could not be read. What --hidden finds does not change the exit code.
     """
     wanted["processes"] = tree or long or not any(wanted.values())
     guest, is_partial = open_guest(target), False

@@ -30,7 +30,9 @@ _TOTALS = ("seen", "missed", "dropped", "trapped", "operations")
 def command(file: Path, model: Path, as_json: bool) -> None:
     """Run the detector over a recorded trace or an strace log.
 
-    Exits 1 if it raises an alarm, and 4 if FILE holds too little to say that it would not.
+    Exits 1 if it raises an alarm, and 4 if FILE holds too little to say that it would not. FILE may
+    be a pipe, or - for standard input. The best log is that of `strace -f -ttt -y -s 4096 -o FILE`.
+    Its lines may have a prefix, as from the journal. Join the files of -ff with strace-log-merge.
     """
     replay = _core.Replay(Path("/dev/stdin") if file == Path("-") else file, _core.Model(model))
     alarms, interrupted = 0, False

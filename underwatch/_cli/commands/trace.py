@@ -17,26 +17,29 @@ from underwatch._tracing import PrintOptions, Trace, TraceOptions, chunks
 
 @click.command()
 @options.target(dumps=False)
-@pid_option("-p", "--pid", "--attach", help="Trace this process.")
+@pid_option("-p", "--pid", "--attach", help="Trace this process and its threads. Repeatable.")
 @click.option(
     "--comm",
     "names",
     multiple=True,
     metavar="NAME",
-    help="Trace processes of this name, also those that start later.",
+    help="Trace processes of this name (its first 15 bytes), also those that start later. "
+    "Repeatable.",
 )
 @click.option(
     "--mode",
     type=click.Choice(["poll", "trap", "hybrid"]),
     default="poll",
     show_default=True,
-    help="Polling never stops the guest and can miss calls; traps see every one.",
+    help="Polling never stops the guest and can miss calls; traps see every one. hybrid polls, and "
+    "traps a process for 200 calls after one was missed.",
 )
 @click.option(
     "--baseline",
     is_flag=True,
     hidden=True,
-    help="Unsupported. On Xen, trap only the entry to do_syscall_64, which shows no results.",
+    help="Unsupported. On Xen, trap only the entry to do_syscall_64. That shows no results and no "
+    "i386 calls, and a call appears when its thread makes the next.",
 )
 @strace_flags
 @click.option("--file-operations", is_flag=True, help="Give file operations in place of calls.")
@@ -53,7 +56,7 @@ from underwatch._tracing import PrintOptions, Trace, TraceOptions, chunks
     "record",
     type=options.PATH,
     metavar="FILE",
-    help="Record a trace for `replay` or `train`.",
+    help="Record a trace for `replay`, `report` or `train`, and print no text.",
 )
 @options.as_json
 def command(
@@ -66,7 +69,8 @@ def command(
 ) -> None:
     """Show a guest's system calls, as strace would from inside.
 
-    With neither --pid nor --comm, every process is traced.
+    With neither --pid nor --comm, every process is traced. A trace by --pid follows the process
+    through execs, and ends when it does.
     """
     how = TraceOptions(
         comms=[os.fsencode(name) for name in names],

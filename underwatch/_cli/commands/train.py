@@ -31,38 +31,59 @@ _FILE = click.Path(dir_okay=False, path_type=Path)
 @click.option(
     "-o", "--output", type=_FILE, default="model.uwm", show_default=True, help="The new model."
 )
-@click.option("--benign", type=_FILE, multiple=True, help="Also learn from this trace or log.")
-@click.option("--attack", type=_FILE, multiple=True, help="Also learn from this trace or log.")
+@click.option("--benign", type=_FILE, multiple=True, help="Also learn from this harmless run.")
+@click.option(
+    "--attack",
+    type=_FILE,
+    multiple=True,
+    help="Also learn from this run, in which every lost file counts as damage.",
+)
 @click.option("--add-benign", type=_FILE, multiple=True, help="Suppress this false alarm.")
 @click.option("--model", type=_FILE, help="The model to add that to, if not the shipped one.")
 @click.option(
     "--corpus",
     "folder",
     type=click.Path(exists=True, file_okay=False, path_type=Path),
-    help="Recordings to use in place of the shipped ones.",
+    help="Recordings to use in place of the shipped ones. With an empty folder, only your own "
+    "runs count.",
 )
 @click.option("--parameters", "stored", type=_FILE, help="What an earlier search wrote.")
-@click.option("--features", type=click.Choice(list(FEATURE_SETS)), help="What the forests see.")
+@click.option(
+    "--features",
+    type=click.Choice(list(FEATURE_SETS)),
+    help="What the forests see: what became of each file (extended), the mix of operations with "
+    "their sizes, types and entropy (paper), or both.",
+)
 @click.option(
     "--architecture",
     type=click.Choice(ARCHITECTURES, case_sensitive=False),
-    help="The stages, and what each watches.",
+    help="Five or three stages. A process starts in the lowest (N), there but climbing two at a "
+    "time (RD), in the middle (IM) or at the top (SM). single is the last stage alone, always "
+    "trapped, and single-no-entropy polls it without content. A new design has untuned thresholds.",
 )
-@click.option("--windows", type=click.Choice(list(WINDOWS)), help="What ends a window.")
+@click.option(
+    "--windows",
+    type=click.Choice(list(WINDOWS)),
+    help="A window ends at each lost file (files), every 10 calls (calls), or every 20 and then "
+    "covers the last second, with no families (second).",
+)
 @click.option("--seed", type=click.IntRange(0, 2**31), help="For the forests' random choices.")
 @click.option(
     "--search",
     "trials",
     type=click.IntRange(1),
     metavar="TRIALS",
-    help="Tune the thresholds first, and write them beside the model.",
+    help="Tune the thresholds first, and write them to NAME.parameters.json beside the model.",
 )
-@click.option("--storage", help="A file or database URL in which to resume or share the search.")
+@click.option(
+    "--storage",
+    help="A file or database URL in which the same command resumes or shares the search.",
+)
 @click.option(
     "--report",
     type=click.Choice(["validation", "designs", "frozen"]),
     hidden=True,
-    help="Unsupported. Print the model card's figures, and write no model.",
+    help="Unsupported. Print tables of how well the model does, and write no model.",
 )
 def command(
     output: Path,
@@ -81,6 +102,7 @@ def command(
     """Train a model. With no options, rebuild the shipped one.
 
     Traces of `underwatch trace -o` and logs of `strace -f -y -s 4096` can be added to the corpus.
+    --benign, --attack and --add-benign can be repeated.
     """
     _extras.require("train")
     changes = {name: value for name, value in design.items() if value}
