@@ -1,6 +1,8 @@
 """Debian's Xen inside an emulated guest, with underwatch in its dom0.
 
 Xen's packages are only unpacked: installing them would change this host's boot loader.
+It needs two free cores. With fewer, the poller and the guest seldom run at the same moment, and
+the tests of `protect` can fail.
 """
 
 import gzip
