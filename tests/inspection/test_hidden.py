@@ -44,6 +44,13 @@ class Copy:
             file.seek(at)
             file.write(value.to_bytes(8, "little"))
 
+    def swap_out(self, mm, address):
+        """Turns the entry of a process's page into one that names a place in swap."""
+        table = self.word(mm + self.guest.offset("mm_struct.pgd"))
+        for shift in (39, 30, 21):
+            table = self._direct + (self.word(table + (address >> shift & 511) * 8) & FRAME)
+        self.put(table + (address >> 12 & 511) * 8, 0x1234_5000)
+
     def undo(self):
         while self._originals:
             self._write(*self._originals.popitem())
@@ -112,6 +119,16 @@ def test_a_task_that_is_taken_off_lists_is_reported_and_can_still_be_examined(he
     copy.unlink(task, "task_struct.sibling")
     assert copy.found()[0][3] == f"{missing} and the table of PIDs and its parent's children"
     assert copy.guest.files(pid=pid) == files
+
+
+def test_a_command_line_that_is_swapped_out_is_a_gap_and_no_disguise(underwatch, held):
+    pid, copy = held
+    mm = copy.word(copy.task(pid) + copy.guest.offset("task_struct.mm"))
+    copy.swap_out(mm, copy.word(mm + copy.guest.offset("mm_struct.arg_start")))
+    listed = underwatch("ps", "--dump", copy.path, "--json")
+    assert listed.wait() == 4 and f"the command line of process {pid}" in listed.stderr
+    assert [it["pid"] for it in listed.events("gap")] == [pid]
+    assert pid in [it["pid"] for it in listed.events("process")] and copy.found() == []
 
 
 def test_a_process_does_not_escape_by_ending_its_first_thread(any_guest, tmp_path):

@@ -35,14 +35,20 @@ pub fn process(
     let live = task.live_thread();
     let (cgroup, namespace) = (live.cgroup().ok().map(text), task.pid_namespace().ok().flatten());
     let container = cgroup.as_deref().and_then(container::of_cgroup).map(String::from);
+    let ppid = task.parent()?.identity()?.pid;
+    // Any other failure means that there is none: a kernel thread, a zombie, or an exec under way.
+    let arguments = live.command_line();
+    if let Err(error @ ReadError::Swapped(_)) = arguments {
+        words.cut.push((who.pid, error));
+    }
     Ok(guest::Process {
         pid: who.pid,
-        ppid: task.parent()?.identity()?.pid,
+        ppid,
         uid: task.uid().ok(),
         comm: who.comm.to_string(),
         threads: thread_count(task),
         kernel_thread: who.kernel_thread,
-        argv: words.take(who.pid, &live.command_line().unwrap_or_default()),
+        argv: words.take(who.pid, &arguments.unwrap_or_default()),
         executable: live.executable().ok().map(text),
         container: container.or(namespace.map(|it| format!("pid:[{}]", it.number))),
         container_pid: namespace.map(|it| it.pid),

@@ -141,9 +141,9 @@ impl<'k> Lister<'k, '_> {
     }
 
     fn add_cuts(&mut self, what: &str, words: &WordBudget) {
-        for &pid in &words.cut {
-            let what = format!("the end of the {what} of process {pid}");
-            self.add_gap(Some(pid), &what, ReadError::OverBudget);
+        for &(pid, error) in &words.cut {
+            let part = if error == ReadError::OverBudget { "the end of " } else { "" };
+            self.add_gap(Some(pid), &format!("{part}the {what} of process {pid}"), error);
         }
     }
 

@@ -1,5 +1,6 @@
 //! Room for command lines and environments, whose size any user of the guest can choose.
 
+use uw_guest::ReadError;
 use uw_record::Escaped;
 
 /// Each process has this much, so that those before it cannot crowd it out.
@@ -11,8 +12,8 @@ const OVERHEAD: usize = 64;
 /// What the arguments or the variables in one listing may still take.
 pub struct WordBudget {
     shared: usize,
-    /// The processes of which some were left out.
-    pub cut: Vec<u32>,
+    /// The processes of which some were left out, and why.
+    pub cut: Vec<(u32, ReadError)>,
 }
 
 impl WordBudget {
@@ -31,7 +32,7 @@ impl WordBudget {
         };
         let kept: Vec<_> = words.iter().map_while(fitting).collect();
         self.shared = self.shared.min(room);
-        self.cut.extend((kept.len() < words.len()).then_some(pid));
+        self.cut.extend((kept.len() < words.len()).then_some((pid, ReadError::OverBudget)));
         kept
     }
 }
