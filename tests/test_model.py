@@ -66,7 +66,7 @@ def test_it_catches_every_known_attack(trainer: Trainer, shipped: _core.Model) -
     assert Measures(play(shipped, run) for run in trainer.runs).wrong == []
 
 
-def test_it_misjudges_only_the_known_runs_that_the_card_names(
+def test_it_misjudges_only_the_runs_that_polling_saw_too_little_of(
     trainer: Trainer, shipped: _core.Model
 ) -> None:
     measures = Measures(play(shipped, run) for run in trainer.runs)
@@ -89,7 +89,7 @@ def test_dropping_half_the_calls_changes_no_verdict(trainer: Trainer, shipped: _
     assert Measures(play(shipped, run, HALF_DROPPED) for run in trainer.runs).wrong == []
 
 
-def test_dropping_half_the_calls_loses_only_the_runs_that_the_card_names(
+def test_dropping_half_the_calls_loses_only_short_or_partial_attacks(
     trainer: Trainer, shipped: _core.Model
 ) -> None:
     wrong = Measures(play(shipped, run, HALF_DROPPED) for run in trainer.runs).wrong
