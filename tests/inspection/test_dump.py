@@ -69,7 +69,8 @@ def test_a_program_that_is_partly_on_the_disk_says_so(underwatch, guest, tmp_pat
 
 
 def test_a_core_whose_mapped_file_is_partly_on_the_disk_says_so(underwatch, guest, tmp_path):
-    with holding(guest, "cp /usr/local/bin/holder copy; sync; exec ./copy hold") as job:
+    cached = "cp /usr/local/bin/holder copy; sync; cat copy /etc/passwd > /dev/null"
+    with holding(guest, f"{cached}; exec ./copy hold") as job:
         whole = dump(underwatch, guest, tmp_path / "whole", "-p", job.pid, "--json")
         assert whole.wait() == 0
         # That drops the pages of the program and of /etc/passwd that the process has not touched.
