@@ -15,7 +15,7 @@ use uw_proto::vault::Mounts;
 
 use crate::error::Error;
 use crate::evidence::message;
-use crate::listing::{self, Subject};
+use crate::listing::{self, ListingKind};
 
 /// The guest is held still while its suspect files are listed and compared.
 const MOST_JUDGED: usize = 128;
@@ -96,13 +96,13 @@ impl Guest {
         }
     }
 
-    /// Every process and kernel thread.
+    /// The names of every process and kernel thread. It fails rather than leave one out.
     pub fn processes(&self) -> Result<Processes, Error> {
-        Ok(Processes { processes: self.list(Subject::Processes, &[])?.processes })
+        Ok(Processes { processes: listing::summaries(&self.kernel)? })
     }
 
     /// The rows of a subject: of the processes with these `pids`, or with none of the whole guest.
-    pub fn list(&self, subject: Subject, pids: &[u32]) -> Result<Listing, Error> {
+    pub fn list(&self, subject: ListingKind, pids: &[u32]) -> Result<Listing, Error> {
         listing::list(&self.kernel, subject, pids)
     }
 

@@ -43,7 +43,7 @@ impl Output {
 }
 
 #[derive(Default)]
-struct State {
+struct QueueState {
     waiting: VecDeque<Output>,
     bytes: usize,
     dropped: u64,
@@ -53,12 +53,13 @@ struct State {
 /// A bounded queue with one writer and one reader.
 #[derive(Default)]
 pub struct Queue {
-    state: Mutex<State>,
+    state: Mutex<QueueState>,
     changed: Condvar,
 }
 
 impl Queue {
-    /// Adds outputs. Only an event wakes the reader: waking it for each trap would cost as much as the trap.
+    /// Adds outputs. Only an event wakes the reader: waking it for each trap would cost as much as
+    /// the trap.
     pub(crate) fn extend(&self, outputs: impl IntoIterator<Item = Output>) {
         let mut state = lock(&self.state);
         for output in outputs {

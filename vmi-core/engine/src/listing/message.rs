@@ -14,6 +14,19 @@ fn text(bytes: impl AsRef<[u8]>) -> String {
     Escaped(bytes.as_ref()).to_string()
 }
 
+fn thread_count(task: Task<'_>) -> u32 {
+    task.threads().map_or(1, |threads| threads.len() as u32)
+}
+
+pub fn summary(task: Task<'_>, who: Identity) -> guest::ProcessSummary {
+    guest::ProcessSummary {
+        pid: who.pid,
+        comm: who.comm.to_string(),
+        threads: thread_count(task),
+        kernel_thread: who.kernel_thread,
+    }
+}
+
 pub fn process(
     task: Task<'_>,
     who: Identity,
@@ -22,14 +35,20 @@ pub fn process(
     let live = task.live_thread();
     let (cgroup, namespace) = (live.cgroup().ok().map(text), task.pid_namespace().ok().flatten());
     let container = cgroup.as_deref().and_then(container::of_cgroup).map(String::from);
+    let ppid = task.parent()?.identity()?.pid;
+    // Any other failure means that there is none: a kernel thread, a zombie, or an exec under way.
+    let arguments = live.command_line();
+    if let Err(error @ ReadError::Swapped(_)) = arguments {
+        words.cut.push((who.pid, error));
+    }
     Ok(guest::Process {
         pid: who.pid,
-        ppid: task.parent()?.identity()?.pid,
+        ppid,
         uid: task.uid().ok(),
         comm: who.comm.to_string(),
-        threads: task.threads().map_or(1, |threads| threads.len() as u32),
+        threads: thread_count(task),
         kernel_thread: who.kernel_thread,
-        argv: words.take(who.pid, &live.command_line().unwrap_or_default()),
+        argv: words.take(who.pid, &arguments.unwrap_or_default()),
         executable: live.executable().ok().map(text),
         container: container.or(namespace.map(|it| format!("pid:[{}]", it.number))),
         container_pid: namespace.map(|it| it.pid),

@@ -1,4 +1,5 @@
-//! What only `protect` needs: the detector's verdicts, the allow rules, and the response to an alarm.
+//! What only `protect` needs: the detector's verdicts, the allow rules, and the response to an
+//! alarm.
 
 mod alarm_policy;
 mod allowlist;
@@ -13,4 +14,4 @@ pub use allowlist::{KnownPrograms, Rule};
 pub(crate) use call_detector::CallDetector;
 pub use call_detector::{Escalation, ProtectJob};
 pub use hold_budget::HoldOutcome;
-pub use request::Request;
+pub use request::ProtectRequest;

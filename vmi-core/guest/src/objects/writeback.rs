@@ -1,10 +1,15 @@
 //! `bdi_writeback`: the files whose latest content is not on the disk yet.
+//!
+//! Linux keeps dirty inodes on the lists of each disk's flushers, and those under writeback on a
+//! list of each file system. tmpfs and `O_DIRECT` never pass through either. A file that was
+//! truncated and written again, or renamed over another, has its data written at once, but the disk
+//! shows it only after the journal's next commit. Until then it is found by its dirty inode.
 
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use super::inode::LinkedFile;
-use super::list::{self, Collector};
+use super::list::{self, ListCollector};
 use super::mount::MountTable;
 use crate::{FileHandle, Kernel, Mount, ReadError, ScannedFile, VirtAddr};
 
@@ -96,7 +101,7 @@ impl Kernel {
         superblocks: &BTreeSet<u64>,
     ) -> Result<(BTreeSet<u64>, bool), ReadError> {
         let at = self.layout.writeback?;
-        let mut collector = Collector::new(&self.memory, MAX_STEPS);
+        let mut collector = ListCollector::new(&self.memory, MAX_STEPS);
         // A disk has a flusher for each cgroup that writes to it.
         let (mut flushers, mut inodes) = (BTreeSet::new(), BTreeSet::new());
         for &superblock in superblocks {
