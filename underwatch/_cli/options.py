@@ -79,7 +79,8 @@ def report(command: _Command) -> _Command:
             type=PATH,
             multiple=True,
             metavar="RULES",
-            help="Scan dropped files and memory with this file or folder of rules. Repeatable.",
+            help="Scan the sample, dropped files and memory with this file or folder of rules. "
+            "Repeatable.",
         ),
         click.option(
             "--report",
@@ -117,7 +118,11 @@ def target(*, dumps: bool, required: bool = True) -> Callable[[_Command], _Comma
             help="What LibVMI reaches: a domain, a RAM file, or NAME,kvmi=SOCKET.",
         )
         @click.option(
-            "--dump", type=PATH, metavar="FILE", hidden=not dumps, help="Raw RAM or an ELF dump."
+            "--dump",
+            type=PATH,
+            metavar="FILE",
+            hidden=not dumps,
+            help="Raw RAM, an ELF dump or a LiME file.",
         )
         @click.option(
             "--profile",

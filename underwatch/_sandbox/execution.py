@@ -108,7 +108,8 @@ class Execution:
         sleeps = SleepSkipper(self.vm, clock, self.evidence.run)
         deadline = time.monotonic() + settings.timeout
         most_bytes = sum(disk.used() for disk in self.disks) + (settings.disk_mib << 20)
-        others, running = _processes(guest), kernel.system_state(guest)
+        now = others = _processes(guest)
+        running = kernel.system_state(guest)
         self.vm.start_sample()
         while True:
             is_finished = finished.wait(min(_CHECK_INTERVAL, max(0, deadline - time.monotonic())))
@@ -129,7 +130,8 @@ class Execution:
                 return "crashed", str(error)
             if is_lost:
                 return "lost", f"the trace was lost: {lost[0]}"
-            now = _processes(guest)
+            with suppress(Error):
+                now = _processes(guest)
             # A whole system starts processes of its own accord.
             if not settings.image:
                 old = {it["pid"] for it in others}
@@ -151,11 +153,9 @@ class Execution:
 
 
 def _processes(guest: _core.Guest) -> list[Fact]:
-    """Empty if the list changed while it was read."""
-    with suppress(Error):
-        listed = Processes.FromString(guest.processes()).processes
-        return [_events.fields(it) for it in listed if not it.kernel_thread]
-    return []
+    """Raises if the list could not be read whole."""
+    listed = Processes.FromString(guest.processes()).processes
+    return [_events.fields(it) for it in listed if not it.kernel_thread]
 
 
 def _threads(processes: Sequence[Fact]) -> int:

@@ -192,7 +192,7 @@ class _CommandLine:
         listener.bind(str(path))
         listener.listen()
         self.add("-chardev", f"socket,id={path.name},fd={descriptor},server=on,wait=off")
-        self.add("-mon", f"chardev={path.name},mode=control")
+        self.add("-qmp", f"chardev:{path.name}")
 
     def _disk_file(self, path: Path, writes: bool) -> str:
         file = self._opened.enter_context(path.open("r+b" if writes else "rb"))
