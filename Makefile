@@ -8,6 +8,7 @@ RUST_SOURCES := $(shell find vmi-core -name target -prune -o -type f \( -name '*
 export PATH := $(HOME)/.cargo/bin:$(PATH):/usr/sbin:/sbin
 
 .PHONY: demo recording system-recording install qemu test test-channel test-disks test-eval test-fleet test-kvm test-lengthy test-libvirt test-libvmi test-xen test-install test-ordinary test-origins test-qemus test-recovery test-sandbox test-scale test-soak lint mypy bench lock system-run system-test system-qemu system-images system-container system-arm
+.PHONY: deb wheel test-deb system-deb
 
 demo: install
 	$(BIN)/python -m underwatch._demo
@@ -29,6 +30,16 @@ install: .venv/installed
 
 system-run system-test system-qemu system-images system-recording system-container system-arm:
 	@.ci/system $(@:system-%=%)
+
+system-deb:
+	@.ci/system deb
+
+# Build both on Debian 12: they need a glibc as new as the builder's.
+wheel: install
+	PATH=$(CURDIR)/$(BIN):$$PATH $(BIN)/python packaging/build.py wheel
+
+deb: wheel system-deb
+	$(BIN)/python packaging/build.py deb
 
 test: install system-test
 	$(call CARGO,test) --locked --quiet --workspace
@@ -72,6 +83,10 @@ test-libvmi: install system-test system-qemu
 
 test-install: install
 	$(BIN)/pytest tests/install
+
+# It needs root, and Debian's archive and PyPI.
+test-deb: deb system-images system-container
+	$(BIN)/pytest -s -m deb tests/host/test_deb.py
 
 # UNDERWATCH_ORDINARY_SECONDS shortens the hour.
 test-ordinary: install system-test

@@ -31,8 +31,9 @@ def base(tmp_path_factory):
 def python(base, tmp_path):
     """Runs a Python that has only the base installation, which came from `origin`."""
 
-    def run(*arguments, origin=None, **environment):
+    def run(*arguments, origin=None, installer="pip", **environment):
         (facts,) = base.glob("underwatch-*.dist-info")
+        (facts / "INSTALLER").write_text(f"{installer}\n")
         (facts / "direct_url.json").write_text(json.dumps(origin or {}))
         own = {"PYTHONPATH": str(base), "UNDERWATCH_CACHE": "cache", **environment}
         line = [sys.executable, "-S", *map(str, arguments)]
@@ -91,6 +92,11 @@ def test_a_command_without_its_extra_says_how_to_install_it(python, words, extra
 )
 def test_the_advice_names_where_underwatch_came_from(python, origin, arguments):
     assert f"pip install {arguments}`" in python("-m", "underwatch", "train", origin=origin).stderr
+
+
+def test_the_debian_package_advises_its_own_installer(python):
+    said = python("-m", "underwatch", "train", installer="dpkg").stderr
+    assert "run `sudo /usr/lib/underwatch/bin/install-extra train`" in said
 
 
 def test_the_recordings_are_found_in_the_clone_or_else_asked_for(python):

@@ -26,6 +26,7 @@ MODULES = {
 """What each extra of pyproject.toml brings."""
 RECORDINGS = "classifier/corpus/recordings"
 """The folder of the repository from which the recordings are installed."""
+_INSTALL_EXTRA = "/usr/lib/underwatch/bin/install-extra"
 
 
 @dataclass(frozen=True)
@@ -36,13 +37,16 @@ class InstallSource:
     editable: bool = False
     archive: str | None = None
     git: str | None = None
+    is_debian_package: bool = False
 
 
 def origin() -> InstallSource:
     """This installation's source, which is empty if none was noted or its file has gone."""
     try:
-        text = importlib.metadata.distribution("underwatch").read_text("direct_url.json")
-        noted = json.loads(text or "{}")
+        distribution = importlib.metadata.distribution("underwatch")
+        if distribution.read_text("INSTALLER") == "dpkg\n":
+            return InstallSource(is_debian_package=True)
+        noted = json.loads(distribution.read_text("direct_url.json") or "{}")
         url = urlsplit(noted["url"])
         path = Path(unquote(url.path))
         if "vcs_info" in noted:
@@ -63,7 +67,9 @@ def require(extra: str, what: str = "") -> None:
     if all(map(importlib.util.find_spec, MODULES[extra])):
         return
     source = origin()
-    if url := source.git or source.archive:
+    if source.is_debian_package:
+        fix = f"`sudo {_INSTALL_EXTRA} {extra}`"
+    elif url := source.git or source.archive:
         fix = _pip(f"underwatch[{extra}] @ {url}")
     elif source.clone:
         fix = _pip(*["--editable"] * source.editable, f"{source.clone}[{extra}]")
