@@ -75,7 +75,7 @@ def _copy_crate_licenses(into: Path) -> None:
     for crate in json.loads(metadata)["packages"]:
         if crate["source"] and (crate["name"], f"v{crate['version']}") in linked:
             folder = into / f"{crate['name']}-{crate['version']}"
-            facts = (f"{key}: {crate[key]}\n" for key in ("license", "repository"))
+            facts = (f"{key}: {crate[key]}\n" for key in ("authors", "license", "repository"))
             _write(folder / "ABOUT", "".join(facts))
             for file in Path(crate["manifest_path"]).parent.iterdir():
                 if file.is_file() and file.name.upper().startswith(("LICEN", "COPY", "NOTICE")):

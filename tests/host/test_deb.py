@@ -45,7 +45,7 @@ class Operator:
         script = re.sub(r"underwatch report .*", r"\g<0> || test $? = 1", script)
         shell = f"cd; export DEBIAN_FRONTEND=noninteractive; exec 2>&1 <<<y; {script}"
         said = self.host.run("bash", "-e", "-o", "pipefail", "-c", shell, timeout=600)
-        print(f"$ {script.strip()}\n{said}")
+        print(f"$ {script.strip()}", re.sub(r"\(Reading database.*\n", "", said), sep="\n")
         return said
 
     def follow(self, step):
