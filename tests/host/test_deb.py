@@ -48,14 +48,14 @@ class Operator:
         print(f"$ {script.strip()}", re.sub(r"\(Reading database.*\n", "", said), sep="\n")
         return said
 
-    def follow(self, step):
-        """Does a step of the guide, and returns what it printed."""
+    def follow(self, step, point=""):
+        """Does a step of the guide, with `point` as the ID in it, and returns the output."""
         said = ""
         for kind, text in guide_step(step):
             if kind == "toml":
                 self._set(text.splitlines())
             else:
-                said += self.run(text)
+                said += self.run(re.sub(r"--at \w+", f"--at {point}", text))
         return said
 
     def _set(self, lines):
@@ -133,9 +133,13 @@ def test_the_guide_stops_an_attack_and_undoes_it_after_an_upgrade(operator, pack
         operator.await_status(lambda it: (it["state"], it["action"]) == ("watched", "log"))
         assert re.search(r"web +watched .* log ", operator.follow(2))
 
+        web.run("mkdir -p /srv/www && echo first > /srv/www/index.html && sync")
         operator.follow(3)
         operator.await_point(after=0)
-        operator.run("underwatch status")
+        assert re.search(r"web +watched .* kill ", operator.run("underwatch status"))
+        priorities = host.run("ps", "-Lo", "nice=", operator.service("MainPID")).split()
+        assert min(map(int, priorities)) < 0
+
         assert web.run(SCRAMBLE, check=False).status == 137
         damaged = web.damaged()
         assert 0 < len(damaged) < len(web.documents)
@@ -154,6 +158,7 @@ def test_the_guide_stops_an_attack_and_undoes_it_after_an_upgrade(operator, pack
         operator.await_point(after=began)
         assert points and set(points) < set(disks.points(operator.vault / "web"))
 
+        web.run("echo second > /srv/www/index.html")
         web.power_off()
         began = time.time()
         web.power_on()
@@ -165,8 +170,8 @@ def test_the_guide_stops_an_attack_and_undoes_it_after_an_upgrade(operator, pack
         assert not web.run(command, stdin=(host.root / "root/ssh-input").read_bytes()).stderr
         assert not web.damaged()
 
-        operator.follow(6)
-        assert list((host.root / "root/restored").rglob("*.*"))
+        assert points[0] in operator.follow(6, point=points[0])
+        assert (host.root / "root/restored/srv/www/index.html").read_text() == "first\n"
         assert set(points) < set(disks.points(operator.vault / "web"))
 
         operator.run("apt-get remove underwatch")

@@ -75,6 +75,8 @@ def test_the_archives_hold_every_file_of_the_package_but_the_recordings(clone, w
     assert sources <= in_sdist
     for top, _, rest in (it.partition("/") for it in sources):
         assert str(Path("underwatch", folders.get(top, ""), rest)) in in_wheel
+    shared = {it.partition("/share/underwatch/")[2] for it in in_wheel}
+    assert {it.name for it in clone.glob("packaging/*.*")} - shared == {"build.py"}
     for schema in clone.glob("vmi-core/proto/*.proto"):
         assert f"underwatch/_proto/{schema.stem}_pb2.py" in in_wheel
     assert not [it for it in (*in_sdist, *in_wheel) if "/recordings" in it]
