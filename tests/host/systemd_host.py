@@ -48,6 +48,7 @@ class _Container(SystemLibvirt):
         self._launcher = [
             *("setpriv", "--pdeathsig=TERM", "systemd-nspawn", "--boot", "--private-network"),
             *("--register=no", "--keep-unit", "--link-journal=no", "--console=pipe"),
+            "--timezone=off",
             *(f"--machine={self.folder.name.replace('_', 'x')}", f"--directory={self.root}"),
             f"--bind={self.folder}",
             f"--bind={self._socket.parent}:/run/libvirt",

@@ -41,7 +41,7 @@ class Operator:
         self.vault = host.root / "var/lib/underwatch/vault"
 
     def run(self, script):
-        """Answers yes to apt. `report` exits 1 for an attack."""
+        """Runs commands that must succeed, but for `report`, which exits 1. Tells apt yes."""
         script = re.sub(r"underwatch report .*", r"\g<0> || test $? = 1", script)
         shell = f"cd; export DEBIAN_FRONTEND=noninteractive; exec 2>&1 <<<y; {script}"
         said = self.host.run("bash", "-e", "-o", "pipefail", "-c", shell, timeout=600)
