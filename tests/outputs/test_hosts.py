@@ -99,8 +99,6 @@ def confined():
     """What starts a command with the unit's capabilities. Other users than root have none."""
     names = " ".join(re.findall("^CapabilityBoundingSet=(.*)", UNIT.read_text(), re.MULTILINE))
     kept = "".join(f",+{name.removeprefix('CAP_').lower()}" for name in names.split())
-    # It stands in for LimitNICE, since a container may not raise that limit.
-    kept += ",+sys_nice"
     bounds = [f"--bounding-set=-all{kept}", "--inh-caps=-all"] * (os.geteuid() == 0)
     return ["setpriv", "--no-new-privs", *bounds]
 

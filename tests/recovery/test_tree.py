@@ -137,7 +137,7 @@ def test_with_no_table_each_volume_is_a_folder(opened: Open, tmp_path: Path) -> 
     tree = FileTree(0, opened(**disks, **{"../x y": make(tmp_path / "b", 2, {"b": "b"})}), [])
     assert contents(tree) == {b"/vda-partition-1/a": b"a", b"/x-y/b": b"b"}
     assert [(it.name, it.kind) for it in tree.unreadable_volumes()] == [
-        ("vda, partition 2", "LUKS")
+        ("vda, partition 2", "LUKS with a damaged header")
     ]
     with pytest.raises(Unreadable, match="under /vda-partition-1, /x-y"):
         tree.find(b"/home/a")
