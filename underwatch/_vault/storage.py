@@ -1,4 +1,16 @@
-"""A vault's folders, and indexes that are whole or unchanged after a crash."""
+r"""A vault's folders, and indexes that are whole or unchanged after a crash.
+
+    VAULT/GUEST/points/          index, and a qcow2 file for each layer (history.proto)
+    VAULT/GUEST/findings/        index of what the detector of files has found (findings.proto),
+                                 and indexes of where files lie on disks, which may be deleted
+    VAULT/GUEST/fresh/versions   an SQLite database of files that were copied from guest memory
+    VAULT/GUEST/incidents/ID/    index (vault.proto), originals and artifacts
+
+An index is `UWVAULT\0`, a 32-bit little-endian version, the SHA-256 of the rest, and one protobuf
+message. It is replaced atomically, after the data that it names is on disk. A layer holds the
+clusters in which a disk differs from the layer that it names as its backing file. Layers are only
+added, replaced whole or deleted, and reading needs no absolute path, so a copy opens anywhere.
+"""
 
 import fcntl
 import hashlib

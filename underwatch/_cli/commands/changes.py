@@ -34,7 +34,8 @@ def command(
 ) -> None:
     """Show what differs between two restore points, file by file.
 
-    Exits 4 if something could not be compared.
+    It also finds data that changed under an unchanged time stamp. Exits 4 if something could not be
+    compared.
     """
 
     def show(item: entries.Item) -> None:

@@ -1,4 +1,4 @@
-"""`underwatch incidents`"""
+"""The command `underwatch incidents`."""
 
 import json
 from pathlib import Path

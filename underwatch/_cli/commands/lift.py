@@ -1,4 +1,4 @@
-"""`underwatch lift`"""
+"""The command `underwatch lift`."""
 
 import os
 import signal

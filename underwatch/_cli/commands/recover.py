@@ -60,7 +60,8 @@ _CONFLICTS = {
 @click.option(
     "--at",
     metavar="WHEN",
-    help="Take the files as they were then: 2026-03-01T14:30, 14:30, 2h, latest or a point's ID.",
+    help="Take the files from the point that was the newest then: 2026-03-01T14:30 (local time, if "
+    "it has no offset), 14:30, 2h, latest or a point's ID.",
 )
 @click.option(
     "--path", "typed", metavar="PATH", multiple=True, help="Only this file or folder. Repeatable."
