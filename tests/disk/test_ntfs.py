@@ -206,6 +206,18 @@ def test_a_torn_block_or_record_costs_only_its_own_files(image: Image) -> None:
             reader.find(reader.root_of(0), b"a file with the number 69")
 
 
+def test_a_compressed_file_s_run_is_followed_only_as_far_as_its_size(image: Image) -> None:
+    image.put("file", _NOISE)
+    number = image.number("file")
+    image.patch(number, 0x80, 34, struct.pack("<H", 4))
+    image.patch(number, 0x80, 12, struct.pack("<H", 1))
+    # One run of 2**39 - 1 clusters, from cluster 1.
+    image.patch(number, 0x80, 64, b"\x15\xff\xff\xff\xff\x7f\x01\0")
+    with image.mapped() as disk:
+        [unit] = volumes.find({"disk": blocks_of(disk)})[0].files.footprint(number)[3]
+    assert unit[:2] == (0, len(_NOISE))
+
+
 def test_a_change_in_a_record_alone_is_found(image: Image, tmp_path: Path) -> None:
     """A volume in use has names whose records reach the disk later, or were freed earlier."""
     for name in "late", "other":

@@ -4,6 +4,7 @@ import random
 from contextlib import closing
 
 import pytest
+from guests import eventually
 from vault.qemus import MIB, Host, disk
 
 from recovery.attacks import recover
@@ -73,6 +74,16 @@ def test_a_luks_volume_raises_an_alarm_only_if_its_keys_are_gone(
         point = command.events("tree")[0]["point"]
         recover(underwatch, host.root, "--point", point, "--to", tmp_path / "image", status=0)
         assert (tmp_path / "image").read_bytes() == before
+
+
+def test_the_vault_names_the_volumes_whose_files_cannot_be_read(tmp_path):
+    (tmp_path / "a").write_bytes(bytes(20 * MIB))
+    _format(tmp_path / "a", "luks2")
+    tools.run("mke2fs", "-qt", "ext4", tmp_path / "b", "8M")
+    with closing(Host(tmp_path)) as host:
+        vault = host.power_on(*disk("a", "a"), *disk("b", "b")).protect().settle().vault
+        eventually(lambda: vault._wake_pruning.set() or vault.closed_volumes)
+        assert vault.closed_volumes == "a (LUKS)"
 
 
 def test_a_file_system_that_is_encrypted_in_place_raises_an_alarm_and_comes_back(

@@ -12,6 +12,8 @@ import pytest
 from recovery.attacks import KILLED, SCRAMBLE, digests, protect, recover, with_scrambler
 from underwatch._classifier.corpus.guests import DOCUMENTS
 from underwatch._lab import Spec, boot
+from underwatch._proto.vault_pb2 import Incident
+from underwatch._recovery import containers
 
 _LAYERS = "/home/layers"
 _MERGED = f"{_LAYERS}/merged"
@@ -111,3 +113,13 @@ def test_a_container_that_only_its_own_namespace_has_mounted_is_killed_and_recov
     damaged = {f"{DOCUMENTS}/{it}" for it in listed if it}
     assert len(damaged) > 5 and damaged <= digests(out).keys()
     assert digests(out).items() <= layers.documents.items()
+
+
+def test_a_tree_keeps_the_path_by_which_its_restore_point_is_read():
+    incident = Incident()
+    incident.aliases.add(folder=b"/layers/upper", path=b"", is_container=True)
+    incident.originals.add(path=b"/layers/upper/etc/hosts")
+    incident.trees.add(path=b"/layers/upper/srv")
+    containers.rename([incident], in_containers=True)
+    assert incident.originals[0].path == b"/etc/hosts"
+    assert incident.trees[0].path == b"/layers/upper/srv"
