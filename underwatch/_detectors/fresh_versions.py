@@ -11,7 +11,7 @@ from underwatch._detectors.versions import Data, Versions
 from underwatch._disk.reader.client import Unreadable
 from underwatch._proto.findings_pb2 import Finding, Version
 from underwatch._proto.vault_pb2 import FreshVersion
-from underwatch._vault.fresh import Row
+from underwatch._vault.fresh import FreshRow
 
 _PAGE, _LINE = 4096, 64
 _STATUS = ("inode", "mode", "uid", "gid", "size", "mtime", "atime", "ctime")
@@ -76,11 +76,11 @@ def last_good(
     return LastGood(None if good is stored else good, passed, is_mixed, mtimes)
 
 
-def _version(row: Row) -> Version:
+def _version(row: FreshRow) -> Version:
     return Version(fresh=row.id, **{it: getattr(row.status, it) for it in _STATUS})
 
 
-def _without_header(versions: Versions, rows: list[Row]) -> list[Row]:
+def _without_header(versions: Versions, rows: list[FreshRow]) -> list[FreshRow]:
     """A new file can rest with only the header of its ciphertext, as while gpg derives a key."""
     if len(rows) > 1 and rows[1].status.is_suspect:
         first, second = _version(rows[0]), _version(rows[1])
@@ -90,7 +90,7 @@ def _without_header(versions: Versions, rows: list[Row]) -> list[Row]:
     return rows
 
 
-def _in_a_point(versions: Versions, row: Row) -> Version | None:
+def _in_a_point(versions: Versions, row: FreshRow) -> Version | None:
     """A version that got no copy, if the next point has it and found its file clean."""
     status = row.status
     point = next((it for it in versions.points.values() if it.clock >= row.clock), None)
@@ -125,8 +125,8 @@ def _is_rewritten(versions: Versions, status: FreshVersion, version: Version) ->
 
 
 def _since(
-    versions: Versions, rows: list[Row], stored: Version | None
-) -> tuple[list[Row], list[FreshVersion]]:
+    versions: Versions, rows: list[FreshRow], stored: Version | None
+) -> tuple[list[FreshRow], list[FreshVersion]]:
     """The rows from a point's version on, and the last other one if that may be later too.
 
     As a rule that version is among them. It is not if the guest was not watched when it was saved.
@@ -155,7 +155,7 @@ def _since(
     return rows[start:], [rows[start - 1].status] if start and is_dirty else []
 
 
-def _written_back_at(versions: Versions, rows: list[Row], until: int) -> int:
+def _written_back_at(versions: Versions, rows: list[FreshRow], until: int) -> int:
     """The clock of the last point up to `until` at which a file is known to have been clean."""
     paths = {it.status.path for it in rows}
     points = [it for it in versions.points.values() if rows[0].clock <= it.clock <= until]

@@ -11,7 +11,7 @@ _CACHED_FOLDERS = 1000
 _MAX_DEPTH = 2048
 
 
-class Tree(Protocol):
+class LayerTree(Protocol):
     """What holds the layers."""
 
     reader: DiskReader
@@ -37,7 +37,7 @@ def without_marks(attributes: Mapping[bytes, bytes]) -> dict[bytes, bytes]:
 class Overlay:
     """The merged view of some layers, the top one first. The path of its root is empty."""
 
-    def __init__(self, tree: Tree, layers: Sequence[bytes]) -> None:
+    def __init__(self, tree: LayerTree, layers: Sequence[bytes]) -> None:
         self._tree, self._layers = tree, layers
         self._folders: dict[bytes, list[_Part]] = {}
 

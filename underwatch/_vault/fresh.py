@@ -38,7 +38,7 @@ _PRUNED_AT_ONCE = 200
 _DIGEST = 6
 
 
-class Row(NamedTuple):
+class FreshRow(NamedTuple):
     """A stored version. `clock` is that of the vault when it was stored."""
 
     id: int
@@ -119,18 +119,18 @@ class FreshStore:
         with self._changing() as connection:
             connection.executemany("INSERT INTO versions VALUES (NULL, ?, ?, ?, ?, ?)", rows)
 
-    def _rows(self, condition: str, *values: object) -> list[Row]:
+    def _rows(self, condition: str, *values: object) -> list[FreshRow]:
         query = f"SELECT id, clock, status FROM versions WHERE {condition} ORDER BY id"
         with suppress(DecodeError, TypeError):
             rows = self._select(query, *values)
-            return [Row(row, clock, FreshVersion.FromString(it)) for row, clock, it in rows]
+            return [FreshRow(row, clock, FreshVersion.FromString(it)) for row, clock, it in rows]
         return []
 
-    def of(self, path: bytes) -> list[Row]:
+    def of(self, path: bytes) -> list[FreshRow]:
         """The versions that a path has had, oldest first."""
         return self._rows("path = ?", path)
 
-    def latest(self) -> list[Row]:
+    def latest(self) -> list[FreshRow]:
         """The last version of each path, oldest first."""
         return self._rows("id IN (SELECT max(id) FROM versions GROUP BY path)")
 

@@ -19,23 +19,23 @@ Progress = Callable[[int, int], None]
 
 
 @dataclass(frozen=True)
-class Finding:
+class CheckedFile:
     """One file that was checked. `problem` is empty if it is sound."""
 
     path: Path
     problem: str
 
 
-def _checked(path: Path, check: Callable[[], object]) -> Finding:
+def _checked(path: Path, check: Callable[[], object]) -> CheckedFile:
     try:
         check()
     except TooNew:
         raise
     except FileNotFoundError:
-        return Finding(path, "it is missing")
+        return CheckedFile(path, "it is missing")
     except (InputError, OSError) as error:
-        return Finding(path, str(error).removeprefix(f"{path} is damaged: "))
-    return Finding(path, "")
+        return CheckedFile(path, str(error).removeprefix(f"{path} is damaged: "))
+    return CheckedFile(path, "")
 
 
 def _compare(path: Path, sha256: bytes) -> None:
@@ -43,7 +43,7 @@ def _compare(path: Path, sha256: bytes) -> None:
         raise InputError("its checksum is wrong")
 
 
-def check(guest: Path, progress: Progress = lambda *_: None) -> Iterator[Finding]:
+def check(guest: Path, progress: Progress = lambda *_: None) -> Iterator[CheckedFile]:
     """A finding for each index, layer, file of originals and artifact."""
     yield from _points(guest, progress)
     for index in guest.glob("findings/index"):
@@ -56,7 +56,7 @@ def check(guest: Path, progress: Progress = lambda *_: None) -> Iterator[Finding
             yield from _incident(IncidentStore(folder, storage.load(folder / "index", Incident)))
 
 
-def _incident(store: IncidentStore) -> Iterator[Finding]:
+def _incident(store: IncidentStore) -> Iterator[CheckedFile]:
     def read_originals() -> None:
         for original in store.incident.originals:
             for _ in store.read(original):
@@ -74,7 +74,7 @@ def _load_index(folder: Path) -> None:
         storage.load(folder / "index", Index, oldest=2)
 
 
-def _points(guest: Path, progress: Progress) -> Iterator[Finding]:
+def _points(guest: Path, progress: Progress) -> Iterator[CheckedFile]:
     folder = history.points_folder(guest)
     if not any(folder.glob("index")) and not any(folder.glob(f"*{history.SUFFIX}")):
         return
@@ -90,7 +90,7 @@ def _points(guest: Path, progress: Progress) -> Iterator[Finding]:
                 yield _checked(path, partial(_compare, path, delta.sha256))
 
 
-def _layers(guest: Path, progress: Progress) -> Iterator[Finding]:
+def _layers(guest: Path, progress: Progress) -> Iterator[CheckedFile]:
     def stored() -> dict[Path, str]:
         names = (it.name for it in history.load(guest).layers if it.state == Layer.STATE_STORED)
         return {history.points_folder(guest) / (it + history.SUFFIX): it for it in names}
