@@ -8,11 +8,12 @@ with its last good version, which is that of the point before unless a finding n
 import heapq
 import posixpath
 import stat
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from underwatch import _core
+from underwatch._detectors.evidence import WRITEBACK
 from underwatch._detectors.versions import Data, ReadPath, Versions
 from underwatch._proto.findings_pb2 import Finding, Findings, Present, Range, Version
 from underwatch._vault.retention import SECOND
@@ -37,6 +38,8 @@ _TOO_MANY = "more files were damaged there than can be listed"
 
 _Status = tuple[int, int] | None
 _Judged = tuple[bytes, _Status, _Status, Sequence[tuple[int, int]] | None, bool]
+_Verdict = tuple[str, str, int | None, bool]
+_UNPAIRED: _Verdict = "deleted", "It was deleted, and nothing took its place.", None, False
 
 
 class Change(NamedTuple):
@@ -112,6 +115,7 @@ class FindingTable:
             return versions.read(judged[index].original, offset, length)
 
         verdicts = _core.judge((_for_judge(it, it.path in fresh) for it in judged), read)
+        verdicts = _with_guesses_decided(judged, verdicts)
         for finding, (outcome, reason, partner, is_doubtful) in zip(judged, verdicts, strict=True):
             if finding.path in fresh or (partner is not None and finding.HasField("original")):
                 finding = fresh.setdefault(finding.path, finding)
@@ -223,6 +227,28 @@ class FindingTable:
             )
             if is_due and not finding.incident and finding.path not in needed:
                 del self.by_path[finding.path]
+
+
+def _with_guesses_decided(judged: Sequence[Finding], verdicts: list[_Verdict]) -> list[_Verdict]:
+    """Keeps a guessed ciphertext only if most of its files went while it was being written.
+
+    A server cleans one folder and writes an encrypted backup in another, and by chance their sizes
+    fit. An attack does both at once, though either can reach the disk before the other.
+    """
+    guessed = defaultdict[int, list[int]](list)
+    for index, (outcome, _, partner, is_doubtful) in enumerate(verdicts):
+        if outcome == "encrypted" and is_doubtful and partner is not None:
+            guessed[partner].append(index)
+    decided = list(verdicts)
+    for partner, indexes in guessed.items():
+        new, files = judged[partner], [judged[it] for it in indexes]
+        start, end = new.first_clock - WRITEBACK, new.last_clock + WRITEBACK
+        meanwhile = sum(it.original.size for it in files if start <= it.last_clock <= end)
+        is_related = 2 * meanwhile > sum(it.original.size for it in files)
+        for index in indexes:
+            outcome, reason, _, _ = verdicts[index]
+            decided[index] = (outcome, reason, partner, False) if is_related else _UNPAIRED
+    return decided
 
 
 def _may_be_replaced(finding: Finding) -> bool:

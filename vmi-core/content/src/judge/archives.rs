@@ -56,7 +56,7 @@ impl Pairing<'_> {
             let Some(profile) = self.profile(archive, true).filter(|it| it.has_members) else {
                 continue;
             };
-            let Some(mut version) = self.reader.glance(self.side(archive, true)) else { continue };
+            let Some(mut version) = self.reader.sample(self.side(archive, true)) else { continue };
             let opened = self.reader.open(&mut version, Depth::Start);
             let (mut found, mut tops) = (Vec::new(), BTreeSet::new());
             let files: Vec<_> = opened.members.iter().filter(|it| !it.ends_with(b"/")).collect();
@@ -125,11 +125,15 @@ impl Pairing<'_> {
                         self.is_missing[it] && (with_earlier || changes[it].is_fresh)
                     });
                     if group.iter().any(|&it| self.may_pair(it, archive))
-                        && let Some(profile) = self.holds(archive, &group, &mut estimates)
+                        && let Some((profile, is_guess)) =
+                            self.holds(archive, &group, &mut estimates)
                         && is_archive(&profile)
                     {
+                        let is_at_once =
+                            group.iter().chain([&archive]).all(|&it| changes[it].is_fresh);
+                        let verdict = verdict(profile).guessed_if(is_guess && !is_at_once);
                         group.retain(|&it| self.may_pair(it, archive));
-                        group.into_iter().for_each(|it| self.settle(it, archive, verdict(profile)));
+                        group.into_iter().for_each(|it| self.settle(it, archive, verdict));
                         break 'folders;
                     }
                 }
@@ -161,13 +165,14 @@ impl Pairing<'_> {
         }
     }
 
-    /// The archive's profile, if it has the size that these files would give it.
+    /// The archive's profile, if it has the size that these files would give it, and whether a
+    /// rough fit of that size is all that ties it to them.
     fn holds(
         &mut self,
         archive: usize,
         group: &[usize],
         estimates: &mut HashMap<(usize, usize), Estimate>,
-    ) -> Option<Profile> {
+    ) -> Option<(Profile, bool)> {
         let changes = self.changes;
         let (path, size) = (&changes[archive].path, self.size(archive, true) as f64);
         let top = common_folder(&changes[*group.first()?].path, &changes[*group.last()?].path);
@@ -200,7 +205,9 @@ impl Pairing<'_> {
         } else {
             (least..=packed).contains(&size) || size >= total
         };
-        (fits && estimate.is_plain).then_some(profile)
+        // Without compression, large files leave an archive only a narrow range of sizes.
+        let is_exact = size >= total && overhead < total / 16.0;
+        (fits && estimate.is_plain).then_some((profile, !is_near && !is_exact))
     }
 
     /// Compresses the start of some files, which are drawn by their size.
@@ -214,7 +221,7 @@ impl Pairing<'_> {
                 continue;
             }
             drawn += weight;
-            let Some(mut version) = self.reader.glance(self.side(index, false)) else { continue };
+            let Some(mut version) = self.reader.sample(self.side(index, false)) else { continue };
             let part = version.parts.get(version.parts.len() / 2).map_or(&[][..], |it| &it.1);
             let sample = &part[..part.len().min(32 << 10)];
             let mut encoder =

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::Outcome::{Converted, Edited, Encrypted, Same, Unwritten, Wiped};
 use super::Verdict;
-use super::difference::{Difference, Survey};
+use super::difference::{Difference, PieceStatistics};
 use super::format::Format;
 use super::noise::{self, MIN_LENGTH};
 use super::open::{Depth, Opened, State};
@@ -109,18 +109,18 @@ impl Pair<'_, '_> {
         if self.old.slices().all(|it| noise::is_blank(it) && it[0] == 0) {
             return Edited.because("It held nothing before.");
         }
-        let mut survey = self.difference.survey();
-        if let Some(verdict) = self.emptied(&survey) {
+        let mut pieces = self.difference.statistics();
+        if let Some(verdict) = self.emptied(&pieces) {
             return verdict;
         }
         let mut has_key = self.difference.has_repeating_key();
         let fits = fits_cipher(self.old.size, self.new.size);
-        if fits && self.new.size > self.old.size && !survey.is_noise && !has_key {
+        if fits && self.new.size > self.old.size && !pieces.is_noise && !has_key {
             // What it grew by may be a header, which moves all that follows.
             let moved = Difference::of(self.old, self.new, self.new.size - self.old.size);
-            let (its_survey, its_key) = (moved.survey(), moved.has_repeating_key());
-            if its_survey.is_noise || its_key {
-                (self.difference, survey, has_key) = (moved, its_survey, its_key);
+            let (its_pieces, its_key) = (moved.statistics(), moved.has_repeating_key());
+            if its_pieces.is_noise || its_key {
+                (self.difference, pieces, has_key) = (moved, its_pieces, its_key);
             }
         }
         let (was, is) = (self.old.format, self.new.format);
@@ -128,7 +128,7 @@ impl Pair<'_, '_> {
             is == Format::Text && self.new.size.abs_diff(self.old.size) >= self.new.size / 5;
         // Text that goes to another character set is a substitution too.
         let is_substituted = is != Format::Text && self.difference.is_substitution();
-        let is_ciphered = survey.is_noise || has_key || is_substituted;
+        let is_ciphered = pieces.is_noise || has_key || is_substituted;
         if !is_ciphered && was == is && !is.has_decoder() && !may_be_encoded {
             return self.edited();
         }
@@ -146,7 +146,7 @@ impl Pair<'_, '_> {
         if is_substituted {
             return Encrypted.because("Each value of its bytes was replaced by another.");
         }
-        if survey.is_encoded && is == Format::Text && profile::holds_known_format(&after) {
+        if pieces.is_encoded && is == Format::Text && profile::holds_known_format(&after) {
             return Edited.because("It holds an encoded file of a known format.");
         }
         let is_broken = match after.state {
@@ -157,8 +157,8 @@ impl Pair<'_, '_> {
             State::Broken => true,
             _ => was != is && matches!(is, Format::Unknown | Format::Text),
         } && was != Format::Unknown;
-        if survey.is_noise {
-            self.scrambled(&survey, &after, is_broken)
+        if pieces.is_noise {
+            self.scrambled(&pieces, &after, is_broken)
         } else if is_broken && fits && is != Format::Text && self.is_replaced(is_in_place) {
             Encrypted.because("It no longer opens, and its old content is gone.")
         } else if is_broken && was == is {
@@ -169,12 +169,12 @@ impl Pair<'_, '_> {
     }
 
     /// Truncation, and data that gave way to a fill.
-    fn emptied(&mut self, survey: &Survey) -> Option<Verdict> {
+    fn emptied(&mut self, pieces: &PieceStatistics) -> Option<Verdict> {
         let (old, new, difference) = (&*self.old, &*self.new, &self.difference);
         let is_stub = new.size <= BLOCK && new.size <= old.size / 4;
         let is_cut = difference.span.is_none();
         if matches!(old.format, Format::Scratch | Format::Postgres) && is_cut
-            || old.format == Format::Scratch && survey.blanked > 0.5
+            || old.format == Format::Scratch && pieces.blanked > 0.5
         {
             return Some(doubtful("It was cut or cleared, as its database does."));
         }
@@ -195,7 +195,7 @@ impl Pair<'_, '_> {
         {
             return Some(Unwritten.because("It has NULs where data is due."));
         }
-        if survey.blanked < 0.9 || difference.lost.len() < MIN_LENGTH || difference.is_found_in(new)
+        if pieces.blanked < 0.9 || difference.lost.len() < MIN_LENGTH || difference.is_found_in(new)
         {
             return None;
         }
@@ -265,7 +265,7 @@ impl Pair<'_, '_> {
     }
 
     /// All that overwrote the old data looks random, and the file was not shown to open.
-    fn scrambled(&mut self, survey: &Survey, after: &Opened, is_broken: bool) -> Verdict {
+    fn scrambled(&mut self, pieces: &PieceStatistics, after: &Opened, is_broken: bool) -> Verdict {
         let (was, is) = (self.old.format, self.new.format);
         let (old_size, new_size) = (self.old.size, self.new.size);
         let was_encoded_file = was == Format::Text
@@ -295,7 +295,7 @@ impl Pair<'_, '_> {
                 (true, is_striped) => new_size == old_size && (is_striped || !was.is_stream()),
                 (false, is_striped) => new_size == old_size || is_striped,
             };
-        let is_lost = survey.was_plain
+        let is_lost = pieces.was_plain
             || is_patched
             || (is_broken && was != Format::Text)
             || was_encoded_file;

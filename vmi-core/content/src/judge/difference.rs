@@ -29,7 +29,7 @@ pub struct Difference {
 }
 
 /// What the overwritten pieces were, and are.
-pub struct Survey {
+pub struct PieceStatistics {
     /// Whether all that overwrote data is noise, but for a header and a footer.
     pub is_noise: bool,
     /// Whether that noise is in a text encoding.
@@ -88,7 +88,7 @@ impl Difference {
         }
     }
 
-    pub fn survey(&self) -> Survey {
+    pub fn statistics(&self) -> PieceStatistics {
         // Nothing is lost where the old version was blank, unless that is all there is to go by.
         let mut ranges: Vec<_> = noise::pieces(self.lost.len(), 48).collect();
         ranges.retain(|it| !noise::is_blank(&self.lost[it.clone()]));
@@ -104,7 +104,7 @@ impl Difference {
         }
         let is_noise = self.fresh.len() >= MIN_LENGTH && noise::is_all_noise(&pieces);
         let blank = pieces.iter().filter(|it| **it == Piece::Blank).count();
-        Survey {
+        PieceStatistics {
             is_noise,
             is_encoded: is_noise && pieces.contains(&Piece::Encoded),
             was_plain: is_noise && self.was_plain(&ranges, &pieces),

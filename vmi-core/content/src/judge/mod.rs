@@ -69,7 +69,16 @@ pub struct Verdict {
     /// The index of the change whose new version took the place of this one's old version.
     pub partner: Option<usize>,
     /// Whether the change cannot be told from damage, or may be its beginning.
+    ///
+    /// With `Encrypted`, the partner is a guess: it lies elsewhere, only its name or size fits, and
+    /// the two did not change at once. The caller knows how far apart they changed.
     pub is_doubtful: bool,
+}
+
+impl Verdict {
+    fn guessed_if(self, is_guess: bool) -> Self {
+        Self { is_doubtful: is_guess && self.outcome == Outcome::Encrypted, ..self }
+    }
 }
 
 impl Outcome {
@@ -108,7 +117,7 @@ pub fn describe(
 ) -> Description {
     let mut read = |_, _, offset, length| read(offset, length);
     let mut reader = Reader::new(&mut read, 1);
-    let Some(mut version) = reader.glance(Side { index: 0, is_new: true, size }) else {
+    let Some(mut version) = reader.sample(Side { index: 0, is_new: true, size }) else {
         return Description::Unreadable;
     };
     if size == 0 {

@@ -89,7 +89,6 @@ impl<'a> Pairing<'a> {
         self.pair_within_folders();
         self.pair_with_folders_of_ciphertext();
         self.pair_by_overhead();
-
         self.pair_with_opaque_archives();
         self.verdicts
     }
@@ -107,7 +106,7 @@ impl<'a> Pairing<'a> {
     pub fn profile(&mut self, index: usize, is_new: bool) -> Option<Profile> {
         let side = self.side(index, is_new);
         *self.profiles[index][usize::from(is_new)].get_or_insert_with(|| {
-            Some(Profile::of(&mut self.reader.glance(side)?, &mut self.reader))
+            Some(Profile::of(&mut self.reader.sample(side)?, &mut self.reader))
         })
     }
 
@@ -214,6 +213,7 @@ impl<'a> Pairing<'a> {
         let is_close = tie == Tie::Strong || (tie == Tie::Weak && is_neighbour);
         let is_renamed = self.is_renamed(old, new);
         let has_same_name = name(&self.changes[old].path) == name(&self.changes[new].path);
+        let (was, is) = (&self.changes[old], &self.changes[new]);
         let verdict = match verdict.outcome {
             Same => MOVED,
             Converted if is_kept => verdict,
@@ -222,7 +222,12 @@ impl<'a> Pairing<'a> {
             Edited if is_renamed && is_mostly_kept && !verdict.is_doubtful => {
                 Converted.because("It was renamed and edited.")
             }
-            Encrypted if is_close || tie == Tie::Weak && (fits || !has_same_name) => verdict,
+            Encrypted if is_close => verdict,
+            // Ciphertext that came after the file had gone may be that of a copy.
+            Encrypted if tie == Tie::Weak && fits => verdict.guessed_if(!was.is_fresh),
+            Encrypted if tie == Tie::Weak && !has_same_name => {
+                verdict.guessed_if(was.new.is_none() && !(was.is_fresh && is.is_fresh))
+            }
             // A file that was wiped stays so, unless its content or its ciphertext turns up.
             _ if self.changes[old].new.is_some() => return,
             Wiped if tie == Tie::Strong => verdict,

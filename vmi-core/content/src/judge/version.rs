@@ -77,7 +77,7 @@ impl<'a> Reader<'a> {
     }
 
     /// Reads enough to tell what a version is.
-    pub fn glance(&mut self, side: Side) -> Option<Version> {
+    pub fn sample(&mut self, side: Side) -> Option<Version> {
         self.version(side, &spread(std::slice::from_ref(&(0..side.size)), 3, EDGE))
     }
 
