@@ -91,10 +91,9 @@ def _without_header(versions: Versions, rows: list[FreshRow]) -> list[FreshRow]:
 
 
 def _in_a_point(versions: Versions, row: FreshRow) -> Version | None:
-    """A version that got no copy, if the next point has it and found its file clean."""
-    status = row.status
-    point = next((it for it in versions.points.values() if it.clock >= row.clock), None)
-    if point and versions.was_clean(point.id, status.path):
+    """A version that got no copy, if the next point that found its pages clean has it."""
+    status, later = row.status, (it for it in versions.points.values() if it.clock >= row.clock)
+    if point := next((it for it in later if versions.had_clean_pages(it.id, status.path)), None):
         with suppress(Unreadable):
             it = versions.find(point.id, status.path)
             if it and (it.inode, it.ctime, it.size) == (status.inode, status.ctime, status.size):

@@ -28,9 +28,12 @@ class DirtyFiles(NamedTuple):
     is_whole: bool
 
     @classmethod
-    def of(cls, guest: _core.Guest) -> "DirtyFiles":
-        """Lists them. A point that is taken afterwards has every change that they do not."""
-        files, is_whole = guest.dirty_files(with_flushed=True)
+    def of(cls, guest: _core.Guest, with_flushed: bool = True) -> "DirtyFiles":
+        """Lists them. A point that is taken afterwards has every change that they do not.
+
+        Without `with_flushed`, those whose pages are all clean are left out.
+        """
+        files, is_whole = guest.dirty_files(with_flushed=with_flushed)
         by_path = {path: (inode, size, handle) for path, inode, size, handle in files}
         return cls(guest, by_path, is_whole)
 

@@ -90,6 +90,11 @@ class Versions:
         dirty = self.dirty(point)
         return bool(dirty and path not in dirty)
 
+    def had_clean_pages(self, point: str, path: bytes) -> bool:
+        """The same for its data alone."""
+        dirty = self.dirty(point)
+        return bool(dirty and not dirty.has_dirty_pages(path))
+
     def find(self, point: str, path: bytes) -> Version | None:
         """The version that a point has at a path."""
         entry = self.tree(point).find(path)

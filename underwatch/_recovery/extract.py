@@ -205,7 +205,7 @@ class Extraction:
     def _may_be_unwritten(self, path: bytes, version: Version) -> bool:
         """A guest's first points have no earlier version to show a file's padding up."""
         is_late = self._versions.points[version.point].clock > SETTLED_AFTER
-        if is_late or self._versions.was_clean(version.point, path):
+        if is_late or self._versions.had_clean_pages(version.point, path):
             return False
         ends_in_nul = version.size and self._versions.read(version, version.size - 1, 1) == b"\0"
         return bool(ends_in_nul) and self._versions.describe(path, version) == "unwritten"

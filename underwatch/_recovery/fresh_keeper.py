@@ -146,19 +146,27 @@ class FreshKeeper:
             recent |= {it[0]: it[1:] for it in guest.suspect_files()}
         return DirtyFiles(guest, recent, False) if recent else None
 
-    def dirty_files(self) -> DirtyFiles | None:
+    def dirty_files(self, with_flushed: bool = True) -> DirtyFiles | None:
         """Those of the guest, if its memory can be read."""
         with suppress(Error):
-            return DirtyFiles.of(guest) if (guest := self._memory()) else None
+            return DirtyFiles.of(guest, with_flushed) if (guest := self._memory()) else None
         return None
+
+    def _dirty_paths(self) -> tuple[set[bytes], set[bytes]] | None:
+        """All dirty files, and those that may have dirty pages. None if some are not known."""
+        if not ((listed := self.dirty_files()) and listed.is_whole):
+            return None
+        unwritten = self.dirty_files(with_flushed=False) if listed.by_path else None
+        unwritten = unwritten if unwritten and unwritten.is_whole else listed
+        return {*listed.by_path, *unwritten.by_path}, set(unwritten.by_path)
 
     @contextmanager
     def recording_dirty_files(self) -> Iterator[None]:
         """Records which files were dirty at a point that is taken meanwhile."""
-        known, before = {it.id for it in self._history.index.points}, self.dirty_files()
+        known, before = {it.id for it in self._history.index.points}, self._dirty_paths()
         yield
         new = [it for it in self._history.index.points[-1:] if it.id not in known]
-        if new and before and before.is_whole and (after := self.dirty_files()) and after.is_whole:
-            paths = before.by_path.keys() | after.by_path.keys()
+        if new and before and (after := self._dirty_paths()):
+            paths, unwritten = before[0] | after[0], before[1] | after[1]
             with suppress(Error, OSError), closing(FreshStore(self._history.guest)) as store:
-                store.note_dirty(new[0].id, paths)
+                store.note_dirty(new[0].id, paths, paths - unwritten)

@@ -36,6 +36,8 @@ _SETTINGS = "PRAGMA synchronous = OFF; PRAGMA secure_delete = OFF; PRAGMA cache_
 _WAITING_SECONDS = 30
 _PRUNED_AT_ONCE = 200
 _DIGEST = 6
+_FLUSHED = b"\0"
+"""Before a path, which never has a NUL, it says that only the file's inode was dirty."""
 
 
 class FreshRow(NamedTuple):
@@ -54,6 +56,10 @@ class DirtyPaths:
 
     def __contains__(self, path: bytes) -> bool:
         return _digest(path) in self._digests
+
+    def has_dirty_pages(self, path: bytes) -> bool:
+        """False also if only its inode was dirty, as it is after a read has set its `atime`."""
+        return path in self and _FLUSHED + path not in self
 
 
 def _digest(path: bytes) -> bytes:
@@ -145,10 +151,13 @@ class FreshStore:
                         self._last = row, (FreshVersion.FromString(status), data)
         return self._last[1]
 
-    def note_dirty(self, point: str, paths: Iterable[bytes]) -> None:
-        """Records all the files that the guest was still to write when a point was taken."""
+    def note_dirty(self, point: str, paths: Iterable[bytes], flushed: Iterable[bytes] = ()) -> None:
+        """Records all the files that the guest was still to write when a point was taken.
+
+        `flushed` are those among them whose pages were all clean.
+        """
         with self._changing() as connection:
-            packed = b"".join(map(_digest, paths))
+            packed = b"".join(map(_digest, [*paths, *(_FLUSHED + it for it in flushed)]))
             connection.execute("INSERT OR REPLACE INTO dirty VALUES (?, ?)", (point, packed))
 
     def dirty(self, point: str) -> DirtyPaths | None:
