@@ -50,6 +50,19 @@ class File:
     stored: tuple[int, int] | None = None
     before_crash: bytes | None = None
 
+    def is_explained_by_a_crash(self, data):
+        """Whether a crash can leave this of the file after harmless work, and with no attack.
+
+        It can pad a version with NULs, and cut or tear an edit that was not written back.
+        """
+        versions = self.versions[self.stored[1] if self.stored else 0 :]
+        if self.stored and len(versions) == 1:
+            return data.rstrip(b"\0") == versions[0].rstrip(b"\0")
+        pages = (slice(at, at + 4096) for at in range(0, len(data), 4096))
+        return all(
+            any(it[at].startswith(data[at].rstrip(b"\0")) for it in versions) for at in pages
+        )
+
 
 @dataclass
 class Lab:
@@ -84,7 +97,7 @@ class History:
         self.lab, self.rng, self.script, self.count = lab, random.Random(seed), [], 0
         self.top = self.rng.choice([DOCUMENTS, XFS])
         self.folder, self.files, self.log = f"{self.top}/{seed}", [], []
-        self.deleted = []
+        self.deleted, self.ends_in_crash = [], False
         lab.uses_memory = self.rng.random() < 0.75
 
     def do(self, command):
@@ -199,7 +212,8 @@ class History:
             self.do(f"scrambler {attack} {self.folder}/{half}")
             self.disturb()
             self.disturb()
-        self.crash() if self.rng.random() < 0.1 else self.do("sync")
+        self.ends_in_crash = self.rng.random() < 0.1
+        self.crash() if self.ends_in_crash else self.do("sync")
         self.point()
         self.lab.wait(41)
         self.lab.point()
@@ -215,7 +229,8 @@ class History:
         for file in self.files:
             first_name, first = file.stored or (0, 0)
             names = file.names[first_name:]
-            if any(present.get(it + end) in file.versions for it in names for end in _ENDINGS):
+            left = [present[it + end] for it in names for end in _ENDINGS if it + end in present]
+            if any(it in file.versions for it in left):
                 continue
             if found := next((back[it] for it in reversed(names) if it in back), None):
                 data, is_marked = b"".join(found[0].read(found[1])), bool(found[1].doubt)
@@ -231,7 +246,10 @@ class History:
                     yield file, "WRONG"
             elif named.intersection(names):
                 yield file, "LOST" if is_watched and stores else "named"
-            elif file.stored or any(present.get(it + end) for it in names for end in _ENDINGS):
+            elif self.ends_in_crash and not stores and any(map(file.is_explained_by_a_crash, left)):
+                # No ciphertext has outlived the crash, so the disk shows nothing but a crash.
+                yield file, "hurt by the crash alone"
+            elif file.stored or any(left):
                 yield file, "MISSING"
         for store in stores:
             self.lab.vault.delete(store.incident.id)

@@ -15,8 +15,10 @@ from recovery.disk_files import DiskFiles, ciphertext, text
 from underwatch._detectors import files, findings
 from underwatch._errors import InputError
 from underwatch._proto.events_pb2 import Alarm
+from underwatch._proto.findings_pb2 import Finding
 from underwatch._proto.vault_pb2 import Case, FreshVersion
 from underwatch._recovery.doubts import Doubt
+from underwatch._recovery.incident_queue import Moment
 from underwatch._recovery.investigator import Response
 from underwatch._vault import fresh, pruning, reading
 from underwatch._vault.fresh import FreshStore
@@ -60,6 +62,36 @@ def test_ciphertext_is_paired_with_a_file_that_is_deleted_some_points_later(disk
     disk = disk().create({f"{it}.enc": ciphertext(it, 12_032) for it in NAMES}).point().wait(300)
     assert not disk.create({"docs/other": text("other")}).point().alarms()
     assert disk.remove(NAMES).point().alarms() and disk.originals() == ORIGINALS
+
+
+@pytest.mark.parametrize("is_deleted_first", [False, True])
+@pytest.mark.parametrize(("seconds", "is_attack"), [(10, True), (300, False)])
+@pytest.mark.parametrize(
+    "backup",
+    [
+        {"var/backups/all.enc": ciphertext(0, 40_000)},
+        {it.replace("docs", "var/backups") + ".gpg": ciphertext(it, 3000) for it in NAMES},
+    ],
+    ids=["rough size", "names"],
+)
+def test_ciphertext_elsewhere_is_tied_to_a_deletion_only_if_they_came_together(
+    disk, backup, seconds, is_attack, is_deleted_first
+):
+    disk = disk({"var/backups/log": text("log")})
+    steps = [lambda: disk.create(backup), lambda: disk.remove(NAMES)]
+    first, second = reversed(steps) if is_deleted_first else steps
+    first().point().wait(seconds)
+    assert len(second().point().alarms()) == is_attack
+    assert disk.originals() == (ORIGINALS if is_attack else {})
+
+
+@pytest.mark.parametrize(("seconds", "is_attack"), [(10, True), (300, False)])
+def test_ciphertext_elsewhere_that_comes_long_after_its_file_went_is_that_of_a_copy(
+    disk, seconds, is_attack
+):
+    disk = disk({"outbox/log": text("log")}).remove(NAMES).point().wait(seconds)
+    disk.create({it.replace("docs", "outbox") + ".age": ciphertext(it, 12_200) for it in NAMES})
+    assert len(disk.point().alarms()) == is_attack
 
 
 def test_the_last_version_comes_back_and_never_one_that_the_file_did_not_hold(disk):
@@ -278,7 +310,8 @@ def test_a_fresh_version_is_outdated_once_a_point_has_found_its_file_clean(disk)
     assert disk.overwrite(SCRAMBLED).point().originals()[name] == (text("later"), "")
 
 
-def test_nuls_that_got_no_copy_come_back_from_a_point_that_found_the_file_clean(disk):
+@pytest.mark.parametrize("dirty", ["nothing", "inode", "pages"])
+def test_nuls_that_got_no_copy_come_back_from_a_point_that_found_the_pages_clean(disk, dirty):
     name, disk = NAMES[0], disk()
     disk.resize({name: 12_007}).point()
     point = disk.points()[-1]
@@ -286,9 +319,11 @@ def test_nuls_that_got_no_copy_come_back_from_a_point_that_found_the_file_clean(
         entry = points.tree(point).find(f"/{name}".encode())
         status = {it: getattr(entry, it) for it in ("inode", "ctime", "size", "mode")}
         store.add([(FreshVersion(path=f"/{name}".encode(), **status), b"")], point.clock)
-        store.note_dirty(point.id, [])
+        paths = [f"/{name}".encode()] * (dirty != "nothing")
+        store.note_dirty(point.id, paths, flushed=paths * (dirty == "inode"))
     disk.overwrite(SCRAMBLED | {name: ciphertext(0, 12_007)}).point()
-    assert disk.originals()[name] == (DOCUMENTS[name] + bytes(7), "")
+    older, padded = (DOCUMENTS[name], Doubt.OUTDATED), (DOCUMENTS[name] + bytes(7), "")
+    assert disk.originals()[name] == (older if dirty == "pages" else padded)
 
 
 def test_the_header_with_which_ciphertext_rested_is_no_original(disk):
@@ -308,6 +343,27 @@ def test_a_file_whose_new_name_outlived_its_ciphertext_comes_back_from_another_f
         "srv/last": text("last")
     }
     assert b"/srv/last.x" in disk.incidents()[0].incident.leftovers
+
+
+def test_files_whose_ciphertext_raised_an_alarm_come_back_though_a_crash_has_lost_it(disk):
+    disk = disk().resize(dict.fromkeys(NAMES, 12_256))
+    assert not disk.rename({it: f"{it}.x" for it in NAMES}).point().alarms()
+    investigator = disk.vault._investigator
+    in_memory = findings.FindingTable(investigator._detector.findings)
+    for name in NAMES[:10]:
+        in_memory.amend(in_memory.by_path[f"/{name}".encode()], state=Finding.STATE_ENCRYPTED)
+    with investigator._turn:
+        investigator._raise(Alarm.KIND_ENCRYPTED, in_memory, Moment(0))
+    assert {name: it[0] for name, it in disk.point().originals().items()} == DOCUMENTS
+    assert len(disk.incidents()[0].incident.leftovers) == len(NAMES)
+
+
+def test_the_size_under_the_attack_s_suffix_shows_that_a_much_shorter_version_was_an_edit(disk):
+    disk, short = disk({"docs/cut": text("long")}), text("short", 660)
+    _copy(disk, "docs/cut", short)
+    disk.overwrite(SCRAMBLED).rename({it: f"{it}.x" for it in NAMES}).remove(["docs/cut"])
+    disk.create({"docs/cut.x": short + bytes(256)}).point()
+    assert disk.originals() == ORIGINALS | {"docs/cut": (short, "")}
 
 
 def test_a_file_that_was_moved_into_the_attack_s_folder_and_overwritten_there_comes_back(disk):
@@ -362,6 +418,13 @@ def test_a_file_whose_ciphertext_a_crash_has_emptied_comes_back_from_another_fol
     disk = disk({"srv/last": text("last")}).overwrite(SCRAMBLED).resize({"srv/last": 0})
     disk.rename({it: f"{it}.x" for it in (*NAMES, "srv/last")}).point()
     assert disk.originals() == ORIGINALS | {"srv/last": (text("last"), "")}
+
+
+def test_many_files_that_a_crash_has_zeroed_in_another_folder_join_the_incident(disk):
+    more = {f"srv/{it}": text(it) for it in range(12)}
+    disk = disk(more).overwrite(SCRAMBLED | dict.fromkeys(more, bytes(12_000))).point().wait(41)
+    assert disk.originals() == ORIGINALS | {name: (data, "") for name, data in more.items()}
+    assert len(disk.wait(60).alarms()) == 1
 
 
 def test_a_store_of_fresh_versions_that_is_junk_costs_only_those(disk):

@@ -60,6 +60,8 @@ class Affected:
     leftovers: set[bytes] = field(default_factory=set)
     other_deletions: int = 0
     findings: FindingTable = field(default_factory=FindingTable)
+    suffixed_sizes: dict[bytes, int] = field(default_factory=dict)
+    """For a file that seems deleted, the size of the one that has its name and the suffix."""
 
     def renamed(self, rename: Callable[[bytes], bytes]) -> "Affected":
         """The same files under other paths."""
@@ -70,6 +72,8 @@ class Affected:
 
     def ciphertext_size(self, file: AffectedFile) -> int:
         """Of what has taken an encrypted file's place, or 0."""
+        if file.finding and file.finding.path in self.suffixed_sizes:
+            return self.suffixed_sizes[file.finding.path]
         if not file.finding or file.finding.state != Finding.STATE_ENCRYPTED:
             return 0
         return self.findings.by_path.get(file.finding.replacement, file.finding).present.size
@@ -111,6 +115,7 @@ def select(
             found, findings, [it for it in recent if it.path not in found.files], damaged
         )
         _add_new_files(found, findings, recent, damaged, is_ciphertext)
+        _add_mass_wiping(found, recent, clock)
     _mark_lost_edits(found, damaged)
     return found
 
@@ -247,6 +252,17 @@ def _add_uncertain(
             found.leftovers.update(_made([it], findings))
 
 
+def _add_mass_wiping(found: Affected, recent: Iterable[Finding], clock: int) -> None:
+    """Adds the wiped files, wherever they lie, that would raise an alarm if none were going on.
+
+    A crash leaves zeros in the files that an attack was writing anew.
+    """
+    wiped = [it for it in recent if it.state == Finding.STATE_WIPED and not it.is_excused]
+    if evidence.is_enough(wiped := [it for it in wiped if evidence.is_confirmed(it, clock)]):
+        for it in wiped:
+            found.files.setdefault(it.path, AffectedFile(it.path, it))
+
+
 def _holds_any(prefix: bytes, paths: Sequence[bytes]) -> bool:
     at = bisect.bisect_left(paths, prefix)
     return any(it.startswith(prefix) for it in paths[at : at + 1])
@@ -279,6 +295,8 @@ def _add_new_files(
             path = it.path.removesuffix(suffix)
             if (plain := findings.by_path.get(path)) and plain.HasField("present"):
                 continue
+            if plain and plain.state == Finding.STATE_DELETED:
+                found.suffixed_sizes[path] = it.present.size
             if it.HasField("original"):
                 # A point had its last version, but under the name that the attack had given it.
                 found.files[path] = replace(found.files.pop(it.path), path=path)

@@ -3,7 +3,7 @@
 import posixpath
 import shutil
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Protocol
@@ -93,6 +93,7 @@ class IncidentQueue:
         self._open: dict[str, _Entry] = {}
         self._filed: dict[str, Incident] = {}
         """The clock, kind and points of every incident. One that is allowed has only its clock."""
+        self._alarmed: dict[str, Collection[bytes]] = {}
         stores, problems = incidents.load_all(self._folder)
         for problem in problems:
             log.notice(problem)
@@ -137,6 +138,10 @@ class IncidentQueue:
             clock=it.clock, point=it.point, trees=it.trees, kind=it.kind or "encrypted"
         )
         self._filed[it.id] = Incident(clock=it.clock) if it.action == "allow" else facts
+
+    def note_encrypted(self, incident: str, paths: Collection[bytes]) -> None:
+        """Names the files behind the newest alarm, whose ciphertext may be only in guest memory."""
+        self._alarmed = {incident: paths}
 
     def file(self, alarm: Alarm, case: str) -> None:
         """Writes an alarm's incident to disk. One that has its id gains the alarm's process."""
@@ -245,7 +250,8 @@ class IncidentQueue:
         with reading.opened(self._folder, self._qmp) as points:
             versions = Versions(points, [detector.point])
             others = [it.case for it in self.unsettled() if it.id != incident.id]
-            found = _affected(incident, others, detector, versions, moment, reach)
+            alarmed = self._alarmed.get(incident.id, ())
+            found = _affected(incident, alarmed, others, detector, versions, moment, reach)
             if incident.id not in self._open:
                 # Such a file has been damaged anew, and its newer original must not be dropped.
                 for original in incident.originals:
@@ -321,6 +327,7 @@ class IncidentQueue:
 
 def _affected(
     incident: Incident,
+    alarmed: Collection[bytes],
     others: Sequence[Case],
     detector: FileDetector,
     versions: Versions,
@@ -342,6 +349,10 @@ def _affected(
             for change in fresh:
                 findings.by_path.pop(change.path, None)
             findings.update(fresh, versions, read, moment.clock)
+        # A crash loses the ciphertext that raised the alarm, and leaves the new names and sizes.
+        for finding in filter(None, map(findings.by_path.get, alarmed)):
+            if finding.state == Finding.STATE_UNSETTLED:
+                findings.amend(finding, state=Finding.STATE_ENCRYPTED)
 
     def is_ciphertext(it: Finding) -> bool:
         return _core.describe(it.path, it.present.size, partial(read, it.path)) == "ciphertext"

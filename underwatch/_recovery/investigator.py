@@ -178,6 +178,8 @@ class Investigator:
             # The search may have come upon a process that a rule allows.
             with self.announcing:
                 if is_blamed or self._damage(kind, findings, moment):
+                    if kind == Alarm.KIND_ENCRYPTED:
+                        self._incidents.note_encrypted(alarm.id, [it.path for it in damage])
                     self._response.announce(alarm)
 
     def _is_new(self, kind: Alarm.Kind) -> bool:
