@@ -36,9 +36,11 @@ _SETTINGS = "PRAGMA synchronous = OFF; PRAGMA secure_delete = OFF; PRAGMA cache_
 _WAITING_SECONDS = 30
 _PRUNED_AT_ONCE = 200
 _DIGEST = 6
+_FLUSHED = b"\0"
+"""Before a path, which never has a NUL, it says that only the file's inode was dirty."""
 
 
-class Row(NamedTuple):
+class FreshRow(NamedTuple):
     """A stored version. `clock` is that of the vault when it was stored."""
 
     id: int
@@ -54,6 +56,10 @@ class DirtyPaths:
 
     def __contains__(self, path: bytes) -> bool:
         return _digest(path) in self._digests
+
+    def has_dirty_pages(self, path: bytes) -> bool:
+        """False also if only its inode was dirty, as it is after a read has set its `atime`."""
+        return path in self and _FLUSHED + path not in self
 
 
 def _digest(path: bytes) -> bytes:
@@ -119,18 +125,18 @@ class FreshStore:
         with self._changing() as connection:
             connection.executemany("INSERT INTO versions VALUES (NULL, ?, ?, ?, ?, ?)", rows)
 
-    def _rows(self, condition: str, *values: object) -> list[Row]:
+    def _rows(self, condition: str, *values: object) -> list[FreshRow]:
         query = f"SELECT id, clock, status FROM versions WHERE {condition} ORDER BY id"
         with suppress(DecodeError, TypeError):
             rows = self._select(query, *values)
-            return [Row(row, clock, FreshVersion.FromString(it)) for row, clock, it in rows]
+            return [FreshRow(row, clock, FreshVersion.FromString(it)) for row, clock, it in rows]
         return []
 
-    def of(self, path: bytes) -> list[Row]:
+    def of(self, path: bytes) -> list[FreshRow]:
         """The versions that a path has had, oldest first."""
         return self._rows("path = ?", path)
 
-    def latest(self) -> list[Row]:
+    def latest(self) -> list[FreshRow]:
         """The last version of each path, oldest first."""
         return self._rows("id IN (SELECT max(id) FROM versions GROUP BY path)")
 
@@ -145,10 +151,13 @@ class FreshStore:
                         self._last = row, (FreshVersion.FromString(status), data)
         return self._last[1]
 
-    def note_dirty(self, point: str, paths: Iterable[bytes]) -> None:
-        """Records all the files that the guest was still to write when a point was taken."""
+    def note_dirty(self, point: str, paths: Iterable[bytes], flushed: Iterable[bytes] = ()) -> None:
+        """Records all the files that the guest was still to write when a point was taken.
+
+        `flushed` are those among them whose pages were all clean.
+        """
         with self._changing() as connection:
-            packed = b"".join(map(_digest, paths))
+            packed = b"".join(map(_digest, [*paths, *(_FLUSHED + it for it in flushed)]))
             connection.execute("INSERT OR REPLACE INTO dirty VALUES (?, ?)", (point, packed))
 
     def dirty(self, point: str) -> DirtyPaths | None:
