@@ -43,7 +43,7 @@ _LIBRARIES = ("lib/x86_64-linux-gnu", "usr/lib/x86_64-linux-gnu")
 
 
 @dataclass(frozen=True)
-class File:
+class PackagedFile:
     """A file of a package."""
 
     path: Path
@@ -57,21 +57,21 @@ class File:
         return zlib.crc32(os.fsencode(self.name))
 
 
-def _walk(package: Path) -> Iterator[File]:
+def _walk(package: Path) -> Iterator[PackagedFile]:
     root = package / "files"
     for path in sorted(root.rglob("*")):
         if not path.is_symlink() and path.is_file() and 0 < path.stat().st_size <= _LARGEST:
             with path.open("rb") as file:
                 suffix = _SIGNATURES.get(file.read(4), path.suffix[1:].lower())
-            yield File(path, f"/{path.relative_to(root)}", _ALIASES.get(suffix, suffix))
+            yield PackagedFile(path, f"/{path.relative_to(root)}", _ALIASES.get(suffix, suffix))
 
 
-def _files(release: str, packages: Sequence[str]) -> Iterator[File]:
+def _files(release: str, packages: Sequence[str]) -> Iterator[PackagedFile]:
     for package in Archive(release).unpack(packages, dependencies=False):
         yield from _walk(package)
 
 
-def originals(packages: Sequence[str], each: int) -> list[File]:
+def originals(packages: Sequence[str], each: int) -> list[PackagedFile]:
     """Up to `each` files of each format."""
     by_format = defaultdict(list)
     for file in sorted(_files(OLD_RELEASE, packages), key=lambda it: it.number):
@@ -80,10 +80,10 @@ def originals(packages: Sequence[str], each: int) -> list[File]:
     return [file for files in by_format.values() for file in files[:each]]
 
 
-def upgrades(packages: Sequence[str]) -> Iterator[tuple[File, File]]:
+def upgrades(packages: Sequence[str]) -> Iterator[tuple[PackagedFile, PackagedFile]]:
     """Every file that differs between the two releases, of any format and size."""
 
-    def place(file: File) -> tuple[str, str]:
+    def place(file: PackagedFile) -> tuple[str, str]:
         folder, _, name = file.name.removeprefix("/usr").rpartition("/")
         return re.sub(r"vim\d+", "vim", folder), name
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from underwatch import _core
 from underwatch._eval.content import damage, files
-from underwatch._eval.content.files import File, Programs
+from underwatch._eval.content.files import PackagedFile, Programs
 from underwatch._eval.content.harmless import Action
 
 TUNING, OTHER_FILES = "tuned on", "other files"
@@ -20,7 +20,7 @@ _KINDS_FOR_EACH, _HELD_OUT_KINDS_FOR_EACH = 4, 1
 class Pair(NamedTuple):
     """Two versions of a file. The second is made only when it is asked for."""
 
-    file: File
+    file: PackagedFile
     kind: str
     is_damage: bool
     new_name: str
@@ -47,7 +47,7 @@ class Judged(NamedTuple):
     seconds: float
 
 
-def damaged(file: File, programs: Programs) -> Iterator[Pair]:
+def damaged(file: PackagedFile, programs: Programs) -> Iterator[Pair]:
     """A few kinds of damage, of which every second one also changes the file's name."""
     for kinds, count in (
         (damage.KINDS, _KINDS_FOR_EACH),
@@ -64,7 +64,7 @@ def damaged(file: File, programs: Programs) -> Iterator[Pair]:
 
 
 def harmless(
-    file: File, programs: Programs, compressors: Sequence[Action], editors: Sequence[Action]
+    file: PackagedFile, programs: Programs, compressors: Sequence[Action], editors: Sequence[Action]
 ) -> Iterator[Pair]:
     """One compressor, and up to two of the programs that are meant for the file's format."""
     suited = [it for it in editors if file.format in it.formats.split()]
@@ -81,7 +81,7 @@ def harmless(
         yield Pair(file, action.command.split()[0].rpartition("/")[2], False, name, make)
 
 
-def upgraded(old: File, new: File) -> Pair:
+def upgraded(old: PackagedFile, new: PackagedFile) -> Pair:
     """A file and its namesake in the next release."""
     return Pair(old, UPGRADE, False, old.name, lambda _: new.path.read_bytes())
 

@@ -30,7 +30,7 @@ class Difference(enum.StrEnum):
     """Only its mode, owner or attributes, or a file's time."""
 
 
-class Change(NamedTuple):
+class TreeChange(NamedTuple):
     """A path that differs, with its entries."""
 
     path: bytes
@@ -41,7 +41,7 @@ class Change(NamedTuple):
 
 def between(
     points: PointReader, old: Point, new: Point, cache: Path | None
-) -> Iterator[Change | Lost]:
+) -> Iterator[TreeChange | Lost]:
     """The changes, and what could not be compared."""
     merged = containers.aliases(it for it in (*new.mounts, *old.mounts) if not it.is_contained)
     for it in comparison.between(points, old, new, cache):
@@ -53,7 +53,7 @@ def between(
             case ChangedFile():
                 try:
                     if difference := _difference(points.reader(old), points.reader(new), it):
-                        yield Change(
+                        yield TreeChange(
                             containers.renamed(it.path, merged), difference, it.old, it.new
                         )
                 except Unreadable as error:

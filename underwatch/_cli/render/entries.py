@@ -8,7 +8,7 @@ from typing import Any
 from underwatch._disk.reader.client import Entry
 from underwatch._disk.tree import PLACEHOLDER
 from underwatch._recovery import when
-from underwatch._recovery.changes import Change, Difference
+from underwatch._recovery.changes import Difference, TreeChange
 from underwatch._recovery.files import Lost
 from underwatch._recovery.history import PathState
 from underwatch._text import escaped, local_time
@@ -69,7 +69,7 @@ def version(first: when.Dated, last: when.Dated, state: PathState) -> Item:
     }
 
 
-def change(found: Change) -> Item:
+def change(found: TreeChange) -> Item:
     """A path that differs between two points."""
     return {
         "type": "change",

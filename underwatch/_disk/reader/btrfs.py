@@ -15,7 +15,7 @@ from underwatch import _reader
 from underwatch._disk.ranges import END, Encoded, Placement, Range, Run
 from underwatch._disk.reader import btrfs_items as items
 from underwatch._disk.reader.blocks import Blocks, joined
-from underwatch._disk.reader.btrfs_items import LAST, Extent, Pointer, Target, Tree
+from underwatch._disk.reader.btrfs_items import LAST, BTree, Extent, Pointer, Target
 from underwatch._disk.reader.btrfs_subvolume import Subvolume
 from underwatch._disk.reader.filesystem import (
     ACCESS_ACL,
@@ -120,13 +120,13 @@ class Btrfs(ListedFolders):
         self._decoded = functools.lru_cache(4)(self._decode)
 
     def _load_subvolumes(self) -> None:
-        tree = Tree(self._trees, self._trees.root)
+        tree = BTree(self._trees, self._trees.root)
         found = tree.between((_TOP_LEVEL, 0, 0), (_SUBVOLUMES - 1, 255, LAST))
         for count, (number, kind, parent, item) in enumerate(found):
             if count == _MAX_ROOT_ITEMS:
                 raise Unsupported("it has too many subvolumes")
             if kind == items.ROOT and (number == _TOP_LEVEL or number >= _FIRST_FREE):
-                self._subvolumes[number] = Subvolume(Tree(self._trees, items.root_of(item)))
+                self._subvolumes[number] = Subvolume(BTree(self._trees, items.root_of(item)))
                 self._frozen.update([number] if _is_frozen(item) else ())
             elif kind == items.ROOT_PARENT and parent < _SUBVOLUMES:
                 folder = int.from_bytes(item[:8], "little") & _INODE_MASK
@@ -134,10 +134,10 @@ class Btrfs(ListedFolders):
 
     def _replayed(self, log: Pointer) -> Iterator[tuple[int, Subvolume]]:
         room = _LARGEST_LOG
-        for _, _, number, root in Tree(self._trees, log).of(_LOG_TREE, items.ROOT):
+        for _, _, number, root in BTree(self._trees, log).of(_LOG_TREE, items.ROOT):
             if number in self._subvolumes:
                 found = []
-                for item in Tree(self._trees, items.root_of(root)).between(
+                for item in BTree(self._trees, items.root_of(root)).between(
                     (0, 0, 0), (_STUB, 0, 0)
                 ):
                     found.append(item)

@@ -40,7 +40,7 @@ class Extent(NamedTuple):
     inline: bytes
 
 
-class Tree:
+class BTree:
     """One B-tree."""
 
     def __init__(self, trees: BtrfsTrees, root: Pointer) -> None:

@@ -14,7 +14,7 @@ from collections.abc import Iterable, Iterator
 from underwatch import _reader
 from underwatch._disk.ranges import END, Ranges, joined
 from underwatch._disk.reader import btrfs_items as items
-from underwatch._disk.reader.btrfs_items import INODE, STATUS, Extent, Item, Target, Tree
+from underwatch._disk.reader.btrfs_items import INODE, STATUS, BTree, Extent, Item, Target
 from underwatch._disk.reader.filesystem import require
 
 _MAX_STEPS = 2_000_000
@@ -23,7 +23,7 @@ _MAX_STEPS = 2_000_000
 class Subvolume:
     """A subvolume's inodes by their own numbers."""
 
-    def __init__(self, tree: Tree, log: Iterable[Item] = ()) -> None:
+    def __init__(self, tree: BTree, log: Iterable[Item] = ()) -> None:
         self.tree = tree
         self._logged: dict[int, list[Item]] = {}
         self._changed_names: dict[int, dict[bytes, Target | None]] = {}

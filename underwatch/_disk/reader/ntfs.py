@@ -27,7 +27,7 @@ from underwatch._disk.reader.filesystem import (
     require,
 )
 from underwatch._disk.reader.listed_folders import DAMAGE, ListedFolders, Name, from_utf16
-from underwatch._disk.reader.ntfs_records import DATA, Attribute, File
+from underwatch._disk.reader.ntfs_records import DATA, Attribute, MftFile
 from underwatch._disk.reader.ntfs_wof import WofFiles
 
 _MFT, _LOG, _VOLUME, _ROOT, _UPPER_CASE, _FIRST_FILE = 0, 2, 3, 5, 10, 16
@@ -62,7 +62,7 @@ def _from(runs: list[Run], start: int) -> Iterator[Run]:
     return map(runs.__getitem__, range(first, len(runs)))
 
 
-def _streams(file: File) -> dict[int, bytes]:
+def _streams(file: MftFile) -> dict[int, bytes]:
     """A file's named streams, by keys that stay the same while others come and go."""
     found: dict[int, bytes] = {}
     require(len(file.streams) < _STREAMS, "the number of a file's streams")
@@ -89,7 +89,7 @@ class Ntfs(ListedFolders):
         self._size: int = size * self._cluster if size > 0 else 1 << -size
         require(512 <= self._cluster <= 2 << 20 and self._cluster.bit_count() == 1, "a cluster")
         require(self._size in (1024, 2048, 4096), "the size of a record")
-        self._files: dict[int, File] = {}
+        self._files: dict[int, MftFile] = {}
         self._first = first * self._cluster
         self._table: list[Run] = [(0, self._size, self._first)]
         self._table_reads: list[Range] = []
@@ -98,7 +98,7 @@ class Ntfs(ListedFolders):
 
     def _load_table(self) -> None:
         """The records that extend the MFT's own lie in the part that its base record maps."""
-        base = File(0, 0)
+        base = MftFile(0, 0)
         base.add(records.mended(self._stored(_MFT), b"FILE"))
         data = base.attributes[DATA, b""]
         data.valid = 0
@@ -146,15 +146,15 @@ class Ntfs(ListedFolders):
             self._note(*part)
         return self._gather(_from(table, offset), offset, self._size)
 
-    def _file(self, record: int) -> File:
+    def _file(self, record: int) -> MftFile:
         """A record with its attributes. One that is free, or that extends another, has none."""
         if file := self._files.get(record):
             return file
         data = self._stored(record)
         magic, sequence, _, flags, base = records.HEADER.unpack_from(data)
         if not any(magic) or (magic == b"FILE" and (base or not flags & records.IN_USE)):
-            return File(sequence, 0)
-        file = File(sequence, flags | records.IN_USE)
+            return MftFile(sequence, 0)
+        file = MftFile(sequence, flags | records.IN_USE)
         file.add(records.mended(data, b"FILE"))
         if listed := file.attributes.get((records.LIST, b"")):
             for other in records.listed_records(self._value(listed)):
@@ -169,7 +169,7 @@ class Ntfs(ListedFolders):
         self._files[record] = file
         return file
 
-    def _existing(self, number: int) -> File | None:
+    def _existing(self, number: int) -> MftFile | None:
         """A folder may still name a file that was deleted, or already one that is not written."""
         file = self._file(_record(number))
         return file if file.flags and number >> _SEQUENCE_SHIFT in (0, file.sequence) else None
@@ -187,14 +187,14 @@ class Ntfs(ListedFolders):
     def _valid_runs(self, attribute: Attribute, start: int) -> Iterator[Run]:
         return between(_from(attribute.decoded(self._cluster), start), start, attribute.valid)
 
-    def _reparse(self, file: File) -> tuple[int, bytes]:
+    def _reparse(self, file: MftFile) -> tuple[int, bytes]:
         """The tag and the data of a file's reparse point, if it has one."""
         if not (point := file.attributes.get((records.REPARSE, b""))):
             return 0, b""
         value = self._value(point)
         return int.from_bytes(value[:4], "little"), value[8:]
 
-    def _target(self, file: File, flags: int, data: Attribute) -> bytes:
+    def _target(self, file: MftFile, flags: int, data: Attribute) -> bytes:
         """Where a symbolic link or a junction leads, with slashes. Empty for anything else."""
         tag, point = self._reparse(file)
         if tag in (_JUNCTION, _SYMBOLIC_LINK):
@@ -210,7 +210,7 @@ class Ntfs(ListedFolders):
             return from_utf16(self._value(data)[8:])
         return b""
 
-    def _data(self, number: int) -> tuple[File, bytes, Attribute]:
+    def _data(self, number: int) -> tuple[MftFile, bytes, Attribute]:
         """The file that an inode belongs to, and the name and the attribute of its stream."""
         if not (file := self._existing(number)):
             raise ValueError("a file's record is not in use")
@@ -332,7 +332,7 @@ class Ntfs(ListedFolders):
             elif record >= _FIRST_FILE:
                 yield name, reference >> 48 << _SEQUENCE_SHIFT | record, is_alias
 
-    def _index(self, folder: File) -> Iterator[tuple[bytes, int, bool]]:
+    def _index(self, folder: MftFile) -> Iterator[tuple[bytes, int, bool]]:
         """The entries in an index's root and in each block that is in use, as Linux lists them."""
         root = self._value(folder.attributes[records.INDEX_ROOT, _FOLDER_INDEX])
         yield from records.index_entries(root, 16)

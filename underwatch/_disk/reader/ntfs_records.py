@@ -54,7 +54,7 @@ class Attribute:
         return self.runs
 
 
-class File:
+class MftFile:
     """The attributes of a base record and of those that extend it, by their type and name."""
 
     __slots__ = "attributes", "flags", "links", "sequence", "streams"
