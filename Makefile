@@ -5,6 +5,13 @@ BIN := .venv/bin
 QEMU := build/qemu/qemu-system-x86_64
 CARGO = cargo $(1) --manifest-path vmi-core/Cargo.toml
 RUST_SOURCES := $(shell find vmi-core -name target -prune -o -type f \( -name '*.rs' -o -name '*.proto' -o -name 'Cargo.*' \) -print)
+# A poller takes one core and its guest another, so these run with no other test beside them.
+POLLING_TESTS := tests/drivers/test_qemu.py tests/origin tests/inspection/test_incident.py \
+	tests/outputs/test_hosts.py tests/host/test_libvirt.py tests/host/test_service.py \
+	$(patsubst %,tests/recovery/test_%.py,blame containers disk_only file_systems fresh_versions \
+		hold io_threads kill response routes) \
+	$(patsubst %,tests/test_%.py,adaptive api field_faults field_guests file_operations protect \
+		strace trace)
 export PATH := $(HOME)/.cargo/bin:$(PATH):/usr/sbin:/sbin
 
 .PHONY: demo recording system-recording install qemu test test-channel test-disks test-eval test-fleet test-kvm test-lengthy test-libvirt test-libvmi test-xen test-install test-ordinary test-origins test-qemus test-recovery test-sandbox test-scale test-soak lint mypy bench lock system-run system-test system-qemu system-images system-container system-arm
@@ -43,7 +50,8 @@ deb: wheel system-deb
 
 test: install system-test
 	$(call CARGO,test) --locked --quiet --workspace
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile $(addprefix --ignore=,$(POLLING_TESTS))
+	$(BIN)/pytest $(POLLING_TESTS)
 
 qemu: install system-qemu
 	$(BIN)/python qemu-patches/build.py channel --output $(QEMU)
