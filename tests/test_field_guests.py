@@ -85,7 +85,9 @@ def test_all_six_arguments_are_right(underwatch, each_kernel, mode):
 
 @pytest.mark.parametrize("mode", ["poll", "trap"])
 def test_i386_calls_are_named_from_their_own_table(underwatch, each_kernel, mode):
-    line = "calls int80 300; calls32 pwrite 300"
+    # 300 calls are over within a millisecond, for which the poller may be off its core.
+    count = 300 if mode == "trap" else 9000
+    line = f"calls int80 {count}; calls32 pwrite {count}"
     names = ("--comm", "calls", "--comm", "calls32")
     calls, _ = traced(underwatch, each_kernel, line, *names, "--mode", mode)
     assert not named(calls, "writev")
@@ -93,7 +95,7 @@ def test_i386_calls_are_named_from_their_own_table(underwatch, each_kernel, mode
     writes = [it for it in named(calls, "pwrite64") if '(3, "12345678", 8,' in it["text"]]
     for found in (getpids, writes):
         assert {call["abi"] for call in found} == {"i386"}
-        assert len(found) == 300 if mode == "trap" else len(found) <= 301
+        assert len(found) == count if mode == "trap" else len(found) <= count * 301 / 300
 
 
 @pytest.mark.parametrize("mode", ["poll", "trap"])
