@@ -5,19 +5,21 @@ BIN := .venv/bin
 QEMU := build/qemu/qemu-system-x86_64
 CARGO = cargo $(1) --manifest-path vmi-core/Cargo.toml
 RUST_SOURCES := $(shell find vmi-core -name target -prune -o -type f \( -name '*.rs' -o -name '*.proto' -o -name 'Cargo.*' \) -print)
-# A poller takes one core and its guest another, so these run with no other test beside them.
-POLLING_TESTS := tests/drivers/test_qemu.py tests/origin tests/inspection/test_incident.py \
-	tests/outputs/test_hosts.py tests/host/test_libvirt.py tests/host/test_service.py \
-	$(patsubst %,tests/recovery/test_%.py,blame containers disk_only file_systems fresh_versions \
-		hold io_threads kill response routes) \
-	$(patsubst %,tests/test_%.py,adaptive api field_faults field_guests file_operations protect \
-		strace trace)
+# A poller takes one core and its guest another, so these two sets run with no test beside them.
+POLLING_TESTS := tests/host/test_service.py tests/inspection/test_incident.py \
+	$(patsubst %,tests/test_%.py,adaptive api corpus file_operations protect trace) \
+	$(patsubst %,tests/recovery/test_%.py,blame containers disk_only fresh_versions hold kill \
+		response routes)
+FIELD_TESTS := tests/drivers/test_qemu.py tests/host/test_libvirt.py tests/origin \
+	tests/outputs/test_hosts.py tests/recovery/test_file_systems.py \
+	tests/recovery/test_io_threads.py tests/test_field_faults.py tests/test_field_guests.py \
+	tests/test_strace.py
 export PATH := $(HOME)/.cargo/bin:$(PATH):/usr/sbin:/sbin
 
 SYSTEM := $(addprefix system-,run test qemu images recording container arm deb)
 
 .PHONY: $(SYSTEM) help demo recording install wheel deb test qemu test-channel test-lengthy \
-	test-eval test-fleet test-kvm test-xen test-libvmi test-install test-deb \
+	test-eval test-field test-fleet test-kvm test-xen test-libvmi test-install test-deb \
 	test-ordinary test-origins test-sandbox test-disks test-recovery test-qemus \
 	test-libvirt test-scale test-soak lint mypy bench lock
 
@@ -54,13 +56,16 @@ deb: wheel system-deb ## Builds the Debian package in build/.
 
 test: install system-test ## Runs the main tests.
 	$(call CARGO,test) --locked --quiet --workspace
-	$(BIN)/pytest --numprocesses 2 --dist loadfile $(addprefix --ignore=,$(POLLING_TESTS))
+	$(BIN)/pytest --numprocesses 2 --dist loadfile $(addprefix --ignore=,$(POLLING_TESTS) $(FIELD_TESTS))
 	$(BIN)/pytest $(POLLING_TESTS)
+
+test-field: install system-test ## Tests faults, unusual guests, libvirt and the agreement with strace.
+	$(BIN)/pytest $(FIELD_TESTS)
 
 qemu: install system-qemu ## Builds QEMU with the channel in build/qemu/.
 	$(BIN)/python qemu-patches/build.py channel --output $(QEMU)
 
-# What only polls does the same on either QEMU, so `make test` covers it.
+# What only polls does the same on either QEMU, so `make test` and `make test-field` cover it.
 test-channel: qemu system-test ## Runs the tracer's tests, and the channel's own, on that QEMU.
 	UNDERWATCH_QEMU=$(CURDIR)/$(QEMU) $(BIN)/pytest -m 'not (stock_qemu or endurance or lengthy)' \
 		-k 'not (poll or stalled_reader or replays or pid_1) and (trapped or not test_response)' \
