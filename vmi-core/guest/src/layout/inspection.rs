@@ -4,7 +4,7 @@ use crate::DiscoveryError;
 use crate::ReadError::{self, Unsupported};
 use crate::profile::{Symbols, Types};
 
-offsets!(Sock {
+offsets!(SockOffsets {
     family: "sock_common.skc_family",
     state: "sock_common.skc_state",
     handler: "sock_common.skc_prot",
@@ -23,29 +23,32 @@ offsets!(Sock {
     inode: "socket_alloc.vfs_inode",
 });
 
-offsets!(Ipv6Sock {
+offsets!(Ipv6SockOffsets {
     local_host: "sock_common.skc_v6_rcv_saddr",
     remote_host: "sock_common.skc_v6_daddr",
 });
 
-offsets!(UnixSock {
+offsets!(UnixSockOffsets {
     address: "unix_sock.addr",
     peer: "unix_sock.peer",
     length: "unix_address.len",
     name: "unix_address.name",
 });
 
-offsets!(NetlinkSock { port: "netlink_sock.portid", remote_port: "netlink_sock.dst_portid" });
+offsets!(NetlinkSockOffsets {
+    port: "netlink_sock.portid",
+    remote_port: "netlink_sock.dst_portid"
+});
 
-offsets!(PacketSock { protocol: "packet_sock.num", interface: "packet_sock.ifindex" });
+offsets!(PacketSockOffsets { protocol: "packet_sock.num", interface: "packet_sock.ifindex" });
 
-offsets!(TcpTable {
+offsets!(TcpTableOffsets {
     buckets: "inet_hashinfo.ehash",
     mask: "inet_hashinfo.ehash_mask",
     link: "sock_common.skc_nulls_node",
 });
 
-offsets!(ProcessMemory {
+offsets!(ProcessMemoryOffsets {
     heap_start: "mm_struct.start_brk",
     heap_end: "mm_struct.brk",
     stack: "mm_struct.start_stack",
@@ -60,11 +63,11 @@ offsets!(ProcessMemory {
     gs_base: "task_struct.thread.gsbase",
 });
 
-offsets!(AreaName { of_area: "vm_area_struct.anon_name", text: "anon_vma_name.name" });
+offsets!(AreaNameOffsets { of_area: "vm_area_struct.anon_name", text: "anon_vma_name.name" });
 
-offsets!(Vdso { of_mm: "mm_struct.context.vdso_image", data: "vdso_image.data" });
+offsets!(VdsoOffsets { of_mm: "mm_struct.context.vdso_image", data: "vdso_image.data" });
 
-offsets!(Pid {
+offsets!(PidOffsets {
     of_task: "task_struct.thread_pid",
     task_link: "task_struct.pid_links",
     tasks: "pid.tasks",
@@ -77,13 +80,13 @@ offsets!(Pid {
     slots: "xa_node.slots",
 });
 
-offsets!(ProcInode {
+offsets!(ProcInodeOffsets {
     pid: "proc_inode.pid",
     inode: "proc_inode.vfs_inode",
     namespace_number: "mnt_namespace.ns.inum",
 });
 
-offsets!(Module {
+offsets!(ModuleOffsets {
     state: "module.state",
     link: "module.list",
     name: "module.name",
@@ -93,20 +96,20 @@ offsets!(Module {
     size: "module_memory.size" | "module_layout.size",
 });
 
-offsets!(ModuleUse {
+offsets!(ModuleUseOffsets {
     references: "module.refcnt",
     users: "module.source_list",
     link: "module_use.source_list",
     user: "module_use.source",
 });
 
-offsets!(ModuleFolder {
+offsets!(ModuleFolderOffsets {
     list: "kset.list",
     link: "module_kobject.kobj.entry",
     module: "module_kobject.mod",
 });
 
-offsets!(ModuleTree {
+offsets!(ModuleTreeOffsets {
     root: "mod_tree_root.root.tree",
     node: "mod_tree_node.node",
     module: "mod_tree_node.mod",
@@ -120,7 +123,7 @@ const MAX_MODULE_PARTS: u32 = 16;
 /// What leads to every task by its number.
 #[derive(Clone, Copy)]
 pub struct Pids {
-    pub at: Pid,
+    pub at: PidOffsets,
     /// The address of `init_pid_ns`.
     pub first_namespace: u64,
     pub upid_size: u64,
@@ -128,21 +131,21 @@ pub struct Pids {
 
 /// What leads to the loaded modules.
 pub struct Modules {
-    pub at: Module,
+    pub at: ModuleOffsets,
     /// The address of their list.
     pub list: u64,
     /// The offset in a module of each description of a part of its memory, the code first.
     pub parts: Vec<u64>,
-    pub uses: Option<ModuleUse>,
+    pub uses: Option<ModuleUseOffsets>,
     /// With the address of `module_kset`.
-    pub folders: Option<(ModuleFolder, u64)>,
+    pub folders: Option<(ModuleFolderOffsets, u64)>,
     /// With the address of `mod_tree`.
-    pub tree: Option<(ModuleTree, u64)>,
+    pub tree: Option<(ModuleTreeOffsets, u64)>,
 }
 
 impl Modules {
     fn new(types: &Types, symbols: &Symbols) -> Option<Self> {
-        let at = Module::new(types).ok()?;
+        let at = ModuleOffsets::new(types).ok()?;
         let parts = match types.offset("module.init_layout") {
             Some(init) => vec![at.memory, init],
             None => {
@@ -155,29 +158,29 @@ impl Modules {
             at,
             list: symbols.get("modules")?,
             parts,
-            uses: ModuleUse::new(types).ok(),
-            folders: ModuleFolder::new(types).ok().zip(symbols.get("module_kset")),
-            tree: ModuleTree::new(types).ok().zip(symbols.get("mod_tree")),
+            uses: ModuleUseOffsets::new(types).ok(),
+            folders: ModuleFolderOffsets::new(types).ok().zip(symbols.get("module_kset")),
+            tree: ModuleTreeOffsets::new(types).ok().zip(symbols.get("mod_tree")),
         })
     }
 }
 
 /// The offsets of one kernel for listings and dumps.
 pub struct Inspection {
-    pub sock: Result<Sock, ReadError>,
-    pub ipv6: Option<Ipv6Sock>,
-    pub unix: Option<UnixSock>,
-    pub netlink: Option<NetlinkSock>,
-    pub packet: Option<PacketSock>,
+    pub sock: Result<SockOffsets, ReadError>,
+    pub ipv6: Option<Ipv6SockOffsets>,
+    pub unix: Option<UnixSockOffsets>,
+    pub netlink: Option<NetlinkSockOffsets>,
+    pub packet: Option<PacketSockOffsets>,
     /// With the address of `tcp_hashinfo`.
-    pub tcp_table: Result<(TcpTable, u64), ReadError>,
-    pub memory: Result<ProcessMemory, ReadError>,
-    pub area_name: Option<AreaName>,
-    pub vdso: Option<Vdso>,
+    pub tcp_table: Result<(TcpTableOffsets, u64), ReadError>,
+    pub memory: Result<ProcessMemoryOffsets, ReadError>,
+    pub area_name: Option<AreaNameOffsets>,
+    pub vdso: Option<VdsoOffsets>,
     /// The address of the operations of areas such as the vDSO.
     pub special_operations: Option<u64>,
     pub pids: Result<Pids, ReadError>,
-    pub proc_inode: Result<ProcInode, ReadError>,
+    pub proc_inode: Result<ProcInodeOffsets, ReadError>,
     /// `None` in a kernel that takes no modules.
     pub modules: Option<Result<Modules, ReadError>>,
     pub task_state: Option<u64>,
@@ -188,24 +191,24 @@ impl Inspection {
     /// Looks up the offsets.
     pub fn new(types: &Types, symbols: &Symbols) -> Self {
         let pids = || {
-            let (at, upid_size) = (Pid::new(types).ok()?, types.size("upid")?);
+            let (at, upid_size) = (PidOffsets::new(types).ok()?, types.size("upid")?);
             Some(Pids { at, first_namespace: symbols.get("init_pid_ns")?, upid_size })
         };
-        let tcp_table = TcpTable::new(types).ok().zip(symbols.get("tcp_hashinfo"));
+        let tcp_table = TcpTableOffsets::new(types).ok().zip(symbols.get("tcp_hashinfo"));
         let modules = |_| Modules::new(types, symbols).ok_or(Unsupported("known modules"));
         Self {
-            sock: Sock::new(types).or(Err(Unsupported("known sockets"))),
-            ipv6: Ipv6Sock::new(types).ok(),
-            unix: UnixSock::new(types).ok(),
-            netlink: NetlinkSock::new(types).ok(),
-            packet: PacketSock::new(types).ok(),
+            sock: SockOffsets::new(types).or(Err(Unsupported("known sockets"))),
+            ipv6: Ipv6SockOffsets::new(types).ok(),
+            unix: UnixSockOffsets::new(types).ok(),
+            netlink: NetlinkSockOffsets::new(types).ok(),
+            packet: PacketSockOffsets::new(types).ok(),
             tcp_table: tcp_table.ok_or(Unsupported("a known table of TCP connections")),
-            memory: ProcessMemory::new(types).or(Err(Unsupported("known memory areas"))),
-            area_name: AreaName::new(types).ok(),
-            vdso: Vdso::new(types).ok(),
+            memory: ProcessMemoryOffsets::new(types).or(Err(Unsupported("known memory areas"))),
+            area_name: AreaNameOffsets::new(types).ok(),
+            vdso: VdsoOffsets::new(types).ok(),
             special_operations: symbols.get("special_mapping_vmops"),
             pids: pids().ok_or(Unsupported("a known table of PIDs")),
-            proc_inode: ProcInode::new(types).or(Err(Unsupported("a known /proc"))),
+            proc_inode: ProcInodeOffsets::new(types).or(Err(Unsupported("a known /proc"))),
             modules: symbols.get("modules").map(modules),
             task_state: types.offset("task_struct.__state").or(types.offset("task_struct.state")),
             device_number: types.offset("inode.i_rdev"),

@@ -28,7 +28,7 @@ mod inspection;
 
 pub use inspection::{Inspection, Modules};
 
-offsets!(Task {
+offsets!(TaskOffsets {
     flags: "task_struct.flags",
     stack: "task_struct.stack",
     pid: "task_struct.pid",
@@ -51,7 +51,7 @@ offsets!(Task {
     files: "task_struct.files",
 });
 
-offsets!(Signal {
+offsets!(SignalOffsets {
     thread_head: "signal_struct.thread_head",
     live: "signal_struct.live",
     leader: "signal_struct.leader",
@@ -59,21 +59,21 @@ offsets!(Signal {
     group_exit_code: "signal_struct.group_exit_code",
 });
 
-offsets!(Io {
+offsets!(IoOffsets {
     of_task: "task_struct.ioac",
     reads: "task_io_accounting.syscr",
     writes: "task_io_accounting.syscw",
     dirtied: "task_io_accounting.write_bytes",
 });
 
-offsets!(Mm {
+offsets!(MmOffsets {
     pgd: "mm_struct.pgd",
     exe_file: "mm_struct.exe_file",
     arg_start: "mm_struct.arg_start",
     arg_end: "mm_struct.arg_end",
 });
 
-offsets!(Descriptors {
+offsets!(DescriptorOffsets {
     table: "files_struct.fdt",
     count: "fdtable.max_fds",
     slots: "fdtable.fd",
@@ -81,7 +81,7 @@ offsets!(Descriptors {
     cwd: "fs_struct.pwd",
 });
 
-offsets!(File {
+offsets!(FileOffsets {
     path: "file.f_path",
     inode: "file.f_inode",
     mode: "file.f_mode",
@@ -91,7 +91,7 @@ offsets!(File {
     private_data: "file.private_data",
 });
 
-offsets!(Inode {
+offsets!(InodeOffsets {
     mode: "inode.i_mode",
     size: "inode.i_size",
     number: "inode.i_ino",
@@ -99,7 +99,7 @@ offsets!(Inode {
     magic: "super_block.s_magic",
 });
 
-offsets!(Dentry {
+offsets!(DentryOffsets {
     parent: "dentry.d_parent",
     name: "dentry.d_name.name",
     name_length: "dentry.d_name.len",
@@ -111,7 +111,7 @@ offsets!(Dentry {
     dynamic_name: "dentry_operations.d_dname",
 });
 
-offsets!(Mount {
+offsets!(MountOffsets {
     path_mount: "path.mnt",
     path_dentry: "path.dentry",
     public_part: "mount.mnt",
@@ -122,13 +122,13 @@ offsets!(Mount {
     namespace: "mount.mnt_ns",
 });
 
-offsets!(Namespace {
+offsets!(NamespaceOffsets {
     of_inode: "inode.i_private",
     operations: "ns_common.ops",
     name: "proc_ns_operations.name",
 });
 
-offsets!(Vma {
+offsets!(VmaOffsets {
     start: "vm_area_struct.vm_start",
     end: "vm_area_struct.vm_end",
     mm: "vm_area_struct.vm_mm",
@@ -137,7 +137,7 @@ offsets!(Vma {
     page_offset: "vm_area_struct.vm_pgoff",
 });
 
-offsets!(Code {
+offsets!(CodeOffsets {
     space_id: "mm_struct.context.ctx_id",
     main_start: "mm_struct.start_code",
     main_end: "mm_struct.end_code",
@@ -148,7 +148,7 @@ offsets!(Code {
     generation: "inode.i_generation",
 });
 
-offsets!(Maple {
+offsets!(MapleOffsets {
     root: "mm_struct.mm_mt.ma_root",
     pivots: "maple_range_64.pivot",
     slots: "maple_range_64.slot",
@@ -156,14 +156,14 @@ offsets!(Maple {
     gap_slots: "maple_arange_64.slot",
 });
 
-offsets!(RedBlack {
+offsets!(RedBlackOffsets {
     root: "mm_struct.mm_rb.rb_node",
     node: "vm_area_struct.vm_rb",
     left: "vm_area_struct.vm_rb.rb_left",
     right: "vm_area_struct.vm_rb.rb_right",
 });
 
-offsets!(Uring {
+offsets!(UringOffsets {
     flags: "io_ring_ctx.flags",
     rings: "io_ring_ctx.rings",
     order: "io_ring_ctx.sq_array",
@@ -173,7 +173,7 @@ offsets!(Uring {
     tail: "io_rings.sq.tail",
 });
 
-offsets!(InodeStatus {
+offsets!(InodeStatusOffsets {
     file_pages: "file.f_mapping",
     host: "address_space.host",
     pages: "inode.i_mapping",
@@ -187,13 +187,13 @@ offsets!(InodeStatus {
     ctime_nsec: "inode.i_ctime.tv_nsec" | "inode.__i_ctime.tv_nsec" | "inode.i_ctime_nsec",
 });
 
-offsets!(XArray {
+offsets!(XArrayOffsets {
     head: "address_space.i_pages.xa_head",
     shift: "xa_node.shift",
     slots: "xa_node.slots",
 });
 
-offsets!(MountTree {
+offsets!(MountTreeOffsets {
     namespaces: "task_struct.nsproxy",
     namespace: "nsproxy.mnt_ns",
     root: "mnt_namespace.root",
@@ -207,7 +207,7 @@ offsets!(MountTree {
     dentry_sibling: "dentry.d_sib" | "dentry.d_child",
 });
 
-offsets!(Writeback {
+offsets!(WritebackOffsets {
     backing_device: "super_block.s_bdi",
     being_written: "super_block.s_inodes_wb",
     being_written_link: "inode.i_wb_list",
@@ -220,7 +220,7 @@ offsets!(Writeback {
     marks: "xa_node.marks",
 });
 
-offsets!(Scanning {
+offsets!(ScanningOffsets {
     device_link: "backing_dev_info.bdi_list",
     dirtied_when: "inode.dirtied_when",
     inode_flags: "inode.i_flags",
@@ -230,7 +230,7 @@ offsets!(Scanning {
     writers: "inode.i_writecount",
 });
 
-offsets!(BufferHead {
+offsets!(BufferHeadOffsets {
     first: "page.private",
     folio: "buffer_head.b_page" | "buffer_head.b_folio",
     next: "buffer_head.b_this_page",
@@ -238,13 +238,13 @@ offsets!(BufferHead {
     size: "buffer_head.b_size",
 });
 
-offsets!(IomapState {
+offsets!(IomapStateOffsets {
     of_folio: "page.private",
     filled: "iomap_folio_state.state" | "iomap_page.uptodate",
     block_bits: "inode.i_blkbits",
 });
 
-offsets!(InodeIdentity {
+offsets!(InodeIdentityOffsets {
     generation: "inode.i_generation",
     links: "inode.i_nlink",
     in_use_link: "inode.i_sb_list",
@@ -252,7 +252,7 @@ offsets!(InodeIdentity {
     name_link: "dentry.d_u.d_alias" | "dentry.d_alias",
 });
 
-offsets!(BlockDevice {
+offsets!(BlockDeviceOffsets {
     of_superblock: "super_block.s_bdev",
     start: "block_device.bd_start_sect" | "hd_struct.start_sect",
     kobject: "block_device.bd_device.kobj" | "hd_struct.__dev.kobj",
@@ -260,7 +260,7 @@ offsets!(BlockDevice {
     parent: "kobject.parent",
 });
 
-offsets!(Cgroup {
+offsets!(CgroupOffsets {
     of_task: "task_struct.cgroups",
     unified: "css_set.dfl_cgrp",
     node: "cgroup.kn",
@@ -268,7 +268,7 @@ offsets!(Cgroup {
     parent: "kernfs_node.parent" | "kernfs_node.__parent",
 });
 
-offsets!(PendingSignals {
+offsets!(PendingSignalOffsets {
     set: "task_struct.pending.signal",
     thread_flags: "task_struct.thread_info.flags",
 });
@@ -276,7 +276,7 @@ offsets!(PendingSignals {
 /// What leads from a file's `address_space` to its pages in RAM.
 #[derive(Clone, Copy)]
 pub struct PageCache {
-    pub tree: XArray,
+    pub tree: XArrayOffsets,
     /// The address of the variable that points to the first `struct page`.
     pub vmemmap_base: u64,
     pub page_struct_size: u64,
@@ -290,7 +290,7 @@ impl PageCache {
     fn new(types: &Types, symbols: &Symbols) -> Option<Self> {
         let flag = |name| 1u64.checked_shl(types.constant(name)?);
         Some(Self {
-            tree: XArray::new(types).ok()?,
+            tree: XArrayOffsets::new(types).ok()?,
             vmemmap_base: symbols.get("vmemmap_base")?,
             page_struct_size: types.size("page").filter(|&size| size > 0)?,
             up_to_date: flag("PG_uptodate")?,
@@ -301,40 +301,40 @@ impl PageCache {
 
 /// How a process's mappings are indexed.
 pub enum VmaTree {
-    Maple(Maple),
-    RedBlack(RedBlack),
+    Maple(MapleOffsets),
+    RedBlack(RedBlackOffsets),
 }
 
 /// All the offsets of one kernel. A group that is missing costs only the feature that needs it.
 pub struct Layout {
-    pub task: Task,
-    pub signal: Signal,
-    pub io: Result<Io, ReadError>,
-    pub mm: Mm,
-    pub descriptors: Descriptors,
-    pub file: File,
-    pub inode: Inode,
-    pub dentry: Dentry,
-    pub mount: Mount,
-    pub namespace: Option<Namespace>,
-    pub vma: Vma,
+    pub task: TaskOffsets,
+    pub signal: SignalOffsets,
+    pub io: Result<IoOffsets, ReadError>,
+    pub mm: MmOffsets,
+    pub descriptors: DescriptorOffsets,
+    pub file: FileOffsets,
+    pub inode: InodeOffsets,
+    pub dentry: DentryOffsets,
+    pub mount: MountOffsets,
+    pub namespace: Option<NamespaceOffsets>,
+    pub vma: VmaOffsets,
     pub vma_tree: VmaTree,
-    pub code: Result<Code, ReadError>,
+    pub code: Result<CodeOffsets, ReadError>,
     /// With the address of the operations that only a ring's file has.
-    pub uring: Option<(Uring, u64)>,
-    pub inode_status: Result<InodeStatus, ReadError>,
+    pub uring: Option<(UringOffsets, u64)>,
+    pub inode_status: Result<InodeStatusOffsets, ReadError>,
     pub page_cache: Result<PageCache, ReadError>,
-    pub buffer_head: Option<BufferHead>,
-    pub iomap_state: Option<IomapState>,
-    pub writeback: Result<Writeback, ReadError>,
+    pub buffer_head: Option<BufferHeadOffsets>,
+    pub iomap_state: Option<IomapStateOffsets>,
+    pub writeback: Result<WritebackOffsets, ReadError>,
     /// With the address of `bdi_list`.
-    pub scanning: Option<(Scanning, u64)>,
-    pub inode_identity: Result<InodeIdentity, ReadError>,
-    pub mount_tree: Result<MountTree, ReadError>,
+    pub scanning: Option<(ScanningOffsets, u64)>,
+    pub inode_identity: Result<InodeIdentityOffsets, ReadError>,
+    pub mount_tree: Result<MountTreeOffsets, ReadError>,
     /// With the offset of a block device's pointer to its `hd_struct`, where those are apart.
-    pub block_device: Option<(BlockDevice, Option<u64>)>,
-    pub cgroup: Result<Cgroup, ReadError>,
-    pub pending_signals: Result<PendingSignals, ReadError>,
+    pub block_device: Option<(BlockDeviceOffsets, Option<u64>)>,
+    pub cgroup: Result<CgroupOffsets, ReadError>,
+    pub pending_signals: Result<PendingSignalOffsets, ReadError>,
     /// The address of `tasklist_lock`.
     pub task_list_lock: Option<u64>,
     /// From a file that overlayfs opened in one of its layers to the path that the user opened.
@@ -354,36 +354,37 @@ impl Layout {
         // These bits meant other things before the kernel had such threads.
         let flag = |symbol, flag| symbols.get(symbol).map_or(0, |_| flag);
         Ok(Self {
-            task: Task::new(types)?,
-            signal: Signal::new(types)?,
-            io: Io::new(types).or(Err(Unsupported("CONFIG_TASK_IO_ACCOUNTING"))),
-            mm: Mm::new(types)?,
-            descriptors: Descriptors::new(types)?,
-            file: File::new(types)?,
-            inode: Inode::new(types)?,
-            dentry: Dentry::new(types)?,
-            mount: Mount::new(types)?,
-            namespace: Namespace::new(types).ok(),
-            vma: Vma::new(types)?,
-            vma_tree: match RedBlack::new(types) {
+            task: TaskOffsets::new(types)?,
+            signal: SignalOffsets::new(types)?,
+            io: IoOffsets::new(types).or(Err(Unsupported("CONFIG_TASK_IO_ACCOUNTING"))),
+            mm: MmOffsets::new(types)?,
+            descriptors: DescriptorOffsets::new(types)?,
+            file: FileOffsets::new(types)?,
+            inode: InodeOffsets::new(types)?,
+            dentry: DentryOffsets::new(types)?,
+            mount: MountOffsets::new(types)?,
+            namespace: NamespaceOffsets::new(types).ok(),
+            vma: VmaOffsets::new(types)?,
+            vma_tree: match RedBlackOffsets::new(types) {
                 Ok(tree) => VmaTree::RedBlack(tree),
-                Err(_) => VmaTree::Maple(Maple::new(types)?),
+                Err(_) => VmaTree::Maple(MapleOffsets::new(types)?),
             },
-            code: Code::new(types).or(Err(Unsupported("numbered address spaces"))),
-            uring: Uring::new(types).ok().zip(symbols.get("io_uring_fops")),
-            inode_status: InodeStatus::new(types).or(Err(Unsupported("known inode times"))),
+            code: CodeOffsets::new(types).or(Err(Unsupported("numbered address spaces"))),
+            uring: UringOffsets::new(types).ok().zip(symbols.get("io_uring_fops")),
+            inode_status: InodeStatusOffsets::new(types).or(Err(Unsupported("known inode times"))),
             page_cache: PageCache::new(types, symbols).ok_or(Unsupported("a known page cache")),
-            buffer_head: BufferHead::new(types).ok(),
-            iomap_state: IomapState::new(types).ok(),
-            writeback: Writeback::new(types).or(Err(Unsupported("known lists of dirty files"))),
-            scanning: Scanning::new(types).ok().zip(symbols.get("bdi_list")),
-            inode_identity: InodeIdentity::new(types).or(Err(Unsupported("known inodes"))),
-            mount_tree: MountTree::new(types).or(Err(Unsupported("a known tree of mounts"))),
-            block_device: BlockDevice::new(types)
+            buffer_head: BufferHeadOffsets::new(types).ok(),
+            iomap_state: IomapStateOffsets::new(types).ok(),
+            writeback: WritebackOffsets::new(types)
+                .or(Err(Unsupported("known lists of dirty files"))),
+            scanning: ScanningOffsets::new(types).ok().zip(symbols.get("bdi_list")),
+            inode_identity: InodeIdentityOffsets::new(types).or(Err(Unsupported("known inodes"))),
+            mount_tree: MountTreeOffsets::new(types).or(Err(Unsupported("a known tree of mounts"))),
+            block_device: BlockDeviceOffsets::new(types)
                 .ok()
                 .map(|at| (at, types.offset("block_device.bd_part"))),
-            cgroup: Cgroup::new(types).or(Err(Unsupported("cgroups"))),
-            pending_signals: PendingSignals::new(types)
+            cgroup: CgroupOffsets::new(types).or(Err(Unsupported("cgroups"))),
+            pending_signals: PendingSignalOffsets::new(types)
                 .or(Err(Unsupported("known signal structures"))),
             task_list_lock: symbols.get("tasklist_lock"),
             user_path: types.offset("backing_file.user_path"),

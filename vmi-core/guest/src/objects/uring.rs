@@ -1,6 +1,6 @@
 //! `io_ring_ctx`: requests that a process queues in memory instead of making calls.
 
-use crate::layout::Uring;
+use crate::layout::UringOffsets;
 use crate::{Kernel, Task};
 
 const IORING_SETUP_SQE128: u64 = 1 << 10;
@@ -10,7 +10,7 @@ const IORING_SETUP_SQ_REWIND: u64 = 1 << 20;
 
 impl Kernel {
     /// The ring behind a `struct file`, if it is one.
-    fn ring(&self, file: u64) -> Option<(u64, &Uring)> {
+    fn ring(&self, file: u64) -> Option<(u64, &UringOffsets)> {
         let ((at, ring_operations), file_at) = (self.layout.uring.as_ref()?, &self.layout.file);
         let [operations, ring] =
             self.memory.fields(file, [file_at.operations, file_at.private_data]).ok()?;

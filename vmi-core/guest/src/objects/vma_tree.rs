@@ -1,7 +1,7 @@
 //! The tree of a process's memory areas: a maple tree from Linux 6.1, a red-black tree before.
 
 use crate::bytes::u64_at;
-use crate::layout::{Maple, RedBlack, VmaTree};
+use crate::layout::{MapleOffsets, RedBlackOffsets, VmaTree};
 use crate::{Kernel, ReadError, VirtAddr};
 
 const MAX_DEPTH: u32 = 48;
@@ -61,7 +61,13 @@ impl Kernel {
     }
 
     /// The slots in use of a node that covers the addresses up to `last`.
-    fn maple_slots(&self, at: &Maple, pointer: u64, last: u64, depth: u32) -> Option<Vec<Visit>> {
+    fn maple_slots(
+        &self,
+        at: &MapleOffsets,
+        pointer: u64,
+        last: u64,
+        depth: u32,
+    ) -> Option<Vec<Visit>> {
         let (node, pivots, slots) = self.maple_node(at, pointer)?;
         let pivots = node.get(pivots..slots)?;
         let visit = |index: usize| {
@@ -78,7 +84,7 @@ impl Kernel {
 
     /// A node's bytes, and where in them its pivots and its slots begin.
     #[inline]
-    fn maple_node(&self, at: &Maple, pointer: u64) -> Option<([u8; NODE], usize, usize)> {
+    fn maple_node(&self, at: &MapleOffsets, pointer: u64) -> Option<([u8; NODE], usize, usize)> {
         let (pivots, slots) = match pointer >> 3 & 0xf {
             LEAF | BRANCH => (at.pivots as usize, at.slots as usize),
             BRANCH_WITH_GAPS => (at.gap_pivots as usize, at.gap_slots as usize),
@@ -89,7 +95,7 @@ impl Kernel {
         Some((node, pivots, slots))
     }
 
-    fn in_red_black(&self, at: &RedBlack, mm: u64, address: u64) -> Option<u64> {
+    fn in_red_black(&self, at: &RedBlackOffsets, mm: u64, address: u64) -> Option<u64> {
         let (mut node, vma) = (self.memory.field(mm, at.root).ok()?, &self.layout.vma);
         for _ in 0..MAX_DEPTH {
             if node == 0 {
@@ -106,7 +112,7 @@ impl Kernel {
         None
     }
 
-    fn in_maple(&self, at: &Maple, mm: u64, address: u64) -> Option<u64> {
+    fn in_maple(&self, at: &MapleOffsets, mm: u64, address: u64) -> Option<u64> {
         // A root that is not a node covers address 0 alone, which no area does.
         let mut pointer = self.memory.field(mm, at.root).ok().filter(|root| root & 3 == 2)?;
         for _ in 0..MAX_DEPTH {
