@@ -16,7 +16,7 @@ use crate::watch::encode;
 /// About how much of the call list comes at once.
 const CHUNK: usize = 1 << 20;
 
-struct State {
+struct DigestState {
     /// `None` gives the digest of a trace with nothing in it.
     reader: Option<Reader>,
     digest: uw_digest::Digest,
@@ -26,7 +26,7 @@ struct State {
 
 /// Iterates over whole rows of the call list.
 #[pyclass(frozen, module = "underwatch._core")]
-pub struct Digest(Mutex<State>);
+pub struct Digest(Mutex<DigestState>);
 
 #[pymethods]
 impl Digest {
@@ -41,7 +41,7 @@ impl Digest {
         let notable = Filter::parse(&[notable]).map_err(input)?;
         let reader = py.detach(|| path.as_deref().map(Reader::open).transpose()).map_err(input)?;
         let digest = uw_digest::Digest::new(model.0.clone(), notable, from_exec);
-        Ok(Self(Mutex::new(State { reader, digest, damage: None })))
+        Ok(Self(Mutex::new(DigestState { reader, digest, damage: None })))
     }
 
     fn __iter__(this: Py<Self>) -> Py<Self> {
@@ -50,7 +50,8 @@ impl Digest {
 
     fn __next__(&self, py: Python<'_>) -> Option<Vec<u8>> {
         let rows = py.detach(|| {
-            let (State { reader, digest, damage }, mut rows) = (&mut *lock(&self.0), String::new());
+            let (DigestState { reader, digest, damage }, mut rows) =
+                (&mut *lock(&self.0), String::new());
             let Some(reader) = reader else { return rows };
             while rows.len() < CHUNK {
                 match reader.next() {
@@ -74,7 +75,7 @@ impl Digest {
     /// Everything else, as JSON, once the rows have been read.
     fn finish(&self, py: Python<'_>) -> String {
         py.detach(|| {
-            let State { reader, digest, damage } = &*lock(&self.0);
+            let DigestState { reader, digest, damage } = &*lock(&self.0);
             let header = reader.as_ref().map(|it| it.header().clone()).unwrap_or_default();
             let totals = reader.as_ref().and_then(Reader::totals).unwrap_or_default();
             let notes = reader.as_ref().map(Reader::notes).unwrap_or_default();

@@ -89,5 +89,5 @@ pub trait Monitor: Send {
     }
 
     /// Resumes the guest, and leaves alone the answers that a stalled client is waiting for.
-    fn resume_unheard(&mut self) -> Result<(), Error>;
+    fn resume_without_reply(&mut self) -> Result<(), Error>;
 }

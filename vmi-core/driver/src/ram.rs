@@ -28,11 +28,11 @@ pub struct Backing(BackingKind);
 enum BackingKind {
     Mapped(Arc<MappedFile>),
     Process(i32),
-    Lent(Arc<dyn Pages>),
+    External(Arc<dyn ExternalRam>),
 }
 
 /// RAM that a library lends us.
-pub(crate) trait Pages: std::fmt::Debug + Send + Sync {
+pub(crate) trait ExternalRam: std::fmt::Debug + Send + Sync {
     fn read(&self, offset: u64, buffer: &mut [u8]) -> Option<()>;
 
     fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()>;
@@ -55,8 +55,8 @@ impl Backing {
         Self(BackingKind::Process(pid))
     }
 
-    pub(crate) fn lent(pages: Arc<dyn Pages>) -> Self {
-        Self(BackingKind::Lent(pages))
+    pub(crate) fn external(pages: Arc<dyn ExternalRam>) -> Self {
+        Self(BackingKind::External(pages))
     }
 }
 
@@ -112,7 +112,7 @@ impl Ram {
         self.regions.iter().all(|region| match &region.backing.0 {
             BackingKind::Mapped(_) => true,
             BackingKind::Process(_) => false,
-            BackingKind::Lent(pages) => pages.is_mapped(),
+            BackingKind::External(pages) => pages.is_mapped(),
         })
     }
 
@@ -132,7 +132,7 @@ impl Ram {
         match self.locate(address, size) {
             Some((BackingKind::Mapped(mapping), offset)) => mapping.memory.read(offset, buffer),
             Some((BackingKind::Process(pid), offset)) => read_process(*pid, offset, buffer),
-            Some((BackingKind::Lent(pages), offset)) => pages.read(offset, buffer),
+            Some((BackingKind::External(pages), offset)) => pages.read(offset, buffer),
             None => self.read_across(address, buffer),
         }
         .ok_or(Unreadable { address, size })
@@ -207,7 +207,7 @@ impl Ram {
                 .write(true)
                 .open(format!("/proc/{pid}/mem"))?
                 .write_all_at(bytes, offset),
-            Some((BackingKind::Lent(pages), offset)) => pages.write(offset, bytes),
+            Some((BackingKind::External(pages), offset)) => pages.write(offset, bytes),
             None => Err(io::Error::other(Unreadable { address, size: bytes.len() })),
         }
     }
@@ -221,7 +221,7 @@ impl Ram {
             let parts = match &region.backing.0 {
                 BackingKind::Mapped(mapping) => populated(&mapping.file, within),
                 BackingKind::Process(_) => vec![within],
-                BackingKind::Lent(pages) => pages.populated(within),
+                BackingKind::External(pages) => pages.populated(within),
             };
             ranges.extend(parts.into_iter().map(|part| physical(part.start)..physical(part.end)));
         }

@@ -23,7 +23,7 @@ pub enum Output {
 }
 
 impl Output {
-    fn weight(&self) -> usize {
+    fn footprint(&self) -> usize {
         size_of::<Self>()
             + match self {
                 Self::Record(Record::Call(call)) | Self::Blocked(call) => call.data.encoded().len(),
@@ -66,8 +66,8 @@ impl Queue {
             if matches!(output, Output::Event(_)) {
                 self.changed.notify_all();
             }
-            if state.bytes + output.weight() <= output.limit() {
-                state.bytes += output.weight();
+            if state.bytes + output.footprint() <= output.limit() {
+                state.bytes += output.footprint();
                 state.waiting.push_back(output);
             } else if !matches!(output, Output::Record(Record::Gap(_) | Record::Exit(_))) {
                 state.dropped += 1;
@@ -95,7 +95,7 @@ impl Queue {
         }
         let count = most.min(state.waiting.len());
         let taken: Vec<_> = state.waiting.drain(..count).collect();
-        state.bytes -= taken.iter().map(Output::weight).sum::<usize>();
+        state.bytes -= taken.iter().map(Output::footprint).sum::<usize>();
         (count > 0 || !state.closed).then_some(taken)
     }
 

@@ -25,20 +25,20 @@ use crate::session::{Ending, Session};
 
 const RETRY: Duration = Duration::from_millis(200);
 /// A search for a kernel can take long, and a guest may stay in its firmware for good.
-const RESTS_PER_SEARCH: u32 = 10;
-const LONGEST_REST: Duration = Duration::from_secs(5);
+const BACKOFF_FACTOR: u32 = 10;
+const MAX_BACKOFF: Duration = Duration::from_secs(5);
 
 /// When a guest reboots, Xen has no domain of its name until the toolstack has built the next.
 const REBUILD: Duration = Duration::from_secs(10);
 
-type Outcome = Result<(), Error>;
+type WatchResult = Result<(), Error>;
 
 /// A job that is running on a thread of its own. Dropping it detaches from the guest.
 pub struct Watch {
     pub ready: Ready,
     shared: Arc<Shared>,
     thread: Thread,
-    outcome: Mutex<Option<JoinHandle<Outcome>>>,
+    outcome: Mutex<Option<JoinHandle<WatchResult>>>,
 }
 
 #[derive(Default)]
@@ -110,7 +110,7 @@ impl Watch {
     }
 
     /// Detaches, and returns the counts together with the error that ended the watch, if one did.
-    pub fn finish(&self) -> (CallCounts, Outcome) {
+    pub fn finish(&self) -> (CallCounts, WatchResult) {
         self.stop();
         let outcome = lock(&self.outcome).take().map_or(Ok(()), join);
         (self.calls(), outcome)
@@ -123,12 +123,12 @@ impl Drop for Watch {
     }
 }
 
-fn join(thread: JoinHandle<Outcome>) -> Outcome {
+fn join(thread: JoinHandle<WatchResult>) -> WatchResult {
     thread.join().unwrap_or(Err(Error::Crashed))
 }
 
 impl Runner {
-    fn run(mut self, machine: &Machine) -> Outcome {
+    fn run(mut self, machine: &Machine) -> WatchResult {
         let (mut last_notice, mut last_seen) = (None, Instant::now());
         while !self.shared.stop.load(Ordering::Relaxed) {
             let (began, mut connection) = (Instant::now(), machine.borrow());
@@ -157,13 +157,13 @@ impl Runner {
                 Err(Error::Driver(error)) if error.is_not_running() => return Err(Error::Lost),
                 Err(error) => {
                     let notice = event::notice(format!("coverage is still lost: {error}"));
-                    if !passes_by_itself(&error) && last_notice.as_ref() != Some(&notice) {
+                    if !is_transient(&error) && last_notice.as_ref() != Some(&notice) {
                         self.shared.queue.publish(last_notice.insert(notice).clone());
                     }
-                    let rest = began.elapsed() * RESTS_PER_SEARCH;
+                    let backoff = began.elapsed() * BACKOFF_FACTOR;
                     // Waiting for libvirt parks too, and may have used up the wake-up of `stop`.
                     if !self.shared.stop.load(Ordering::Relaxed) {
-                        std::thread::park_timeout(rest.clamp(RETRY, LONGEST_REST));
+                        std::thread::park_timeout(backoff.clamp(RETRY, MAX_BACKOFF));
                     }
                 }
             }
@@ -221,7 +221,7 @@ impl Drop for Runner {
 }
 
 /// What attaching meets while a guest boots or QEMU exits.
-fn passes_by_itself(error: &Error) -> bool {
+fn is_transient(error: &Error) -> bool {
     use uw_driver::Error::{Closed, Ended, NoDomain, NotQmp};
     error.is_no_kernel() || matches!(error, Error::Driver(Closed | NotQmp(_) | NoDomain(_) | Ended))
 }

@@ -9,7 +9,7 @@ use crate::{AddressSpace, Task, VirtAddr};
 /// The most that one request copies.
 const MAX_COPY: usize = 128 << 10;
 /// Most strings end within this, so a whole page is seldom read for one.
-const FIRST_LOOK: usize = 256;
+const FIRST_READ: usize = 256;
 /// A protocol's name, two addresses and the name of a UNIX socket.
 const LONGEST_DETAIL: usize = 32 + 128 + 108;
 
@@ -103,7 +103,7 @@ impl<'a> Fetcher<'a> {
 fn read_string(space: AddressSpace<'_>, address: u64, buffer: &mut [u8]) -> usize {
     let mut done = 0;
     while let Some(from) = address.checked_add(done as u64).filter(|_| done < buffer.len()) {
-        let step = rest_of_page(from).min(buffer.len() - done).min(done.max(FIRST_LOOK));
+        let step = rest_of_page(from).min(buffer.len() - done).min(done.max(FIRST_READ));
         let part = &mut buffer[done..done + step];
         if space.read(VirtAddr(from), part).is_err() {
             break;

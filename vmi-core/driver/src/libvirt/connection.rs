@@ -90,13 +90,14 @@ impl Connection {
 
     /// Sends to `signal` whenever any domain starts, stops, pauses or resumes.
     pub fn on_lifecycle(&mut self, signal: SyncSender<()>) -> Result<(), Error> {
-        extern "C" fn heard(_: Pointer, _: Pointer, _: c_int, _: c_int, data: Pointer) -> c_int {
+        extern "C" fn on_event(_: Pointer, _: Pointer, _: c_int, _: c_int, data: Pointer) -> c_int {
             send_signal(data);
             0
         }
         let (register, data) = (self.api.virConnectDomainEventRegisterAny, callback_data(signal));
         // SAFETY: the connection is open, and both callbacks take `data` for what it is.
-        let id = unsafe { register(self.pointer, null_mut(), LIFECYCLE, heard, data, free_data) };
+        let id =
+            unsafe { register(self.pointer, null_mut(), LIFECYCLE, on_event, data, free_data) };
         self.callbacks.push((self.api.virConnectDomainEventDeregisterAny, self.api.check(id)?));
         Ok(())
     }
@@ -107,14 +108,14 @@ impl Connection {
         of: &DomainHandle,
         signal: SyncSender<()>,
     ) -> Result<(), Error> {
-        type Text = *const c_char;
-        extern "C" fn heard(
+        type CText = *const c_char;
+        extern "C" fn on_event(
             _: Pointer,
             _: Pointer,
-            _: Text,
+            _: CText,
             _: c_longlong,
             _: c_uint,
-            _: Text,
+            _: CText,
             data: Pointer,
         ) {
             send_signal(data);
@@ -122,7 +123,7 @@ impl Connection {
         let (api, event, data) = (self.api, c"RESET".as_ptr(), callback_data(signal));
         let register = api.virConnectDomainQemuMonitorEventRegister;
         // SAFETY: the connection is open, and both callbacks take `data` for what it is.
-        let id = unsafe { register(self.pointer, of.pointer, event, heard, data, free_data, 0) };
+        let id = unsafe { register(self.pointer, of.pointer, event, on_event, data, free_data, 0) };
         self.callbacks.push((api.virConnectDomainQemuMonitorEventDeregister, api.check(id)?));
         Ok(())
     }

@@ -125,7 +125,7 @@ impl Monitor for DomainMonitor {
         true
     }
 
-    fn resume_unheard(&mut self) -> Result<(), Error> {
+    fn resume_without_reply(&mut self) -> Result<(), Error> {
         self.resume()
     }
 }

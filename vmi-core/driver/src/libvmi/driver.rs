@@ -7,7 +7,7 @@ use super::events::{VERSION, VmiListener};
 use super::instance::{Instance, Mode};
 use crate::watchdog::Watchdog;
 use crate::xen::breakpoints::Breakpoints;
-use crate::xen::{Controls, XenDomain};
+use crate::xen::{XenControl, XenDomain};
 use crate::{
     Backing, Control, Description, Driver, Error, PhysAddr, Ram, Region, RunState, Site, Traps,
     VcpuState,
@@ -21,7 +21,7 @@ pub struct Libvmi {
     target: String,
     instance: Arc<Instance>,
     /// LibVMI does not tell whether a guest runs, and puts no byte back, so on Xen we ask Xen.
-    xen: Option<Controls>,
+    xen: Option<XenControl>,
     pauses: VmiControl,
 }
 
@@ -38,7 +38,7 @@ impl Libvmi {
         let instance = Arc::new(Instance::open(target, 0)?);
         let id = || instance.call(instance.api.vmi_get_vmid).to_string();
         let domain = (instance.mode == Mode::Xen).then(|| XenDomain::find(&id())).transpose()?;
-        let xen = domain.map(|domain| Controls::new(domain, watchdog));
+        let xen = domain.map(|domain| XenControl::new(domain, watchdog));
         let pauses = VmiControl { instance: instance.clone(), state: RunState::Running };
         Ok(Self { target: target.into(), instance, xen, pauses })
     }
@@ -51,7 +51,7 @@ impl Libvmi {
         self.instance.call(self.instance.api.vmi_get_max_physical_address)
     }
 
-    fn trappable(&mut self) -> Result<&mut Controls, Error> {
+    fn trappable(&mut self) -> Result<&mut XenControl, Error> {
         // SAFETY: it takes nothing.
         let version = unsafe { (self.instance.api.vmi_events_version)() };
         Err(Error::NoTraps(match (&mut self.xen, self.instance.mode) {
@@ -140,14 +140,14 @@ impl Driver for Libvmi {
         let regions = frames.into_iter().map(|frames| Region {
             start: PhysAddr(frames.start * PAGE),
             length: (frames.end - frames.start) * PAGE,
-            backing: Backing::lent(self.instance.clone()),
+            backing: Backing::external(self.instance.clone()),
             offset: frames.start * PAGE,
         });
         Ok(Ram::new(regions.collect()))
     }
 
     fn file(&mut self) -> Option<(Backing, u64)> {
-        let backing = Backing::lent(self.instance.clone());
+        let backing = Backing::external(self.instance.clone());
         (self.instance.mode == Mode::File).then(|| (backing, self.size()))
     }
 

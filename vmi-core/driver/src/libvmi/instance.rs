@@ -11,7 +11,7 @@ use super::api::{Api, InitData, SUCCESS, Vmi};
 use crate::VcpuState;
 use crate::error::libvmi::Error;
 use crate::mapping::populated;
-use crate::ram::Pages;
+use crate::ram::ExternalRam;
 
 const BY_NAME: u64 = 1;
 /// LibVMI's `VMI_INIT_EVENTS`.
@@ -122,7 +122,7 @@ fn as_file(name: &str) -> Result<Option<File>, Error> {
     }
 }
 
-impl Pages for Instance {
+impl ExternalRam for Instance {
     fn read(&self, offset: u64, buffer: &mut [u8]) -> Option<()> {
         let (length, to) = (buffer.len(), buffer.as_mut_ptr());
         // SAFETY: the instance is open and locked, and LibVMI writes at most `length` bytes.

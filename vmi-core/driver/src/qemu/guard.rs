@@ -84,7 +84,11 @@ impl Guard for QemuGuard {
             // Reaching libvirt takes time, in which the monitor may wake and rely on its halt.
             let _ = self.route.with_monitor(|monitor| {
                 let is_stalled = self.lease.pulse.load(SeqCst) == pulse;
-                if is_stalled { self.lease.settle(|| monitor.resume_unheard()) } else { Ok(()) }
+                if is_stalled {
+                    self.lease.settle(|| monitor.resume_without_reply())
+                } else {
+                    Ok(())
+                }
             });
         }
         self.stub.is_none()

@@ -11,14 +11,14 @@ use super::layout::{self, MapsLine};
 use crate::{Backing, Error, Monitor, PhysAddr, Ram, Region};
 
 /// A guest-physical range, and where it starts in QEMU's address space.
-type Piece = (Range<u64>, u64);
+type HostRange = (Range<u64>, u64);
 
 /// Finds the RAM of the QEMU behind a monitor.
 pub fn find(qmp: &mut dyn Monitor) -> Result<Ram, Error> {
     let pieces = pieces(qmp)?;
     let (pid, areas) = process(qmp, &pieces)?;
     let mut mapped = HashMap::new();
-    let mut region = |(range, host): &Piece| {
+    let mut region = |(range, host): &HostRange| {
         let shared = holding(&areas, *host).filter(|area| area.shared).and_then(|area| {
             let file = mapped.entry((area.device, area.inode)).or_insert_with(|| map(pid, area));
             Some((file.clone()?, host - area.addresses.start + area.offset))
@@ -34,13 +34,13 @@ pub fn find(qmp: &mut dyn Monitor) -> Result<Ram, Error> {
     Ok(ram)
 }
 
-fn pieces(qmp: &mut dyn Monitor) -> Result<Vec<Piece>, Error> {
+fn pieces(qmp: &mut dyn Monitor) -> Result<Vec<HostRange>, Error> {
     let backends = qmp.ask("query-memdev")?;
     let backends = backends.as_array().into_iter().flatten();
     let mut names: Vec<_> = backends.filter_map(|backend| backend["id"].as_str()).collect();
     // Before QEMU 5.0 the default RAM is not a backend.
     names.push("pc.ram");
-    let mut pieces: Vec<Piece> = Vec::new();
+    let mut pieces: Vec<HostRange> = Vec::new();
     for range in layout::ram_ranges(&qmp.human("info mtree")?, &names) {
         let answer = qmp.human(&format!("gpa2hva {:#x}", range.start))?;
         let Some(host) = layout::host_address(&answer, &names) else { continue };
@@ -56,7 +56,7 @@ fn pieces(qmp: &mut dyn Monitor) -> Result<Vec<Piece>, Error> {
 
 /// The socket's peer is QEMU unless another process made the socket, and a vCPU's thread id is
 /// ours to use unless QEMU has a PID namespace of its own. The one that holds the RAM is right.
-fn process(qmp: &mut dyn Monitor, pieces: &[Piece]) -> Result<(i32, Vec<MapsLine>), Error> {
+fn process(qmp: &mut dyn Monitor, pieces: &[HostRange]) -> Result<(i32, Vec<MapsLine>), Error> {
     let thread = qmp.ask("query-cpus-fast")?[0]["thread-id"].as_i64();
     let mut error = Error::NoProcess;
     for pid in qmp.process_id().into_iter().chain(thread.map(|id| id as i32)) {

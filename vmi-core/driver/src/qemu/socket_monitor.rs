@@ -129,7 +129,7 @@ impl Monitor for SocketMonitor {
     }
 
     /// The stalled client passes over the answer, which has no id of its own.
-    fn resume_unheard(&mut self) -> Result<(), Error> {
+    fn resume_without_reply(&mut self) -> Result<(), Error> {
         self.stream.send(b"{\"execute\": \"cont\"}\n", None)
     }
 }

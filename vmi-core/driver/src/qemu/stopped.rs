@@ -88,7 +88,11 @@ impl Vcpus {
     }
 
     /// The registers of the vCPU whose stack pointer is in `stack`.
-    pub fn on(&mut self, stub: &mut Stub, stack: Range<u64>) -> Result<Option<Registers>, Error> {
+    pub fn registers_on(
+        &mut self,
+        stub: &mut Stub,
+        stack: Range<u64>,
+    ) -> Result<Option<Registers>, Error> {
         for vcpu in self.in_order() {
             let registers = self.registers(stub, vcpu)?;
             if stack.contains(&registers.sp) {

@@ -16,7 +16,7 @@ use crate::{Access, Error, Registers};
 
 const INTERRUPT: &str = "\x03";
 /// How long an acknowledgement may take to follow the news of a stop.
-const SILENCE: Duration = Duration::from_millis(500);
+const SHORT_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// A client of QEMU's GDB stub.
 #[derive(Debug)]
@@ -27,7 +27,7 @@ pub struct Stub {
     /// Set when a packet of ours stopped a guest that someone had resumed.
     pub interrupted: bool,
     /// Set when someone paused the guest while we ran one vCPU alone.
-    pub overruled: bool,
+    pub paused_by_other: bool,
 }
 
 impl Stub {
@@ -37,7 +37,7 @@ impl Stub {
             stream: Stream::new(socket, lease),
             selected: None,
             interrupted: false,
-            overruled: false,
+            paused_by_other: false,
         }
     }
 
@@ -105,10 +105,10 @@ impl Stub {
             // The stop that follows ends the stepping of the vCPU that is selected.
             self.ask(&format!("Hc{:x}", vcpu + 1))?;
             self.deliver(&format!("vCont;{action}:{:x}", vcpu + 1), "")?;
-            match self.next_stop(Instant::now() + SILENCE)? {
+            match self.next_stop(Instant::now() + SHORT_TIMEOUT)? {
                 Some(stop) if stop.by_trap => return Ok(()),
                 // The vCPU may or may not have run, and its hit is still held back.
-                Some(_) => (self.overruled, action) = (true, 's'),
+                Some(_) => (self.paused_by_other, action) = (true, 's'),
                 None => break,
             }
         }
@@ -156,7 +156,7 @@ impl Stub {
                 Some(Token::Acknowledged) => return Ok(()),
                 Some(Token::Answer(_)) => {}
                 // Either this packet stopped the guest, or the news of an earlier stop crossed it.
-                Some(Token::Stop(_)) => deadline = Instant::now() + SILENCE,
+                Some(Token::Stop(_)) => deadline = Instant::now() + SHORT_TIMEOUT,
                 None if std::mem::replace(&mut self.interrupted, true) => {
                     return Err(Error::Timeout);
                 }

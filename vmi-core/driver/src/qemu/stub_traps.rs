@@ -116,13 +116,13 @@ impl StubTraps {
             return Ok(());
         }
         self.vcpus.clear(&mut self.stub)?;
-        if std::mem::take(&mut self.stub.overruled) {
+        if std::mem::take(&mut self.stub.paused_by_other) {
             self.hold = StopOwner::Theirs;
             self.lease.set_owes_resume(false);
         }
         if self.hold == StopOwner::Theirs && !self.vcpus.stepped.is_empty() {
             self.vcpus.drain(&mut self.stub)?;
-            self.stub.overruled = false;
+            self.stub.paused_by_other = false;
             self.stub.resume_and_pause()?;
         }
         Ok(())
@@ -199,7 +199,7 @@ impl Traps for StubTraps {
     }
 
     fn registers_on(&mut self, stack: Range<u64>) -> Result<Option<Registers>, Error> {
-        self.vcpus.on(&mut self.stub, stack)
+        self.vcpus.registers_on(&mut self.stub, stack)
     }
 
     fn resume(&mut self) -> Result<(), Error> {
@@ -255,7 +255,7 @@ pub fn remove_traps(qmp: &mut dyn Monitor, stub: &mut Stub, lease: &Lease) -> Re
                 false => stub.step(vcpu),
             });
         }
-        if stub.overruled {
+        if stub.paused_by_other {
             lease.set_owes_resume(false);
             let _ = stub.resume_and_pause();
         }
@@ -343,7 +343,7 @@ mod tests {
             true
         }
 
-        fn resume_unheard(&mut self) -> Result<(), Error> {
+        fn resume_without_reply(&mut self) -> Result<(), Error> {
             unreachable!()
         }
     }

@@ -58,7 +58,7 @@ pub struct Info {
 pub struct Logger([extern "C" fn(); 3]);
 
 /// A logger that drops everything. Without it the libraries print their errors beside ours.
-pub static SILENCE: Logger = Logger([ignore; 3]);
+pub static NULL_LOGGER: Logger = Logger([ignore; 3]);
 
 extern "C" fn ignore() {}
 
@@ -106,9 +106,9 @@ impl Host {
         // SAFETY: the logger is static, and no flags are given.
         let (control, memory, devices) = unsafe {
             (
-                opened((api.xc_interface_open)(&SILENCE, &SILENCE, 0))?,
-                opened((api.xenforeignmemory_open)(&SILENCE, 0))?,
-                opened((api.xendevicemodel_open)(&SILENCE, 0))?,
+                opened((api.xc_interface_open)(&NULL_LOGGER, &NULL_LOGGER, 0))?,
+                opened((api.xenforeignmemory_open)(&NULL_LOGGER, 0))?,
+                opened((api.xendevicemodel_open)(&NULL_LOGGER, 0))?,
             )
         };
         Ok(Self { api, version, control, memory, devices })

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::breakpoint_set::BreakpointSet;
-use super::control::Controls;
+use super::control::XenControl;
 use super::domain::XenDomain;
 use super::ring::{SLOTS, VERSION};
 use super::undo_log::UndoLog;
@@ -106,7 +106,7 @@ impl XenDomain {
 impl Breakpoints {
     /// Reserves the event ring, and has `listen` open it.
     pub fn open(
-        controls: &mut Controls,
+        controls: &mut XenControl,
         ram: Ram,
         sites: &[Site],
         listen: impl FnOnce() -> Result<Box<dyn Events>, Error>,

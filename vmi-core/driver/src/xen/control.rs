@@ -9,13 +9,13 @@ use crate::{Control, Error, RunState};
 
 /// The run state of a Xen domain, for the Xen driver and for LibVMI's.
 #[derive(Debug)]
-pub struct Controls {
+pub struct XenControl {
     pub domain: XenDomain,
     pub watchdog: Arc<Watchdog>,
     halted: bool,
 }
 
-impl Controls {
+impl XenControl {
     /// Takes control of a domain that we have not halted.
     pub fn new(domain: XenDomain, watchdog: Arc<Watchdog>) -> Self {
         Self { domain, watchdog, halted: false }
@@ -31,7 +31,7 @@ impl Controls {
     }
 }
 
-impl Control for Controls {
+impl Control for XenControl {
     fn run_state(&mut self) -> Result<RunState, Error> {
         self.domain.run_state()
     }

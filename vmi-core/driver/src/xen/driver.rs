@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::breakpoints::Breakpoints;
-use super::control::Controls;
+use super::control::XenControl;
 use super::domain::XenDomain;
 use super::listener::RingListener;
 use crate::watchdog::Watchdog;
@@ -13,7 +13,7 @@ use crate::{Control, Description, Driver, Error, Ram, Site, Traps, VcpuState};
 #[derive(Debug)]
 pub struct Xen {
     domain: XenDomain,
-    controls: Controls,
+    controls: XenControl,
     ram: Ram,
 }
 
@@ -21,7 +21,7 @@ impl Xen {
     /// Finds a domain and maps its RAM.
     pub fn connect(name: &str, watchdog: Arc<Watchdog>) -> Result<Self, Error> {
         let domain = XenDomain::find(name)?;
-        Ok(Self { domain, controls: Controls::new(domain, watchdog), ram: domain.map()? })
+        Ok(Self { domain, controls: XenControl::new(domain, watchdog), ram: domain.map()? })
     }
 }
 

@@ -3,7 +3,7 @@
 use std::os::fd::BorrowedFd;
 use std::time::Instant;
 
-use super::api::{SILENCE, XenHandle, check, opened};
+use super::api::{NULL_LOGGER, XenHandle, check, opened};
 use super::breakpoints::{Answer, Events, Handler, Stop};
 use super::domain::XenDomain;
 use super::ring::{EMULATE, Ring, RingEntry, SET_EMUL_INSN_DATA, SOFTWARE_BREAKPOINT, VCPU_PAUSED};
@@ -28,7 +28,7 @@ impl RingListener {
     pub fn open(domain: XenDomain) -> Result<Self, Error> {
         let (api, ring) = (&domain.host.api, Ring::enable(domain)?);
         // SAFETY: the logger is static, and no flags are given.
-        let channels = opened(unsafe { (api.xenevtchn_open)(&SILENCE, 0) })?;
+        let channels = opened(unsafe { (api.xenevtchn_open)(&NULL_LOGGER, 0) })?;
         let mut listener = Self { domain, ring, channels, port: 0, held: Vec::new() };
         // SAFETY: the handle is open.
         let port =

@@ -8,7 +8,7 @@ use super::api::check;
 use super::domain::XenDomain;
 use crate::error::xen::Error;
 use crate::mmap::Mmap;
-use crate::ram::Pages;
+use crate::ram::ExternalRam;
 use crate::{Backing, PhysAddr, Ram, Region};
 
 /// The size of a guest frame, in bytes.
@@ -49,7 +49,7 @@ impl ForeignMapping {
     }
 }
 
-impl Pages for ForeignMapping {
+impl ExternalRam for ForeignMapping {
     fn read(&self, offset: u64, buffer: &mut [u8]) -> Option<()> {
         self.at(offset, buffer.len()).and_then(|_| self.memory.read(offset, buffer))
     }
@@ -92,7 +92,7 @@ impl XenDomain {
             let pages = ForeignMapping::map(*self, frames, libc::PROT_READ)?;
             let Some(last) = pages.present.iter().rposition(|&present| present) else { continue };
             let (start, length) = (PhysAddr(pages.first * PAGE), (last as u64 + 1) * PAGE);
-            let backing = Backing::lent(Arc::new(pages));
+            let backing = Backing::external(Arc::new(pages));
             regions.push(Region { start, length, backing, offset: 0 });
         }
         Ok(Ram::new(regions))

@@ -13,7 +13,7 @@ mod ring;
 mod store;
 mod undo_log;
 
-pub use control::Controls;
+pub use control::XenControl;
 pub use domain::XenDomain;
 pub use driver::Xen;
 pub use guard::XenGuard;

@@ -19,19 +19,19 @@ pub fn read(processes: &[(u32, Task<'_>)]) -> Vec<vault::Descriptors> {
     for (it, (_, task)) in all.iter_mut().zip(processes) {
         let found = budget.spend(0).and_then(|()| task.live_thread().sockets());
         let rows = found.map(|all| all.map(|it| it.map(|it| it.map(socket))));
-        it.is_partial |= !keep(rows, &mut budget, &mut it.sockets);
+        it.is_partial |= !add_rows(rows, &mut budget, &mut it.sockets);
     }
     let mut budget = Budget::new(BYTES, TIME);
     for (it, (_, task)) in all.iter_mut().zip(processes) {
         let found = budget.spend(0).and_then(|()| task.live_thread().open_files());
         let rows = found.map(|all| all.map(|it| it.map(open_file)));
-        it.is_partial |= !keep(rows, &mut budget, &mut it.files);
+        it.is_partial |= !add_rows(rows, &mut budget, &mut it.files);
     }
     all
 }
 
 /// Says whether every row was kept.
-fn keep<R: Message>(
+fn add_rows<R: Message>(
     rows: Result<impl Iterator<Item = Result<Option<R>, ReadError>>, ReadError>,
     budget: &mut Budget,
     kept: &mut Vec<R>,

@@ -24,14 +24,14 @@ pub struct Chunk {
     pub event: Option<Event>,
 }
 
-enum Input {
+enum FeedInput {
     Queue(Arc<Queue>),
     File(Box<Reader>),
 }
 
 /// Turns records into lines, on the reader's thread.
 pub struct Feed {
-    input: Input,
+    input: FeedInput,
     waiting: VecDeque<Output>,
     printer: EventPrinter,
     writer: Option<TraceWriter>,
@@ -41,13 +41,13 @@ pub struct Feed {
 impl Feed {
     /// Renders the output of a watch.
     pub fn of_queue(queue: Arc<Queue>, printer: EventPrinter, writer: Option<TraceWriter>) -> Self {
-        let input = Input::Queue(queue);
+        let input = FeedInput::Queue(queue);
         Self { input, waiting: VecDeque::new(), printer, writer, failure: None }
     }
 
     /// Renders a trace file.
     pub fn of_file(reader: Reader, printer: EventPrinter) -> Self {
-        let input = Input::File(Box::new(reader));
+        let input = FeedInput::File(Box::new(reader));
         Self { input, waiting: VecDeque::new(), printer, writer: None, failure: None }
     }
 
@@ -80,9 +80,9 @@ impl Feed {
 
     fn refill(&mut self) -> Option<Vec<Output>> {
         match &mut self.input {
-            Input::Queue(queue) => queue.take(BATCH, WAIT),
-            Input::File(_) if self.failure.is_some() => None,
-            Input::File(reader) => {
+            FeedInput::Queue(queue) => queue.take(BATCH, WAIT),
+            FeedInput::File(_) if self.failure.is_some() => None,
+            FeedInput::File(reader) => {
                 let whole = |event: Result<_, uw_tracefile::FileError>| {
                     event.map_err(|cause| self.failure = Some(cause.into())).ok()
                 };

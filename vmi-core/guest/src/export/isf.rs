@@ -7,7 +7,7 @@ use base64::Engine;
 
 use super::graph::{BtfMember, Graph, Id, MAX_DEPTH, Type};
 use super::variables::{self, VariableType};
-use super::{Build, Text};
+use super::{Build, JsonBuffer};
 
 /// By size and sign. An enumeration is stored as one of these.
 const INTEGERS: [(u32, [&str; 2]); 4] = [
@@ -25,7 +25,7 @@ const WORDS: [(&str, bool); 4] = [
 ];
 
 /// Writes a build's symbols and types as ISF.
-pub fn write(build: &Build<'_>, out: &mut Text) -> Result {
+pub fn write(build: &Build<'_>, out: &mut JsonBuffer) -> Result {
     let version = env!("CARGO_PKG_VERSION");
     out.write_str(r#"{"metadata":{"format":"6.2.0","linux":{"symbols":[],"types":[]},"#)?;
     write!(out, r#""producer":{{"name":"underwatch","version":"{version}"}}}},"base_types":"#)?;
@@ -39,7 +39,7 @@ pub fn write(build: &Build<'_>, out: &mut Text) -> Result {
     out.write_char('}')
 }
 
-fn base_types(graph: &Graph<'_>, out: &mut Text) -> Result {
+fn base_types(graph: &Graph<'_>, out: &mut JsonBuffer) -> Result {
     let mut types = BTreeMap::new();
     for (size, [unsigned, signed]) in INTEGERS {
         types.extend([(unsigned, (size, "int", false)), (signed, (size, "int", true))]);
@@ -55,7 +55,7 @@ fn base_types(graph: &Graph<'_>, out: &mut Text) -> Result {
     })
 }
 
-fn user_types(graph: &Graph<'_>, out: &mut Text) -> Result {
+fn user_types(graph: &Graph<'_>, out: &mut JsonBuffer) -> Result {
     let records = graph.all().filter_map(|(id, it)| match it {
         Type::Record { name, kind, size } => Some((name, (id, kind, size?))),
         _ => None,
@@ -70,7 +70,7 @@ fn user_types(graph: &Graph<'_>, out: &mut Text) -> Result {
     })
 }
 
-fn field(graph: &Graph<'_>, member: &BtfMember<'_>, out: &mut Text) -> Result {
+fn field(graph: &Graph<'_>, member: &BtfMember<'_>, out: &mut JsonBuffer) -> Result {
     let anonymous = if member.name.is_none() { r#""anonymous":true,"# } else { "" };
     write!(out, r#"{{"offset":{},{anonymous}"type":"#, member.offset)?;
     if let Some((first, width)) = member.bits {
@@ -80,7 +80,7 @@ fn field(graph: &Graph<'_>, member: &BtfMember<'_>, out: &mut Text) -> Result {
     out.write_str(if member.bits.is_some() { "}}" } else { "}" })
 }
 
-fn reference(graph: &Graph<'_>, id: Id, depth: u32, out: &mut Text) -> Result {
+fn reference(graph: &Graph<'_>, id: Id, depth: u32, out: &mut JsonBuffer) -> Result {
     let (kind, name) = match graph.get(if depth == 0 { 0 } else { id }) {
         Type::Void => ("base", "void"),
         Type::Number { name, .. } => ("base", name),
@@ -98,7 +98,7 @@ fn reference(graph: &Graph<'_>, id: Id, depth: u32, out: &mut Text) -> Result {
     write!(out, r#"{{"kind":"{kind}","name":"{name}"}}"#)
 }
 
-fn derived(graph: &Graph<'_>, declared: VariableType, depth: u32, out: &mut Text) -> Result {
+fn derived(graph: &Graph<'_>, declared: VariableType, depth: u32, out: &mut JsonBuffer) -> Result {
     let VariableType { of, pointer, count } = declared;
     if let Some(count) = count {
         write!(out, r#"{{"kind":"array","count":{count},"subtype":"#)?;
@@ -110,7 +110,7 @@ fn derived(graph: &Graph<'_>, declared: VariableType, depth: u32, out: &mut Text
     out.write_str(&"}}"[..usize::from(pointer) + usize::from(count.is_some())])
 }
 
-fn enums(graph: &Graph<'_>, out: &mut Text) -> Result {
+fn enums(graph: &Graph<'_>, out: &mut JsonBuffer) -> Result {
     let enums = graph.all().filter_map(|(id, it)| match it {
         Type::Enum { name, size } => Some((name, (id, size))),
         _ => None,
@@ -125,7 +125,7 @@ fn enums(graph: &Graph<'_>, out: &mut Text) -> Result {
     })
 }
 
-fn symbols(build: &Build<'_>, out: &mut Text) -> Result {
+fn symbols(build: &Build<'_>, out: &mut JsonBuffer) -> Result {
     let types = variables::types(build);
     out.object(build.symbols.iter().map(|symbol| (symbol.0, symbol)), |out, (name, address)| {
         write!(out, r#"{{"address":{address}"#)?;

@@ -41,16 +41,16 @@ struct Build<'a> {
 
 /// JSON that fails to grow past the limit, since damaged types can multiply without end.
 #[derive(Default)]
-struct Text(String);
+struct JsonBuffer(String);
 
-impl fmt::Write for Text {
+impl fmt::Write for JsonBuffer {
     fn write_str(&mut self, more: &str) -> fmt::Result {
         self.0.push_str(more);
         if self.0.len() > LIMIT_MIB << 20 { Err(fmt::Error) } else { Ok(()) }
     }
 }
 
-impl Text {
+impl JsonBuffer {
     /// Writes a JSON object, with `value` for each item behind its name.
     fn object<N: fmt::Display, T>(
         &mut self,
@@ -90,7 +90,7 @@ impl Kernel {
             self.symbol("taint_flags").map(|at| self.space().read_some(at, &mut taint_flags));
         taint_flags.truncate(read.unwrap_or(0));
         let build = Build { graph, symbols: self.linked(), banner, taint_flags };
-        let mut text = Text::default();
+        let mut text = JsonBuffer::default();
         match format {
             ProfileFormat::Isf => isf::write(&build, &mut text),
             ProfileFormat::LibVmi => rekall::write(&build, &mut text),

@@ -3,13 +3,13 @@
 use std::fmt::{Error, Result, Write};
 
 use super::graph::{BtfMember, Graph, Id, MAX_DEPTH, Type};
-use super::{Build, Text};
+use super::{Build, JsonBuffer};
 
 /// Members looked at in all. A distribution's kernel has about 100,000.
 const MAX_STEPS: u32 = 1 << 21;
 
 /// Writes a build's symbols and structures as Rekall's JSON.
-pub fn write(build: &Build<'_>, out: &mut Text) -> Result {
+pub fn write(build: &Build<'_>, out: &mut JsonBuffer) -> Result {
     let (graph, mut steps) = (&build.graph, MAX_STEPS);
     out.write_str(r#"{"$METADATA":{"ProfileClass":"Linux","Type":"Profile","arch":"AMD64"},"#)?;
     out.write_str(r#""$CONSTANTS":"#)?;
@@ -51,7 +51,7 @@ fn flatten<'a>(
     Ok(())
 }
 
-fn field(graph: &Graph<'_>, member: &BtfMember<'_>, out: &mut Text) -> Result {
+fn field(graph: &Graph<'_>, member: &BtfMember<'_>, out: &mut JsonBuffer) -> Result {
     let (offset, kind) = (member.offset, name(graph, member.of));
     match (member.bits, graph.get(member.of)) {
         (Some((first, width)), _) => {

@@ -16,13 +16,13 @@ pub(super) fn check(
     let all = views.all();
     let mut places = Vec::new();
     // A module has its folder only from late in its loading until early in its unloading.
-    for (name, view, needs_life) in [
+    for (name, view, only_if_live) in [
         ("the list of modules", Some(views.list), false),
         ("/sys/module", views.folders, true),
         ("the tree of modules' addresses", views.tree, false),
     ] {
         match view {
-            Some(Ok(found)) => places.push((name, HashSet::<u64>::from_iter(found), needs_life)),
+            Some(Ok(found)) => places.push((name, HashSet::<u64>::from_iter(found), only_if_live)),
             Some(Err(error)) => hidden.note(name, Err(error)),
             None => {}
         }
@@ -36,7 +36,7 @@ pub(super) fn check(
             module => module?,
         };
         let is_live = module.state == ModuleState::Live;
-        let expected = places.iter().filter(|(.., needs_life)| is_live || !needs_life);
+        let expected = places.iter().filter(|(.., only_if_live)| is_live || !only_if_live);
         let missing = expected.filter(|(_, found, _)| !found.contains(&address));
         let reason = match missing.map(|(name, ..)| *name).collect::<Vec<_>>().join(" and ") {
             places if !places.is_empty() => format!("it is missing from {places}"),

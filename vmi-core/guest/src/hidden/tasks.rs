@@ -21,13 +21,13 @@ pub(super) fn check(
     let tasks = views.tasks().filter(Task::can_run);
     let tasks: Vec<_> = tasks.filter_map(|task| Some((task, task.identity().ok()?))).collect();
     let kernel_threads = tasks.iter().filter(|(task, who)| is_kernel_thread(*task, who));
-    let kernel_names: HashSet<_> = kernel_threads.map(|(_, who)| family(who)).collect();
+    let kernel_names: HashSet<_> = kernel_threads.map(|(_, who)| name_prefix(who)).collect();
     for (task, who) in &tasks {
         budget.spend(0)?;
-        if let Some(reason) = absence(&views, *task, who) {
+        if let Some(reason) = unlinked_reason(&views, *task, who) {
             hidden.add(object(Concealment::UnlinkedTask, *task, who, reason), budget)?;
         }
-        if let Some(reason) = disguise(&kernel_names, *task, who) {
+        if let Some(reason) = false_kernel_thread_reason(&kernel_names, *task, who) {
             hidden.add(object(Concealment::FalseKernelThread, *task, who, reason), budget)?;
         }
     }
@@ -42,7 +42,7 @@ fn object(how: Concealment, task: Task<'_>, who: &Identity, reason: String) -> H
     HiddenObject { how, pid, name, reason, address: task.address().0 }
 }
 
-fn absence(views: &TaskViews<'_>, task: Task<'_>, who: &Identity) -> Option<String> {
+fn unlinked_reason(views: &TaskViews<'_>, task: Task<'_>, who: &Identity) -> Option<String> {
     let is_leader = task.leader() == Ok(task);
     let expected: &[TaskView] =
         if is_leader { &[ProcessList, PidTable, Children, Threads] } else { &[PidTable, Threads] };
@@ -61,11 +61,15 @@ fn is_kernel_thread(task: Task<'_>, who: &Identity) -> bool {
 }
 
 /// A name up to and with its first slash: `kworker/` of `kworker/0:1`.
-fn family(who: &Identity) -> &[u8] {
+fn name_prefix(who: &Identity) -> &[u8] {
     who.comm.as_bytes().split_inclusive(|&byte| byte == b'/').next().unwrap_or_default()
 }
 
-fn disguise(kernel_names: &HashSet<&[u8]>, task: Task<'_>, who: &Identity) -> Option<String> {
+fn false_kernel_thread_reason(
+    kernel_names: &HashSet<&[u8]>,
+    task: Task<'_>,
+    who: &Identity,
+) -> Option<String> {
     if task.leader() != Ok(task) || is_kernel_thread(task, who) {
         return None;
     } else if who.kernel_thread {
@@ -78,7 +82,7 @@ fn disguise(kernel_names: &HashSet<&[u8]>, task: Task<'_>, who: &Identity) -> Op
     let is_bracketed =
         |word: &[u8]| matches!(word, [b'[', name @ .., b']'] if !name.contains(&b' '));
     let words = task.command_line().unwrap_or_default();
-    let sign = if kernel_names.contains(family(who)) || is_bracketed(who.comm.as_bytes()) {
+    let sign = if kernel_names.contains(name_prefix(who)) || is_bracketed(who.comm.as_bytes()) {
         "it has a kernel thread's name"
     } else if words.first().is_some_and(|word| is_bracketed(word.trim_ascii())) {
         "its command line is in brackets, as ps shows a kernel thread"

@@ -30,13 +30,13 @@ pub struct TrapStop {
     /// The call's number is beyond the table, so the kernel leaves `ax` as it is.
     pub may_exit_silently: bool,
     /// Whether this thread's watchpoint was hit.
-    pub named: bool,
+    pub was_hit: bool,
 }
 
 impl TrapStop {
     /// Whether the vCPU's registers are needed, which cost a round trip to QEMU.
     pub fn needs_registers(&self) -> bool {
-        self.may_exit_silently || (self.frame.ax() == ENOSYS && (self.named || !self.in_call))
+        self.may_exit_silently || (self.frame.ax() == ENOSYS && (self.was_hit || !self.in_call))
     }
 
     /// Decides what the thread has done. `live` is of the vCPU that is on the thread's stack.
@@ -56,13 +56,14 @@ impl TrapStop {
         let pushing = (self.at - 8..=ax_at).contains(&live.sp) && live.ax as u32 == frame.number();
         if self.in_call {
             match live.sp {
-                sp if sp == ax_at && pushing && self.named => Transition::Reentry(frame),
-                sp if sp < self.at && live.ax as i64 == ENOSYS && self.named => Transition::Exit,
+                sp if sp == ax_at && pushing && self.was_hit => Transition::Reentry(frame),
+                sp if sp < self.at && live.ax as i64 == ENOSYS && self.was_hit => Transition::Exit,
                 _ => Transition::None,
             }
         } else if pushing {
             Transition::Entry(frame)
-        } else if self.ax_before != ENOSYS && live.sp < self.at && (self.named || frame.is_call()) {
+        } else if self.ax_before != ENOSYS && live.sp < self.at && (self.was_hit || frame.is_call())
+        {
             // `int 0x80` and FRED save the frame first, then move the number out of `ax` in C.
             let numbered = frame.with_number(self.ax_before as u64);
             Transition::Entry(if frame.is_call() { frame } else { numbered })
@@ -90,7 +91,7 @@ mod tests {
                 ax_before: 0,
                 in_call: false,
                 may_exit_silently: false,
-                named: true,
+                was_hit: true,
             },
             live,
         )
@@ -106,7 +107,7 @@ mod tests {
     #[test]
     fn a_vcpu_that_has_not_run_since_its_entry_is_not_asked_again() {
         let (stop, _) = just_pushed();
-        assert!(!TrapStop { in_call: true, named: false, ..stop }.needs_registers());
+        assert!(!TrapStop { in_call: true, was_hit: false, ..stop }.needs_registers());
     }
 
     #[test]

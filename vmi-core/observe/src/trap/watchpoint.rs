@@ -21,7 +21,7 @@ impl KernelWatchpoint {
     }
 
     /// Sets or lifts it. False if it is wanted and cannot be had.
-    pub fn keep(&mut self, traps: &mut dyn Traps, wanted: bool) -> Result<bool, Error> {
+    pub fn set_wanted(&mut self, traps: &mut dyn Traps, wanted: bool) -> Result<bool, Error> {
         match self.watch {
             Some(watch) if wanted && !self.set => self.set = traps.watch(watch)?,
             Some(watch) if !wanted && self.set => {

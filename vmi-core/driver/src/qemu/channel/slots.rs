@@ -13,7 +13,7 @@ use crate::{Error, Registers};
 /// After an answer the next hit is seldom further off than this, and waking up takes as long.
 const SPIN: Duration = Duration::from_micros(50);
 /// For this many hits after one from our own core, that vCPU is taken to be there still.
-const CROWDED_FOR: u32 = 8;
+const SHARED_CORE_HITS: u32 = 8;
 
 #[repr(C, align(64))]
 struct Header {
@@ -50,7 +50,7 @@ pub struct Slots {
     memory: Mmap,
     /// The number of each vCPU's last hit that was taken.
     taken: Vec<u32>,
-    crowded: u32,
+    shared_core_hits: u32,
     just_answered: bool,
 }
 
@@ -63,7 +63,7 @@ impl Slots {
             return Err(Error::Answer("a new channel"));
         }
         let memory = Mmap::writable(memory, length)?;
-        Ok(Self { memory, taken: vec![0; vcpus], crowded: 0, just_answered: false })
+        Ok(Self { memory, taken: vec![0; vcpus], shared_core_hits: 0, just_answered: false })
     }
 
     fn header(&self) -> &Header {
@@ -85,7 +85,7 @@ impl Slots {
     /// Waits for a hit. Spins while a hit is likely and no vCPU needs this core, and otherwise
     /// sleeps.
     pub fn next(&mut self, wait: Duration) -> Option<Posted> {
-        if std::mem::take(&mut self.just_answered) && self.crowded == 0 {
+        if std::mem::take(&mut self.just_answered) && self.shared_core_hits == 0 {
             let until = Instant::now() + SPIN;
             while self.waiting().is_none() && Instant::now() < until {
                 std::hint::spin_loop();
@@ -131,7 +131,8 @@ impl Slots {
         }
         let (number, shares_core) =
             (slot.posted.load(Relaxed), slot.host_cpu.load(Relaxed) == core);
-        self.crowded = if shares_core { CROWDED_FOR } else { self.crowded.saturating_sub(1) };
+        self.shared_core_hits =
+            if shares_core { SHARED_CORE_HITS } else { self.shared_core_hits.saturating_sub(1) };
         self.taken[vcpu] = number;
         Some(posted)
     }

@@ -69,13 +69,13 @@ impl Trapper {
             self.serve_boundary(key, frame, boundary, assembler);
             return Ok(());
         }
-        let named = hit.addresses.contains(&(armed.at + AX_OFFSET));
+        let was_hit = hit.addresses.contains(&(armed.at + AX_OFFSET));
         let in_call = thread.pending.is_some();
         let unknown =
             |it: &PendingCall| uw_calls::name(it.frame.abi(), it.frame.number()).is_none();
         let may_exit_silently = thread.pending.as_ref().is_some_and(unknown);
         let Armed { at, ax: ax_before, .. } = armed;
-        let stop = TrapStop { frame, at, ax_before, in_call, may_exit_silently, named };
+        let stop = TrapStop { frame, at, ax_before, in_call, may_exit_silently, was_hit };
         self.armed.insert(key, Armed { ax: frame.ax(), ..armed });
         let live = match stop.needs_registers() {
             true => self.traps.registers_on(Frame::stack(armed.at))?,

@@ -107,8 +107,8 @@ impl Trapper {
         }
         self.traps.follow(&self.task_words.words);
         let (forks, execs) = self.watchpoints_wanted(assembler);
-        let had_all =
-            self.forks.keep(&mut *self.traps, forks)? & self.execs.keep(&mut *self.traps, execs)?;
+        let had_all = self.forks.set_wanted(&mut *self.traps, forks)?
+            & self.execs.set_wanted(&mut *self.traps, execs)?;
         self.ran_short |= !had_all;
         Ok(())
     }
@@ -139,7 +139,7 @@ impl Trapper {
         // Stock KVM has four debug registers, and a thread needs one more than an exec does.
         if !self.traps.watch(watch_on(key, at))? {
             self.ran_short = true;
-            self.execs.keep(&mut *self.traps, false)?;
+            self.execs.set_wanted(&mut *self.traps, false)?;
             if !self.traps.watch(watch_on(key, at))? {
                 self.waiting.insert(key);
                 return Ok(());
