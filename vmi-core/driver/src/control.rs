@@ -88,6 +88,7 @@ pub trait Monitor: Send {
         false
     }
 
-    /// Resumes the guest, and leaves alone the answers that a stalled client is waiting for.
+    /// Resumes the guest without reading from the connection, where a stalled client may still be
+    /// waiting for an answer.
     fn resume_without_reply(&mut self) -> Result<(), Error>;
 }

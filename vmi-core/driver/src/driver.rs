@@ -18,7 +18,7 @@ pub struct Description {
     pub breakpoints: bool,
     /// Whether the guest can be neither paused nor written to.
     pub only_reads: bool,
-    /// What is in use and has never been run.
+    /// The hypervisor or version in use, if underwatch has never been tested on it.
     pub untried: Option<String>,
 }
 

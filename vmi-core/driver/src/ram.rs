@@ -31,7 +31,7 @@ enum BackingKind {
     External(Arc<dyn ExternalRam>),
 }
 
-/// RAM that a library lends us.
+/// Guest RAM that is reached through a library: Xen's or LibVMI.
 pub(crate) trait ExternalRam: std::fmt::Debug + Send + Sync {
     fn read(&self, offset: u64, buffer: &mut [u8]) -> Option<()>;
 
@@ -98,7 +98,8 @@ impl Ram {
         ranges
     }
 
-    /// Stops counting the pages read so far as ours. The next read of each costs a fault.
+    /// Drops the pages read so far from our resident memory. The next read of each costs a page
+    /// fault.
     pub fn shed(&self) {
         for region in &self.regions {
             if let BackingKind::Mapped(mapping) = &region.backing.0 {
@@ -154,8 +155,8 @@ impl Ram {
         }
     }
 
-    /// The same, for a page that has not been read before and will not be again. A system call
-    /// costs a fraction of the fault that would map it, and leaves our resident memory alone.
+    /// Like [`read`](Self::read), for a page that is read only once. A system call costs a fraction
+    /// of the fault that would map it, and leaves our resident memory alone.
     pub fn read_once(&self, address: PhysAddr, buffer: &mut [u8]) -> Result<(), Unreadable> {
         match self.locate(address, buffer.len()) {
             Some((BackingKind::Mapped(it), at)) if it.file.read_exact_at(buffer, at).is_ok() => {
@@ -176,7 +177,8 @@ impl Ram {
         .ok_or(Unreadable { address, size: N * 8 })
     }
 
-    /// Out of line, so that the loads from a mapping stay small enough to inline.
+    /// Reads words from RAM that is not a mapped file. It is out of line, so that the loads from a
+    /// mapping stay small enough to inline.
     #[inline(never)]
     fn copy_words<const N: usize>(&self, address: PhysAddr) -> Option<[u64; N]> {
         let mut bytes = [[0; 8]; N];

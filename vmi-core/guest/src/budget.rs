@@ -13,12 +13,13 @@ pub struct Budget {
 }
 
 impl Budget {
-    /// Makes one whose time runs from now.
+    /// Makes a budget whose time runs from now.
     pub fn new(bytes: usize, time: Duration) -> Self {
         Self { bytes, deadline: Instant::now() + time }
     }
 
-    /// Accounts for `bytes` that are kept. Once it has failed, it always does.
+    /// Takes `bytes` from the budget. It fails when memory or time has run out, and on every call
+    /// after that.
     pub fn spend(&mut self, bytes: usize) -> Result<(), ReadError> {
         self.bytes = self.bytes.saturating_sub(bytes);
         let has_room = self.bytes > 0 && Instant::now() < self.deadline;

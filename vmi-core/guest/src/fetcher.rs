@@ -167,7 +167,8 @@ impl Fetch for Fetcher<'_> {
         true
     }
 
-    /// Entries are kept in the order in which they are asked for, so ask from index 0 up.
+    /// Copies a waiting io_uring entry. Entries are kept in the order in which they are asked for,
+    /// so ask from index 0 up.
     fn submission(&mut self, fd: i32, index: u32) -> Option<[u8; 64]> {
         let entry = self.task.submission(fd, index)?;
         let kept = self.data.of(self.phase).filter(|item| matches!(item, Item::Submission(_)));

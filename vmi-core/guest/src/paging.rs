@@ -79,7 +79,8 @@ impl<'a> AddressSpace<'a> {
         Self { ram, root, levels, user_only: false }
     }
 
-    /// A process may pass a kernel address to a call. The kernel refuses it, and so must we.
+    /// The same page tables, but refusing kernel addresses, as the kernel does when a process
+    /// passes one to a call.
     pub(crate) fn user_half(self) -> Self {
         Self { user_only: true, ..self }
     }
@@ -96,7 +97,8 @@ impl<'a> AddressSpace<'a> {
         (page.map(|page| page.address), (1 << shift) - address.0 % (1 << shift))
     }
 
-    /// Leaves in `shift` the bits of the address that the last entry which was read covers.
+    /// Walks the page tables for an address. It leaves in `shift` how many bits of the address the
+    /// last entry that was read covers.
     #[inline(always)]
     fn descend(&self, address: VirtAddr, shift: &mut u32) -> Result<Page, ReadError> {
         *shift = 12 + 9 * u32::from(self.levels);

@@ -143,7 +143,7 @@ fn callback_data(signal: SyncSender<()>) -> Pointer {
     Box::into_raw(Box::new(signal)).cast()
 }
 
-/// It runs on libvirt's one thread, and so never waits.
+/// Sends the signal of a callback. It runs on libvirt's only event thread, and so never waits.
 fn send_signal(data: Pointer) {
     // SAFETY: `data` is from `callback_data`, and libvirt frees it only after the last callback.
     let _ = unsafe { &*data.cast::<SyncSender<()>>() }.try_send(());

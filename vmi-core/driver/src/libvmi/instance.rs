@@ -34,11 +34,12 @@ pub enum Mode {
 pub struct Instance {
     pub api: &'static Api,
     pub mode: Mode,
-    /// Only to learn where its holes are, which spares a scan most of its reads.
+    /// The RAM file, if the guest is one. It is used only to find holes, which a scan then skips.
     file: Option<File>,
     /// LibVMI takes no locks of its own.
     vmi: Mutex<Vmi>,
-    /// A poller takes its lock again at once, and would keep every other reader waiting.
+    /// A second instance, used while the first is locked. A poller takes the lock again at once,
+    /// and would keep every other reader waiting.
     spare: Option<Mutex<Vmi>>,
 }
 
@@ -110,7 +111,8 @@ impl Instance {
     }
 }
 
-/// No domain has a slash in its name. LibVMI would wait for ever on a pipe.
+/// Opens `name` if it is a file, or gives `None` if it may be a domain's name, which never has a
+/// slash. Only a regular file will do, since LibVMI would wait for ever on a pipe.
 fn as_file(name: &str) -> Result<Option<File>, Error> {
     let opened = std::fs::metadata(name).and_then(|it| match it.is_file() && it.len() > 0 {
         true => File::open(name),

@@ -53,7 +53,8 @@ impl Control for Qemu {
         self.watchdog.start(&self.address.0, self.address.1.as_ref().map(AsFd::as_fd))
     }
 
-    /// QEMU ignores `stop` while a trap holds the guest.
+    /// Stops the guest under the watchdog's guard. QEMU ignores `stop` while a trap holds the
+    /// guest.
     fn halt(&mut self) -> Result<(), Error> {
         self.start_watchdog()?;
         self.watchdog.lease.set_owes_resume(true);

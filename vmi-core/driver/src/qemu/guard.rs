@@ -77,7 +77,8 @@ impl Guard for QemuGuard {
         self.lease.has_traps.load(SeqCst) || self.lease.owes_resume()
     }
 
-    /// Without traps there is nothing to take over, so the monitor can go on where it was.
+    /// Ends a halt during a stall if no traps are set. The connection is not taken over, so the
+    /// monitor can go on when it wakes.
     fn resume_during_stall(&mut self) -> bool {
         if self.stub.is_none() && self.lease.owes_resume() {
             let pulse = self.lease.pulse.load(SeqCst);

@@ -54,8 +54,11 @@ fn pieces(qmp: &mut dyn Monitor) -> Result<Vec<HostRange>, Error> {
     if pieces.is_empty() { Err(Error::Answer("info mtree")) } else { Ok(pieces) }
 }
 
+/// Finds QEMU's process and its mappings.
+///
 /// The socket's peer is QEMU unless another process made the socket, and a vCPU's thread id is
-/// ours to use unless QEMU has a PID namespace of its own. The one that holds the RAM is right.
+/// valid here unless QEMU has its own PID namespace. So both are tried, and the one that maps the
+/// guest's RAM is taken.
 fn process(qmp: &mut dyn Monitor, pieces: &[HostRange]) -> Result<(i32, Vec<MapsLine>), Error> {
     let thread = qmp.ask("query-cpus-fast")?[0]["thread-id"].as_i64();
     let mut error = Error::NoProcess;

@@ -28,6 +28,8 @@ impl dyn Monitor + '_ {
         })
     }
 
+    /// Whether the guest runs under KVM.
+    ///
     /// `query-kvm` is deprecated from QEMU 11.1, and libvirt taints a domain for such a command. So
     /// it goes only to a QEMU that lacks its successor, which came with 10.2.
     pub(super) fn uses_kvm(&mut self) -> Result<bool, Error> {

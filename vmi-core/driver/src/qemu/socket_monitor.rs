@@ -128,7 +128,7 @@ impl Monitor for SocketMonitor {
         self.relayed.unwrap_or(peer.map(|peer| peer.pid.as_raw_nonzero().get()))
     }
 
-    /// The stalled client passes over the answer, which has no id of its own.
+    /// Sends `cont` without an id, so that the stalled client ignores the answer.
     fn resume_without_reply(&mut self) -> Result<(), Error> {
         self.stream.send(b"{\"execute\": \"cont\"}\n", None)
     }

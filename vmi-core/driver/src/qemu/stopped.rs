@@ -102,7 +102,8 @@ impl Vcpus {
         Ok(None)
     }
 
-    /// The stub has the named vCPU selected, which saves a round trip.
+    /// The vCPUs, beginning with the one that the stop named. The stub has that one selected
+    /// already, which saves a round trip.
     fn in_order(&self) -> Vec<u32> {
         let others = self.indexes.iter().copied().filter(|vcpu| Some(*vcpu) != self.named);
         self.named.into_iter().chain(others).collect()
@@ -117,7 +118,7 @@ impl Vcpus {
         Ok(registers)
     }
 
-    /// Reads through the vCPU whose registers were read last.
+    /// The eight bytes before `ip`, read through the vCPU whose registers were read last.
     fn code_before(&mut self, stub: &mut Stub, ip: u64) -> Result<[u8; 8], Error> {
         if let Some(code) = self.code.get(&ip) {
             return Ok(*code);

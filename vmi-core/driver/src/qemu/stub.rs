@@ -15,7 +15,8 @@ use crate::watchdog::Lease;
 use crate::{Access, Error, Registers};
 
 const INTERRUPT: &str = "\x03";
-/// How long an acknowledgement may take to follow the news of a stop.
+/// How long to wait for what normally comes at once: the acknowledgement after a stop, or the stop
+/// of a vCPU that runs alone.
 const SHORT_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// A client of QEMU's GDB stub.

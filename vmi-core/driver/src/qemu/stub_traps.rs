@@ -21,7 +21,8 @@ use crate::watchdog::protocol::WatchdogRequest;
 use crate::watchdog::{Lease, Watchdog};
 use crate::{Control, Error, Hit, Monitor, Registers, RunState, Traps, Watchpoint};
 
-/// From QEMU 8.1, the stub keeps a hit to itself if the guest was last resumed over QMP.
+/// How long without a hit before QMP is asked whether the guest has stopped. From QEMU 8.1, the
+/// stub does not report a hit if the guest was last resumed over QMP.
 const ASK_AFTER: Duration = Duration::from_millis(50);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -73,7 +74,8 @@ impl StubTraps {
         }
     }
 
-    /// The stub gets one end of a socket pair, so no one else can reach it and QEMU opens no file.
+    /// Starts the stub on one end of a socket pair, so that no one else can reach it and QEMU opens
+    /// no file.
     fn connect(
         &mut self,
         qemu: &mut dyn Control,

@@ -7,7 +7,8 @@ use std::collections::{HashMap, HashSet};
 use crate::watchdog::protocol::Patch;
 use crate::{CallBoundary, Hit, Site, SiteKind, Watchpoint};
 
-/// Lifting the exit's breakpoint pauses the guest, so it first has to be hit in vain this often.
+/// How many unwanted hits the breakpoint on exits takes before it is lifted, since lifting it
+/// pauses the guest.
 const SPARE_EXITS: u32 = 64;
 
 /// The sites that can have a breakpoint, and the watchpoints that they stand in for.

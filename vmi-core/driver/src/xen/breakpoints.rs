@@ -209,7 +209,7 @@ impl Traps for Breakpoints {
         self.set.await_exit(task);
     }
 
-    /// The frame is whole at every site, so nothing has to be taken from a vCPU.
+    /// Gives no registers. The frame is whole at every breakpoint, so none are needed.
     fn registers_on(&mut self, _: Range<u64>) -> Result<Option<Registers>, Error> {
         Ok(None)
     }

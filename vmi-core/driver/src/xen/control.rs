@@ -49,7 +49,8 @@ impl Control for XenControl {
         self.watchdog.lease.renew()
     }
 
-    /// Adds no pause to another's, so that one `xl unpause` ends it.
+    /// Pauses the domain unless it is paused already. Xen counts pauses, and one `xl unpause` must
+    /// end this one.
     fn pause(&mut self) -> Result<(), Error> {
         match self.run_state()? {
             _ if self.halted => self.release(true),

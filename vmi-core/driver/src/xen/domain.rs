@@ -60,7 +60,8 @@ impl XenDomain {
         &self.host.version
     }
 
-    /// What is in use and has never been run. Only one version has been, and only under emulation.
+    /// Names what is untested about this host. Only one version of Xen has been tested, and only
+    /// under emulation.
     pub fn untried(&self) -> String {
         match self.version() {
             TESTED_VERSION => "Xen on real hardware".into(),

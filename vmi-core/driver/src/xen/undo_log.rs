@@ -179,7 +179,8 @@ fn restore(domain: XenDomain, (address, original): Patch) -> Result<(), Xen> {
     swap(domain, address, INT3, original).map(drop)
 }
 
-/// Returns the byte that was there. One that the guest has changed meanwhile is left alone.
+/// Replaces the byte `from` with `to`, and returns the byte that was there. Any other byte is the
+/// guest's own change, and is left alone.
 fn swap(domain: XenDomain, address: u64, from: u8, to: u8) -> Result<u8, Xen> {
     let mut found = 0;
     domain.change(PhysAddr(address), 1, |byte| {

@@ -73,8 +73,8 @@ pub fn measure(
     let registers = oldest.iter().find_map(|&task| registers_in_stack(memory, layout, task));
     let registers = registers.ok_or(DiscoveryError::NotBooted("no process has started"))?;
 
-    // The next boot reuses these places, or some of them, and writes other values there. The second
-    // process is kthreadd, which never exits.
+    // These words form the boot's fingerprint: the next boot reuses some of their places, and
+    // writes other values there. The second process is kthreadd, which never exits.
     let mut constant = vec![areas[0].wrapping_add(symbols.require("this_cpu_off")?)];
     if let Some(kthreadd) = oldest.get(1) {
         let fields = [layout.task.start_time, layout.task.real_parent];

@@ -145,6 +145,8 @@ fn section(memory: &Memory, symbols: &Symbols, bounds: [&str; 2], limit: u64) ->
     memory.read(start, &mut bytes).ok().map(|()| bytes)
 }
 
+/// Whether this kernel is the one that booted last, and not one left in RAM by an earlier boot.
+///
 /// Every boot builds a page table in low memory for starting other CPUs, over that of the boot
 /// before, and copies its own mapping of the image into it.
 fn booted_last(kernel: &Kernel, profile: Option<&Profile>) -> bool {

@@ -85,7 +85,8 @@ fn segments(
     segments.collect::<Option<_>>().ok_or(DAMAGED)
 }
 
-/// A dump taken with paging lists each piece of RAM once for every place where it is mapped.
+/// Joins segments that adjoin or overlap into regions. A dump taken with paging lists each piece of
+/// RAM once for every place where it is mapped.
 fn regions(sorted: &[Segment], backing: &Backing) -> Result<Vec<Region>, DumpFault> {
     let mut regions: Vec<Region> = Vec::new();
     for &Segment { offset, physical, length, .. } in sorted {

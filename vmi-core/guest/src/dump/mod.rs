@@ -104,7 +104,8 @@ impl Dump {
     }
 }
 
-/// zlib has no signature: its header names deflate with any window, and is a multiple of 31.
+/// Whether a file begins as a zlib stream. zlib has no signature, but its header names deflate and
+/// is a multiple of 31.
 fn is_zlib(header: [u8; 2]) -> bool {
     header[0] & 0x8f == 8 && u16::from_be_bytes(header).is_multiple_of(31)
 }

@@ -82,8 +82,9 @@ impl<'a> Graph<'a> {
         identifier(until_nul(&rest[..rest.len().min(super::LONGEST_NAME + 1)]))
     }
 
-    /// An anonymous type takes the name of its typedef, as `atomic_t` does. Unrelated source files
-    /// may use one name for different types, and then the first keeps it.
+    /// Gives each type a name that no other has. An anonymous type takes the name of its typedef,
+    /// as `atomic_t` does. Unrelated source files may use one name for different types, and then
+    /// the first keeps it.
     fn unique_names(&self) -> Vec<Cow<'a, str>> {
         let mut own: Vec<_> =
             self.btf.entries.iter().map(|entry| self.string(entry.name)).collect();

@@ -13,7 +13,8 @@ use crate::address::{IMAGE_AREA, PAGE};
 use crate::bytes::until_nul;
 use crate::{ExportError, Kernel, VirtAddr, discovery};
 
-/// What our own reader takes. A distribution's kernel needs about 25.
+/// The size limit of an exported profile, which is also that of a loaded one. A distribution's
+/// kernel needs about 25 MiB.
 const LIMIT_MIB: usize = 256;
 /// Where the image is linked, unless a build changes `CONFIG_PHYSICAL_START`.
 const LINKED_TEXT: u64 = IMAGE_AREA.start + (16 << 20);
@@ -67,8 +68,8 @@ impl JsonBuffer {
     }
 }
 
-/// Names are the guest's bytes. Only those that a compiler could have made are kept, and so none
-/// needs escaping.
+/// Returns a name from the guest as text, if a compiler could have made it. Such a name needs no
+/// escaping in JSON.
 fn identifier(name: &[u8]) -> Option<&str> {
     let allowed = |byte: &u8| byte.is_ascii_alphanumeric() || b"_ .$".contains(byte);
     let is_one = (1..=LONGEST_NAME).contains(&name.len()) && name.iter().all(allowed);

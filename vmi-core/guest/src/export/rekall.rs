@@ -30,8 +30,9 @@ pub fn write(build: &Build<'_>, out: &mut JsonBuffer) -> Result {
     out.write_char('}')
 }
 
-/// LibVMI looks for a member in any inner structure, named or not, and could find a namesake. So
-/// the members of anonymous ones are listed where C has them.
+/// Lists a record's members, with those of its anonymous structures and unions in their place.
+/// LibVMI would otherwise search every inner structure, and could find another member of the same
+/// name.
 fn flatten<'a>(
     graph: &Graph<'a>,
     (record, base): (Id, u32),

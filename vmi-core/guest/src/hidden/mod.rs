@@ -9,8 +9,8 @@ use std::time::Duration;
 
 use crate::{Budget, Kernel, ReadError};
 
-/// The structures are read one after the other while the guest changes them, so they disagree now
-/// and then. Only what every one of these passes finds is reported.
+/// How often a check is run. The guest changes its structures while they are read, so they disagree
+/// now and then, and only what every pass finds is reported.
 const PASSES: usize = 3;
 const BETWEEN_PASSES: Duration = Duration::from_millis(20);
 
@@ -83,7 +83,8 @@ impl Kernel {
 
 type Check = fn(&Kernel, &mut Budget, &mut HiddenObjects) -> Result<(), ReadError>;
 
-/// A pass that could not check everything refutes nothing, so the best pass sets the standard.
+/// Repeats a check, and keeps what every pass finds. A pass that could check less than an earlier
+/// one is ignored, and one that could check more starts the count again.
 fn confirmed(pass: impl Fn() -> HiddenObjects) -> HiddenObjects {
     let (mut kept, mut passes) = (pass(), 1);
     while passes < PASSES && !(kept.found.is_empty() && kept.unchecked.is_empty()) {

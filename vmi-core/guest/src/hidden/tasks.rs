@@ -94,7 +94,8 @@ fn false_kernel_thread_reason(
     Some(format!("{sign}, but it runs {}", Escaped(&program)))
 }
 
-/// A new namespace copies every mount, so each is reported only for the lowest that has it.
+/// Reports the processes whose folder in `/proc` is covered by a mount. A new namespace copies
+/// every mount, so each is reported only for the namespace with the lowest number.
 fn check_mounts(
     kernel: &Kernel,
     namespaces: BTreeSet<u64>,

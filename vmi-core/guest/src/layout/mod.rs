@@ -5,7 +5,8 @@ use crate::DiscoveryError;
 use crate::ReadError::{self, Unsupported};
 use crate::profile::{Symbols, Types};
 
-/// Declares a group of offsets, each with the members that it may be called by.
+/// Declares a struct of offsets. Each field lists the names that its member has had in different
+/// kernels, and the first that exists is used.
 macro_rules! offsets {
     ($group:ident { $($field:ident: $member:literal $(| $other:literal)*),+ $(,)? }) => {
         #[derive(Clone, Copy)]

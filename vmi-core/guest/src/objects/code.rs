@@ -1,4 +1,4 @@
-//! `vm_area_struct` again: what kind of memory an instruction lies in.
+//! `vm_area_struct`: what kind of memory an instruction lies in.
 
 use uw_record::FileKind;
 
@@ -8,7 +8,8 @@ use crate::{Kernel, ReadError, Scratch, Task, VirtAddr};
 const VM_WRITE: u64 = 0x2;
 const VM_EXEC: u64 = 0x4;
 
-/// One file with one size. The kernel uses addresses and inode numbers again, but not all at once.
+/// Identifies a file at one size. The kernel reuses addresses and inode numbers, but a later file
+/// does not match in all four fields.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct FileId {
     /// Its `address_space`, which holds its pages.

@@ -80,7 +80,7 @@ impl Kernel {
         Some(self.linked_file(inode.ok()?)?.handle)
     }
 
-    /// Symbolic links are not followed.
+    /// Finds the cached dentry of a path, without following symbolic links.
     fn find_dentry(&self, mounts: &[Mount], path: &[u8]) -> Option<u64> {
         let (memory, tree) = (&self.memory, self.layout.mount_tree.ok()?);
         let mount = MountTable::new(mounts).containing(path)?;

@@ -41,7 +41,8 @@ impl Task<'_> {
     }
 }
 
-/// A socket that the kernel has in none of its tables is known only by its inode.
+/// Writes a socket's addresses as strace does. One that is neither bound nor connected is shown by
+/// its inode number.
 fn write_ends(socket: &Socket, out: &mut impl Write) -> io::Result<()> {
     let is_tcp = matches!(socket.handler(), b"TCP" | b"TCPv6");
     match (socket.local, socket.remote) {

@@ -13,7 +13,8 @@ use crate::{Kernel, VirtAddr};
 const MAX_FLUSHERS: usize = 4096;
 const MAX_STEPS: u32 = 1 << 20;
 
-/// What moves when a file is written, cut or renamed, to within one tick of the guest's timer.
+/// The fields of an inode that change when its file is written, truncated or renamed. Two changes
+/// within one tick of the guest's timer can leave the same stamp.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct FileStamp {
     pub number: u64,
@@ -131,7 +132,7 @@ impl Kernel {
         Some(self.memory.field(file.address.0, self.layout.scanning?.0.writers).ok()? as i32)
     }
 
-    /// Whether a file is listed only for its time of access.
+    /// Whether a file is on a dirty list only because reading it changed its access time.
     pub fn was_only_read(&self, file: &ScannedFile) -> bool {
         file.atime > file.stamp.ctime && self.has_unwritten_pages(file.pages) == Ok(false)
     }

@@ -118,8 +118,10 @@ impl Kernel {
         self.file_at(file, self.layout.file.path, path)
     }
 
+    /// Describes the file behind a mapping, by the path that the user opened.
+    ///
     /// A mapping of an overlayfs file refers to the file in the layer beneath. Newer kernels give
-    /// that file its path within the layer, and keep the path that the user knows after it.
+    /// that file its path within the layer, and store the user's path after the `struct file`.
     pub(super) fn mapped_file<'b>(
         &self,
         file: u64,
@@ -142,8 +144,10 @@ impl Kernel {
         self.layout.user_path.filter(|&at| self.is_layer_file(file, at) == Ok(true))
     }
 
-    /// The flag that says so has moved between releases, so go by what only such a file has: a
-    /// private mount, and a second path whose two halves are of one file system.
+    /// Whether overlayfs opened this file in one of its layers.
+    ///
+    /// The flag that says so has moved between releases, so this checks what only such a file has:
+    /// a private mount, and a second path whose mount and dentry are of one file system.
     fn is_layer_file(&self, file: u64, user_path: u64) -> Result<bool, ReadError> {
         let (memory, layout) = (&self.memory, &self.layout);
         let own = self.location(file.wrapping_add(layout.file.path))?;

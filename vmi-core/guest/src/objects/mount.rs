@@ -69,7 +69,8 @@ impl Task<'_> {
         let (kernel, at) = (self.kernel, self.kernel.layout.mount_tree?);
         let first = kernel.memory.follow(self.address, [at.namespaces, at.namespace, at.root])?;
         let (mut waiting, mut mounts) = (vec![(first, Vec::new())], Vec::new());
-        // Those that cannot be read count too, or a cycle of them would never end.
+        // Mounts that cannot be read count against the limit too, or a cycle of them would never
+        // end.
         let mut room = MAX_MOUNTS - 1;
         while let Some((address, path)) = waiting.pop() {
             let Ok(mount) = kernel.mount(address, path) else { continue };

@@ -89,7 +89,8 @@ impl Kernel {
         parts
     }
 
-    /// The same for a folio of XFS that is filled in part, which has a bit for each of its blocks.
+    /// The parts of a page that hold content, if it is in a partly filled folio of XFS. Such a
+    /// folio has a bit for each of its blocks.
     fn iomap_parts(&self, pages: u64, page: FilePage) -> Option<Vec<Range<u64>>> {
         let (memory, inode) = (&self.memory, &self.layout.inode);
         let at = self.layout.iomap_state.filter(|_| !page.is_up_to_date)?;
@@ -116,12 +117,12 @@ impl Kernel {
         self.file_page(pages, index).filter(|page| page.is_up_to_date).map(|page| page.frame)
     }
 
-    /// Where that page is, whether or not it has been filled.
+    /// Where page `index` of the `address_space` at `pages` is, whether or not it has been filled.
     pub(super) fn page_frame(&self, pages: u64, index: u64) -> Option<PhysAddr> {
         self.file_page(pages, index).map(|page| page.frame)
     }
 
-    /// Whether that page is known never to have been written. Only a file with no disk behind it
+    /// Whether page `index` is known never to have been written. Only a file with no disk behind it
     /// shows this: its slot is then empty, where a page that is swapped out leaves an entry.
     pub(crate) fn is_hole(&self, pages: u64, index: u64) -> bool {
         let Ok(at) = self.layout.inode_status else { return false };
@@ -145,7 +146,8 @@ impl Kernel {
         })
     }
 
-    /// The tree's entry for that page, or 0 if it has none, and which of the entry's pages it is.
+    /// The tree's entry for page `index`, or 0 if it has none, and which of the entry's pages it
+    /// is.
     ///
     /// A large folio fills several slots, or one slot high in the tree. Kernels without folios
     /// repeat a huge page's head in each slot, and such a page counts as unreadable.

@@ -120,7 +120,7 @@ impl Kernel {
         Some(MountFields { address, root, parent, mountpoint })
     }
 
-    /// Leaves `path` empty when it cannot be read or is too long.
+    /// Writes a file's path into `path`, and leaves that empty if it cannot be read or is too long.
     pub(super) fn write_path(
         &self,
         at: Location,
@@ -149,8 +149,9 @@ impl Kernel {
         operations.and_then(|table| self.memory.field(table, at.dynamic_name)).is_ok_and(|f| f != 0)
     }
 
-    /// Goes up to the top of the mount tree, and so past the root of a chroot. A container's own
-    /// root is the top of its namespace's tree.
+    /// Writes the path of a file that has a name in a folder. The walk goes up to the top of the
+    /// mount tree, and so past the root of a chroot. A container's own root is the top of its
+    /// namespace's tree.
     fn write_tree_path(
         &self,
         file: DentryFields,

@@ -78,7 +78,7 @@ impl Kernel {
 }
 
 impl<'a> TaskViews<'a> {
-    /// Returns those that were not known yet.
+    /// Records that a view has these tasks, and returns those that no view had yet.
     fn add(&mut self, view: TaskView, tasks: impl IntoIterator<Item = u64>) -> Vec<u64> {
         let is_new = |address: &u64| {
             let views = self.found.entry(*address).or_default();

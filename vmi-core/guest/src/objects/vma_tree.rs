@@ -5,7 +5,8 @@ use crate::layout::{MapleOffsets, RedBlackOffsets, VmaTree};
 use crate::{Kernel, ReadError, VirtAddr};
 
 const MAX_DEPTH: u32 = 48;
-/// Some distributions let a process have half as many areas. Each has a gap beside it at most.
+/// The limit on a walk of a whole tree. Some distributions let a process have half this many areas,
+/// and each area can have a gap beside it.
 const MAX_STEPS: usize = 1 << 22;
 /// Maple nodes have this size and alignment. A pointer to one has its type in the low bits.
 const NODE: usize = 256;
@@ -128,8 +129,8 @@ impl Kernel {
     }
 }
 
-/// Slot `i` of a maple node covers the addresses above pivot `i - 1`, up to pivot `i`. The last
-/// slot in use may have no pivot of its own.
+/// The index of the slot that covers an address. Slot `i` of a maple node covers the addresses
+/// above pivot `i - 1`, up to pivot `i`. The last slot in use may have no pivot of its own.
 fn slot_of(pivots: &[u8], address: u64) -> usize {
     let is_below = |&index: &usize| {
         u64_at(pivots, index * 8).is_some_and(|pivot| pivot < address && (pivot != 0 || index == 0))

@@ -100,7 +100,8 @@ impl Names {
         None
     }
 
-    /// Every name begins with its type, a letter, and the markers follow the last name.
+    /// Checks that the table of names really is here: every name begins with its type, a letter,
+    /// and the markers follow the last name.
     fn check(&self, data: &[u8], tokens: &Tokens<'_>, steps: &mut u32) -> Option<()> {
         let mut rest = data.get(self.start..)?;
         let mut second_marker = 0;

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use crate::ProfileError;
 
-/// A distribution's kernel takes about 50.
+/// The most JSON that is read. A distribution's kernel takes about 50 MiB.
 const LIMIT_MIB: u64 = 256;
 const LIMIT: u64 = LIMIT_MIB << 20;
 /// Twice what `xz -9` needs.
@@ -41,7 +41,8 @@ fn read_bounded(from: impl Read) -> io::Result<Vec<u8>> {
     from.take(LIMIT + 1).read_to_end(&mut bytes).map(|_| bytes)
 }
 
-/// Windows editors add a byte order mark, and PowerShell redirects output as UTF-16.
+/// Converts text with a byte order mark to plain UTF-8. Windows editors add such a mark, and
+/// PowerShell redirects output as UTF-16.
 fn as_utf8(mut bytes: Vec<u8>) -> Vec<u8> {
     let unit = match bytes[..] {
         [0xff, 0xfe, ..] => u16::from_le_bytes,

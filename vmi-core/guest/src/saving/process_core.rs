@@ -5,7 +5,8 @@ use super::{Extraction, PartSource};
 use crate::address::PAGE;
 use crate::{Budget, MappedFiles, MemoryArea, ReadError, Task, VirtAddr};
 
-/// Pages may be mapped more than once, but a guest must not choose how large the file gets.
+/// The size limit of a core file, as a multiple of the guest's RAM. A process can map the same
+/// pages any number of times.
 const TIMES_RAM: u64 = 4;
 const MAX_VDSO: u64 = 1 << 20;
 /// How often the mappings are read, while the process changes them under the walk.

@@ -10,9 +10,10 @@ use rustix::thread::{futex, sched_getcpu};
 use crate::mmap::Mmap;
 use crate::{Error, Registers};
 
-/// After an answer the next hit is seldom further off than this, and waking up takes as long.
+/// How long to spin after an answer. The next hit seldom comes later than this, and waking from a
+/// sleep takes as long.
 const SPIN: Duration = Duration::from_micros(50);
-/// For this many hits after one from our own core, that vCPU is taken to be there still.
+/// For how many hits spinning stays off after one from a vCPU that shares our core.
 const SHARED_CORE_HITS: u32 = 8;
 
 #[repr(C, align(64))]

@@ -77,7 +77,8 @@ impl Channel {
         Hit { addresses, tasks: Some(tasks) }
     }
 
-    /// The end of the stream looks the same whether QEMU has gone or has given up on us.
+    /// Replaces a result with [`Error::Dropped`] if QEMU has removed the traps. On the socket
+    /// alone, that looks the same as QEMU's exit.
     fn explain<T>(&self, result: Result<T, Error>) -> Result<T, Error> {
         if self.slots.were_dropped() { Err(Error::Dropped) } else { result }
     }
@@ -102,7 +103,8 @@ impl Traps for Channel {
         self.halted
     }
 
-    /// Room is kept for the watches that name no task, which find new threads.
+    /// Adds a watchpoint if it fits. Room is kept for those that name no task, which find new
+    /// threads.
     fn watch(&mut self, watch: Watchpoint) -> Result<bool, Error> {
         let fits = match watch.task {
             Some(_) => self.watches.len() + UNKEYED < self.capacity,
@@ -135,7 +137,7 @@ impl Traps for Channel {
         Ok(())
     }
 
-    /// A held vCPU obeys `stop` where it stands, so its thread gets no further.
+    /// Pauses the guest. A held vCPU obeys `stop` where it stands, so its thread gets no further.
     fn pause(&mut self, driver: &mut dyn Control) -> Result<(), Error> {
         // `stop` also flushes the disks, which can outlast the time that QEMU gives a held vCPU. But a
         // stopped vCPU is not waiting, and finds its answer when it is resumed.
