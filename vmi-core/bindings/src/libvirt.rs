@@ -82,7 +82,8 @@ impl DomainList {
         py.detach(|| _ = lock(&self.changes).recv_timeout(Duration::from_secs_f64(seconds)));
     }
 
-    /// Closing waits for libvirt, which may hang, so it must not be left to Python's collector.
+    /// Closes the connection. That waits for libvirt, which may hang, so it must not be left to
+    /// Python's garbage collector.
     fn close(&self, py: Python<'_>) {
         py.detach(|| drop(lock(&self.connection).take()));
     }

@@ -17,7 +17,7 @@ use crate::error::Error;
 use crate::evidence::message;
 use crate::listing::{self, ListingKind};
 
-/// The guest is held still while its suspect files are listed and compared.
+/// How many dirty files are checked for damage at a time. The guest is held still meanwhile.
 const MOST_JUDGED: usize = 128;
 
 /// What can be saved of a guest.
@@ -77,7 +77,7 @@ impl Guest {
         self.hypervisor.is_none() || self.kernel.is_intact()
     }
 
-    /// Stops counting the pages that have been read as ours.
+    /// Drops the guest's pages that have been read from our resident memory.
     pub fn shed(&self) {
         self.kernel.ram().shed();
     }

@@ -1,4 +1,5 @@
-//! Locking that outlasts a panic. A panic on one thread must not take down those that free the guest and report it.
+//! Locking that outlasts a panic. A panic on one thread must not take down those that free the
+//! guest and report it.
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

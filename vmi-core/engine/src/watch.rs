@@ -1,7 +1,7 @@
 //! Keeps a job running on a guest, through its reboots, until it is stopped or the guest ends.
 //!
-//! Each watch has one thread, which makes calls of samples, serves traps and runs the detector. It
-//! waits only for the hypervisor, and for the poller while that sleeps.
+//! Each watch has one thread, which turns samples into calls, serves traps and runs the detector.
+//! It waits only for the hypervisor, and for the poller while that sleeps.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, mpsc};
@@ -24,7 +24,8 @@ use crate::queue::Queue;
 use crate::session::{Ending, Session};
 
 const RETRY: Duration = Duration::from_millis(200);
-/// A search for a kernel can take long, and a guest may stay in its firmware for good.
+/// After a failed attempt to attach, the wait is this many times as long as the attempt. A search
+/// for a kernel can take long, and a guest may stay in its firmware for good.
 const BACKOFF_FACTOR: u32 = 10;
 const MAX_BACKOFF: Duration = Duration::from_secs(5);
 
@@ -98,7 +99,7 @@ impl Watch {
         CallCounts { dropped: counts.dropped + self.shared.queue.dropped(), ..counts }
     }
 
-    /// Ends the rest of the watch's thread, so that it sees a request at once.
+    /// Wakes the watch's thread, so that it sees a request at once.
     pub fn wake(&self) {
         self.thread.unpark();
     }
@@ -220,7 +221,7 @@ impl Drop for Runner {
     }
 }
 
-/// What attaching meets while a guest boots or QEMU exits.
+/// Whether an error is one to expect while a guest boots or QEMU exits.
 fn is_transient(error: &Error) -> bool {
     use uw_driver::Error::{Closed, Ended, NoDomain, NotQmp};
     error.is_no_kernel() || matches!(error, Error::Driver(Closed | NotQmp(_) | NoDomain(_) | Ended))

@@ -80,7 +80,7 @@ impl<'k> CallAssembler<'k> {
         self.origins.forget_ended(&self.tasks);
     }
 
-    /// Ends the thread if it has ended.
+    /// Whether a thread is still alive. If it is not, its end is recorded.
     pub fn check_alive(&mut self, key: ThreadKey) -> bool {
         let Some(thread) = self.tasks.threads.get(&key) else { return false };
         let task = self.tasks.kernel.task(key);
@@ -211,7 +211,8 @@ impl<'k> CallAssembler<'k> {
         }
     }
 
-    /// `between_calls` if no call that was seen can have dirtied the pages.
+    /// Reports as a gap what the guest's counters show beyond the calls that were seen.
+    /// `between_calls` says that no call that was seen can have dirtied pages.
     fn report_missed(
         &mut self,
         key: ThreadKey,

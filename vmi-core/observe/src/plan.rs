@@ -110,7 +110,7 @@ impl Gatherer {
         Gathered { data: self.data.encoded(), lacking }
     }
 
-    /// True if something was unreadable.
+    /// Copies the data of one phase, and says whether something was unreadable.
     fn phase(&mut self, task: Task<'_>, call: &Invocation, phase: Phase, buffers: bool) -> bool {
         let fetcher = Fetcher::new(task, phase, &mut self.data, &mut self.scratch);
         let mut paths = PathFetcher { fetcher, buffers, reach: self.reach, lacking: false };
@@ -124,8 +124,9 @@ impl Gatherer {
     }
 }
 
-/// Notes unreadable paths, which are worth a second try. A buffer is not: one that was never
-/// touched would then pass for zeros that the process meant to write.
+/// A fetcher that notes unreadable paths, so that they are tried again at the call's exit. Buffers
+/// are not tried again: one that was never touched would then pass for zeros that the process meant
+/// to write.
 struct PathFetcher<'a> {
     fetcher: Fetcher<'a>,
     buffers: bool,

@@ -13,7 +13,7 @@ impl TokenBucket {
         Self { left: most, most }
     }
 
-    /// The time that is left.
+    /// How much is left.
     pub fn left(&self) -> u64 {
         self.left
     }
@@ -33,7 +33,7 @@ impl TokenBucket {
         self.left = self.left.saturating_add(elapsed.saturating_mul(share) / 1000).min(self.most);
     }
 
-    /// Takes time out, down to nothing.
+    /// Takes an amount out, down to nothing.
     pub fn spend(&mut self, time: u64) {
         self.left = self.left.saturating_sub(time);
     }

@@ -42,7 +42,8 @@ pub struct OpenCase {
 }
 
 impl OpenCase {
-    /// Reads a family from its `threads`, in a guest that is stopped.
+    /// Reads a family from its `threads`. The guest is stopped meanwhile, unless the action is only
+    /// to log.
     pub fn new(kernel: &Kernel, root: ProcessKey, pid: u32, threads: &[Task<'_>]) -> Self {
         let mut processes: Vec<_> =
             threads.iter().filter_map(|&it| Some((it.identity().ok()?.pid, it))).collect();
@@ -59,7 +60,8 @@ impl OpenCase {
     }
 }
 
-/// A program that is not wholly in the page cache is on the disk, and is taken from there later.
+/// Copies the memory and the program of each process. A program that is not wholly in the page
+/// cache is left out, and is taken from the disk later.
 fn artifacts(processes: &[(u32, Task<'_>)]) -> Vec<Artifact> {
     let (mut artifacts, mut programs) = (Vec::new(), BTreeSet::new());
     let (mut memory_room, mut program_room) = (MEMORY_BYTES, PROGRAM_BYTES);

@@ -30,7 +30,7 @@ pub fn read(processes: &[(u32, Task<'_>)]) -> Vec<vault::Descriptors> {
     all
 }
 
-/// Says whether every row was kept.
+/// Adds rows to `kept` while the budget lasts, and says whether every row was added.
 fn add_rows<R: Message>(
     rows: Result<impl Iterator<Item = Result<Option<R>, ReadError>>, ReadError>,
     budget: &mut Budget,

@@ -37,8 +37,10 @@ impl History {
     }
 }
 
-/// A shell runs one job after another. The attack is the programs that were at work last before the
-/// alarm or since, with all their earlier runs, since a slow attack pauses between files.
+/// Removes from a shell's family the programs that ran before the attack.
+///
+/// The attack is taken to be the programs that changed files just before the alarm or since. Their
+/// earlier runs stay too, since a slow attack pauses between files.
 fn drop_earlier_programs(family: &mut Vec<&ProcessLog>, alarm: u64) {
     let last_change = |log: &ProcessLog| log.changed.map(|(_, last)| last);
     let latest = family.iter().filter_map(|log| last_change(log)).max().unwrap_or(0).min(alarm);

@@ -1,4 +1,4 @@
-//! What every process has done to files, since no one knows yet which will be found guilty.
+//! What every process has done to files, since any of them may be blamed later.
 
 use std::collections::hash_map::Entry;
 use std::collections::{HashMap, HashSet, VecDeque};

@@ -83,7 +83,7 @@ impl Recorder {
     }
 }
 
-/// No process outlives its boot, and none of them is seen to exit.
+/// Marks every process as ended, since no exits are seen when a guest reboots.
 impl Drop for Recorder {
     fn drop(&mut self) {
         self.store.journal().end_all(uw_observe::now());

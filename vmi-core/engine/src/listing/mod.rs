@@ -210,8 +210,8 @@ impl<'k> Lister<'k, '_> {
         Ok(rows)
     }
 
-    /// Goes on past a row that cannot be read, and then fails. A step that finds no row takes
-    /// time too.
+    /// Adds the rows that can be read, and then returns the first error. Each step is charged to
+    /// the budget, even one that finds no row.
     fn add_rows<R: Message>(
         &mut self,
         found: impl IntoIterator<Item = Result<impl Into<Option<R>>, ReadError>>,

@@ -17,7 +17,7 @@ pub struct WordBudget {
 }
 
 impl WordBudget {
-    /// Makes that of a new listing.
+    /// Makes the budget of a new listing.
     pub fn new() -> Self {
         Self { shared: SHARED_BYTES, cut: Vec::new() }
     }

@@ -11,7 +11,7 @@ pub const LONGEST: Duration = Duration::from_secs(2);
 /// This many suspect files within `WINDOW` come faster than they can be compared.
 const FILES: usize = 3;
 const WINDOW: Duration = Duration::from_millis(100);
-/// What holds may take in a row, and then in thousandths of the time.
+/// How long holds may take in one burst. After that they get `SHARE` thousandths of the time.
 const BURST: Duration = Duration::from_secs(6);
 const SHARE: u64 = 2;
 /// A hold that finds no damage counts for this many times its length.
@@ -73,7 +73,8 @@ impl HoldBudget {
         self.last_outcome
     }
 
-    /// Whether the next few milliseconds may bring a hold. Between holds, a tenth of the time at most.
+    /// Whether a hold may come within the next few milliseconds. Between holds, this is true for at
+    /// most a tenth of the time.
     pub fn expects_one(&self, now: Instant) -> bool {
         self.began.is_some_and(|began| now - began < WINDOW)
     }

@@ -19,7 +19,8 @@ pub fn after_stage(change: &StageChange, observer: &mut Observer<'_>) {
     }
 }
 
-/// Ends the long wait for a culprit's next file. It is followed only while it goes on.
+/// Shortens the polling for a process that has had its alarm. It is then polled only while it goes
+/// on encrypting.
 pub fn after_alarm(culprit: ProcessKey, observer: &mut Observer<'_>) {
     observer.request_polling(PollRequest::Cleared(culprit));
     observer.request_polling(PollRequest::Suspicion(culprit, 1));
@@ -30,7 +31,8 @@ pub fn after_damage(observer: &mut Observer<'_>) {
     observer.request_polling(PollRequest::Suspicion(ProcessKey::default(), u32::MAX));
 }
 
-/// Keeps the steps short, since a kill is repeated between them.
+/// Keeps the poller awake during a kill, so that the session's steps stay short. The kill is
+/// checked and repeated between them.
 pub fn after_kill(observer: &mut Observer<'_>) {
     observer.request_polling(PollRequest::Suspicion(ProcessKey::default(), 1));
 }

@@ -16,9 +16,11 @@ use crate::evidence::Recorder;
 use crate::policy::Context;
 use crate::queue::Queue;
 
-/// A halt ends after a second whether or not we end it, and memory is then not ours to write.
+/// How long after a halt began the guest's memory may still be written. The watchdog ends a halt
+/// after a second.
 const HALT: Duration = Duration::from_millis(700);
-/// A thread that sleeps through this ends when it wakes, and runs no code of its own first.
+/// How long a kill waits for its threads to end. One that sleeps for longer ends when it wakes, and
+/// runs no code of its own first.
 const GRACE: Duration = Duration::from_millis(1000);
 const GIVE_UP: Duration = Duration::from_secs(5);
 /// How often a family is checked while it is being killed, and otherwise.
@@ -138,7 +140,8 @@ impl<'a> Responder<'a> {
         }
     }
 
-    /// A halt that was slow to take hold may be over already, but a second one is quick.
+    /// Halts the guest. If that was so slow that the halt may be over already, it halts again,
+    /// which is then quick.
     fn halt(&mut self, context: &mut Context<'_, '_>) -> Result<(), Error> {
         for _ in 0..3 {
             self.halted = Instant::now();
@@ -175,7 +178,8 @@ impl<'a> Responder<'a> {
         Ok(!threads.is_empty())
     }
 
-    /// io_uring's workers count as kernel threads, and end with their process.
+    /// The live user threads of a family. io_uring's workers are left out: they count as kernel
+    /// threads, and end with their process.
     fn threads(&self, root: ProcessKey, context: &mut Context<'_, '_>) -> Vec<Task<'a>> {
         let tasks = context.observer.threads_of(root, true).into_iter();
         let is_live =

@@ -135,7 +135,8 @@ impl ArtifactCollector {
         }
     }
 
-    /// The first process ends last as a rule, and always has room.
+    /// Saves a core file of a process if there is room. The first process usually ends last, and so
+    /// is saved whatever the limits.
     fn save_memory(&mut self, pid: u32, comm: Comm, task: Task<'_>) {
         let used: usize = self.cores.iter().map(|(.., core)| core.len()).sum();
         let same_name = self.cores.iter().filter(|(_, name, _)| *name == comm).count();
@@ -159,7 +160,7 @@ impl ArtifactCollector {
         }
     }
 
-    /// `index.json` names only what could be written.
+    /// Writes the artifacts, and an `index.json` of those that could be written.
     fn write(&self) -> std::io::Result<()> {
         let mut index = ArtifactIndex::default();
         for (pid, comm, core) in &self.cores {

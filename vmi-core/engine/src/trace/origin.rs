@@ -29,7 +29,8 @@ impl<'a> OriginJson<'a> {
     }
 }
 
-/// Nearly every call has one of a few plain paths, and escaping it would cost more than the checks.
+/// A path as escaped text. Nearly every path needs no escaping, which would cost more than the
+/// checks of origin, so that is tested first.
 fn text(bytes: &[u8]) -> Cow<'_, str> {
     let is_plain =
         bytes.iter().fold(true, |plain, &it| plain & it.is_ascii_graphic() & (it != b'\\'));

@@ -41,7 +41,7 @@ impl TraceWriter {
         self.attempt(|writer| writer.write(event));
     }
 
-    /// Returns a failure once.
+    /// Flushes the file if a second has passed. A failure to write is returned once.
     pub(super) fn flush_if_due(&mut self) -> Option<Error> {
         if self.flushed.elapsed() > FLUSH {
             self.flushed = Instant::now();

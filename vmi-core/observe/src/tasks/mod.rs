@@ -17,7 +17,8 @@ pub use thread::{FirstSeen, PendingCall, ThreadEntry, ThreadKey, ThreadSnapshot}
 
 /// How many generations up a family reaches.
 const GENERATIONS: usize = 32;
-/// A stream outlasts a reboot, and a task table does not.
+/// The next process key. It is global because a stream of events outlasts a reboot, and a task
+/// table does not.
 static NEXT_KEY: AtomicU64 = AtomicU64::new(1);
 
 /// What is remembered of a process.
@@ -145,7 +146,8 @@ impl<'k> TaskTable<'k> {
         key
     }
 
-    /// A parent whose first thread has ended is found through its other threads.
+    /// The key of the parent process at this address, which is registered if it is new. A parent
+    /// whose first thread has ended is looked up by its PID.
     fn parent(&mut self, at: VirtAddr, depth: usize, out: &mut Vec<Event>) -> Option<ProcessKey> {
         let who = ThreadSnapshot::of(self.kernel.task(at))?;
         let known = self.threads.get(&at).filter(|thread| thread.is(&who.identity));
@@ -277,7 +279,7 @@ impl<'k> TaskTable<'k> {
     }
 }
 
-/// Leaves the facts alone if the task has been freed.
+/// Reads a process's user and whether it leads a session, unless its task has been freed.
 fn read_info(task: Task<'_>, info: &mut Process) {
     if task.identity().is_ok_and(|identity| identity.pid == info.pid) {
         info.uid = task.uid().unwrap_or(info.uid);

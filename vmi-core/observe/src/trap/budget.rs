@@ -10,7 +10,8 @@ use crate::tasks::ProcessSet;
 use crate::time::MS;
 use crate::token_bucket::TokenBucket;
 
-/// The delay that a suspect may suffer at once, and then in thousandths of its time.
+/// The delay that a suspect may suffer in one burst. After that it gets `SHARE` thousandths of the
+/// time.
 const AT_ONCE: u64 = 500 * MS;
 const SHARE: u64 = 10;
 /// How often new evidence fills its bucket again. An attack is over by then.
@@ -38,7 +39,7 @@ pub struct TrapBudget {
 }
 
 impl TrapBudget {
-    /// Says whether the traps are to be set.
+    /// Records whether a set's traps are wanted, and says whether its budget allows them now.
     pub fn set_wanted(&mut self, set: ProcessSet, wanted: bool) -> bool {
         let bucket = TokenBucket::of(AT_ONCE);
         let new = TrapQuota { bucket, renewals: RENEWALS, wanted, spent: false };

@@ -28,8 +28,8 @@ impl CurrentTaskWords {
         task_words
     }
 
-    /// Whether a CPU came or went. It goes by APIC ids, since Linux and QEMU number CPUs
-    /// differently.
+    /// Reads which CPUs are plugged in, and says whether that has changed. It goes by APIC ids,
+    /// since Linux and QEMU number CPUs differently.
     pub fn refresh(&mut self, kernel: &Kernel) -> bool {
         let words = self.cpus.iter().filter_map(|&(word, id_at)| {
             let Some(id_at) = id_at else { return Some(word) };

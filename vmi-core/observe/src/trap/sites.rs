@@ -100,7 +100,8 @@ fn site(kernel: &Kernel, function: u64, kind: SiteKind) -> Option<Site> {
     Some(Site { address, physical, code: *start[skipped..].first_chunk()?, kind })
 }
 
-/// The guest checks such a jump before it patches it. Any other is a tail call.
+/// Whether the jump at an address is a static branch, and not a tail call. The guest checks a
+/// static branch before it patches it, so no breakpoint may go there.
 fn is_static_branch(kernel: &Kernel, address: u64) -> Option<bool> {
     let table = kernel.symbol("__start___jump_table")?.0..kernel.symbol("__stop___jump_table")?.0;
     let mut entries = table.step_by(JUMP_ENTRY).take(MOST_JUMP_ENTRIES);

@@ -14,7 +14,7 @@ use crate::trap::sites::needs_exit;
 use crate::trap::transition::{Transition, TrapStop};
 
 impl Trapper {
-    /// Looks at whatever each vCPU that the hit speaks for is running.
+    /// Handles a hit, by inspecting the thread on each vCPU that may have caused it.
     pub fn serve(&mut self, hit: &Hit, assembler: &mut CallAssembler<'_>) -> Result<(), Error> {
         let kernel = assembler.tasks.kernel;
         self.held.clear();

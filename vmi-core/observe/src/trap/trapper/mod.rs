@@ -68,7 +68,8 @@ impl Trapper {
         self.armed.is_empty() && !self.forks.set && !self.execs.set
     }
 
-    /// A CPU that was plugged in must be followed, which takes a halt as a scan does.
+    /// Asks for a scan if a CPU came or went, since the hypervisor can be told of it only during a
+    /// halt.
     pub fn notice_new_cpus(&mut self, assembler: &CallAssembler<'_>) {
         self.needs_scan |= self.task_words.refresh(assembler.tasks.kernel);
     }
@@ -78,7 +79,7 @@ impl Trapper {
         (self.forks.set, self.execs.set) != self.watchpoints_wanted(assembler)
     }
 
-    /// For forks, and for execs.
+    /// Whether the watchpoint for forks is wanted, and whether that for execs is.
     fn watchpoints_wanted(&self, assembler: &CallAssembler<'_>) -> (bool, bool) {
         let by_name = !assembler.tasks.selection.comms.is_empty() && self.waiting.is_empty();
         (!self.forking.is_empty(), by_name && assembler.tasks.is_trapping(ProcessSet::Selected))
