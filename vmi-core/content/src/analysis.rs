@@ -57,7 +57,7 @@ impl HeadClass {
     #[inline]
     fn of(data: &Analysis) -> Self {
         match (data.signature, data.class) {
-            (Signature::Keyless | Signature::Faint, _) => Self::Keyless,
+            (Signature::Keyless | Signature::ShortKeyless, _) => Self::Keyless,
             (Signature::Keyed, _) => Self::Random,
             (Signature::Container, _) => Self::Container,
             // Zeros hold the place of a header that is written last.

@@ -11,7 +11,7 @@ pub enum Signature {
     None,
     Keyless,
     /// Keyless, but so short that it means something only at the start of a file.
-    Faint,
+    ShortKeyless,
     /// A zip member whose header says that it is encrypted.
     Keyed,
     /// 7z, which starts the same with a password and without. Its streams tell.
@@ -53,7 +53,7 @@ impl Signature {
             | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => return Self::Keyless, // skippable zstd frame
             [0x78, 0x01 | 0x5e | 0x9c | 0xda, ..] // zlib
             | [0x1f, 0x9d, ..] // compress
-            | [0xff, 0xfb | 0xf3 | 0xf1 | 0xf9 | 0x0a, ..] => return Self::Faint, // MP3, AAC, JPEG XL
+            | [0xff, 0xfb | 0xf3 | 0xf1 | 0xf9 | 0x0a, ..] => return Self::ShortKeyless, // MP3, AAC, JPEG XL
             _ => {}
         }
         match &[head[0], head[1], head[2], head[3]] {

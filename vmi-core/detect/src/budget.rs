@@ -10,8 +10,8 @@ use crate::files::Loss;
 use crate::subject::Subject;
 use crate::tree::ProcessTree;
 
-const FILES: usize = 12 << 20;
-const REST: usize = 6 << 20;
+const MAX_FILE_TABLE_BYTES: usize = 12 << 20;
+const MAX_OTHER_BYTES: usize = 6 << 20;
 /// Everything is weighed again after this much growth.
 const SLACK: usize = 1 << 20;
 
@@ -26,9 +26,9 @@ impl MemoryBudget {
     /// Notes the size of a subject that may have grown.
     #[inline]
     pub fn charge(&mut self, subject: &mut Subject) {
-        let weight = subject.memory_size() + subject.history.size_of_files();
-        self.grown += weight.saturating_sub(subject.peak_size);
-        subject.peak_size = weight.max(subject.peak_size);
+        let size = subject.memory_size() + subject.history.size_of_files();
+        self.grown += size.saturating_sub(subject.peak_size);
+        subject.peak_size = size.max(subject.peak_size);
         subject.last_active = self.clock;
     }
 
@@ -40,10 +40,12 @@ impl MemoryBudget {
         }
         self.grown = 0;
         tree.revision += 1;
-        for (key, scope) in beyond(FILES, tree, |it| it.history.size_of_files()) {
+        for (key, scope) in
+            subjects_to_evict(MAX_FILE_TABLE_BYTES, tree, |it| it.history.size_of_files())
+        {
             tree.subject(key, scope).into_iter().flatten().for_each(|it| it.history.forget_files());
         }
-        for (key, scope) in beyond(REST, tree, Subject::memory_size) {
+        for (key, scope) in subjects_to_evict(MAX_OTHER_BYTES, tree, Subject::memory_size) {
             tree.subject(key, scope).map(Option::take);
         }
         tree.subjects_mut()
@@ -52,12 +54,12 @@ impl MemoryBudget {
 }
 
 /// The subjects that must give way for the sum of `weight` to fall well under `limit`, if it is over.
-fn beyond(
+fn subjects_to_evict(
     limit: usize,
     tree: &ProcessTree,
-    weight: fn(&Subject) -> usize,
+    size: fn(&Subject) -> usize,
 ) -> Vec<(ProcessKey, Scope)> {
-    let mut total: usize = tree.subjects().map(|(.., subject)| weight(subject)).sum();
+    let mut total: usize = tree.subjects().map(|(.., subject)| size(subject)).sum();
     if total <= limit {
         return Vec::new();
     }
@@ -69,7 +71,7 @@ fn beyond(
     });
     let needed = order.into_iter().take_while(|(.., subject)| {
         let is_over = total > limit / 4 * 3;
-        total -= weight(subject);
+        total -= size(subject);
         is_over
     });
     needed.map(|(who, scope, _)| (who.process, scope)).collect()

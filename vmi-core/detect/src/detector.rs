@@ -136,9 +136,11 @@ impl Scorer<'_> {
     }
 
     #[cold]
-    fn calm(&mut self, who: &ProcessLabel, scope: Scope, subject: &mut Subject) {
+    fn count_quiet_call(&mut self, who: &ProcessLabel, scope: Scope, subject: &mut Subject) {
         let compiled = &self.model.0;
-        self.update((who, scope, Cause::Calm), subject, |subject| subject.state.pass(compiled));
+        self.update((who, scope, Cause::Calm), subject, |subject| {
+            subject.state.count_quiet_call(compiled)
+        });
     }
 }
 
@@ -147,7 +149,7 @@ impl WindowSink for Scorer<'_> {
         let model = self.model;
         self.update((who, scope, Cause::Score), subject, |subject| {
             let mut state = subject.state;
-            let alarm = state.score_window(&model.0, !subject.misses.mostly(), |stage| {
+            let alarm = state.score_window(&model.0, !subject.misses.are_most_missed(), |stage| {
                 model.score(stage, &subject.features(&model.0.spec, stage))
             });
             subject.state = state;
@@ -158,7 +160,7 @@ impl WindowSink for Scorer<'_> {
     #[inline(always)]
     fn call(&mut self, who: &ProcessLabel, scope: Scope, subject: &mut Subject) {
         if subject.state.trapped(&self.model.0) {
-            self.calm(who, scope, subject);
+            self.count_quiet_call(who, scope, subject);
         }
     }
 

@@ -66,7 +66,7 @@ impl Forest {
     }
 
     /// The first feature that it tests and that `levels` do not give.
-    pub fn beyond(&self, levels: Levels) -> Option<&'static str> {
+    pub fn unavailable_feature(&self, levels: Levels) -> Option<&'static str> {
         let mut tested = FEATURES.iter().enumerate().filter(|(at, _)| self.tests(*at));
         tested.find(|(_, feature)| !levels.cover(feature.needs)).map(|(_, feature)| feature.name)
     }

@@ -25,7 +25,7 @@ impl Misses {
     pub fn miss(&mut self, calls: u64) {
         self.missed += calls as f32;
         self.fade();
-        if self.mostly() {
+        if self.are_most_missed() {
             self.lost = self.lost.saturating_add(calls);
         }
     }
@@ -41,7 +41,7 @@ impl Misses {
     }
 
     /// Whether many recent calls were missed, and at least three in four.
-    pub fn mostly(&self) -> bool {
+    pub fn are_most_missed(&self) -> bool {
         self.missed >= 16.0 && self.missed >= 3.0 * self.seen
     }
 

@@ -94,7 +94,8 @@ impl Model {
     pub fn score(&self, stage: u8, features: &Features) -> f32 {
         let stage = &self.0.stages[usize::from(stage)];
         let suppresses = |(forest, threshold): &(Forest, f32)| {
-            forest.beyond(stage.levels).is_none() && forest.score(features) >= *threshold
+            forest.unavailable_feature(stage.levels).is_none()
+                && forest.score(features) >= *threshold
         };
         if self.0.suppressors.iter().any(suppresses) { 0.0 } else { stage.forest.score(features) }
     }
@@ -150,7 +151,7 @@ impl Stage {
         require(0.0 <= down && down < up && up <= 1.0, "thresholds must be 0 <= down < up <= 1")?;
         require(min_windows > 0, "a stage must wait for at least one window")?;
         let forest = Forest::new(stage.forest.as_ref(), features)?;
-        match forest.beyond(levels) {
+        match forest.unavailable_feature(levels) {
             Some(name) => Err(format!("a stage tests {name}, which its levels do not give")),
             None => Ok(Self { levels, trapped, up, down, min_windows, memory, forest }),
         }

@@ -14,7 +14,7 @@ pub(crate) struct StageState {
     /// The mean score since it entered the stage; after a move, the mean that caused it.
     pub score: f32,
     /// Calls since the last suspicious window.
-    calm: u32,
+    quiet_calls: u32,
 }
 
 impl StageState {
@@ -56,7 +56,7 @@ impl StageState {
         let weight = if stage.memory == 0 { self.windows } else { self.windows.min(stage.memory) };
         self.score += (latest - self.score) / weight as f32;
         if latest >= stage.up {
-            (self.traps_lifted, self.calm) = (false, 0);
+            (self.traps_lifted, self.quiet_calls) = (false, 0);
         }
         if self.windows < stage.min_windows {
             return false;
@@ -77,20 +77,21 @@ impl StageState {
     }
 
     /// Takes one call that ended no window.
-    pub fn pass(&mut self, compiled: &CompiledModel) {
-        self.calm = self.calm.saturating_add(1);
-        self.traps_lifted |= compiled.wire.patience > 0 && self.calm >= compiled.wire.patience;
+    pub fn count_quiet_call(&mut self, compiled: &CompiledModel) {
+        self.quiet_calls = self.quiet_calls.saturating_add(1);
+        self.traps_lifted |=
+            compiled.wire.patience > 0 && self.quiet_calls >= compiled.wire.patience;
     }
 
     /// Takes a further write of ciphertext over an original. A large file makes many, and no window.
     pub fn stay_suspicious(&mut self) {
-        self.calm = 0;
+        self.quiet_calls = 0;
     }
 
     /// Moves to the first trapped stage, whatever the scores say.
     pub fn raise_to_trapped(&mut self, compiled: &CompiledModel) {
         if let Some(first) = compiled.stages.iter().position(|stage| stage.trapped) {
-            (self.traps_lifted, self.calm) = (false, 0);
+            (self.traps_lifted, self.quiet_calls) = (false, 0);
             if usize::from(self.stage) < first {
                 self.enter(first as u8);
             }

@@ -75,7 +75,7 @@ impl Subject {
 
     /// Whether a family leaves the judgement to one of its members.
     pub fn defers(&self, spec: &WindowSpec) -> bool {
-        self.history.losses.lie_with_one_branch(self.levels(spec).have_content())
+        self.history.losses.are_mostly_from_one_branch(self.levels(spec).have_content())
     }
 
     /// Its features, as `stage` sees them.

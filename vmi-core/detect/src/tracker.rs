@@ -76,7 +76,7 @@ impl Tracker {
             }
             Event::Call(call) => {
                 self.find_subjects(call.process);
-                self.pass(sink);
+                self.report_call(sink);
             }
             Event::Gap(_) | Event::BlindSpot(_) => {}
         }
@@ -127,7 +127,7 @@ impl Tracker {
         Some(self.tree.get_mut(key)?.subject_or_new(scope, &self.spec))
     }
 
-    fn pass(&mut self, sink: &mut impl WindowSink) {
+    fn report_call(&mut self, sink: &mut impl WindowSink) {
         for &SubjectRef { index, scope, .. } in &self.subjects {
             let ProcessNode { label, own, family, .. } = self.tree.at_index(index);
             if let Some(subject) = if scope == Scope::Process { own } else { family } {
@@ -142,7 +142,7 @@ impl Tracker {
             let is_allowed = || self.tree.ancestry(op.process).any(|node| node.allowed);
             self.indicator =
                 (op.kind.changes_files() && !is_allowed()).then_some(Indicator::Culprit);
-            return self.pass(sink);
+            return self.report_call(sink);
         }
         let analysed = AnalysedOp::new(op);
         let (mut known, mut alarmed) = (Some(u8::MAX), None);

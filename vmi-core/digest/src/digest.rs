@@ -140,7 +140,7 @@ impl Digest {
     fn call(&mut self, call: &Call, logged: Option<&str>, list: &mut String) {
         self.last_call = Some((call.process, call.time));
         text::of_call(call, logged, LISTED, &mut self.text);
-        let is_starters = self.awaits_exec;
+        let is_launcher_call = self.awaits_exec;
         self.awaits_exec &= !self.text.starts_with("execve");
         if self.awaits_exec {
             return;
@@ -150,7 +150,7 @@ impl Digest {
         if caller == Caller::Emulator {
             return;
         }
-        let has_origin = caller == Caller::Native && !is_starters;
+        let has_origin = caller == Caller::Native && !is_launcher_call;
         let Call { time, process, pid, invocation, .. } = *call;
         let failed = invocation.ret.and_then(uw_calls::error_of).is_some();
         let category = self.categories.of(call);
@@ -160,7 +160,7 @@ impl Digest {
         if has_origin {
             self.origins.add(call, time);
         } else {
-            self.origins.pass_over();
+            self.origins.count_unchecked();
         }
         // Reads and writes are too many to keep, except those of sockets.
         if self.wanted.matches(&invocation) || category == category::NETWORK {

@@ -31,13 +31,13 @@ pub struct OriginSummary {
 
 impl OriginSummary {
     /// Counts a call whose origin says nothing of the program.
-    pub fn pass_over(&mut self) {
+    pub fn count_unchecked(&mut self) {
         self.unchecked += 1;
     }
 
     /// Counts a call's origin, and keeps its site if that is flagged.
     pub fn add(&mut self, call: &Call, time: f64) {
-        let Some(origin) = &call.origin else { return self.pass_over() };
+        let Some(origin) = &call.origin else { return self.count_unchecked() };
         let class = origin.class.into_str();
         *self.classes.entry(class).or_default() += 1;
         let Some(flaw) = origin.flaw.map(|flaw| flaw.into_str()) else { return };

@@ -3,11 +3,11 @@
 use libc::{EBADF, EDQUOT, EFAULT, EINTR, EINVAL, EIO, ENOSPC, ENOSYS, ESPIPE};
 use uw_record::{Abi, Invocation};
 
-use crate::route::{CallGroup, Direction};
+use crate::group::{CallGroup, Direction};
 
 /// What a call adds to its thread's `syscr` and `syscw`. An unseen result is taken as success.
 pub fn counted(invocation: &Invocation) -> (u64, u64) {
-    let Some(route) = CallGroup::of(invocation.abi, invocation.number) else { return (0, 0) };
+    let Some(group) = CallGroup::of(invocation.abi, invocation.number) else { return (0, 0) };
     let [_, address, length, low, high, _] = invocation.args;
     let offset = if invocation.abi == Abi::I386 { low | high << 32 } else { low } as i64;
     let error = invocation.ret.map_or(0, |ret| -ret.clamp(-4096, 0) as i32);
@@ -22,7 +22,7 @@ pub fn counted(invocation: &Invocation) -> (u64, u64) {
         Direction::Read => (1, 0),
         Direction::Write => (0, 1),
     };
-    match route {
+    match group {
         _ if error == ENOSYS => (0, 0),
         CallGroup::Plain(way) if reached_file => one(way),
         CallGroup::Positional(way) if reached_file && offset >= 0 => one(way),

@@ -3,25 +3,25 @@
 use uw_record::{Fetch, FileKind, Invocation, Phase, ROOT};
 
 use crate::buffer::Buffer;
+use crate::group::{CallGroup, Direction};
 use crate::path::PATH_MAX;
 use crate::queue;
 use crate::request::{At, FilePosition, FileRequest, PathArgument};
-use crate::route::{CallGroup, Direction};
 
 /// How many writes of one batch have their data sampled.
 const SAMPLED_WRITES: usize = 8;
 
 /// Asks for the call data that [`Mapper::map`](crate::Mapper::map) needs of one phase of a call.
 pub fn fetch(invocation: &Invocation, phase: Phase, fetch: &mut impl Fetch) {
-    let Some(route) = CallGroup::of(invocation.abi, invocation.number) else { return };
+    let Some(group) = CallGroup::of(invocation.abi, invocation.number) else { return };
     if invocation.ret.is_some_and(|ret| ret < 0) {
         return;
     }
-    if route.is_queued() {
+    if group.is_queued() {
         if phase == Phase::Entry {
-            batch(route, invocation, fetch);
+            batch(group, invocation, fetch);
         }
-    } else if let Some(request) = FileRequest::of(route, invocation, fetch) {
+    } else if let Some(request) = FileRequest::of(group, invocation, fetch) {
         match (phase, invocation.ret) {
             (Phase::Entry, _) => {
                 if let Some(data) = entry(request, fetch) {
@@ -35,10 +35,10 @@ pub fn fetch(invocation: &Invocation, phase: Phase, fetch: &mut impl Fetch) {
 }
 
 /// Written bytes come last, so that they cannot crowd out a batch's later requests.
-fn batch(route: CallGroup, invocation: &Invocation, fetch: &mut impl Fetch) {
+fn batch(group: CallGroup, invocation: &Invocation, fetch: &mut impl Fetch) {
     let mut writes = [None; SAMPLED_WRITES];
     let mut free = writes.iter_mut();
-    queue::visit(route, invocation, fetch, |fetch, request| {
+    queue::visit(group, invocation, fetch, |fetch, request| {
         if let Some(data) = request.ok().and_then(|request| entry(request, fetch))
             && let Some(slot) = free.next()
         {

@@ -23,17 +23,17 @@
 mod buffer;
 mod counted;
 mod gather;
+mod group;
 mod mapper;
 mod operations;
 mod path;
 mod queue;
 mod recorded;
 mod request;
-mod route;
 mod transfer;
 
 pub use counted::counted;
 pub use gather::fetch;
+pub use group::{is_deletion, is_relevant, written_descriptor};
 pub use mapper::Mapper;
 pub use path::{is_kernel_path, resolve, undeleted};
-pub use route::{is_deletion, is_relevant, written_descriptor};

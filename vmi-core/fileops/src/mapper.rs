@@ -3,11 +3,11 @@
 use rustc_hash::FxHashMap;
 use uw_record::{BlindSpot, Call, Content, Event, Phase, ProcessKey, Source};
 
+use crate::group::CallGroup;
 use crate::operations::Operations;
 use crate::queue::{self, BlindReason};
 use crate::recorded::Recorded;
 use crate::request::FileRequest;
-use crate::route::CallGroup;
 
 /// Past this many processes everything is forgotten, which can only repeat an event.
 const PROCESSES: usize = 1 << 16;
@@ -30,22 +30,22 @@ impl Mapper {
     /// Appends the call's [`Event::FileOp`]s and [`Event::BlindSpot`]s to `out`.
     pub fn map(&mut self, call: &Call, out: &mut Vec<Event>) {
         let invocation = &call.invocation;
-        let Some(route) = CallGroup::of(invocation.abi, invocation.number) else { return };
+        let Some(group) = CallGroup::of(invocation.abi, invocation.number) else { return };
         let Ok(ret) = invocation.ret.map(u64::try_from).transpose() else { return };
         let late = ret.is_some() && call.duration.is_none() && call.source != Source::Logged;
         let mut entry = Recorded { data: &call.data, phase: Phase::Entry };
-        if route == CallGroup::IoUringEnter && late {
+        if group == CallGroup::IoUringEnter && late {
             // What waits in the ring by now belongs to the next call.
             if ret != Some(0) {
                 self.blind(call, BlindReason::UnreadRing, out);
             }
-        } else if route.is_queued() {
-            queue::visit(route, invocation, &mut entry, |_, request| match request {
+        } else if group.is_queued() {
+            queue::visit(group, invocation, &mut entry, |_, request| match request {
                 Ok(request) => Operations { call, ret: None, late, out }.push(request),
                 Err(blind) => self.blind(call, blind, out),
             });
-        } else if let Some(request) = FileRequest::of(route, invocation, &mut entry)
-            .or_else(|| FileRequest::of(route, invocation, &mut entry.at(Phase::Exit)))
+        } else if let Some(request) = FileRequest::of(group, invocation, &mut entry)
+            .or_else(|| FileRequest::of(group, invocation, &mut entry.at(Phase::Exit)))
         {
             let before = out.len();
             Operations { call, ret, late, out }.push(request);

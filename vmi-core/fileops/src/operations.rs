@@ -3,11 +3,11 @@
 use uw_record::{Call, Content, Event, FileKind, FileOp, OpKind, OpenFile, Phase, Source};
 
 use crate::buffer::Buffer;
+use crate::group::Direction;
 use crate::path::{is_kernel_path, is_runtime, undeleted};
 use crate::recorded::Recorded;
 use crate::request::{FilePosition, FileRequest, O_CREAT, O_EXCL, O_TRUNC, PathArgument};
-use crate::route::Direction;
-use crate::transfer::Side;
+use crate::transfer::TransferSide;
 
 /// The most that Linux moves in one call.
 const MAX_RW_COUNT: u64 = 0x7fff_f000;
@@ -72,7 +72,7 @@ impl<'a> Operations<'a> {
 
     fn transfer(&mut self, direction: Direction, position: FilePosition, buffer: Buffer) {
         let mut entry = self.entry();
-        let Some(side) = Side::of(entry, position, direction, self.late) else { return };
+        let Some(side) = TransferSide::of(entry, position, direction, self.late) else { return };
         let (phase, available) = match direction {
             Direction::Read => (Phase::Exit, side.remaining().unwrap_or(u64::MAX)),
             Direction::Write => (Phase::Entry, u64::MAX),
@@ -86,9 +86,9 @@ impl<'a> Operations<'a> {
     }
 
     fn copy(&mut self, from: FilePosition, to: FilePosition, length: u64, moved: Option<u64>) {
-        let source = Side::of(self.entry(), from, Direction::Read, self.late);
-        let target = Side::of(self.entry(), to, Direction::Write, self.late);
-        let available = source.as_ref().and_then(Side::remaining).unwrap_or(PIPE_CAPACITY);
+        let source = TransferSide::of(self.entry(), from, Direction::Read, self.late);
+        let target = TransferSide::of(self.entry(), to, Direction::Write, self.late);
+        let available = source.as_ref().and_then(TransferSide::remaining).unwrap_or(PIPE_CAPACITY);
         let size = moved.unwrap_or(length.min(available));
         for (direction, side) in [(Direction::Read, source), (Direction::Write, target)] {
             if let (Some(side), 1..) = (side, size) {
@@ -171,7 +171,7 @@ impl<'a> Operations<'a> {
         }
     }
 
-    fn moved(&self, direction: Direction, side: &Side<'_>, size: u64) -> FileOp {
+    fn moved(&self, direction: Direction, side: &TransferSide<'_>, size: u64) -> FileOp {
         let (offset, file_size) = side.span(size);
         let op = self.op(direction.kind(), undeleted(side.file.path).to_vec());
         FileOp { size, offset, file_size, ..op }

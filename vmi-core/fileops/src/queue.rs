@@ -3,8 +3,8 @@
 use uw_record::{Abi, Fetch, Invocation};
 
 use crate::buffer::{Buffer, field, word, word_size};
+use crate::group::{CallGroup, Direction};
 use crate::request::{At, FilePosition, FileRequest, PathArgument};
-use crate::route::{CallGroup, Direction};
 
 /// How many entries of one batch are read.
 pub(crate) const BATCH: u64 = 128;
@@ -41,13 +41,13 @@ impl BlindReason {
 
 /// Visits each file request that a call submits, and each reason why one cannot be followed.
 pub(crate) fn visit<F: Fetch>(
-    route: CallGroup,
+    group: CallGroup,
     call: &Invocation,
     memory: &mut F,
     mut each: impl FnMut(&mut F, Result<FileRequest, BlindReason>),
 ) {
     let [first, count, list, flags, ..] = call.args;
-    let (count, unread) = match route {
+    let (count, unread) = match group {
         CallGroup::IoSubmit => (count, BlindReason::UnreadAio),
         CallGroup::IoUringSetup => {
             let flags = word(memory, call.args[1].wrapping_add(8), 4).unwrap_or(0);
@@ -67,20 +67,20 @@ pub(crate) fn visit<F: Fetch>(
     // Both calls return how many entries the kernel took.
     let count = call.ret.map_or(count, |taken| count.min(taken.max(0) as u64));
     for index in 0..count {
-        let entry = match route {
+        let entry = match group {
             _ if index == BATCH => None,
             CallGroup::IoSubmit => control_block(call.abi, list, index, memory),
             _ => memory.submission(first as i32, index as u32),
         };
         let Some(entry) = entry else {
             // A caller may offer more than its ring holds; only the result tells.
-            let ran_dry = route == CallGroup::IoUringEnter && call.ret.is_none();
-            if !(ran_dry && (1..BATCH).contains(&index)) {
+            let may_be_empty = group == CallGroup::IoUringEnter && call.ret.is_none();
+            if !(may_be_empty && (1..BATCH).contains(&index)) {
                 each(memory, Err(unread));
             }
             return;
         };
-        let request = match route {
+        let request = match group {
             CallGroup::IoSubmit => aio_request(&entry, call.abi).map(Ok),
             _ => ring_request(&entry, call.abi, memory),
         };

@@ -3,7 +3,7 @@
 use uw_record::{Abi, CWD, Fetch, Invocation};
 
 use crate::buffer::{Buffer, word, word_size, words};
-use crate::route::{CallGroup, Direction};
+use crate::group::{CallGroup, Direction};
 
 pub(crate) const O_CREAT: u64 = 0o100;
 pub(crate) const O_EXCL: u64 = 0o200;
@@ -118,7 +118,7 @@ pub(crate) enum FileRequest {
 
 impl FileRequest {
     /// Decodes a call's arguments, some in `memory`. `None` if they amount to no file operation.
-    pub fn of(route: CallGroup, call: &Invocation, memory: &mut impl Fetch) -> Option<Self> {
+    pub fn of(group: CallGroup, call: &Invocation, memory: &mut impl Fetch) -> Option<Self> {
         let [a, b, c, d, e, f] = call.args;
         let narrow = call.abi == Abi::I386;
         let wide = |low: u64, high: u64| if narrow { low | high << 32 } else { low };
@@ -130,7 +130,7 @@ impl FileRequest {
             to: FilePosition::new(a, At::Position),
             length: d,
         };
-        Some(match route {
+        Some(match group {
             CallGroup::Plain(way) => transfer(way, At::Position, flat),
             CallGroup::Positional(way) => transfer(way, At::Offset(wide(d, e)), flat),
             CallGroup::Vectored(way) => transfer(way, At::Position, vector),

@@ -5,14 +5,14 @@
 use uw_record::{OpenFile, Phase};
 
 use crate::buffer::word;
+use crate::group::Direction;
 use crate::recorded::Recorded;
 use crate::request::{At, FilePosition};
-use crate::route::Direction;
 
 const O_APPEND: u32 = 0o2000;
 
 /// One end of a transfer that is a regular file.
-pub(crate) struct Side<'a> {
+pub(crate) struct TransferSide<'a> {
     pub file: OpenFile<'a>,
     direction: Direction,
     appends: bool,
@@ -24,7 +24,7 @@ pub(crate) struct Side<'a> {
     last: Option<u64>,
 }
 
-impl<'a> Side<'a> {
+impl<'a> TransferSide<'a> {
     /// One side of a transfer, if its descriptor is a regular file.
     pub fn of(
         entry: Recorded<'a>,

@@ -23,10 +23,10 @@ const LAST_KEY: Key = (u64::MAX, u8::MAX, u64::MAX);
 /// An object's number, an item's type and an offset.
 type Key = (u64, u8, u64);
 /// A block's logical address, and the generation that it must have.
-type Pointer = (u64, u64);
-type Item = (u64, u8, u64, Vec<u8>);
+type BlockPointer = (u64, u64);
+type TreeItem = (u64, u8, u64, Vec<u8>);
 /// The first and the last object that a block may hold, and the block.
-type Leaf = (u64, u64, Pointer);
+type Leaf = (u64, u64, BlockPointer);
 
 fn key(key: &DiskKey) -> Key {
     (key.objectid, key.key_type, key.offset)
@@ -40,13 +40,13 @@ pub struct BtrfsTrees {
     devices: BTreeMap<u64, u64>,
     geometry: TreeGeometry,
     chunks: ChunkMap,
-    cache: RefCell<BTreeMap<Pointer, Rc<TreeBlock>>>,
+    cache: RefCell<BTreeMap<BlockPointer, Rc<TreeBlock>>>,
     #[pyo3(get)]
     sector: u32,
     #[pyo3(get)]
-    root: Pointer,
+    root: BlockPointer,
     #[pyo3(get)]
-    log: Option<Pointer>,
+    log: Option<BlockPointer>,
 }
 
 #[pymethods]
@@ -84,12 +84,12 @@ impl BtrfsTrees {
     /// `with_previous` begins at the item before `first`, unless there is one at `first`.
     fn items(
         &self,
-        root: Pointer,
+        root: BlockPointer,
         mut first: Key,
         last: Key,
         limit: usize,
         mut with_previous: bool,
-    ) -> PyResult<Vec<Item>> {
+    ) -> PyResult<Vec<TreeItem>> {
         let (mut found, mut room) = (Vec::new(), MAX_BYTES);
         loop {
             let (leaf, next) = self.descend(root, first)?;
@@ -117,7 +117,7 @@ impl BtrfsTrees {
     /// A tree's leaves, or None if it has more than `limit`. It reads only the blocks above them.
     ///
     /// A block that is damaged stands for all the leaves beneath it.
-    fn leaves(&self, root: Pointer, limit: usize) -> Option<Vec<Leaf>> {
+    fn leaves(&self, root: BlockPointer, limit: usize) -> Option<Vec<Leaf>> {
         let (mut found, mut waiting) = (Vec::new(), vec![((0, u64::MAX, root), None)]);
         for _ in 0..limit.saturating_mul(2) {
             let Some((leaf @ (first, last, pointer), level)) = waiting.pop() else {
@@ -187,7 +187,7 @@ impl BtrfsTrees {
     }
 
     /// The leaf in which a key belongs, and the first key of the next leaf, which is larger.
-    fn descend(&self, root: Pointer, wanted: Key) -> PyResult<(Rc<TreeBlock>, Option<Key>)> {
+    fn descend(&self, root: BlockPointer, wanted: Key) -> PyResult<(Rc<TreeBlock>, Option<Key>)> {
         let (mut block, mut next) = (self.block(root, None)?, None);
         while let Body::Node(children) = &block.body {
             let at = children.partition_point(|it| key(&it.key) <= wanted).saturating_sub(1);
@@ -204,7 +204,7 @@ impl BtrfsTrees {
         Ok((block, next))
     }
 
-    fn block(&self, pointer: Pointer, level: Option<u8>) -> PyResult<Rc<TreeBlock>> {
+    fn block(&self, pointer: BlockPointer, level: Option<u8>) -> PyResult<Rc<TreeBlock>> {
         let cached = self.cache.borrow().get(&pointer).cloned();
         let block = cached.map_or_else(|| self.load(pointer), Ok)?;
         match level {
@@ -214,7 +214,7 @@ impl BtrfsTrees {
     }
 
     /// Reads the first copy of a block that is sound, and caches it.
-    fn load(&self, pointer @ (address, generation): Pointer) -> PyResult<Rc<TreeBlock>> {
+    fn load(&self, pointer @ (address, generation): BlockPointer) -> PyResult<Rc<TreeBlock>> {
         let mut failure = invalid("a tree block's address");
         for (place, _) in self.copies(address) {
             let data = Python::attach(|py| {

@@ -17,7 +17,7 @@ use pyo3::prelude::*;
 
 const LZNT1_CHUNK: usize = 4096;
 
-fn raised(error: Error) -> PyErr {
+fn to_python_error(error: Error) -> PyErr {
     match error {
         Error::UnsupportedFeature(_)
         | Error::UnsupportedChecksum(_)
@@ -34,7 +34,9 @@ fn invalid(what: &str) -> PyErr {
 
 /// Runs one of the library's parsers. A panic costs one structure, and not the other volumes.
 fn parsed<T>(parse: impl FnOnce() -> Result<T, Error>) -> PyResult<T> {
-    catch_unwind(AssertUnwindSafe(parse)).map_err(|_| invalid("a structure"))?.map_err(raised)
+    catch_unwind(AssertUnwindSafe(parse))
+        .map_err(|_| invalid("a structure"))?
+        .map_err(to_python_error)
 }
 
 /// An extent's `size` bytes. Zeros follow a stream that ends early, as they do in Linux.

@@ -15,7 +15,7 @@ use crate::{FileError, Header, ReadProblem};
 pub struct Reader {
     path: PathBuf,
     header: Header,
-    format: Format,
+    format: FormatReader,
     buffers: EventBuffers,
     ended: bool,
 }
@@ -24,7 +24,7 @@ fn blank() -> Event {
     Event::FileOp(FileOp::default())
 }
 
-enum Format {
+enum FormatReader {
     Trace(Box<Trace>),
     Log(Box<Log>),
 }
@@ -47,7 +47,7 @@ impl Reader {
 
     /// Lets a trace's calls come without what their arguments pointed to, which is much faster.
     pub fn without_call_data(mut self) -> Self {
-        if let Format::Trace(trace) = &mut self.format {
+        if let FormatReader::Trace(trace) = &mut self.format {
             trace.skips_call_data = true;
         }
         self
@@ -68,8 +68,8 @@ impl Reader {
     fn advance(&mut self) -> Result<Option<&mut Event>, FileError> {
         let next = match &mut self.format {
             _ if self.ended => Ok(None),
-            Format::Trace(trace) => trace.next_event(&mut self.buffers),
-            Format::Log(log) => log.next_event().map(|event| {
+            FormatReader::Trace(trace) => trace.next_event(&mut self.buffers),
+            FormatReader::Log(log) => log.next_event().map(|event| {
                 self.buffers.other = event?;
                 Some(&mut self.buffers.other)
             }),
@@ -81,16 +81,16 @@ impl Reader {
     /// The counts of the recorded run, once every event has been read.
     pub fn totals(&self) -> Option<CallCounts> {
         match &self.format {
-            Format::Trace(trace) => trace.totals,
-            Format::Log(log) => log.totals(),
+            FormatReader::Trace(trace) => trace.totals,
+            FormatReader::Log(log) => log.totals(),
         }
     }
 
     /// A log's own words for the call that was just read. The event has only what files need.
     pub fn logged_text(&self) -> Option<&str> {
         match &self.format {
-            Format::Trace(_) => None,
-            Format::Log(log) => Some(&log.text),
+            FormatReader::Trace(_) => None,
+            FormatReader::Log(log) => Some(&log.text),
         }
     }
 
@@ -98,16 +98,16 @@ impl Reader {
     /// complete once every event has been read.
     pub fn doubts(&self) -> Vec<String> {
         match &self.format {
-            Format::Trace(trace) => trace.doubts(),
-            Format::Log(log) => log.doubts(),
+            FormatReader::Trace(trace) => trace.doubts(),
+            FormatReader::Log(log) => log.doubts(),
         }
     }
 
     /// What else the file lacks.
     pub fn notes(&self) -> Vec<String> {
         match &self.format {
-            Format::Trace(_) => Vec::new(),
-            Format::Log(log) => log.notes(),
+            FormatReader::Trace(_) => Vec::new(),
+            FormatReader::Log(log) => log.notes(),
         }
     }
 }
@@ -124,7 +124,7 @@ impl Iterator for Reader {
     }
 }
 
-fn recognise(mut input: ByteSource) -> Result<(Header, Format), ReadProblem> {
+fn recognise(mut input: ByteSource) -> Result<(Header, FormatReader), ReadProblem> {
     let mut start = Vec::new();
     input.by_ref().take(MAGIC.len() as u64).read_to_end(&mut start)?;
     let is_trace = MAGIC.starts_with(&start);
@@ -144,9 +144,9 @@ fn recognise(mut input: ByteSource) -> Result<(Header, Format), ReadProblem> {
     let input = Box::new(Cursor::new(start).chain(input));
     if is_trace {
         let (header, trace) = Trace::open(input)?;
-        Ok((header, Format::Trace(Box::new(trace))))
+        Ok((header, FormatReader::Trace(Box::new(trace))))
     } else {
         let (header, log) = Log::open(input)?;
-        Ok((header, Format::Log(Box::new(log))))
+        Ok((header, FormatReader::Log(Box::new(log))))
     }
 }

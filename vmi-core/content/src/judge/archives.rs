@@ -9,7 +9,7 @@ use super::Verdict;
 use super::format::Format;
 use super::open::Depth;
 use super::pairing::{Pairing, folder, is_hash, name, shortened};
-use super::profile::Profile;
+use super::profile::VersionProfile;
 
 /// How many fresh files, and how many earlier ones, are tried as archives.
 const MAX_ARCHIVES: usize = 32;
@@ -32,12 +32,12 @@ struct Estimate {
     is_plain: bool,
 }
 
-fn verdict(archive: Profile) -> Verdict {
+fn verdict(archive: VersionProfile) -> Verdict {
     match archive {
-        Profile { is_locked: true, .. } => {
+        VersionProfile { is_locked: true, .. } => {
             Encrypted.because("It was moved into an archive that needs a password.")
         }
-        Profile { is_opaque: true, .. } => {
+        VersionProfile { is_opaque: true, .. } => {
             Encrypted.because("It was deleted with others, and ciphertext of their size appeared.")
         }
         _ => Converted.because("It was moved into an archive that opens."),
@@ -90,7 +90,7 @@ impl Pairing<'_> {
             }
             for old in found {
                 if self.is_missing[old] && self.may_pair(old, archive) {
-                    self.settle(old, archive, verdict(profile));
+                    self.record_pair(old, archive, verdict(profile));
                 }
             }
         }
@@ -109,7 +109,7 @@ impl Pairing<'_> {
             let path = changes[archive].path.as_slice();
             // Among the ciphertexts of single files, one more says nothing of files elsewhere.
             let elsewhere = if attacked.contains(folder(path)) { &[] } else { shallow.as_slice() };
-            let is_archive = |it: &Profile| it.is_opaque || it.format == Format::SevenZip;
+            let is_archive = |it: &VersionProfile| it.is_opaque || it.format == Format::SevenZip;
             if changes[archive].is_fresh
                 && !self.profile(archive, true).is_some_and(|it| is_archive(&it))
             {
@@ -126,14 +126,14 @@ impl Pairing<'_> {
                     });
                     if group.iter().any(|&it| self.may_pair(it, archive))
                         && let Some((profile, is_guess)) =
-                            self.holds(archive, &group, &mut estimates)
+                            self.match_archive(archive, &group, &mut estimates)
                         && is_archive(&profile)
                     {
                         let is_at_once =
                             group.iter().chain([&archive]).all(|&it| changes[it].is_fresh);
                         let verdict = verdict(profile).guessed_if(is_guess && !is_at_once);
                         group.retain(|&it| self.may_pair(it, archive));
-                        group.into_iter().for_each(|it| self.settle(it, archive, verdict));
+                        group.into_iter().for_each(|it| self.record_pair(it, archive, verdict));
                         break 'folders;
                     }
                 }
@@ -167,12 +167,12 @@ impl Pairing<'_> {
 
     /// The archive's profile, if it has the size that these files would give it, and whether a
     /// rough fit of that size is all that ties it to them.
-    fn holds(
+    fn match_archive(
         &mut self,
         archive: usize,
         group: &[usize],
         estimates: &mut HashMap<(usize, usize), Estimate>,
-    ) -> Option<(Profile, bool)> {
+    ) -> Option<(VersionProfile, bool)> {
         let changes = self.changes;
         let (path, size) = (&changes[archive].path, self.size(archive, true) as f64);
         let top = common_folder(&changes[*group.first()?].path, &changes[*group.last()?].path);
@@ -232,7 +232,11 @@ impl Pairing<'_> {
             weak += ratio * weight as f64;
             // What compresses at all compresses better in one stream with its like.
             strong += ratio * ratio * 0.7 * weight as f64;
-            plain += if Profile::of(&mut version, &mut self.reader).is_opaque { 0 } else { weight };
+            plain += if VersionProfile::of(&mut version, &mut self.reader).is_opaque {
+                0
+            } else {
+                weight
+            };
         }
         let count = drawn.max(1) as f64;
         Estimate { weak: weak / count, strong: strong / count, is_plain: 3 * plain > 2 * drawn }
@@ -252,14 +256,15 @@ impl Pairing<'_> {
                 is_fresh || size >= bytes / 200.0 && (size <= most || is_near(it))
             };
             let mut files: Vec<_> = (0..changes.len())
-                .filter(|&it| self.is_spare[it] && changes[it].is_fresh == is_fresh)
+                .filter(|&it| self.is_unexplained[it] && changes[it].is_fresh == is_fresh)
                 .filter(|&it| {
                     partners.len() > 1 && may_hold(it) && !self.verdicts[it].outcome.is_damage()
                 })
                 .collect();
             files.sort_by_cached_key(|&it| Reverse((is_near(it), self.size(it, true))));
-            let is_archive =
-                |it: Profile| it.is_opaque || it.has_members || it.format == Format::SevenZip;
+            let is_archive = |it: VersionProfile| {
+                it.is_opaque || it.has_members || it.format == Format::SevenZip
+            };
             let files = files
                 .into_iter()
                 .filter(|&it| !is_fresh || self.profile(it, true).is_some_and(is_archive));

@@ -7,9 +7,9 @@ use super::Verdict;
 use super::difference::{Difference, PieceStatistics};
 use super::format::Format;
 use super::noise::{self, MIN_LENGTH};
-use super::open::{Depth, Opened, State};
-use super::profile::{self, Profile};
-use super::version::{Reader, Version};
+use super::open::{Depth, OpenState, Opened};
+use super::profile::{self, VersionProfile};
+use super::version::{Version, VersionReader};
 
 const BLOCK: u64 = 4096;
 
@@ -32,7 +32,7 @@ pub fn compare(
     old: &mut Version,
     new: &mut Version,
     written: Option<&[Range<u64>]>,
-    reader: &mut Reader,
+    reader: &mut VersionReader,
 ) -> Comparison {
     let difference = Difference::of(old, new, 0);
     let sampled = match written {
@@ -69,7 +69,7 @@ fn has_bias(data: &[u8]) -> bool {
 struct Pair<'a, 'b> {
     old: &'a mut Version,
     new: &'a mut Version,
-    reader: &'a mut Reader<'b>,
+    reader: &'a mut VersionReader<'b>,
     /// How many bytes of the file the samples stand for.
     sampled: u64,
     difference: Difference,
@@ -150,11 +150,11 @@ impl Pair<'_, '_> {
             return Edited.because("It holds an encoded file of a known format.");
         }
         let is_broken = match after.state {
-            State::Broken | State::Cut if was == is => {
+            OpenState::Broken | OpenState::Cut if was == is => {
                 let before = self.reader.open(self.old, depth).state;
-                before != after.state && before != State::Broken && before != State::Locked
+                before != after.state && before != OpenState::Broken && before != OpenState::Locked
             }
-            State::Broken => true,
+            OpenState::Broken => true,
             _ => was != is && matches!(is, Format::Unknown | Format::Text),
         } && was != Format::Unknown;
         if pieces.is_noise {
@@ -215,14 +215,14 @@ impl Pair<'_, '_> {
             let length = a.len().min(b.len());
             length > 0 && length >= a.len().min(MIN_LENGTH) && a[..length] == b[..length]
         };
-        if after.state == State::Locked {
-            return Some(if Profile::of(self.old, self.reader).is_opaque {
+        if after.state == OpenState::Locked {
+            return Some(if VersionProfile::of(self.old, self.reader).is_opaque {
                 doubtful("It needs a key, as it did before.")
             } else {
                 Encrypted.because("It now needs a password.")
             });
         }
-        if after.state != State::Broken && starts_alike(self.old.head(), &after.inner) {
+        if after.state != OpenState::Broken && starts_alike(self.old.head(), &after.inner) {
             return self.kept("It unpacks to its old content.");
         }
         if was != is && (was.is_stream() || matches!(was, Format::Unknown | Format::Text))
@@ -237,7 +237,7 @@ impl Pair<'_, '_> {
             }
         }
 
-        if after.state != State::Sound && (!after.opens() || is_in_place) {
+        if after.state != OpenState::Sound && (!after.opens() || is_in_place) {
             return None;
         }
         let is_noise = |it: &Opened| {
@@ -245,7 +245,7 @@ impl Pair<'_, '_> {
         };
         if is_noise(after) && is != Format::SevenZip {
             let was_noise = is_noise(&self.reader.open(self.old, Depth::Start))
-                || Profile::of(self.old, self.reader).is_opaque;
+                || VersionProfile::of(self.old, self.reader).is_opaque;
             return Some(if was_noise {
                 doubtful("It holds random bytes, as it did before.")
             } else {
@@ -275,7 +275,7 @@ impl Pair<'_, '_> {
             return Edited.because("Its old content has moved within it.");
         }
         let is_claimed =
-            !matches!(is, Format::Unknown | Format::Text) && after.state != State::Broken;
+            !matches!(is, Format::Unknown | Format::Text) && after.state != OpenState::Broken;
         if is_claimed && !fits_cipher(old_size, new_size) {
             return if was == is {
                 doubtful("It was rewritten in a format that cannot be checked.")

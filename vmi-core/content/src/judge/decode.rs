@@ -49,31 +49,31 @@ pub struct Decoded {
 }
 
 /// What the decoders of one file may still use.
-pub struct Budget {
+pub struct DecodeBudget {
     pub output: usize,
     pub deadline: Instant,
 }
 
-impl Budget {
+impl DecodeBudget {
     pub fn is_spent(&self) -> bool {
         self.output == 0 || Instant::now() >= self.deadline
     }
 }
 
 /// Input that notes whether a decoder asked for more than there is.
-struct Input<'a> {
+struct DecoderInput<'a> {
     rest: &'a [u8],
     is_exhausted: bool,
 }
 
-impl Read for Input<'_> {
+impl Read for DecoderInput<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         self.is_exhausted |= self.rest.is_empty() && !buffer.is_empty();
         self.rest.read(buffer)
     }
 }
 
-impl BufRead for Input<'_> {
+impl BufRead for DecoderInput<'_> {
     fn fill_buf(&mut self) -> io::Result<&[u8]> {
         self.is_exhausted |= self.rest.is_empty();
         Ok(self.rest)
@@ -85,8 +85,8 @@ impl BufRead for Input<'_> {
 }
 
 /// Decodes one stream from the start of `bytes`.
-pub fn decode(codec: Codec, bytes: &[u8], budget: &mut Budget) -> Decoded {
-    let mut input = Input { rest: bytes, is_exhausted: false };
+pub fn decode(codec: Codec, bytes: &[u8], budget: &mut DecodeBudget) -> Decoded {
+    let mut input = DecoderInput { rest: bytes, is_exhausted: false };
     let crc = crc32fast::Hasher::new();
     let mut out = Decoded { end: End::Limit, consumed: 0, head: Vec::new(), length: 0, crc };
     if !budget.is_spent() {
@@ -101,7 +101,12 @@ pub fn decode(codec: Codec, bytes: &[u8], budget: &mut Budget) -> Decoded {
     out
 }
 
-fn run(codec: Codec, input: &mut Input, out: &mut Decoded, budget: &mut Budget) -> io::Result<End> {
+fn run(
+    codec: Codec,
+    input: &mut DecoderInput,
+    out: &mut Decoded,
+    budget: &mut DecodeBudget,
+) -> io::Result<End> {
     use lzma_rust2::{Lzma2Reader, LzmaReader, XzReader};
     // No match reaches further back than the output is long.
     let dictionary = budget.output.clamp(1 << 16, 1 << 26) as u32;
@@ -135,7 +140,7 @@ fn run(codec: Codec, input: &mut Input, out: &mut Decoded, budget: &mut Budget) 
 }
 
 /// This decoder holds back a window of output until its frame ends, so a stop ends the frame.
-fn zstd(input: &mut Input, out: &mut Decoded, budget: &mut Budget) -> io::Result<End> {
+fn zstd(input: &mut DecoderInput, out: &mut Decoded, budget: &mut DecodeBudget) -> io::Result<End> {
     const BLOCK: usize = 128 << 10;
     const LAST_BLOCK: &[u8] = &[1, 0, 0, 0, 0, 0, 0];
     while let [0x50..=0x5f, 0x2a, 0x4d, 0x18, a, b, c, d, rest @ ..] = input.rest {
@@ -161,7 +166,7 @@ fn zstd(input: &mut Input, out: &mut Decoded, budget: &mut Budget) -> io::Result
 }
 
 impl Decoded {
-    fn add(&mut self, bytes: &[u8], budget: &mut Budget) {
+    fn add(&mut self, bytes: &[u8], budget: &mut DecodeBudget) {
         self.head.extend_from_slice(&bytes[..bytes.len().min(KEPT - self.head.len())]);
         self.length += bytes.len();
         self.crc.update(bytes);

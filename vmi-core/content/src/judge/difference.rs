@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use memchr::memmem;
 
-use super::noise::{self, MIN_LENGTH, Piece};
+use super::noise::{self, MIN_LENGTH, PieceClass};
 use super::version::Version;
 
 /// A run shorter than this is a field, such as a counter or a pointer.
@@ -95,31 +95,33 @@ impl Difference {
         let mut pieces = Vec::with_capacity(ranges.len());
         let mut plain = 0;
         for range in &ranges {
-            let piece = Piece::of(&self.fresh[range.clone()]);
+            let piece = PieceClass::of(&self.fresh[range.clone()]);
             pieces.push(piece);
-            plain += usize::from(piece == Piece::Plain);
+            plain += usize::from(piece == PieceClass::Plain);
             if 2 * plain > ranges.len() {
                 break;
             }
         }
         let is_noise = self.fresh.len() >= MIN_LENGTH && noise::is_all_noise(&pieces);
-        let blank = pieces.iter().filter(|it| **it == Piece::Blank).count();
+        let blank = pieces.iter().filter(|it| **it == PieceClass::Blank).count();
         PieceStatistics {
             is_noise,
-            is_encoded: is_noise && pieces.contains(&Piece::Encoded),
+            is_encoded: is_noise && pieces.contains(&PieceClass::Encoded),
             was_plain: is_noise && self.was_plain(&ranges, &pieces),
             blanked: blank as f32 / ranges.len().max(1) as f32,
         }
     }
 
-    fn was_plain(&self, ranges: &[Range<usize>], pieces: &[Piece]) -> bool {
+    fn was_plain(&self, ranges: &[Range<usize>], pieces: &[PieceClass]) -> bool {
         let noise = || ranges.iter().zip(pieces).filter(|it| it.1.is_noise());
-        let was_plain =
-            |it: &(&Range<usize>, &Piece)| Piece::of(&self.lost[it.0.clone()]) == Piece::Plain;
+        let was_plain = |it: &(&Range<usize>, &PieceClass)| {
+            PieceClass::of(&self.lost[it.0.clone()]) == PieceClass::Plain
+        };
         // Keys and certificates are partly plain, and so may line up with noise by chance.
-        let needed = noise().count().div_ceil(if pieces.contains(&Piece::Encoded) { 2 } else { 4 });
+        let needed =
+            noise().count().div_ceil(if pieces.contains(&PieceClass::Encoded) { 2 } else { 4 });
         let starts_file = self.span.as_ref().is_some_and(|it| it.start < FIELD as u64);
-        (starts_file && pieces[0] == Piece::Random && was_plain(&(&ranges[0], &pieces[0])))
+        (starts_file && pieces[0] == PieceClass::Random && was_plain(&(&ranges[0], &pieces[0])))
             || noise().filter(was_plain).nth(needed - 1).is_some()
     }
 

@@ -18,9 +18,9 @@ mod version;
 
 use std::ops::Range;
 
-use profile::Profile;
+use profile::VersionProfile;
 pub use suspicion::{is_begun_archive, may_be_damage};
-use version::{Reader, Side};
+use version::{VersionReader, VersionRef};
 
 /// Reads `(index of the change, is_new, offset, length)`. `None` if that cannot be read.
 pub type ReadFn<'a> = dyn FnMut(usize, bool, u64, usize) -> Option<Vec<u8>> + 'a;
@@ -106,7 +106,7 @@ pub enum Description {
 
 /// Judges each change.
 pub fn judge(changes: &[Change], read: &mut ReadFn) -> Vec<Verdict> {
-    pairing::Pairing::new(changes, Reader::new(read, changes.len())).run()
+    pairing::Pairing::new(changes, VersionReader::new(read, changes.len())).run()
 }
 
 /// Describes one version. `read` is given an offset and a length.
@@ -116,15 +116,15 @@ pub fn describe(
     read: &mut dyn FnMut(u64, usize) -> Option<Vec<u8>>,
 ) -> Description {
     let mut read = |_, _, offset, length| read(offset, length);
-    let mut reader = Reader::new(&mut read, 1);
-    let Some(mut version) = reader.sample(Side { index: 0, is_new: true, size }) else {
+    let mut reader = VersionReader::new(&mut read, 1);
+    let Some(mut version) = reader.sample(VersionRef { index: 0, is_new: true, size }) else {
         return Description::Unreadable;
     };
     if size == 0 {
         Description::Empty
     } else if profile::is_unwritten(&version, path) {
         Description::Unwritten
-    } else if Profile::of(&mut version, &mut reader).is_opaque {
+    } else if VersionProfile::of(&mut version, &mut reader).is_opaque {
         Description::Ciphertext
     } else {
         Description::Plain

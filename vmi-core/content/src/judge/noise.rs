@@ -7,7 +7,7 @@ const MIN_PIECE: usize = 96;
 
 /// What a piece of data looks like.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Piece {
+pub enum PieceClass {
     /// One byte, repeated.
     Blank,
     /// Far from random.
@@ -19,7 +19,7 @@ pub enum Piece {
     Encoded,
 }
 
-impl Piece {
+impl PieceClass {
     pub fn of(bytes: &[u8]) -> Self {
         if is_blank(bytes) {
             return Self::Blank;
@@ -81,19 +81,20 @@ pub fn pieces(length: usize, count: usize) -> impl Iterator<Item = std::ops::Ran
 /// Whether data is noise throughout, but for a header and a footer.
 pub fn is_noise<'a>(parts: impl Iterator<Item = &'a [u8]> + Clone) -> bool {
     let each = (16 / parts.clone().count().max(1)).max(4);
-    let of_part = |part: &'a [u8]| pieces(part.len(), each).map(|it| Piece::of(&part[it]));
+    let of_part = |part: &'a [u8]| pieces(part.len(), each).map(|it| PieceClass::of(&part[it]));
     parts.clone().map(<[u8]>::len).sum::<usize>() >= MIN_LENGTH
         && is_all_noise(&parts.flat_map(of_part).collect::<Vec<_>>())
 }
 
 /// Whether half of the pieces are noise, and nearly all between the first and last that are.
-pub fn is_all_noise(pieces: &[Piece]) -> bool {
+pub fn is_all_noise(pieces: &[PieceClass]) -> bool {
     let first = pieces.iter().position(|it| it.is_noise());
     let last = pieces.iter().rposition(|it| it.is_noise());
     let Some((first, last)) = first.zip(last) else { return false };
     let inner = &pieces[first..=last];
     let noise = inner.iter().filter(|it| it.is_noise()).count();
-    let plain = inner.iter().filter(|it| matches!(it, Piece::Plain | Piece::Blank)).count();
+    let plain =
+        inner.iter().filter(|it| matches!(it, PieceClass::Plain | PieceClass::Blank)).count();
     2 * noise >= pieces.len() && 4 * noise >= 3 * inner.len() && 16 * plain <= inner.len()
 }
 

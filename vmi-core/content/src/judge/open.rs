@@ -4,9 +4,9 @@ use std::time::Instant;
 
 use memchr::memmem;
 
-use super::decode::{self, Budget, Codec, End, KEPT, decode};
+use super::decode::{self, Codec, DecodeBudget, End, KEPT, decode};
 use super::format::{Format, is_postgres_page};
-use super::noise::{self, Piece};
+use super::noise::{self, PieceClass};
 use super::version::Version;
 
 const MAX_INFLATED: usize = 16 << 20;
@@ -23,7 +23,7 @@ pub enum Depth {
 
 /// What came of opening a file.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum State {
+pub enum OpenState {
     /// It opens, and all of it was checked.
     Sound,
     /// It opens as far as it was checked.
@@ -40,7 +40,7 @@ pub enum State {
 /// A file's state, and what it holds.
 #[derive(Default)]
 pub struct Opened {
-    pub state: State,
+    pub state: OpenState,
     /// The start of the file inside a compressed or encoded stream.
     pub inner: Vec<u8>,
     /// The paths of an archive's first members.
@@ -49,7 +49,7 @@ pub struct Opened {
 
 impl Opened {
     pub fn opens(&self) -> bool {
-        matches!(self.state, State::Sound | State::Begun | State::Cut)
+        matches!(self.state, OpenState::Sound | OpenState::Begun | OpenState::Cut)
     }
 }
 
@@ -60,8 +60,8 @@ pub fn open(version: &Version, head: &[u8], depth: Depth, deadline: Instant) -> 
         Depth::Start => KEPT,
         Depth::Whole => MAX_INFLATED,
     };
-    let budget = Budget { output, deadline };
-    let mut file = File { version, head, budget, opened: Opened::default() };
+    let budget = DecodeBudget { output, deadline };
+    let mut file = FormatChecker { version, head, budget, opened: Opened::default() };
     // A walk gives `None` when it runs out of bytes.
     let state = match version.format {
         Format::Gzip => file.stream(Codec::Gzip),
@@ -81,11 +81,11 @@ pub fn open(version: &Version, head: &[u8], depth: Depth, deadline: Instant) -> 
         Format::Sqlite => file.sqlite(),
         Format::Postgres => Some(file.pages(8192, is_postgres_page)),
         Format::Unknown => Some(file.brotli()),
-        _ => Some(State::Unchecked),
+        _ => Some(OpenState::Unchecked),
     };
     let is_whole = head.len() as u64 == version.size;
     let mut opened = file.opened;
-    opened.state = state.unwrap_or(if is_whole { State::Cut } else { State::Begun });
+    opened.state = state.unwrap_or(if is_whole { OpenState::Cut } else { OpenState::Begun });
     match version.format {
         Format::Text => opened.inner = decode::from_text(head).unwrap_or_default(),
         Format::Tar => opened.members = tar_members(head),
@@ -97,24 +97,24 @@ pub fn open(version: &Version, head: &[u8], depth: Depth, deadline: Instant) -> 
     opened
 }
 
-struct File<'a> {
+struct FormatChecker<'a> {
     version: &'a Version,
     head: &'a [u8],
-    budget: Budget,
+    budget: DecodeBudget,
     opened: Opened,
 }
 
-impl File<'_> {
+impl FormatChecker<'_> {
     /// The state of a file whose format ends at `end`. A small picture vouches for nothing behind it.
-    fn ends_at(&self, end: usize) -> Option<State> {
+    fn ends_at(&self, end: usize) -> Option<OpenState> {
         Some(match self.version.size.saturating_sub(end as u64) {
-            0 => State::Sound,
-            rest if rest < end as u64 => State::Begun,
-            _ => State::Unchecked,
+            0 => OpenState::Sound,
+            rest if rest < end as u64 => OpenState::Begun,
+            _ => OpenState::Unchecked,
         })
     }
 
-    fn stream(&mut self, codec: Codec) -> Option<State> {
+    fn stream(&mut self, codec: Codec) -> Option<OpenState> {
         let mut at = 0;
         loop {
             let decoded = decode(codec, &self.head[at..], &mut self.budget);
@@ -123,29 +123,29 @@ impl File<'_> {
             }
             at += decoded.consumed;
             match decoded.end {
-                End::Error => return Some(State::Broken),
+                End::Error => return Some(OpenState::Broken),
                 End::Finished if at > 0 && self.head[at..].starts_with(&self.head[..2]) => {}
                 End::Finished => return self.ends_at(at),
-                _ if self.opened.inner.is_empty() => return Some(State::Unchecked),
-                End::Limit => return Some(State::Begun),
+                _ if self.opened.inner.is_empty() => return Some(OpenState::Unchecked),
+                End::Limit => return Some(OpenState::Begun),
                 End::OutOfInput => return None,
             }
         }
     }
 
     /// Its own reader takes as much memory as the file asks for, so this reads the stream inside.
-    fn lzip(&mut self) -> Option<State> {
+    fn lzip(&mut self) -> Option<OpenState> {
         let decoded = decode(Codec::RawLzma, self.head.get(6..)?, &mut self.budget);
         self.opened.inner = decoded.head;
         match decoded.end {
-            End::Error => Some(State::Broken),
+            End::Error => Some(OpenState::Broken),
             End::OutOfInput => None,
-            End::Finished | End::Limit => Some(State::Begun),
+            End::Finished | End::Limit => Some(OpenState::Begun),
         }
     }
 
     /// Brotli has no signature, and random bytes often pass for a block that is stored as it is.
-    fn brotli(&mut self) -> State {
+    fn brotli(&mut self) -> OpenState {
         let decoded = decode(Codec::Brotli, self.head, &mut self.budget);
         let is_all = decoded.end == End::Finished && decoded.consumed as u64 == self.version.size;
         let is_stored = decoded.head.get(..16).is_none_or(|start| {
@@ -162,11 +162,11 @@ impl File<'_> {
             End::Limit => decoded.consumed > 1024 || decoded.consumed == self.head.len(),
         };
         self.opened.inner = decoded.head;
-        if opens { State::Begun } else { State::Unchecked }
+        if opens { OpenState::Begun } else { OpenState::Unchecked }
     }
 
     /// Goes by the members' own headers, which an archive has even while it grows.
-    fn zip(&mut self) -> Option<State> {
+    fn zip(&mut self) -> Option<OpenState> {
         let (data, mut at) = (self.head, 0);
         let (mut is_locked, mut is_checked) = (false, true);
         let mut walk = || {
@@ -184,9 +184,9 @@ impl File<'_> {
                     let decoded = decode(Codec::Deflate, rest, &mut self.budget);
                     match decoded.end {
                         End::Finished => (decoded.consumed, Some(decoded.crc.finalize())),
-                        End::Error => return Some(State::Broken),
+                        End::Error => return Some(OpenState::Broken),
                         End::OutOfInput => return None,
-                        End::Limit if has_descriptor => return Some(State::Begun),
+                        End::Limit if has_descriptor => return Some(OpenState::Begun),
                         End::Limit => (stated, None),
                     }
                 } else {
@@ -203,7 +203,7 @@ impl File<'_> {
                     at += if data.get(at + 12..at + 14)? == b"PK" { 12 } else { 20 };
                 }
                 match found {
-                    Some(found) if found as usize != crc => return Some(State::Broken),
+                    Some(found) if found as usize != crc => return Some(OpenState::Broken),
                     found => is_checked &= found.is_some(),
                 }
             }
@@ -220,23 +220,23 @@ impl File<'_> {
             }
             Some(match data.get(at..at + 4)? {
                 b"PK\x05\x06" | b"PK\x06\x06" if is_checked && data.len() - at < 256 => {
-                    State::Sound
+                    OpenState::Sound
                 }
-                b"PK\x05\x06" | b"PK\x06\x06" if data.len() - at < at => State::Begun,
-                b"PK\x05\x06" | b"PK\x06\x06" => State::Unchecked,
-                _ => State::Broken,
+                b"PK\x05\x06" | b"PK\x06\x06" if data.len() - at < at => OpenState::Begun,
+                b"PK\x05\x06" | b"PK\x06\x06" => OpenState::Unchecked,
+                _ => OpenState::Broken,
             })
         };
         let state = walk();
-        if is_locked && state != Some(State::Broken) { Some(State::Locked) } else { state }
+        if is_locked && state != Some(OpenState::Broken) { Some(OpenState::Locked) } else { state }
     }
 
     /// The header comes last and may be compressed, so the first stream has to tell.
-    fn seven_zip(&mut self) -> Option<State> {
+    fn seven_zip(&mut self) -> Option<OpenState> {
         const AES: &[u8] = b"\x06\xf1\x07\x01";
         let tail = self.version.tail();
         if memmem::find(&tail[tail.len().saturating_sub(256)..], AES).is_some() {
-            return Some(State::Locked);
+            return Some(OpenState::Locked);
         }
         let stream = self.head.get(32..).filter(|it| it.len() >= noise::MIN_LENGTH)?;
         let codec = if stream[0] == 0 { Codec::RawLzma } else { Codec::RawLzma2 };
@@ -245,33 +245,33 @@ impl File<'_> {
         let opens = decoded.length > 0 && (decoded.end != End::Error || codec == Codec::RawLzma);
         Some(if opens || Format::of(stream) != Format::Unknown {
             self.opened.inner = decoded.head;
-            State::Begun
+            OpenState::Begun
         } else if decoded.end != End::Limit
-            && Piece::of(&stream[..stream.len().min(512)]).is_noise()
+            && PieceClass::of(&stream[..stream.len().min(512)]).is_noise()
         {
-            State::Locked
+            OpenState::Locked
         } else {
-            State::Unchecked
+            OpenState::Unchecked
         })
     }
 
-    fn pdf(&mut self) -> Option<State> {
+    fn pdf(&mut self) -> Option<OpenState> {
         let (data, tail) = (self.head, self.version.tail());
         let tail = &tail[tail.len().saturating_sub(4096)..];
         let has = |bytes: &[u8], word: &[u8]| memmem::find(bytes, word).is_some();
         let has_end = has(tail, b"%%EOF");
         if has_end && (has(tail, b"/Encrypt ") || has(&data[..data.len().min(4096)], b"/Encrypt "))
         {
-            return Some(State::Locked);
+            return Some(OpenState::Locked);
         }
         let (mut at, finder) = (0, memmem::Finder::new(b"stream"));
         while let Some(found) = finder.find(&data[at..]) {
             let before = &data[at..at + found];
             // What lies between streams is text.
             if noise::pieces(found, 8)
-                .any(|it| it.len() > 64 && Piece::of(&before[it]) == Piece::Random)
+                .any(|it| it.len() > 64 && PieceClass::of(&before[it]) == PieceClass::Random)
             {
-                return Some(State::Broken);
+                return Some(OpenState::Broken);
             }
             at += found + 6;
             if !before.trim_ascii_end().ends_with(b">>") {
@@ -282,20 +282,20 @@ impl File<'_> {
             if filter.is_some_and(|it| it.starts_with(b"/FlateDecode"))
                 && decode(Codec::Zlib, body, &mut self.budget).end == End::Error
             {
-                return Some(State::Broken);
+                return Some(OpenState::Broken);
             }
             let Some(length) = memmem::find(&data[at..], b"endstream") else { break };
             at += length + 9;
         }
         match (has_end, at) {
-            (true, 1..) => Some(State::Begun),
-            (true, 0) => Some(State::Unchecked),
-            (false, 1..) => Some(State::Cut),
-            (false, 0) => Some(State::Broken),
+            (true, 1..) => Some(OpenState::Begun),
+            (true, 0) => Some(OpenState::Unchecked),
+            (false, 1..) => Some(OpenState::Cut),
+            (false, 0) => Some(OpenState::Broken),
         }
     }
 
-    fn png(&self) -> Option<State> {
+    fn png(&self) -> Option<OpenState> {
         let (data, mut at) = (self.head, 8);
         loop {
             let (length, kind) = (big(data, at, 4)?, data.get(at + 4..at + 8)?);
@@ -303,7 +303,7 @@ impl File<'_> {
                 || big(data, at + 8 + length, 4)?
                     != crc32fast::hash(&data[at + 4..at + 8 + length]) as usize
             {
-                return Some(State::Broken);
+                return Some(OpenState::Broken);
             }
             at += length + 12;
             if kind == b"IEND" {
@@ -313,7 +313,7 @@ impl File<'_> {
     }
 
     /// In a scan, 0xff is followed by one of few bytes, which random data soon gets wrong.
-    fn jpeg(&self) -> Option<State> {
+    fn jpeg(&self) -> Option<OpenState> {
         let (data, mut at, mut is_in_scan) = (self.head, 2, false);
         loop {
             if is_in_scan {
@@ -324,20 +324,20 @@ impl File<'_> {
                 [0xff, 0 | 0xd0..=0xd7] if is_in_scan => at += 2,
                 [0xff, 0xd9] if is_in_scan => return self.ends_at(at + 2),
                 [0xff, 0xc4 | 0xda..=0xdd | 0xfe] if is_in_scan && big(data, at + 2, 2)? > 1024 => {
-                    return Some(State::Broken);
+                    return Some(OpenState::Broken);
                 }
                 [0xff, marker @ (0xc4 | 0xda..=0xdd | 0xfe)] => {
                     is_in_scan = marker == 0xda;
                     at += 2 + big(data, at + 2, 2)?;
                 }
                 [0xff, 0xc0..=0xcf | 0xe0..=0xef] if !is_in_scan => at += 2 + big(data, at + 2, 2)?,
-                _ => return Some(State::Broken),
+                _ => return Some(OpenState::Broken),
             }
         }
     }
 
     /// Each frame's header gives the place of the next. Nothing checks the bytes between them.
-    fn mp3(&self) -> Option<State> {
+    fn mp3(&self) -> Option<OpenState> {
         const KBITS: [[usize; 15]; 2] = [
             [0, 8, 16, 24, 32, 40, 48, 56, 64, 80, 96, 112, 128, 144, 160],
             [0, 32, 40, 48, 56, 64, 80, 96, 112, 128, 160, 192, 224, 256, 320],
@@ -346,7 +346,7 @@ impl File<'_> {
         if data.starts_with(b"ID3") {
             at = 10 + data.get(6..10)?.iter().fold(0, |size, &it| size << 7 | usize::from(it));
             if at as u64 > self.version.size {
-                return Some(State::Broken);
+                return Some(OpenState::Broken);
             }
             at += data.get(at..)?.iter().position(|&it| it != 0)?;
         }
@@ -356,32 +356,32 @@ impl File<'_> {
             if header & 0xffe6_0000 != 0xffe2_0000 || rate == 0 || !(1..15).contains(&bitrate) {
                 let is_tag =
                     [b"TAG", b"APE", b"LYR", b"ID3"].iter().any(|it| data[at..].starts_with(*it));
-                return if is_tag { self.ends_at(at) } else { Some(State::Broken) };
+                return if is_tag { self.ends_at(at) } else { Some(OpenState::Broken) };
             }
             let is_first = usize::from(version == 3);
             at += (72_000 << is_first) * KBITS[is_first][bitrate] / rate + (header >> 9 & 1);
             frames += 1;
         }
-        Some(if frames > 2 { State::Begun } else { State::Unchecked })
+        Some(if frames > 2 { OpenState::Begun } else { OpenState::Unchecked })
     }
 
     /// A page starts with its type, or with the number of another page.
-    fn sqlite(&self) -> Option<State> {
+    fn sqlite(&self) -> Option<OpenState> {
         let size = match big(self.head, 16, 2)? {
             1 => 1 << 16,
             size if size >= 512 && size.is_power_of_two() => size as u64,
-            _ => return Some(State::Broken),
+            _ => return Some(OpenState::Broken),
         };
         Some(self.pages(size, |page| matches!(page[0], 0..=5 | 10 | 13)))
     }
 
-    fn pages(&self, size: u64, is_valid: fn(&[u8]) -> bool) -> State {
+    fn pages(&self, size: u64, is_valid: fn(&[u8]) -> bool) -> OpenState {
         let mut pages = self.version.parts.iter().flat_map(|(at, bytes)| {
             let first = if *at == 0 { size } else { (size - at % size) % size };
             bytes.get(first as usize..).unwrap_or(&[]).chunks(size as usize)
         });
         let is_sound = pages.all(|it| it.len() < 24 || is_valid(it) || noise::is_blank(it));
-        if is_sound { State::Unchecked } else { State::Broken }
+        if is_sound { OpenState::Unchecked } else { OpenState::Broken }
     }
 }
 

@@ -7,8 +7,8 @@ use super::Outcome::{self, Added, Converted, Deleted, Edited, Encrypted, Same, U
 use super::archives::MIN_FAR;
 use super::compare::{Comparison, compare, fits_cipher};
 use super::format::Format;
-use super::profile::{Profile, Start};
-use super::version::{Reader, Side};
+use super::profile::{StartHash, VersionProfile};
+use super::version::{VersionReader, VersionRef};
 use super::{Change, Verdict};
 
 /// How many candidates are read for one file, in each way of pairing.
@@ -19,14 +19,14 @@ const MAX_OVERHEAD: u64 = 1024;
 /// The changes, with what is known of each so far.
 pub struct Pairing<'a> {
     pub changes: &'a [Change],
-    pub reader: Reader<'a>,
+    pub reader: VersionReader<'a>,
     pub verdicts: Vec<Verdict>,
     /// Whether the old content has not been found yet.
     pub is_missing: Vec<bool>,
     /// Whether the new version has not been explained yet.
-    pub is_spare: Vec<bool>,
+    pub is_unexplained: Vec<bool>,
     /// Of the old and the new version. The inner `None` is one that cannot be read.
-    profiles: Vec<[Option<Option<Profile>>; 2]>,
+    profiles: Vec<[Option<Option<VersionProfile>>; 2]>,
     /// A hash of the old version's first bytes, where those have been read.
     old_starts: Vec<Option<u32>>,
 }
@@ -43,7 +43,7 @@ enum Tie {
 }
 
 impl<'a> Pairing<'a> {
-    pub fn new(changes: &'a [Change], reader: Reader<'a>) -> Self {
+    pub fn new(changes: &'a [Change], reader: VersionReader<'a>) -> Self {
         let unpaired = |it: &Change| match it.old {
             Some(_) => Deleted.because("It was deleted, and nothing took its place."),
             None => Added.because("It is new."),
@@ -59,7 +59,7 @@ impl<'a> Pairing<'a> {
             reader,
             verdicts: changes.iter().map(unpaired).collect(),
             is_missing: changes.iter().map(|it| it.old.is_some() && it.new.is_none()).collect(),
-            is_spare: changes.iter().map(is_added).collect(),
+            is_unexplained: changes.iter().map(is_added).collect(),
             profiles: vec![[None; 2]; changes.len()],
             old_starts: vec![None; changes.len()],
         }
@@ -93,20 +93,20 @@ impl<'a> Pairing<'a> {
         self.verdicts
     }
 
-    pub fn side(&self, index: usize, is_new: bool) -> Side {
+    pub fn side(&self, index: usize, is_new: bool) -> VersionRef {
         let change = &self.changes[index];
         let size = if is_new { change.new } else { change.old }.map_or(0, |it| it.size);
-        Side { index, is_new, size }
+        VersionRef { index, is_new, size }
     }
 
     pub fn size(&self, index: usize, is_new: bool) -> u64 {
         self.side(index, is_new).size
     }
 
-    pub fn profile(&mut self, index: usize, is_new: bool) -> Option<Profile> {
+    pub fn profile(&mut self, index: usize, is_new: bool) -> Option<VersionProfile> {
         let side = self.side(index, is_new);
         *self.profiles[index][usize::from(is_new)].get_or_insert_with(|| {
-            Some(Profile::of(&mut self.reader.sample(side)?, &mut self.reader))
+            Some(VersionProfile::of(&mut self.reader.sample(side)?, &mut self.reader))
         })
     }
 
@@ -126,13 +126,13 @@ impl<'a> Pairing<'a> {
 
     /// The added files that have no partner yet.
     pub fn added(&self) -> Vec<usize> {
-        let is_added = |it: &usize| self.is_spare[*it] && self.changes[*it].old.is_none();
+        let is_added = |it: &usize| self.is_unexplained[*it] && self.changes[*it].old.is_none();
         (0..self.changes.len()).filter(is_added).collect()
     }
 
-    pub fn settle(&mut self, old: usize, new: usize, verdict: Verdict) {
+    pub fn record_pair(&mut self, old: usize, new: usize, verdict: Verdict) {
         self.verdicts[old] = Verdict { partner: Some(new), ..verdict };
-        (self.is_missing[old], self.is_spare[new]) = (false, false);
+        (self.is_missing[old], self.is_unexplained[new]) = (false, false);
     }
 
     fn compare_in_place(&mut self, index: usize) {
@@ -144,15 +144,16 @@ impl<'a> Pairing<'a> {
         };
         let Comparison { verdict, is_kept, .. } =
             compare(&mut old, &mut new, written, &mut self.reader);
-        let start = Start::of(old.head()).long;
-        let is_replaced = !is_kept && start != Start::of(new.head()).long;
+        let start = StartHash::of(old.head()).long;
+        let is_replaced = !is_kept && start != StartHash::of(new.head()).long;
         self.verdicts[index] = verdict;
         self.old_starts[index] = Some(start);
         self.is_missing[index] = old.size > 0 && (is_replaced || verdict.outcome.is_damage());
         // An archive that is still being written is a file that grows.
-        self.is_spare[index] = new.size > 0 && (is_replaced || new.size > old.size);
-        if self.is_spare[index] && !new.format.has_decoder() && new.format != Format::Unknown {
-            self.profiles[index][1] = Some(Some(Profile::of(&mut new, &mut self.reader)));
+        self.is_unexplained[index] = new.size > 0 && (is_replaced || new.size > old.size);
+        if self.is_unexplained[index] && !new.format.has_decoder() && new.format != Format::Unknown
+        {
+            self.profiles[index][1] = Some(Some(VersionProfile::of(&mut new, &mut self.reader)));
         }
     }
 
@@ -168,7 +169,7 @@ impl<'a> Pairing<'a> {
         // For each key, the earlier candidates and the fresh ones.
         let mut candidates: HashMap<K, [Vec<usize>; 2]> =
             missing.iter().filter_map(|&it| Some((old_key(it)?, Default::default()))).collect();
-        for new in all.rev().filter(|&it| self.is_spare[it] && !missing.is_empty()) {
+        for new in all.rev().filter(|&it| self.is_unexplained[it] && !missing.is_empty()) {
             for key in new_keys(new) {
                 if let Some(lists) = candidates.get_mut(&key) {
                     lists[usize::from(self.changes[new].is_fresh)].push(new);
@@ -178,9 +179,9 @@ impl<'a> Pairing<'a> {
         for old in missing {
             let Some(lists) = old_key(old).and_then(|it| candidates.get_mut(&it)) else { continue };
             for list in lists.iter_mut().rev().take(1 + usize::from(self.changes[old].is_fresh)) {
-                while list.pop_if(|it| !self.is_spare[*it]).is_some() {}
+                while list.pop_if(|it| !self.is_unexplained[*it]).is_some() {}
                 for &new in list.iter().rev().take(TRIES) {
-                    if self.is_missing[old] && self.is_spare[new] && old != new {
+                    if self.is_missing[old] && self.is_unexplained[new] && old != new {
                         self.try_pair(old, new, tie);
                     }
                 }
@@ -243,7 +244,7 @@ impl<'a> Pairing<'a> {
             }
             _ => return,
         };
-        self.settle(old, new, verdict);
+        self.record_pair(old, new, verdict);
     }
 
     /// Pairs files that start alike, once unpacked. Earlier changes are read only if sizes match.
@@ -256,10 +257,10 @@ impl<'a> Pairing<'a> {
         let fresh = |flags: &[bool]| -> Vec<usize> {
             all.clone().filter(|&it| flags[it] && changes[it].is_fresh).collect()
         };
-        let (missing, spare) = (fresh(&self.is_missing), fresh(&self.is_spare));
-        if missing.iter().any(|old| spare.iter().take(2).any(|new| old != new)) {
+        let (missing, unexplained) = (fresh(&self.is_missing), fresh(&self.is_unexplained));
+        if missing.iter().any(|old| unexplained.iter().take(2).any(|new| old != new)) {
             let mut starts = vec![[None; 2]; changes.len()];
-            for new in spare {
+            for new in unexplained {
                 starts[new] = self
                     .profile(new, true)
                     .map_or([None; 2], |it| [Some(it.start), it.inner_start]);
@@ -322,7 +323,9 @@ impl<'a> Pairing<'a> {
     /// A cipher that compresses or encodes keeps only the number of files, and roughly their order.
     pub fn pair_by_rank(&mut self, mut deleted: Vec<usize>, mut added: Vec<usize>) {
         deleted.retain(|&it| self.is_missing[it] && self.changes[it].is_fresh);
-        added.retain(|&it| self.is_spare[it] && self.changes[it].is_fresh && !deleted.is_empty());
+        added.retain(|&it| {
+            self.is_unexplained[it] && self.changes[it].is_fresh && !deleted.is_empty()
+        });
         added.retain(|&it| self.is_opaque(it, true) == Some(true));
         if added.len() < 2
             || 2 * added.len() < deleted.len()
@@ -336,7 +339,7 @@ impl<'a> Pairing<'a> {
         for (old, new) in deleted.into_iter().zip(added) {
             let most = largest_ciphertext(self.size(old, false));
             if self.size(new, true) <= most && self.is_opaque(old, false) == Some(false) {
-                self.settle(
+                self.record_pair(
                     old,
                     new,
                     Encrypted
@@ -408,13 +411,13 @@ impl<'a> Pairing<'a> {
             let range = (size.saturating_sub(*overhead.end()), 0)..=(most, usize::MAX);
             let candidates: Vec<_> = sizes.range(range).rev().take(TRIES).copied().collect();
             for (size, old) in candidates {
-                if !self.is_spare[new] || !self.may_pair(old, new) {
+                if !self.is_unexplained[new] || !self.may_pair(old, new) {
                     continue;
                 }
                 if self.is_opaque(new, true) == Some(true)
                     && self.is_opaque(old, false) == Some(false)
                 {
-                    self.settle(
+                    self.record_pair(
                         old,
                         new,
                         Encrypted.because("Ciphertext of its size took its place."),

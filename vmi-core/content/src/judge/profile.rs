@@ -2,24 +2,24 @@
 
 use super::format::{self, Format};
 use super::noise;
-use super::open::{Depth, Opened, State};
-use super::version::{Reader, Version};
+use super::open::{Depth, OpenState, Opened};
+use super::version::{Version, VersionReader};
 
 /// What a version is, and how it starts.
 #[derive(Clone, Copy, Debug)]
-pub struct Profile {
+pub struct VersionProfile {
     pub format: Format,
     /// Whether it cannot be read without a key.
     pub is_opaque: bool,
     pub is_locked: bool,
     pub has_members: bool,
-    pub start: Start,
+    pub start: StartHash,
     /// That of the file that is compressed inside it.
-    pub inner_start: Option<Start>,
+    pub inner_start: Option<StartHash>,
 }
 
-impl Profile {
-    pub fn of(version: &mut Version, reader: &mut Reader) -> Self {
+impl VersionProfile {
+    pub fn of(version: &mut Version, reader: &mut VersionReader) -> Self {
         let is_noise = noise::is_noise(version.slices());
         let format = version.format;
         let may_hold_files =
@@ -32,22 +32,22 @@ impl Profile {
         Self {
             format,
             is_opaque: is_opaque(version, &opened, is_noise),
-            is_locked: opened.state == State::Locked,
+            is_locked: opened.state == OpenState::Locked,
             has_members: !opened.members.is_empty(),
-            start: Start::of(version.head()),
+            start: StartHash::of(version.head()),
             inner_start: (!opened.inner.is_empty() && format != Format::SevenZip)
-                .then(|| Start::of(&opened.inner)),
+                .then(|| StartHash::of(&opened.inner)),
         }
     }
 }
 
 fn is_opaque(version: &Version, opened: &Opened, is_noise: bool) -> bool {
     match (opened.state, version.format) {
-        (State::Locked, _) => true,
-        (State::Broken, _) => is_noise,
-        (State::Unchecked, Format::Text) => is_noise && !holds_known_format(opened),
+        (OpenState::Locked, _) => true,
+        (OpenState::Broken, _) => is_noise,
+        (OpenState::Unchecked, Format::Text) => is_noise && !holds_known_format(opened),
         // A format that is not known here is seldom as even as ciphertext.
-        (State::Unchecked, Format::Unknown) => is_noise,
+        (OpenState::Unchecked, Format::Unknown) => is_noise,
         _ => false,
     }
 }
@@ -59,14 +59,14 @@ pub fn holds_known_format(opened: &Opened) -> bool {
 
 /// Hashes of a file's first bytes, which stay the same while it grows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Start {
+pub struct StartHash {
     /// Of 256 bytes. Of a shorter file, it is the same as `short`.
     pub long: u32,
     /// Of 32 bytes.
     pub short: u32,
 }
 
-impl Start {
+impl StartHash {
     pub fn of(bytes: &[u8]) -> Self {
         let short = crc32fast::hash(&bytes[..bytes.len().min(32)]);
         Self { long: bytes.get(..256).map_or(short, crc32fast::hash), short }

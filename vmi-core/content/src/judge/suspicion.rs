@@ -3,9 +3,9 @@
 use std::time::{Duration, Instant};
 
 use super::format::Format;
-use super::noise::{MIN_LENGTH, Piece};
-use super::open::{self, Depth, State};
-use super::version::{Reader, Side};
+use super::noise::{MIN_LENGTH, PieceClass};
+use super::open::{self, Depth, OpenState};
+use super::version::{VersionReader, VersionRef};
 use crate::signature::CONTAINER_HEADER;
 
 const PIECE: usize = 512;
@@ -18,8 +18,10 @@ const DECODING_TIME: Duration = Duration::from_millis(1);
 /// `read` is given an offset and a length.
 pub fn may_be_damage(size: u64, read: &mut dyn FnMut(u64, usize) -> Option<Vec<u8>>) -> bool {
     let mut read_side = |_, _, offset, length| read(offset, length);
-    let side = Side { index: 0, is_new: true, size };
-    let Some(version) = Reader::new(&mut read_side, 1).skim(side) else { return false };
+    let side = VersionRef { index: 0, is_new: true, size };
+    let Some(version) = VersionReader::new(&mut read_side, 1).read_start(side) else {
+        return false;
+    };
     let head = version.head();
     match version.format {
         Format::Text | Format::Unknown => {
@@ -33,8 +35,8 @@ pub fn may_be_damage(size: u64, read: &mut dyn FnMut(u64, usize) -> Option<Vec<u
             let deadline = Instant::now() + DECODING_TIME;
             match open::open(&version, head, Depth::Header, deadline).state {
                 // A file that is still being written may not open either.
-                State::Broken => head.chunks(PIECE).any(has_noise),
-                state => state == State::Locked,
+                OpenState::Broken => head.chunks(PIECE).any(has_noise),
+                state => state == OpenState::Locked,
             }
         }
         _ => false,
@@ -54,7 +56,7 @@ fn has_noise(piece: &[u8]) -> bool {
     }
     let mut is_seen = [false; 256];
     piece.iter().for_each(|&byte| is_seen[usize::from(byte)] = true);
-    is_seen.iter().filter(|it| **it).count() >= MANY_VALUES || Piece::of(piece).is_noise()
+    is_seen.iter().filter(|it| **it).count() >= MANY_VALUES || PieceClass::of(piece).is_noise()
 }
 
 #[cfg(test)]

@@ -19,7 +19,7 @@ const MAX_OPENED: u64 = 8 << 20;
 
 /// The old or new version of a change.
 #[derive(Clone, Copy, Debug)]
-pub struct Side {
+pub struct VersionRef {
     pub index: usize,
     pub is_new: bool,
     pub size: u64,
@@ -27,7 +27,7 @@ pub struct Side {
 
 /// What has been read of a version.
 pub struct Version {
-    side: Side,
+    side: VersionRef,
     pub size: u64,
     pub format: Format,
     /// Offsets and bytes, in order. The first starts the file, and the last ends it.
@@ -65,25 +65,25 @@ impl Version {
 }
 
 /// The source of all bytes, and the time that is left for decoders.
-pub struct Reader<'a> {
+pub struct VersionReader<'a> {
     read: &'a mut ReadFn<'a>,
     decoding_time: Duration,
 }
 
-impl<'a> Reader<'a> {
+impl<'a> VersionReader<'a> {
     pub fn new<'b: 'a>(read: &'a mut ReadFn<'b>, changes: usize) -> Self {
         let decoding_time = Duration::from_millis(20_000 + 2 * changes as u64);
         Self { read, decoding_time }
     }
 
     /// Reads enough to tell what a version is.
-    pub fn sample(&mut self, side: Side) -> Option<Version> {
+    pub fn sample(&mut self, side: VersionRef) -> Option<Version> {
         self.version(side, &spread(std::slice::from_ref(&(0..side.size)), 3, EDGE))
     }
 
     /// Reads the first KiB. A 7z archive says at its end whether it has a password, so of one it
     /// reads that too.
-    pub fn skim(&mut self, side: Side) -> Option<Version> {
+    pub fn read_start(&mut self, side: VersionRef) -> Option<Version> {
         const KIB: u64 = 1024;
         let mut version = self.parts(side, std::iter::once(0..KIB))?;
         if side.size > KIB && version.format == Format::SevenZip {
@@ -96,8 +96,8 @@ impl<'a> Reader<'a> {
     /// Reads two versions at the same offsets.
     pub fn both(
         &mut self,
-        old: Side,
-        new: Side,
+        old: VersionRef,
+        new: VersionRef,
         written: Option<&[Range<u64>]>,
     ) -> Option<(Version, Version)> {
         let common = old.size.min(new.size);
@@ -131,7 +131,7 @@ impl<'a> Reader<'a> {
         opened
     }
 
-    fn version(&mut self, side: Side, windows: &[Range<u64>]) -> Option<Version> {
+    fn version(&mut self, side: VersionRef, windows: &[Range<u64>]) -> Option<Version> {
         let size = side.size;
         let edge = if size <= WHOLE { size } else { EDGE };
         let ranges = [0..edge, size - edge..size].into_iter().chain(windows.iter().cloned());
@@ -140,7 +140,7 @@ impl<'a> Reader<'a> {
 
     fn parts(
         &mut self,
-        side: Side,
+        side: VersionRef,
         ranges: impl IntoIterator<Item = Range<u64>>,
     ) -> Option<Version> {
         let size = side.size;
@@ -152,7 +152,7 @@ impl<'a> Reader<'a> {
         Some(Version { side, size, format, parts, opened: None })
     }
 
-    fn bytes(&mut self, side: Side, range: Range<u64>) -> Option<Vec<u8>> {
+    fn bytes(&mut self, side: VersionRef, range: Range<u64>) -> Option<Vec<u8>> {
         let length = (range.end - range.start) as usize;
         (self.read)(side.index, side.is_new, range.start, length).filter(|it| it.len() == length)
     }

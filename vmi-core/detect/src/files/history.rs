@@ -252,7 +252,7 @@ impl FileHistory {
         // An original that is wiped after it was encrypted is lost to the ciphertext, not the wipe.
         let derived =
             self.derived(file).filter(|(key, _)| *key != analysed.key).map(|(_, output)| output);
-        let derived = derived.map(|derived| derived.beside(file.lost().input));
+        let derived = derived.map(|derived| derived.compared_with(file.lost().input));
         let wiped = derived.is_some_and(|derived| derived.class == OutputClass::Random);
         let output = derived.unwrap_or_default();
         self.losses.push(Loss { in_place, wiped, output, ..file.lost() }, &analysed.op.path)

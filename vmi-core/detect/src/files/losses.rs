@@ -56,7 +56,7 @@ impl LossOutput {
     ///
     /// A compressor makes data denser by making it shorter. What got denser and kept its length is
     /// ciphertext, also behind a signature, in stripes or from a weak cipher.
-    pub fn beside(self, input: Option<LossInput>) -> Self {
+    pub fn compared_with(self, input: Option<LossInput>) -> Self {
         let encrypted = input.zip(self.noise).is_some_and(|(input, density)| {
             input.density.is_some_and(|before| density - before >= RISE)
                 && self.file_size.checked_sub(input.file_size).is_some_and(|more| more <= ENVELOPE)
@@ -168,7 +168,7 @@ impl Losses {
         name.clear();
         name.extend_from_slice(path);
         self.name_bytes += name.capacity();
-        loss.output = loss.output.beside(loss.input);
+        loss.output = loss.output.compared_with(loss.input);
         loss.folder = (names::key(names::folder(path)) % 128) as u8;
         self.kept.push_back((loss, name));
         self.total += 1;
@@ -198,7 +198,7 @@ impl Losses {
         for (_, loss) in from.take_while(|(after, loss)| *after == 0 || loss.follows) {
             loss.output = match loss.wiped {
                 true => LossOutput { bytes: output.bytes, ..loss.output },
-                false => output.beside(loss.input),
+                false => output.compared_with(loss.input),
             };
         }
     }
@@ -231,7 +231,7 @@ impl Losses {
     }
 
     /// Whether one branch accounts for four fifths of the losses, or of the suspect ones.
-    pub fn lie_with_one_branch(&self, by_content: bool) -> bool {
+    pub fn are_mostly_from_one_branch(&self, by_content: bool) -> bool {
         let only_suspect = by_content && self.iter().any(Loss::suspect);
         let branches = self.iter().filter(|l| !only_suspect || l.suspect()).map(|l| l.branch);
         // Boyer and Moore's vote finds the only branch that can have a majority.

@@ -101,14 +101,14 @@ impl Arguments {
 }
 
 /// Stands in for the calling process. It has no io_uring, which strace does not show.
-pub(super) struct Logged<'a> {
+pub(super) struct LoggedFetcher<'a> {
     pub arguments: &'a Arguments,
     pub view: &'a ThreadView,
     pub phase: Phase,
     pub data: &'a mut CallData,
 }
 
-impl Fetch for Logged<'_> {
+impl Fetch for LoggedFetcher<'_> {
     fn memory(&mut self, address: u64, length: usize) -> Option<&[u8]> {
         let offset = address.checked_sub(FIRST_ADDRESS)?;
         let (bytes, lasts) = self.arguments.memory.get((offset / SPACING) as usize)?;

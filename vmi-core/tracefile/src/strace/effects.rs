@@ -4,7 +4,7 @@ use uw_record::FileKind;
 
 use super::arguments::Arguments;
 use super::constants::*;
-use super::files::{Disk, LoggedFile, Opened, SharedCell, ThreadView};
+use super::files::{Disk, FileDescription, LoggedFile, SharedCell, ThreadView};
 use super::syntax::{ParsedCall, annotation, field, items, number, string};
 
 const ENOENT: i64 = 2;
@@ -19,7 +19,11 @@ pub(super) fn learn(call: &ParsedCall, arguments: &Arguments, view: &ThreadView,
             view.folders.get().working = shown;
         } else if view.node(fd).is_none_or(|node| node.get().path != shown) {
             let node = shown_node(&shown, disk);
-            view.set(fd, Some(SharedCell::new(Opened { node, ..Opened::default() })), false);
+            view.set(
+                fd,
+                Some(SharedCell::new(FileDescription { node, ..FileDescription::default() })),
+                false,
+            );
         }
     }
     if call.name.starts_with("getdents") && call.ret >= Some(0) {
@@ -49,7 +53,7 @@ pub(super) fn apply(
     let [a, b, c, d, e, f] = args;
     let plain = |index| path(call, view, None, index);
     let at = |folder| path(call, view, Some(folder), folder + 1);
-    let other = || Some(SharedCell::new(Opened::default()));
+    let other = || Some(SharedCell::new(FileDescription::default()));
     match call.name {
         "creat" => open(call, plain(0), O_WRONLY | O_CREAT | O_TRUNC, view, disk),
         "open" => open(call, plain(0), b, view, disk),
@@ -169,7 +173,7 @@ fn open(call: &ParsedCall, named: Option<Vec<u8>>, flags: u64, view: &ThreadView
     } else if flags & O_DIRECTORY != 0 {
         node.get().kind = FileKind::Directory;
     }
-    let file = SharedCell::new(Opened { node, flags, created, position: Some(0) });
+    let file = SharedCell::new(FileDescription { node, flags, created, position: Some(0) });
     view.set(fd, Some(file), flags & O_CLOEXEC != 0);
 }
 

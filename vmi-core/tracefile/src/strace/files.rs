@@ -45,7 +45,7 @@ pub(super) struct LoggedFile {
 
 /// An open file, which `dup` and `fork` share.
 #[derive(Default)]
-pub(super) struct Opened {
+pub(super) struct FileDescription {
     pub node: SharedCell<LoggedFile>,
     pub flags: u64,
     pub created: bool,
@@ -54,7 +54,7 @@ pub(super) struct Opened {
 
 #[derive(Clone)]
 pub(super) struct Descriptor {
-    pub file: SharedCell<Opened>,
+    pub file: SharedCell<FileDescription>,
     pub closes_on_exec: bool,
 }
 
@@ -110,7 +110,7 @@ impl ThreadView {
     }
 
     /// The open file behind a descriptor.
-    pub fn file(&self, fd: u64) -> Option<SharedCell<Opened>> {
+    pub fn file(&self, fd: u64) -> Option<SharedCell<FileDescription>> {
         Some(self.table.get().descriptors.get(&(fd as i32))?.file.clone())
     }
 
@@ -120,7 +120,7 @@ impl ThreadView {
     }
 
     /// Without a file, the descriptor becomes unknown.
-    pub fn set(&self, fd: u64, file: Option<SharedCell<Opened>>, closes_on_exec: bool) {
+    pub fn set(&self, fd: u64, file: Option<SharedCell<FileDescription>>, closes_on_exec: bool) {
         let descriptors = &mut self.table.get().descriptors;
         match file {
             Some(file) => descriptors.insert(fd as i32, Descriptor { file, closes_on_exec }),
@@ -151,7 +151,7 @@ impl ThreadView {
             return Some(show(OpenFile { kind: FileKind::Directory, path, ..OpenFile::default() }));
         }
         let file = self.file(fd as u64)?;
-        let Opened { ref node, flags, created, position } = *file.get();
+        let FileDescription { ref node, flags, created, position } = *file.get();
         let LoggedFile { ref path, kind, size } = *node.get();
         Some(show(OpenFile { kind, created, flags: flags as u32, size, position, path }))
     }

@@ -132,12 +132,12 @@ impl LineJoiner {
             self.push(LogEntry { tid: None, time: 0, ip: 0, kind: EntryKind::Attached(tid) });
         }
         let Some(LogLine { tid, stamp, ip, body }) = LogLine::parse(text) else {
-            return self.stray(text);
+            return self.take_other_line(text);
         };
         // Amid a call, a bare `exit(1);` is source code that the program printed.
         let bare = tid.is_none() && stamp.is_none() && matches!(body, Body::Call(_));
         if self.broken.is_some() && bare && !ends_call(text) {
-            return self.stray(text);
+            return self.take_other_line(text);
         }
         if let Some(call) = self.broken.take() {
             self.suspend(call);
@@ -185,7 +185,7 @@ impl LineJoiner {
     }
 
     /// A line that does not begin as strace's do: the end of a broken one, or the program's output.
-    fn stray(&mut self, text: &str) {
+    fn take_other_line(&mut self, text: &str) {
         if let Some(call) = self.broken.take_if(|_| ends_call(text)) {
             return self.extend(call, text);
         }

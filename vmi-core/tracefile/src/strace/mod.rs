@@ -22,7 +22,7 @@ use std::collections::VecDeque;
 use uw_fileops::Mapper;
 use uw_record::{Call, CallCounts, Event, Invocation, Phase, Source};
 
-use self::arguments::{Arguments, Logged};
+use self::arguments::{Arguments, LoggedFetcher};
 use self::files::Disk;
 use self::join::{EntryKind, LineJoiner, LogEntry};
 use self::notes::Notes;
@@ -156,7 +156,8 @@ impl Log {
         };
         effects::learn(parsed, &arguments, view, &mut self.disk);
         let mut fetch = |phase| {
-            let mut logged = Logged { arguments: &arguments, view, phase, data: &mut call.data };
+            let mut logged =
+                LoggedFetcher { arguments: &arguments, view, phase, data: &mut call.data };
             uw_fileops::fetch(&arguments.invocation, phase, &mut logged);
         };
         fetch(Phase::Entry);

@@ -19,7 +19,7 @@ struct LoggedThread {
     process: ProcessKey,
     view: ThreadView,
     /// Whether it has had a line of its own.
-    heard: bool,
+    has_lines: bool,
 }
 
 struct ThreadGroup {
@@ -90,7 +90,7 @@ impl LoggedTasks {
             self.orphans += u64::from(self.keys > 0);
             let process = self.start_process(Process { pid: tid, ..Process::default() });
             let view = ThreadView::default();
-            self.start_thread(tid, LoggedThread { process, view, heard: true });
+            self.start_thread(tid, LoggedThread { process, view, has_lines: true });
             tid
         });
         let ret = call.ret.and_then(|ret| u32::try_from(ret).ok());
@@ -98,7 +98,7 @@ impl LoggedTasks {
         {
             tid = self.name_first(own).unwrap_or(tid);
         }
-        self.hear(tid);
+        self.note_line(tid);
         let thread = self.threads.get_mut(&tid).expect("the thread was just found or made");
         let group = self.groups.get_mut(&thread.process).expect("a process outlives its threads");
         let text = |index| string(call.arg(index), 4096).unwrap_or_default().0;
@@ -147,7 +147,7 @@ impl LoggedTasks {
         out: &mut Vec<Event>,
     ) {
         if let Some(tid) = self.identify(shown) {
-            self.hear(tid);
+            self.note_line(tid);
             self.end(tid, status, time, out);
         }
     }
@@ -161,9 +161,9 @@ impl LoggedTasks {
         }
     }
 
-    fn hear(&mut self, tid: u32) {
-        if let Some(thread) = self.threads.get_mut(&tid).filter(|thread| !thread.heard) {
-            thread.heard = true;
+    fn note_line(&mut self, tid: u32) {
+        if let Some(thread) = self.threads.get_mut(&tid).filter(|thread| !thread.has_lines) {
+            thread.has_lines = true;
             self.unfollowed -= 1;
         }
     }
@@ -171,7 +171,8 @@ impl LoggedTasks {
     fn identify(&mut self, shown: Option<u32>) -> Option<u32> {
         let Some(tid) = shown else {
             if self.sole.is_none() {
-                let rank = |tid: &u32| (self.exiting.contains(tid), !self.threads[tid].heard, *tid);
+                let rank =
+                    |tid: &u32| (self.exiting.contains(tid), !self.threads[tid].has_lines, *tid);
                 self.sole = self.threads.keys().copied().min_by_key(rank);
             }
             return self.sole;
@@ -217,7 +218,7 @@ impl LoggedTasks {
             });
             self.groups.entry(key).and_modify(|group| group.announce(time, out));
         }
-        self.start_thread(child, LoggedThread { process: key, view, heard: false });
+        self.start_thread(child, LoggedThread { process: key, view, has_lines: false });
     }
 
     fn start_process(&mut self, process: Process) -> ProcessKey {
@@ -236,7 +237,7 @@ impl LoggedTasks {
 
     fn end(&mut self, tid: u32, status: Option<i32>, time: u64, out: &mut Vec<Event>) {
         let Some(LoggedThread { process, .. }) = self.threads.remove(&tid) else { return };
-        self.exiting.retain(|&leaver| leaver != tid);
+        self.exiting.retain(|&other| other != tid);
         self.sole = None;
         let Some(group) = self.groups.get_mut(&process) else { return };
         group.threads -= 1;

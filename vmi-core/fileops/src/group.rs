@@ -66,7 +66,7 @@ impl Direction {
     }
 }
 
-static ROUTES: LazyLock<[[Option<CallGroup>; 512]; 2]> = LazyLock::new(|| {
+static GROUPS: LazyLock<[[Option<CallGroup>; 512]; 2]> = LazyLock::new(|| {
     [Abi::X86_64, Abi::I386]
         .map(|abi| std::array::from_fn(|number| named(uw_calls::name(abi, number as u32)?)))
 });
@@ -100,7 +100,7 @@ impl CallGroup {
     }
 
     pub(crate) fn of(abi: Abi, number: u32) -> Option<Self> {
-        *ROUTES[usize::from(abi == Abi::I386)].get(number as usize)?
+        *GROUPS[usize::from(abi == Abi::I386)].get(number as usize)?
     }
 }
 
@@ -128,7 +128,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_route_without_a_direction_is_found_by_the_name_of_its_call() {
+    fn a_group_without_a_direction_is_found_by_the_name_of_its_call() {
         let names = "sendfile sendfile64 splice copy_file_range ioctl creat open openat openat2 \
             open_by_handle_at mknod mknodat link linkat truncate truncate64 ftruncate ftruncate64 \
             fallocate unlink unlinkat rename renameat renameat2 mmap mmap2 msync munmap io_submit \
