@@ -17,7 +17,7 @@ pub struct Analysis {
     /// Whether much of it is noise, though the whole may be far from random.
     pub noisy: bool,
     pub head: [u8; 8],
-    /// Equal for equal bytes, and all but never for others.
+    /// A hash that is equal for equal samples, and almost never for others.
     pub fingerprint: u64,
 }
 
@@ -68,7 +68,7 @@ impl HeadClass {
         }
     }
 
-    /// What is known after a read or write.
+    /// The class of the file's start, updated with a read or write of `data` at `offset`.
     #[inline]
     pub fn after(self, data: &Analysis, offset: Option<u64>) -> Self {
         match (self, data.signature, offset) {

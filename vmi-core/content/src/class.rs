@@ -46,8 +46,11 @@ impl ContentClass {
     }
 }
 
-/// Goes by the size of the even alphabet in which two letters would match as often. That estimate
-/// has no bias at any length, and a header or padding barely moves it. Prose and code stay under 35.
+/// Whether printable text is random bytes in base64 or hexadecimal.
+///
+/// It estimates the size of a uniform alphabet in which two letters would match as often as they do
+/// here. That estimate has no bias at any length, and a header or padding barely moves it. Prose
+/// and code stay under 35.
 #[inline]
 fn spells_random_bytes(content: &Content) -> bool {
     let length = f32::from(content.sampled);
@@ -80,7 +83,8 @@ pub fn fit(content: &Content) -> f32 {
     255.0 / content.chi_square.max(255.0)
 }
 
-/// By length, taking each byte value's count as Poisson.
+/// The expected entropy of random bytes, by their number. Each byte value's count is taken as
+/// Poisson.
 static RANDOM_ENTROPY: LazyLock<[f32; Content::SAMPLE + 1]> = LazyLock::new(|| {
     let weights: [f64; 48] = std::array::from_fn(|n| n as f64 * (n.max(1) as f64).log2());
     std::array::from_fn(|length| {

@@ -75,17 +75,17 @@ impl Content {
 
 /// Up to this length, visiting every byte twice costs less than visiting all 256 values.
 const SHORT: usize = 96;
-/// Logarithms are in fixed point, so that their sum is the same in any order.
+/// The value of 1 in fixed point. Logarithms use it, so that their sum is the same in any order.
 const ONE: f32 = 65536.0;
 
 static N_LOG_N: LazyLock<[u32; Content::SAMPLE + 1]> = LazyLock::new(|| {
     std::array::from_fn(|n| (n as f64 * (n.max(1) as f64).log2() * f64::from(ONE)).round() as u32)
 });
 
-/// Over how often each byte value occurs.
+/// Sums over the counts of the 256 byte values.
 #[derive(Debug, Default, PartialEq)]
 struct Sums {
-    /// Of `n log n`.
+    /// The sum of `n log n`, in fixed point.
     weight: u32,
     squares: u32,
     distinct: u16,

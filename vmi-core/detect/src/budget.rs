@@ -1,7 +1,8 @@
 //! Bounds the memory of all subjects together, however many processes a guest starts.
 //!
 //! Tables of files and the rest have a limit each, so that noise of one kind cannot push out the
-//! other. Past a limit the lowest stages give way first, and among them those with least against them.
+//! other. Past a limit the subjects in the lowest stages are evicted first, and among them those
+//! with the fewest suspect losses.
 
 use uw_record::ProcessKey;
 
@@ -12,7 +13,7 @@ use crate::tree::ProcessTree;
 
 const MAX_FILE_TABLE_BYTES: usize = 12 << 20;
 const MAX_OTHER_BYTES: usize = 6 << 20;
-/// Everything is weighed again after this much growth.
+/// All subjects are measured again after this much growth.
 const SLACK: usize = 1 << 20;
 
 /// Tracks how much the subjects have grown.
@@ -53,7 +54,7 @@ impl MemoryBudget {
     }
 }
 
-/// The subjects that must give way for the sum of `weight` to fall well under `limit`, if it is over.
+/// The subjects to evict for the sum of `size` to fall well under `limit`, if it is over.
 fn subjects_to_evict(
     limit: usize,
     tree: &ProcessTree,

@@ -65,7 +65,7 @@ impl Detector {
         families.map(|family| family.state.monitored_stage(compiled)).fold(own, u8::max)
     }
 
-    /// The `most` highest of those that are above the lowest stage.
+    /// The subjects above the lowest stage, the highest first, and at most `most` of them.
     pub fn suspects(&self, most: usize) -> Vec<Suspect> {
         let compiled = &self.model.0;
         let subjects = self.tracker.tree.subjects();

@@ -8,7 +8,7 @@ const SPAN: f32 = 64.0;
 pub(crate) struct Misses {
     seen: f32,
     missed: f32,
-    /// Calls lost in mostly missed bursts since the last closer look.
+    /// The calls lost in mostly missed bursts since the subject was last trapped for that.
     lost: u64,
     raises: u32,
 }
@@ -45,7 +45,8 @@ impl Misses {
         self.missed >= 16.0 && self.missed >= 3.0 * self.seen
     }
 
-    /// Whether to trap. Each time takes four times the losses, so nothing is trapped for good.
+    /// Whether enough calls were lost to set traps. The threshold grows fourfold each time, so that
+    /// no process is trapped for good.
     pub fn should_trap(&mut self, first_after: u32) -> bool {
         let due =
             first_after > 0 && self.lost >= u64::from(first_after) << (2 * self.raises.min(6));

@@ -76,14 +76,15 @@ impl StageState {
         false
     }
 
-    /// Takes one call that ended no window.
+    /// Counts a call that ended no window. Enough of them in a row lift the traps.
     pub fn count_quiet_call(&mut self, compiled: &CompiledModel) {
         self.quiet_calls = self.quiet_calls.saturating_add(1);
         self.traps_lifted |=
             compiled.wire.patience > 0 && self.quiet_calls >= compiled.wire.patience;
     }
 
-    /// Takes a further write of ciphertext over an original. A large file makes many, and no window.
+    /// Keeps the traps set after a further write of ciphertext over an original. A large file has
+    /// many such writes, and they end no window.
     pub fn stay_suspicious(&mut self) {
         self.quiet_calls = 0;
     }

@@ -17,7 +17,7 @@ pub(crate) struct Subject {
     pub state: StageState,
     pub misses: Misses,
     pub history: FileHistory,
-    /// The most that it has weighed since the budget last weighed all.
+    /// Its largest size in bytes since the memory budget last measured all subjects.
     pub peak_size: usize,
     pub last_active: u64,
     mix: Mix,

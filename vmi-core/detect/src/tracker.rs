@@ -13,7 +13,8 @@ use crate::model::WindowSpec;
 use crate::subject::Subject;
 use crate::tree::{ProcessLabel, ProcessNode, ProcessTree};
 
-/// A child's missed calls weigh this much at most with its parent: only many children add up.
+/// At most this many of a child's missed calls count for its parent, so that only many children add
+/// up.
 const GAP_PER_CHILD: u64 = 8;
 
 /// What is done with windows: the detector scores them, and training collects them.
@@ -46,7 +47,7 @@ struct SubjectRef {
 /// Routes events to subjects, and their windows to a sink.
 pub(crate) struct Tracker {
     pub tree: ProcessTree,
-    /// The strongest that the last event gave.
+    /// The strongest indicator that the last event gave.
     pub indicator: Option<Indicator>,
     spec: WindowSpec,
     /// The subjects of the present event, narrowest first.
@@ -166,6 +167,7 @@ impl Tracker {
         }
     }
 
+    /// Raises the alarm for the subject at index `alarmed`, or for a suspect family above it.
     fn blame(&mut self, alarmed: usize, score: f32, sink: &mut impl WindowSink) {
         let leads = |key| self.tree.get(key).is_some_and(|node| node.session_leader);
         let session = self

@@ -44,14 +44,15 @@ pub(crate) struct ProcessNode {
 }
 
 impl ProcessNode {
-    /// What was allowed is judged afresh.
+    /// Forgets that the process was allowed, with its blame and evidence, so that it is judged
+    /// afresh.
     fn revoke(&mut self) {
         if std::mem::take(&mut self.allowed) {
             (self.blamed, self.own, self.family) = (None, None, None);
         }
     }
 
-    /// The subject, which begins with the first thing that it does.
+    /// The subject of this scope, which is created when it is first needed.
     #[inline]
     pub fn subject_or_new(
         &mut self,
@@ -182,7 +183,8 @@ impl ProcessTree {
         }
     }
 
-    /// Or a chain in which each process starts the next and ends would grow without bound.
+    /// Removes the parent of `key` if it has ended and has no other child. Otherwise a chain in
+    /// which each process starts the next and ends would grow without bound.
     fn bypass_ended_parent(&mut self, key: ProcessKey) {
         let Some(parent) = self.get(key).and_then(|node| node.parent) else { return };
         let Some(ancestor) = self.get(parent) else { return };
@@ -204,6 +206,7 @@ impl ProcessTree {
         }
     }
 
+    /// Removes the half of the processes that has been idle longest, and live parents last.
     fn evict_idle(&mut self) {
         self.revision += 1;
         let idleness = |(key, node): (&ProcessKey, &ProcessNode)| {
@@ -224,7 +227,8 @@ impl ProcessTree {
         }
     }
 
-    /// A session leader, or the child in which one has changed user, as sshd does for a connection.
+    /// Whether a process is a session leader, or a leader's child that has changed user, as sshd's
+    /// does for a connection.
     fn serves_sessions(&self, node: &ProcessNode) -> bool {
         let parent = node.parent.and_then(|parent| self.get(parent));
         node.session_leader || parent.is_some_and(|it| it.session_leader && it.uid != node.uid)

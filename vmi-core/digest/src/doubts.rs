@@ -49,13 +49,14 @@ impl Doubts {
         }
     }
 
-    /// A sentence for each. `shortfalls` are what the detector lacked, if it raised no alarm.
+    /// A sentence for each doubt. `shortfalls` are what the detector lacked, if it raised no alarm.
     pub fn describe(&self, dropped: u64, shortfalls: &[(u8, &str)]) -> Vec<String> {
         let mut doubts = self.blind_spots.clone();
         if dropped > 0 {
             doubts.push(format!("Calls came faster than they could be recorded ({dropped})."));
         }
-        // The others say that something is absent, as it is from a program that does none of it.
+        // Only a shortfall that begins with "most" is a doubt. The others say that the trace has no
+        // file I/O, which is also true of a program that does none.
         let thin = shortfalls.iter().find(|(_, why)| why.starts_with("most"));
         if let Some((_, why)) = thin.filter(|_| self.lost.len() >= ENOUGH_TO_JUDGE) {
             doubts.push(format!(

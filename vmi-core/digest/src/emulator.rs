@@ -3,12 +3,12 @@
 use rustc_hash::FxHashMap;
 use uw_record::{Call, ProcessKey};
 
-/// It answers these itself when its program makes them.
+/// The emulator answers these calls itself when its program makes them.
 const NEVER_PASSED_ON: [&str; 6] =
     ["arch_prctl", "brk", "rseq", "rt_sigprocmask", "set_robust_list", "set_tid_address"];
-/// It looks for each absolute path among the program's libraries first.
+/// The emulator looks for each absolute path among the program's libraries first.
 const LIBRARY_SEARCH: &str = "access(\"/etc/qemu-binfmt/";
-/// Handling every signal is the last thing that it does before the program's first instruction.
+/// The emulator's last call before the program's first instruction, which handles the last signal.
 const LAST_OF_START: &str = "rt_sigaction(SIGRT_32, {";
 
 /// Whose call it is.
@@ -32,7 +32,7 @@ struct EmulatorState {
 pub struct Emulators(FxHashMap<ProcessKey, EmulatorState>);
 
 impl Emulators {
-    /// Takes each call in its turn, with its text.
+    /// Says whose a call is. It must be given every call in order, with its text.
     pub fn caller(&mut self, call: &Call, text: &str) -> Caller {
         let is_emulator = call.origin.as_ref().is_some_and(|origin| {
             let object: &[u8] = &origin.object;

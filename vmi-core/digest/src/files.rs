@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
 use uw_record::{Escaped, FileOp, OpKind};
 
-/// Of paths and their records.
+/// The limit on the memory of paths and their records.
 const MAX_BYTES: usize = 64 << 20;
 
 #[derive(Clone, Copy, Default)]

@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
-/// For each name, so that a flood of one call cannot push out another.
+/// The memory allowed for each call name, so that a flood of one call cannot push out another.
 const BYTES_PER_NAME: usize = 16 << 20;
 const OVERHEAD: usize = 128;
 

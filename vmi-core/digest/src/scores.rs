@@ -43,7 +43,7 @@ impl Scores {
     }
 }
 
-/// Thinning keeps the peaks, which are what a reader looks for.
+/// The higher of two points. Thinning keeps the peaks, which are what a reader looks for.
 fn higher(a: ScorePoint, b: ScorePoint) -> ScorePoint {
     if (b.stage, b.score) >= (a.stage, a.score) { b } else { a }
 }

@@ -5,7 +5,8 @@ use std::fmt::Write;
 use uw_calls::Style;
 use uw_record::{Call, Escaped, FileOp, OpKind};
 
-/// A log's strings are as long as strace was told to make them, so its whole line is cut.
+/// A log's line is cut at this many times the string limit, since its strings are as long as strace
+/// was told to make them.
 const LOGGED_PER_STRING: usize = 8;
 
 /// Writes a call's line, without the spaces by which strace aligns a result.
@@ -42,7 +43,8 @@ pub fn of_operation(op: &FileOp, text: &mut String) {
     }
 }
 
-/// strace writes only printable ASCII, but anyone can write a log.
+/// Appends up to `most` bytes of a log's text, escaped. strace writes only printable ASCII, but
+/// anyone can write a log.
 fn append(logged: &str, most: usize, text: &mut String) {
     for byte in logged.bytes().take(most) {
         let _ = match byte {

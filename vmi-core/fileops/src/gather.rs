@@ -34,7 +34,8 @@ pub fn fetch(invocation: &Invocation, phase: Phase, fetch: &mut impl Fetch) {
     }
 }
 
-/// Written bytes come last, so that they cannot crowd out a batch's later requests.
+/// Fetches for a batch of requests. Written bytes come last, so that they cannot crowd out the
+/// later requests.
 fn batch(group: CallGroup, invocation: &Invocation, fetch: &mut impl Fetch) {
     let mut writes = [None; SAMPLED_WRITES];
     let mut free = writes.iter_mut();
@@ -50,7 +51,8 @@ fn batch(group: CallGroup, invocation: &Invocation, fetch: &mut impl Fetch) {
     }
 }
 
-/// Returns the data that the request writes to a regular file, which is still to be fetched.
+/// Fetches what a request needs at the call's entry. Returns the buffer that it writes to a regular
+/// file, which is still to be fetched.
 fn entry(request: FileRequest, fetch: &mut impl Fetch) -> Option<Buffer> {
     match request {
         FileRequest::Transfer { direction, position, buffer } => {

@@ -53,8 +53,8 @@ pub(crate) fn is_shared_memory(path: &[u8]) -> bool {
     })
 }
 
-/// What the loader and the C library map into every program. This goes by the name, since a
-/// program could copy the loader's flags to hide any read.
+/// Whether a path is one that the loader or the C library maps into every program. This goes by the
+/// name, since a program could copy the loader's flags to hide any read.
 pub(crate) fn is_runtime(path: &[u8]) -> bool {
     let holds = |text: &[u8], part: &[u8]| text.windows(part.len()).any(|window| window == part);
     let name = path.rsplit(|&byte| byte == b'/').next().unwrap_or(path);

@@ -96,7 +96,7 @@ fn control_block(abi: Abi, list: u64, index: u64, memory: &mut impl Fetch) -> Op
     memory.memory(address, 64)?.first_chunk().copied()
 }
 
-/// From a `struct iocb`.
+/// Decodes a `struct iocb`.
 fn aio_request(block: &[u8; 64], abi: Abi) -> Option<FileRequest> {
     let (address, length) = (field(block, 24, 8), field(block, 32, 8));
     let (direction, buffer) = match field(block, 16, 2) {
@@ -110,7 +110,7 @@ fn aio_request(block: &[u8; 64], abi: Abi) -> Option<FileRequest> {
     Some(FileRequest::transfer(direction, field(block, 20, 4), at, buffer))
 }
 
-/// From a `struct io_uring_sqe`.
+/// Decodes a `struct io_uring_sqe`.
 fn ring_request(
     entry: &[u8; 64],
     abi: Abi,

@@ -5,7 +5,7 @@ use uw_record::Invocation;
 
 use crate::site::{CODE, CallSite, HEADER};
 
-/// The frames of glibc's and musl's stubs fit in this.
+/// How much of the stack is copied. The frames of glibc's and musl's stubs fit in it.
 const STACK: usize = 192;
 /// `PATH_MAX`, and room for the mark of a deleted file.
 const PATH: usize = 4096 + 16;
@@ -37,7 +37,7 @@ pub struct CallEntry {
 /// Copies a call's stack, code and mapping.
 pub struct Copier {
     method: Method,
-    /// Between `begin` and `finish`.
+    /// The call that is being copied, between `begin` and `finish`.
     entry: Option<CallEntry>,
     stack: [u8; STACK],
     stacked: usize,
@@ -71,7 +71,8 @@ impl Copier {
         }
     }
 
-    /// Copies the rest for the call that was begun, which lasts until the process changes its map.
+    /// Copies the code and the mapping of the call that was begun. Unlike the stack, they stay as
+    /// they are until the process changes its mappings.
     pub fn finish(&mut self, task: Task<'_>) -> Option<&[u8]> {
         let CallEntry { invocation, ip, wide } = self.entry.take()?;
         let space = task.user_space().ok()?;

@@ -67,7 +67,8 @@ impl<'k> Inspector<'k> {
     }
 }
 
-/// The second method. A flaw may come with the number that was expected.
+/// Applies `Method::Number`: compares the code and the call's number with the stub in the file. A
+/// flaw may come with the number that was expected.
 fn misuse(
     known: &KnownStub,
     site: &CallSite<'_>,
@@ -90,7 +91,8 @@ fn misuse(
     Some((flaw, expected.copied()))
 }
 
-/// What follows the instruction of a call that does not return may be another function.
+/// Whether a call returns, as `exit` and `sigreturn` do not. Behind one that does not may lie
+/// another function.
 fn returns(call: &Invocation) -> bool {
     let ends: &[u32] = if call.abi == Abi::X86_64 { &[15, 60, 231] } else { &[1, 119, 173, 252] };
     !ends.contains(&call.number)

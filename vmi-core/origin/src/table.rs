@@ -39,7 +39,8 @@ impl KnownStub {
     }
 }
 
-/// Debuggers and uprobes plant breakpoints, which are no patch.
+/// Whether the live code ends as the file's does. Breakpoints are ignored, since debuggers and
+/// uprobes plant them.
 fn end_alike(live: &[u8], file: &[u8]) -> bool {
     let same = |(live, file): (&u8, &u8)| live == file || *live == BREAKPOINT;
     live == file || live.iter().rev().zip(file.iter().rev()).all(same)

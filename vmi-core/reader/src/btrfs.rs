@@ -14,7 +14,7 @@ use crate::{invalid, parsed};
 
 const CACHED_BYTES: usize = 32 << 20;
 const MAX_CHUNKS: usize = 1 << 20;
-/// Of one search. A failure to allocate would end the process.
+/// The most bytes that one search returns. A failure to allocate would end the process.
 const MAX_BYTES: usize = 128 << 20;
 const MAX_PARTS: usize = 1 << 16;
 const FIRST_KEY: Key = (0, 0, 0);
@@ -51,7 +51,7 @@ pub struct BtrfsTrees {
 
 #[pymethods]
 impl BtrfsTrees {
-    /// `read` gives the bytes at a place and of a length.
+    /// Reads the superblock and the chunk tree. `read` gives the bytes at a place and of a length.
     #[new]
     fn new(superblock: &[u8], devices: BTreeMap<u64, u64>, read: Py<PyAny>) -> PyResult<Self> {
         let top = parsed(|| Superblock::parse(superblock))?;

@@ -58,7 +58,7 @@ fn result(p: &mut Printer<'_>, value: u64) {
     }
 }
 
-/// `offset` is the size of an `off_t`.
+/// Shows a `struct flock`. `offset` is the size of an `off_t`.
 fn lock(p: &mut Printer<'_>, d: Data<'_>, offset: usize) {
     put!(p, "{{l_type={}, l_whence={}", LOCK_TYPE.one(d.u16(0)), WHENCE.one(d.u16(2)));
     put!(p, ", l_start={}, l_len={}", d.signed(d.word, offset), d.signed(d.word + offset, offset));

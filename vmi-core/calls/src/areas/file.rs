@@ -124,7 +124,7 @@ fn attribute_out(p: &mut Printer<'_>, address: u64) {
     attribute(p.at_exit_if(written), address, length);
 }
 
-/// A value's final NUL is not shown.
+/// Shows an extended attribute's value, without its final NUL.
 fn attribute(p: &mut Printer<'_>, address: u64, length: u64) {
     let size = (length as usize).min(p.style.string_limit.saturating_add(1));
     let value = p.reader.memory(address, size, size);

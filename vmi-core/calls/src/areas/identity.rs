@@ -32,7 +32,7 @@ const HEADER: Shape = Shape {
     show: |p, d| put!(p, "{{version={}, pid={}}}", CAPABILITY_VERSION.one(d.u32(0)), d.i32(4)),
 };
 
-/// On i386, the calls before `lchown32` have ids of 16 bits.
+/// The size of a user or group id. On i386, the calls before `lchown32` have ids of 16 bits.
 fn id_size(p: &Printer<'_>) -> usize {
     if p.is_i386() && p.call.number < 198 && p.call.number != 131 { 2 } else { 4 }
 }

@@ -60,7 +60,7 @@ const SHARED: &[&[CallSignature]] = &[
 /// Calls that take other arguments on i386 than their namesakes on x86-64.
 const I386: &[&[CallSignature]] = &[event::I386, io::I386, memory::I386];
 
-/// Of two signatures for one name, the later holds.
+/// Every signature of an ABI. Of two for one name, the later holds.
 pub fn signatures(abi: Abi) -> impl Iterator<Item = &'static CallSignature> {
     SHARED.iter().chain(if abi == Abi::I386 { I386 } else { &[] }).copied().flatten()
 }

@@ -125,7 +125,7 @@ pub fn mask(p: &mut Printer<'_>, address: u64, size: u64) {
     p.with(address, 8, |p, d| put!(p, "{}", set(d.u64(0), 64)));
 }
 
-/// The mask in the signal frame that the stack pointer has just left the top of.
+/// Shows the mask that `sigreturn` restores, from the signal frame on the stack.
 fn restored_mask(p: &mut Printer<'_>, _: u64) {
     const SIGRETURN: u32 = 119;
     let (low, high) = match (p.is_i386(), p.call.number) {

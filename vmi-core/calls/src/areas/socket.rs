@@ -44,7 +44,7 @@ fn protocol(p: &Printer<'_>) -> &'static [Arg] {
     }
 }
 
-/// With `MSG_TRUNC` the result can be more than the buffer holds.
+/// Shows received data. With `MSG_TRUNC` the result can be more than the buffer holds.
 fn datagram(p: &mut Printer<'_>, address: u64) {
     let length = p.success().unwrap_or(0).min(p.near(1));
     p.at_exit().buffer(address, length);

@@ -88,7 +88,7 @@ fn statx(p: &mut Printer<'_>, d: Data<'_>) {
     put!(p, ", ...}}");
 }
 
-/// `count` is the size of the five counts in the middle.
+/// Shows a `struct statfs`. `count` is the size of the five counts in the middle.
 fn statfs(p: &mut Printer<'_>, d: Data<'_>, count: usize) {
     put!(p, "{{f_type={}, f_bsize={}", FILE_SYSTEM.one(d.word(0)), d.word(1));
     for (index, name) in ["blocks", "bfree", "bavail", "files", "ffree"].iter().enumerate() {

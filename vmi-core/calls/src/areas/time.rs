@@ -103,7 +103,8 @@ pub fn timeval(d: Data<'_>) -> impl Display {
     lazy(move |f| write!(f, "{{tv_sec={seconds}, tv_usec={fraction}}}"))
 }
 
-/// The time left is written only when a relative sleep is interrupted.
+/// Shows the time that is left of a sleep, which the kernel writes only when a relative one is
+/// interrupted.
 fn remaining(p: &mut Printer<'_>, address: u64) {
     let interrupted = matches!(p.error(), Some(EINTR | ERESTART_RESTARTBLOCK));
     p.at_exit_if(interrupted).shape(address, &TIMESPEC);
@@ -141,7 +142,8 @@ fn file_times(p: &mut Printer<'_>, d: Data<'_>, digits: usize) {
     put!(p, "]");
 }
 
-/// In UTC, since the guest's zone is not known. Zero and invalid times have no date.
+/// Shows a time as a date in UTC, since the guest's zone is not known. Zero and invalid times have
+/// no date.
 fn date(seconds: i64, fraction: u64, digits: usize) -> Option<impl Display> {
     let valid = (seconds != 0 || fraction != 0) && fraction < 10u64.pow(digits as u32);
     let time = time::OffsetDateTime::from_unix_timestamp(seconds).ok().filter(|_| valid)?;

@@ -45,7 +45,8 @@ fn verdict(archive: VersionProfile) -> Verdict {
 }
 
 impl Pairing<'_> {
-    /// Goes by the names of members, which tar and zip show even with a password.
+    /// Pairs deleted files with an archive that lists them. Tar and zip show the names of their
+    /// members even with a password.
     pub fn pair_with_listed_archives(&mut self) {
         let deleted = self.deleted_by_path();
         let mut by_name: HashMap<&[u8], Vec<usize>> = HashMap::new();
@@ -96,7 +97,7 @@ impl Pairing<'_> {
         }
     }
 
-    /// Goes by place and size, which is all that an archive without a readable header shows.
+    /// Pairs deleted files with an archive whose header cannot be read, by its place and its size.
     pub fn pair_with_opaque_archives(&mut self) {
         let changes = self.changes;
         let deleted = self.deleted_by_path();
@@ -141,7 +142,8 @@ impl Pairing<'_> {
         }
     }
 
-    /// Goes by number and size, where a folder was filled with a ciphertext for each deleted file.
+    /// Pairs deleted files with a folder that gained as many ciphertexts, of about the same total
+    /// size.
     pub fn pair_with_folders_of_ciphertext(&mut self) {
         let changes = self.changes;
         let mut deleted = self.deleted_by_path();
@@ -210,7 +212,8 @@ impl Pairing<'_> {
         (fits && estimate.is_plain).then_some((profile, !is_near && !is_exact))
     }
 
-    /// Compresses the start of some files, which are drawn by their size.
+    /// Estimates how well a group of files compresses, from samples of some. A larger file is more
+    /// likely to be chosen.
     fn estimate(&mut self, group: &[usize], total: f64) -> Estimate {
         let (mut weak, mut strong, mut plain, mut drawn, mut passed) = (0.0, 0.0, 0, 0, 0.0);
         for &index in group {

@@ -77,7 +77,7 @@ struct Pair<'a, 'b> {
 }
 
 impl Pair<'_, '_> {
-    /// No old byte was seen to differ.
+    /// Judges a file in which no old byte was seen to differ.
     fn untouched(&self, written: Option<&[Range<u64>]>) -> Verdict {
         let (old, new) = (&*self.old, &*self.new);
         if new.size == old.size {
@@ -105,6 +105,7 @@ impl Pair<'_, '_> {
         }
     }
 
+    /// Judges a file that has lost some of its old bytes.
     fn overwritten(&mut self) -> Verdict {
         if self.old.slices().all(|it| noise::is_blank(it) && it[0] == 0) {
             return Edited.because("It held nothing before.");
@@ -168,7 +169,8 @@ impl Pair<'_, '_> {
         }
     }
 
-    /// Truncation, and data that gave way to a fill.
+    /// Judges a file that was truncated, or overwritten with one repeated byte. `None` if it was
+    /// neither.
     fn emptied(&mut self, pieces: &PieceStatistics) -> Option<Verdict> {
         let (old, new, difference) = (&*self.old, &*self.new, &self.difference);
         let is_stub = new.size <= BLOCK && new.size <= old.size / 4;
@@ -264,7 +266,7 @@ impl Pair<'_, '_> {
         Some(Converted.because(reason))
     }
 
-    /// All that overwrote the old data looks random, and the file was not shown to open.
+    /// Judges a file that was overwritten with what looks random, and was not shown to open.
     fn scrambled(&mut self, pieces: &PieceStatistics, after: &Opened, is_broken: bool) -> Verdict {
         let (was, is) = (self.old.format, self.new.format);
         let (old_size, new_size) = (self.old.size, self.new.size);
@@ -322,6 +324,7 @@ impl Pair<'_, '_> {
         }
     }
 
+    /// Judges a file that shows no sign of encryption.
     fn edited(&self) -> Verdict {
         let is_short = self.new.size.min(self.old.size) < 4 * MIN_LENGTH as u64;
         let is_stub = self.new.size <= BLOCK && self.new.size <= self.old.size / 16;

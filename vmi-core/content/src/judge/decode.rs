@@ -139,7 +139,8 @@ fn run(
     Ok(End::Limit)
 }
 
-/// This decoder holds back a window of output until its frame ends, so a stop ends the frame.
+/// Decodes one zstd frame. The decoder holds back a window of output until its frame ends, so to
+/// stop early it is given an empty last block.
 fn zstd(input: &mut DecoderInput, out: &mut Decoded, budget: &mut DecodeBudget) -> io::Result<End> {
     const BLOCK: usize = 128 << 10;
     const LAST_BLOCK: &[u8] = &[1, 0, 0, 0, 0, 0, 0];

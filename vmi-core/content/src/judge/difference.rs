@@ -59,7 +59,8 @@ impl Difference {
         difference
     }
 
-    /// A run ends at a whole word that is equal, which chance does not bring about.
+    /// Collects the runs in which two slices differ. A run ends at 8 aligned bytes that are equal,
+    /// which does not happen by chance.
     fn add(&mut self, offset: u64, old: &[u8], new: &[u8]) {
         self.compared += old.len();
         let (old_words, new_words) = (old.as_chunks::<8>().0, new.as_chunks::<8>().0);

@@ -38,7 +38,8 @@ impl PieceClass {
         }
     }
 
-    /// Goes by the size of the even alphabet in which two letters would match as often.
+    /// Classifies printable text, by the size of a uniform alphabet in which two letters would
+    /// match as often as they do here.
     fn of_text(counts: &[u32; 256], letters: usize, length: usize) -> Self {
         if letters < length - length / 12 || letters < MIN_LENGTH {
             return Self::Plain;
@@ -116,7 +117,8 @@ fn histogram(bytes: &[u8]) -> [u32; 256] {
     counts
 }
 
-/// For random bytes of any length, chi-square has a mean of 255 and a deviation of 22.6.
+/// By how many deviations chi-square exceeds that of random bytes, which at any length has a mean
+/// of 255 and a deviation of 22.6.
 fn excess(counts: &[u32; 256], length: usize) -> f32 {
     let squares: u32 = counts.iter().map(|n| n * n).sum();
     (squares as f32 * 256.0 / length.max(1) as f32 - length as f32 - 255.0) / 22.6

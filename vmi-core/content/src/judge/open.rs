@@ -97,6 +97,7 @@ pub fn open(version: &Version, head: &[u8], depth: Depth, deadline: Instant) -> 
     opened
 }
 
+/// Checks one version against its format, with a method for each format.
 struct FormatChecker<'a> {
     version: &'a Version,
     head: &'a [u8],
@@ -105,7 +106,8 @@ struct FormatChecker<'a> {
 }
 
 impl FormatChecker<'_> {
-    /// The state of a file whose format ends at `end`. A small picture vouches for nothing behind it.
+    /// The state of a file whose format ends at `end`. If more follows than came before, the file
+    /// is unchecked: a small, valid picture may have anything behind it.
     fn ends_at(&self, end: usize) -> Option<OpenState> {
         Some(match self.version.size.saturating_sub(end as u64) {
             0 => OpenState::Sound,
@@ -133,7 +135,8 @@ impl FormatChecker<'_> {
         }
     }
 
-    /// Its own reader takes as much memory as the file asks for, so this reads the stream inside.
+    /// Decodes the LZMA stream inside an lzip file. The library's lzip reader is not used, because
+    /// it allocates as much memory as the file asks for.
     fn lzip(&mut self) -> Option<OpenState> {
         let decoded = decode(Codec::RawLzma, self.head.get(6..)?, &mut self.budget);
         self.opened.inner = decoded.head;
@@ -144,7 +147,8 @@ impl FormatChecker<'_> {
         }
     }
 
-    /// Brotli has no signature, and random bytes often pass for a block that is stored as it is.
+    /// Tries to decode the file as brotli, which has no signature. Random bytes often pass for an
+    /// uncompressed block, so such a block counts only with further evidence.
     fn brotli(&mut self) -> OpenState {
         let decoded = decode(Codec::Brotli, self.head, &mut self.budget);
         let is_all = decoded.end == End::Finished && decoded.consumed as u64 == self.version.size;
@@ -165,7 +169,7 @@ impl FormatChecker<'_> {
         if opens { OpenState::Begun } else { OpenState::Unchecked }
     }
 
-    /// Goes by the members' own headers, which an archive has even while it grows.
+    /// Checks a zip archive by its members' own headers, which it has even while it is written.
     fn zip(&mut self) -> Option<OpenState> {
         let (data, mut at) = (self.head, 0);
         let (mut is_locked, mut is_checked) = (false, true);
@@ -231,7 +235,8 @@ impl FormatChecker<'_> {
         if is_locked && state != Some(OpenState::Broken) { Some(OpenState::Locked) } else { state }
     }
 
-    /// The header comes last and may be compressed, so the first stream has to tell.
+    /// Checks a 7z archive by its first stream, because its header comes last and may be
+    /// compressed.
     fn seven_zip(&mut self) -> Option<OpenState> {
         const AES: &[u8] = b"\x06\xf1\x07\x01";
         let tail = self.version.tail();
@@ -312,7 +317,8 @@ impl FormatChecker<'_> {
         }
     }
 
-    /// In a scan, 0xff is followed by one of few bytes, which random data soon gets wrong.
+    /// Follows a JPEG's markers. In a scan, only a few bytes may follow 0xff, so random data soon
+    /// fails.
     fn jpeg(&self) -> Option<OpenState> {
         let (data, mut at, mut is_in_scan) = (self.head, 2, false);
         loop {
@@ -336,7 +342,8 @@ impl FormatChecker<'_> {
         }
     }
 
-    /// Each frame's header gives the place of the next. Nothing checks the bytes between them.
+    /// Follows an MP3's frames, whose headers each give the place of the next. Nothing checks the
+    /// bytes between them.
     fn mp3(&self) -> Option<OpenState> {
         const KBITS: [[usize; 15]; 2] = [
             [0, 8, 16, 24, 32, 40, 48, 56, 64, 80, 96, 112, 128, 144, 160],
@@ -365,7 +372,8 @@ impl FormatChecker<'_> {
         Some(if frames > 2 { OpenState::Begun } else { OpenState::Unchecked })
     }
 
-    /// A page starts with its type, or with the number of another page.
+    /// Checks that each page of an SQLite database starts with its type, or with the number of
+    /// another page.
     fn sqlite(&self) -> Option<OpenState> {
         let size = match big(self.head, 16, 2)? {
             1 => 1 << 16,

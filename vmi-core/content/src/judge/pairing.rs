@@ -25,7 +25,8 @@ pub struct Pairing<'a> {
     pub is_missing: Vec<bool>,
     /// Whether the new version has not been explained yet.
     pub is_unexplained: Vec<bool>,
-    /// Of the old and the new version. The inner `None` is one that cannot be read.
+    /// The cached profiles of the old and the new version. The inner `None` is one that cannot be
+    /// read.
     profiles: Vec<[Option<Option<VersionProfile>>; 2]>,
     /// A hash of the old version's first bytes, where those have been read.
     old_starts: Vec<Option<u32>>,
@@ -65,6 +66,8 @@ impl<'a> Pairing<'a> {
         }
     }
 
+    /// Compares the files that kept their paths, then pairs the rest, by the strongest evidence
+    /// first.
     pub fn run(mut self) -> Vec<Verdict> {
         let changes = self.changes;
         for (index, change) in changes.iter().enumerate() {
@@ -130,6 +133,7 @@ impl<'a> Pairing<'a> {
         (0..self.changes.len()).filter(is_added).collect()
     }
 
+    /// Records that the new version of `new` took the place of the old version of `old`.
     pub fn record_pair(&mut self, old: usize, new: usize, verdict: Verdict) {
         self.verdicts[old] = Verdict { partner: Some(new), ..verdict };
         (self.is_missing[old], self.is_unexplained[new]) = (false, false);
@@ -157,7 +161,7 @@ impl<'a> Pairing<'a> {
         }
     }
 
-    /// Tries each missing file against the spare ones that share a key with it.
+    /// Tries each missing file against the unexplained ones that share a key with it.
     fn pair_by<K: Hash + Eq>(
         &mut self,
         tie: Tie,
@@ -189,6 +193,7 @@ impl<'a> Pairing<'a> {
         }
     }
 
+    /// Compares two versions, and pairs them if the verdict and `tie` together are enough.
     fn try_pair(&mut self, old: usize, new: usize, tie: Tie) {
         let sides = (self.side(old, false), self.side(new, true));
         // A file that is still there, or was there before, has a verdict of its own.
@@ -320,7 +325,8 @@ impl<'a> Pairing<'a> {
         opaque > 1 && 4 * opaque > sample.len()
     }
 
-    /// A cipher that compresses or encodes keeps only the number of files, and roughly their order.
+    /// Pairs deleted files with ciphertexts in order of size. A cipher that compresses or encodes
+    /// keeps only the number of files, and roughly that order.
     pub fn pair_by_rank(&mut self, mut deleted: Vec<usize>, mut added: Vec<usize>) {
         deleted.retain(|&it| self.is_missing[it] && self.changes[it].is_fresh);
         added.retain(|&it| {

@@ -14,7 +14,7 @@ pub struct VersionProfile {
     pub is_locked: bool,
     pub has_members: bool,
     pub start: StartHash,
-    /// That of the file that is compressed inside it.
+    /// The start of the file that is compressed inside it.
     pub inner_start: Option<StartHash>,
 }
 
@@ -60,9 +60,9 @@ pub fn holds_known_format(opened: &Opened) -> bool {
 /// Hashes of a file's first bytes, which stay the same while it grows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct StartHash {
-    /// Of 256 bytes. Of a shorter file, it is the same as `short`.
+    /// The hash of the first 256 bytes. For a shorter file it is the same as `short`.
     pub long: u32,
-    /// Of 32 bytes.
+    /// The hash of the first 32 bytes.
     pub short: u32,
 }
 

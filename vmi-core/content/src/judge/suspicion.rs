@@ -9,8 +9,8 @@ use super::version::{VersionReader, VersionRef};
 use crate::signature::CONTAINER_HEADER;
 
 const PIECE: usize = 512;
-/// Of a piece's bytes. Text in any script has fewer values, and text of which a third is random
-/// has about 135.
+/// A piece with this many distinct byte values counts as noise. Text in any script has fewer, and
+/// text of which a third is random has about 135.
 const MANY_VALUES: usize = 112;
 const DECODING_TIME: Duration = Duration::from_millis(1);
 
@@ -25,7 +25,8 @@ pub fn may_be_damage(size: u64, read: &mut dyn FnMut(u64, usize) -> Option<Vec<u
     let head = version.head();
     match version.format {
         Format::Text | Format::Unknown => {
-            // The first of these is in no rhythm with the file's size, or with its pages.
+            // Sample the middle and the end. The odd fraction keeps the middle sample from lining
+            // up with stripes or pages.
             let rest = size - head.len() as u64;
             let ends = [size - rest / 13 * 8, size].into_iter().filter(|_| rest > 0);
             let mut pieces = ends.filter_map(|end| read(end - PIECE as u64, PIECE));

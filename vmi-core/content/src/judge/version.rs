@@ -64,7 +64,7 @@ impl Version {
     }
 }
 
-/// The source of all bytes, and the time that is left for decoders.
+/// Reads and opens versions, and keeps count of the time that is left for decoders.
 pub struct VersionReader<'a> {
     read: &'a mut ReadFn<'a>,
     decoding_time: Duration,
@@ -81,8 +81,8 @@ impl<'a> VersionReader<'a> {
         self.version(side, &spread(std::slice::from_ref(&(0..side.size)), 3, EDGE))
     }
 
-    /// Reads the first KiB. A 7z archive says at its end whether it has a password, so of one it
-    /// reads that too.
+    /// Reads the first KiB, and the last KiB of a 7z archive, which says there whether it has a
+    /// password.
     pub fn read_start(&mut self, side: VersionRef) -> Option<Version> {
         const KIB: u64 = 1024;
         let mut version = self.parts(side, std::iter::once(0..KIB))?;
@@ -172,7 +172,8 @@ fn merged(mut ranges: Vec<Range<u64>>) -> Vec<Range<u64>> {
     ranges
 }
 
-/// Windows across disjoint ranges. Their steps are uneven, so that no stripe falls between all.
+/// Chooses up to `count` windows of `width` bytes across disjoint ranges. They are unevenly spaced,
+/// so that a regular pattern of stripes cannot miss them all.
 fn spread(ranges: &[Range<u64>], count: u64, width: u64) -> Vec<Range<u64>> {
     let total: u64 = ranges.iter().map(|it| it.end - it.start).sum();
     if total <= count * width && ranges.len() as u64 <= count {

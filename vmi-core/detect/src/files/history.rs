@@ -15,11 +15,12 @@ use super::state::{FileState, Provenance};
 use super::table::FileTable;
 use super::written::{OutputClass, WrittenBytes};
 
-/// A large file is of little use without its start, which so counts for up to this many stretches.
+/// Overwriting a file's start counts as up to this many stretches, since a large file is of little
+/// use without it.
 const START_STRETCHES: u64 = 3;
-/// A large file that is replaced at one stroke counts once for this many bytes,
+/// A large file that is replaced whole counts as one loss for each this many bytes.
 const BULK: u64 = 2 << 20;
-/// up to this many times.
+/// The most losses that one replaced file counts as.
 const MAX_BULK: u64 = 24;
 
 /// The files that one subject has touched, and the originals that it has destroyed.
@@ -231,7 +232,8 @@ impl FileHistory {
         }
     }
 
-    /// Tells the file that this one is named after. If that is gone, gives its loss.
+    /// Records this file as derived from the one that it is named after, as `a.txt.gz` is after
+    /// `a.txt`. If that one has been deleted, returns the number of its loss.
     fn link_derived(&mut self, analysed: &AnalysedOp) -> Option<u64> {
         let source = self.files.get(names::key(names::stem(&analysed.op.path)?))?;
         source.derived = Some(analysed.key);

@@ -2,7 +2,8 @@
 
 use super::losses::{Loss, Losses};
 
-/// An encrypted file among this many times as many others may be a false pairing of what polling saw.
+/// Encrypted files count only if they are at least one in this many losses. Fewer may come from
+/// wrongly pairing the reads and writes that polling saw.
 const DILUTED: u32 = 4;
 
 /// A reason to keep polling, from the weaker to the stronger.
@@ -17,12 +18,12 @@ pub enum Indicator {
 /// Finds the indicators in one subject's losses.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Indicators {
-    /// The count of losses when the newest was last told of.
+    /// The total of losses when an indicator was last looked for in them.
     reported: u64,
 }
 
 impl Indicators {
-    /// What the last operation showed.
+    /// The indicator that the newest loss gives, once.
     #[inline]
     pub fn take(&mut self, losses: &Losses) -> Option<Indicator> {
         let is_new = losses.total() > self.reported && losses.newest()?.read_and_encrypted();

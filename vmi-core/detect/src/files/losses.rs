@@ -52,7 +52,7 @@ pub struct LossOutput {
 }
 
 impl LossOutput {
-    /// The output, judged beside its original.
+    /// The output, with its class corrected by comparing it with the original.
     ///
     /// A compressor makes data denser by making it shorter. What got denser and kept its length is
     /// ciphertext, also behind a signature, in stripes or from a weak cipher.
@@ -105,7 +105,8 @@ impl Loss {
         self.input.is_some() && self.encrypted()
     }
 
-    /// An unchanged start says nothing of what was written behind it.
+    /// Whether the output is readable. An unchanged start does not count, since it says nothing of
+    /// what was written behind it.
     fn readable(&self) -> bool {
         self.output.class == OutputClass::Readable && !self.output.start_unchanged
     }
@@ -133,9 +134,9 @@ pub struct Losses {
     name_bytes: usize,
     /// How many there have ever been; also the number of the next.
     total: u64,
-    /// Of those no longer kept: how many were read and encrypted, faded,
+    /// How many of the evicted losses were read and encrypted, with older ones counting less.
     faded: f32,
-    /// and how many files there were since the present run of suspect losses began.
+    /// How many files the evicted losses reached since the present run of suspect losses began.
     earlier_files: Option<u64>,
 }
 
@@ -218,8 +219,9 @@ impl Losses {
         self.kept.iter().map(|(loss, _)| loss)
     }
 
-    /// Attributes the newest `count` losses to `branch` if they tell no more than it knew by itself,
-    /// and says how much they tell.
+    /// Attributes the newest `count` losses to `branch`, unless they show more than the branch saw
+    /// by itself. `known` and the result are the `Loss::completeness` that the branch and this
+    /// subject saw.
     #[inline]
     pub fn attribute(&mut self, count: u64, branch: ProcessKey, known: Option<u8>) -> Option<u8> {
         let mut completeness = None;

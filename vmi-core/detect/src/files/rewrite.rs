@@ -91,7 +91,8 @@ impl RecentReads {
         }
     }
 
-    /// The header must state the length of the input. Only if that was missed is the name believed.
+    /// Whether a write begins a brotli stream, whose header must state the length of a file that
+    /// was read. A name that ends in `.br` is believed only if that read was missed.
     fn begins_brotli(&self, write: &AnalysedOp, data: &Analysis) -> bool {
         let Some(header) = BrotliHeader::parse(data.head) else { return false };
         let mut inputs = self.reads.iter().filter_map(|read| Some((read.key, read.file_size?)));

@@ -45,7 +45,7 @@ pub struct FileState {
     pub start_unchanged: bool,
     /// The file that is named after this one, as `a.txt.gz` is after `a.txt`.
     pub derived: Option<u64>,
-    /// The loss that this file's content makes good, or fails to.
+    /// The number of the loss whose output this file is.
     pub loss: Option<u64>,
     /// Which stretches have been overwritten, modulo 64.
     pub stretches: u64,
@@ -62,7 +62,7 @@ impl FileState {
         Self { reading: Some(ReadState::since(mark)), ..Self::default() }
     }
 
-    /// The loss that its end is, with nothing in its place yet.
+    /// The loss that destroying this file amounts to, with no output yet.
     pub fn lost(&self) -> Loss {
         let input = self.reading.map(|reading| reading.input());
         Loss { new_file: self.loss.is_none(), input, ..Loss::default() }

@@ -5,7 +5,8 @@ use iced_x86::{
     Register,
 };
 
-/// Decoding that starts inside an instruction, or inside data, has long found its step by then.
+/// After this many bytes, decoding that began inside an instruction or inside data has reached the
+/// true instruction boundaries.
 const RUN_UP: u64 = 256;
 
 /// Decoded instructions, in order.

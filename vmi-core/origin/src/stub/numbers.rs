@@ -39,7 +39,8 @@ pub fn issued(listing: &Listing, call: usize) -> Option<Vec<u32>> {
     Some(numbers.into_iter().collect())
 }
 
-/// `branches` has each target with what leads there. `None` where a function may begin.
+/// The instructions that can run just before the one at `at`, or `None` where a function may begin.
+/// `branches` has each target with what leads there.
 fn predecessors(
     listing: &Listing,
     branches: &[(usize, usize)],

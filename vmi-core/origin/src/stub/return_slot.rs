@@ -59,20 +59,22 @@ pub fn after(listing: &Listing, call: usize) -> Option<usize> {
     slot.try_into().ok()
 }
 
-/// Not a system call, which may be `exit`. 32-bit code makes those with `call gs:[0x10]`.
+/// Whether an instruction calls a function. 32-bit code makes system calls with `call gs:[0x10]`,
+/// which does not count, since it may be `exit`.
 fn calls_function(instruction: &Instruction) -> bool {
     instruction.mnemonic() == Mnemonic::Call && instruction.segment_prefix() != Register::GS
 }
 
-/// Behind a call of `abort` and its like comes padding, or a block that is reached from elsewhere,
-/// and nothing takes the call's arguments off the stack.
+/// Whether a call may be one of `abort` and its like. Behind those comes padding, or a block that
+/// is reached from elsewhere, and nothing takes their arguments off the stack.
 fn may_not_return(listing: &Listing, call: Walk) -> bool {
     let leads_behind = |it| listing.target(it) == Some(call.at + 1);
     listing.instructions.get(call.at + 1).is_none_or(is_nop)
         || (call.risen < 0 && listing.instructions.iter().any(leads_behind))
 }
 
-/// `None` if the instruction ends the path, or moves the stack pointer by an unknown amount.
+/// How far an instruction raises the stack pointer. `None` if it ends the path, or moves the
+/// pointer by an unknown amount.
 fn rise(instruction: &Instruction) -> Option<i64> {
     let moves_it = register(instruction, 0) == Some(Register::RSP);
     let constant = || instruction.try_immediate(1).ok().map(|it| i64::from(it as i32));

@@ -119,7 +119,7 @@ impl ThreadView {
         Some(self.file(fd)?.get().node.clone())
     }
 
-    /// Without a file, the descriptor becomes unknown.
+    /// Sets the file behind a descriptor. Without a file, the descriptor becomes unknown.
     pub fn set(&self, fd: u64, file: Option<SharedCell<FileDescription>>, closes_on_exec: bool) {
         let descriptors = &mut self.table.get().descriptors;
         match file {
@@ -174,7 +174,7 @@ pub(super) struct Disk {
 }
 
 impl Disk {
-    /// `None` when the log has not shown.
+    /// Whether there is a file at a path. `None` when the log has not shown.
     pub fn exists(&self, path: &[u8]) -> Option<bool> {
         self.paths.get(path).map(Option::is_some)
     }

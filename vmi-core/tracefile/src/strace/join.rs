@@ -67,7 +67,7 @@ pub(super) struct LineJoiner {
     pub clock: LogClock,
     /// How many lines were not strace's, and the first of them.
     pub skipped: Option<(u64, u64)>,
-    /// The same of the calls that could not be read.
+    /// How many calls could not be read, and the line of the first.
     pub unread: Option<(u64, u64)>,
     pub cut_off: bool,
 }
@@ -184,7 +184,8 @@ impl LineJoiner {
         }
     }
 
-    /// A line that does not begin as strace's do: the end of a broken one, or the program's output.
+    /// Takes a line that does not begin as strace's do: the end of a broken one, or the program's
+    /// output.
     fn take_other_line(&mut self, text: &str) {
         if let Some(call) = self.broken.take_if(|_| ends_call(text)) {
             return self.extend(call, text);

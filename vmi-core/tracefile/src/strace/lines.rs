@@ -43,7 +43,7 @@ impl LogLines {
         Ok(lines)
     }
 
-    /// The prefix is the fewest words without which the most lines are calls.
+    /// Finds the prefix: the fewest words without which most lines are calls.
     fn learn_prefix(&mut self) -> Result<(), ReadProblem> {
         let (mut calls, mut bytes) = ([0; MAX_PREFIX_WORDS + 1], 0);
         while bytes < SAMPLE_BYTES && calls.iter().all(|&count| count < SAMPLE_CALLS) {
@@ -59,8 +59,9 @@ impl LogLines {
             bytes += line.len();
             self.sample.push_back(line);
         }
-        // A word of strace's own, such as a thread's id, is on every line too. With it, a few
-        // lines that the program's output has run into do not parse, and that must not cost it.
+        // A word of strace's own, such as a thread's id, is on every line too. Dropping it may let
+        // a few more lines parse, where the program's output has run into them, so half of the best
+        // count is enough.
         let most = calls.iter().max().copied().unwrap_or(0);
         self.prefix_words = calls.iter().position(|&count| count * 2 > most).unwrap_or(0);
         Ok(())

@@ -94,12 +94,14 @@ fn quoted_length(bytes: &[u8]) -> usize {
     at.min(bytes.len())
 }
 
-/// -y writes `3</path>` and `AT_FDCWD</path>`, while `1<<3` is a shift.
+/// Whether the `<` at `at` begins what -y adds, as in `3</path>` and `AT_FDCWD</path>`, and is not
+/// a shift such as `1<<3`.
 fn is_annotation(bytes: &[u8], at: usize) -> bool {
     matches!(bytes[..at].last(), Some(b'0'..=b'9' | b'D')) && bytes.get(at + 1) != Some(&b'<')
 }
 
-/// Up to the closing `>`. Those in `<TCP:[a->b]>` and `</dev/null<char 1:3>>` come earlier.
+/// The length of an annotation, up to its closing `>`. The inner ones of `<TCP:[a->b]>` and
+/// `</dev/null<char 1:3>>` do not close it.
 fn annotation_length(bytes: &[u8]) -> usize {
     let closes =
         |&at: &usize| bytes[at] == b'>' && bytes.get(at + 1).is_none_or(|b| b",)]} (".contains(b));

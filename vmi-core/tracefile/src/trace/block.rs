@@ -6,7 +6,7 @@ use prost::bytes::Bytes;
 use super::format::proto;
 use super::span::{DELIMITED, Span, VARINT, key};
 
-/// By their field numbers in trace.proto.
+/// The columns of a block, by their field numbers in trace.proto.
 #[derive(Clone, Copy)]
 pub(super) enum Column {
     Shapes = 3,

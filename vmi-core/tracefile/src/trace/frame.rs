@@ -7,9 +7,11 @@ use zstd::stream::raw::CParameter;
 use super::format::MAX_FRAME;
 
 const LEVEL: i32 = 9;
-/// zstd fits one Huffman code to each of its blocks. Short ones let the code follow the columns.
+/// The least length of one zstd block. zstd fits a Huffman code to each, so short blocks let the
+/// code follow the columns.
 const STRETCH: usize = 4096;
-/// Each costs a reader its tables. A long frame is mostly records, which are all alike.
+/// About the most zstd blocks in a frame, since a reader builds tables for each. A long frame is
+/// mostly records, which are all alike.
 const STRETCHES: usize = 24;
 
 pub(super) enum FrameError {
@@ -39,7 +41,7 @@ pub(super) fn write(out: &mut impl Write, message: &[u8]) -> io::Result<()> {
     out.write_all(&frame)
 }
 
-/// Keeps its decompressor, since making one takes longer than a small frame does.
+/// Reads frames. It keeps its decompressor, since making one takes longer than a small frame does.
 #[derive(Default)]
 pub(super) struct Frames(zstd::bulk::Decompressor<'static>);
 

@@ -1,5 +1,5 @@
-//! Protobuf's wire format, read in place. Generated code allocates each list and takes a number a
-//! byte at a time, which was half the time of a replay.
+//! Protobuf's wire format, read in place. Generated code allocates each list and reads a number a
+//! byte at a time, which doubles the time of a replay.
 
 pub(super) const VARINT: u64 = 0;
 pub(super) const DELIMITED: u64 = 2;
@@ -44,8 +44,8 @@ impl Span {
         Some(Self { start: std::mem::replace(&mut self.start, end), end })
     }
 
-    /// Reads a varint. Most numbers are short, and a branch that is foreseen lets the next be read
-    /// meanwhile. A longer one is taken at once.
+    /// Reads a varint. Those of one or two bytes, which are most, have branches of their own that
+    /// the processor predicts. One of up to eight bytes is decoded from a single load.
     #[inline(always)]
     pub fn number(&mut self, bytes: &[u8]) -> Option<u64> {
         let word = bytes.get(self.start..self.start.wrapping_add(8)).and_then(<[u8]>::first_chunk);
