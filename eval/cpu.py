@@ -14,7 +14,7 @@ from underwatch._errors import GuestError
 from underwatch._eval.framework import Figure, Harness, Result, Sample, Samples
 from underwatch._eval.paired import Estimate
 from underwatch._eval.workloads import QUICK_WORKLOADS, WORKLOADS, TimedWorkload
-from underwatch._lab import Guest, Job, program
+from underwatch._lab import Job, LabGuest, program
 from underwatch._lab.monitor import Monitor, monitoring
 
 _IDLE, _BUSY = 0.005, 0.05
@@ -42,7 +42,7 @@ def _interval(protect: Monitor, seconds: float, load: Job | None = None) -> Samp
     return {"share": share}
 
 
-def _busy(harness: Harness, guest: Guest, name: str, line: str) -> Job:
+def _busy(harness: Harness, guest: LabGuest, name: str, line: str) -> Job:
     with monitoring("protect", "--qmp", guest.qmp) as protect:
         load = guest.start(line)
         settling = _interval(protect, harness.pick(_SETTLING, 0.2), load)
@@ -52,7 +52,7 @@ def _busy(harness: Harness, guest: Guest, name: str, line: str) -> Job:
     return load
 
 
-def _idle(harness: Harness, guest: Guest, name: str) -> None:
+def _idle(harness: Harness, guest: LabGuest, name: str) -> None:
     with monitoring("protect", "--qmp", guest.qmp) as protect:
         time.sleep(harness.pick(3, 0))
         idle = partial(_interval, protect, harness.pick(1, 0.3))

@@ -31,7 +31,7 @@ from underwatch._eval.framework.charts import Canvas, bars, panels
 from underwatch._eval.framework.effects import effects
 from underwatch._eval.paired import Rounds
 from underwatch._eval.runner import Runner, serving
-from underwatch._lab import Guest
+from underwatch._lab import LabGuest
 from underwatch._lab.monitor import monitoring
 
 AFTER = papers.STAGES
@@ -76,7 +76,7 @@ def _batch(runner: Runner, scale: int) -> dict[str, float]:
     return costs
 
 
-def _throughput(guest: Guest, scale: int) -> dict[str, float]:
+def _throughput(guest: LabGuest, scale: int) -> dict[str, float]:
     """In MB/s. fio's own figures are by the guest's clock, which a stock QEMU's trap stops."""
     least = ("read", 4, 4)
     sizes = [(it, block, max(size // scale, block)) for it, block, size in _JOBS.values()]
@@ -100,7 +100,7 @@ def _throughput(guest: Guest, scale: int) -> dict[str, float]:
 
 
 @contextmanager
-def _watching(guest: Guest, way: str, least: int) -> Iterator[None]:
+def _watching(guest: LabGuest, way: str, least: int) -> Iterator[None]:
     """Checks that the level did its work, on `least` calls."""
     if way == _BASELINE:
         yield
@@ -116,7 +116,7 @@ def _watching(guest: Guest, way: str, least: int) -> Iterator[None]:
         raise GuestError(f"{way} saw {seen} calls, so its time means nothing: measure again")
 
 
-def _run(guest: Guest, way: str, scale: int, batches: int) -> Sample:
+def _run(guest: LabGuest, way: str, scale: int, batches: int) -> Sample:
     least = batches * sum(count // scale for count in _BATCH.values())
     with _watching(guest, way, least):
         with serving(guest, folder=_FOLDER) as runner:

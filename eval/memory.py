@@ -19,7 +19,7 @@ from pathlib import Path
 from underwatch._eval.framework import Figure, Harness, Result, Samples
 from underwatch._eval.recovery import disks, vaults
 from underwatch._eval.workloads import WORKLOADS
-from underwatch._lab import Guest, Spec, boot
+from underwatch._lab import LabGuest, Spec, boot
 from underwatch._lab.monitor import Monitor, monitoring
 
 _MB = 1e6
@@ -44,7 +44,7 @@ def _peak_until_durable(protect: Monitor, guests: int) -> float:
     return max(sizes)
 
 
-def _after_work(guests: Sequence[Guest], has_vault: bool, *options: object) -> float:
+def _after_work(guests: Sequence[LabGuest], has_vault: bool, *options: object) -> float:
     with monitoring("protect", *options, guests=len(guests)) as protect:
         if has_vault:
             _peak_until_durable(protect, len(guests))
@@ -53,13 +53,13 @@ def _after_work(guests: Sequence[Guest], has_vault: bool, *options: object) -> f
         return protect.memory_bytes() / _MB
 
 
-def _alone(guest: Guest, has_vault: bool) -> float:
+def _alone(guest: LabGuest, has_vault: bool) -> float:
     with tempfile.TemporaryDirectory() as scratch:
         vault = ("--vault", Path(scratch, "vault")) if has_vault else ()
         return _after_work([guest], has_vault, "--qmp", guest.qmp, *vault)
 
 
-def _as_a_service(guests: Sequence[Guest], has_vault: bool) -> dict[str, float]:
+def _as_a_service(guests: Sequence[LabGuest], has_vault: bool) -> dict[str, float]:
     with tempfile.TemporaryDirectory() as scratch:
         # The service names a guest after its socket.
         sockets = [Path(scratch, f"guest{number}.qmp") for number in range(len(guests))]
@@ -71,13 +71,13 @@ def _as_a_service(guests: Sequence[Guest], has_vault: bool) -> dict[str, float]:
         return {"guests": len(guests), "MB": _after_work(guests, has_vault, "--config", config)}
 
 
-def _several(harness: Harness, first: Guest) -> dict[str, float]:
+def _several(harness: Harness, first: LabGuest) -> dict[str, float]:
     with ExitStack() as cleanup:
         further = [harness.guest([_TAR], Spec()) for _ in range(harness.pick(2, 1))]
         return _as_a_service([first, *map(cleanup.enter_context, further)], not harness.quick)
 
 
-def _peak(guest: Guest, vault: Path) -> float:
+def _peak(guest: LabGuest, vault: Path) -> float:
     options = "--qmp", guest.qmp, "--vault", vault, "--name", vaults.GUEST
     with monitoring("protect", *options) as protect:
         return _peak_until_durable(protect, 1)
@@ -98,7 +98,7 @@ def _with_a_large_disk(harness: Harness) -> dict[str, float]:
     return {"points": len(vault.points), "base": base, "history": history}
 
 
-def _over_short_processes(guest: Guest, count: int) -> dict[str, object]:
+def _over_short_processes(guest: LabGuest, count: int) -> dict[str, object]:
     """Polling is constant, so that as few as can be pass unseen."""
     with monitoring("protect", "--qmp", guest.qmp, "--polling", "constant") as protect:
         sizes = []

@@ -26,7 +26,7 @@ from underwatch._eval.framework.results import Cell
 from underwatch._eval.paired import Rounds
 from underwatch._eval.runner import Runner, serving
 from underwatch._eval.workloads import QUICK_WORKLOADS, WORKLOADS, TimedWorkload
-from underwatch._lab import Guest
+from underwatch._lab import LabGuest
 from underwatch._lab.monitor import Monitor, monitoring
 
 AFTER = papers.ORIGIN
@@ -51,7 +51,7 @@ def _coverage(trace: Monitor) -> Sample:
     return {"seen": trace.summary["seen"], "with an origin": trace.count("origin")}
 
 
-def _traced_files(guest: Guest, runner: Runner, count: int, *options: str) -> Sample:
+def _traced_files(guest: LabGuest, runner: Runner, count: int, *options: str) -> Sample:
     with monitoring("trace", "--qmp", guest.qmp, *options) as trace:
         before = trace.cpu_seconds()
         sample = _files(runner, count)
@@ -59,7 +59,7 @@ def _traced_files(guest: Guest, runner: Runner, count: int, *options: str) -> Sa
     return {**sample, **own, **_coverage(trace)}
 
 
-def _traced_workloads(guest: Guest, workloads: Sequence[TimedWorkload], *options: str) -> Sample:
+def _traced_workloads(guest: LabGuest, workloads: Sequence[TimedWorkload], *options: str) -> Sample:
     with monitoring("trace", "--qmp", guest.qmp, *options) as trace:
         seconds = {workload.name: workload.seconds(guest) for workload in workloads}
     return {**seconds, "wall": sum(seconds.values()), **_coverage(trace)}

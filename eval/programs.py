@@ -1,7 +1,7 @@
 """The programs that the paper on polling traces, with scramblers in place of its ransomware."""
 
 from underwatch._classifier.corpus.guests import DOCUMENTS
-from underwatch._lab import Guest
+from underwatch._lab import LabGuest
 
 _FOLDER = f"{DOCUMENTS}/hundred"
 FILL = f"rm -rf {_FOLDER}; mkdir -p {_FOLDER}; cd {_FOLDER} && load random-files 100"
@@ -16,11 +16,11 @@ PROGRAMS = TOOLS | SCRAMBLERS
 QUICK = {name: PROGRAMS[name] for name in ("lspci", "scrambler, overwrite")}
 
 
-def fill(guest: Guest) -> None:
+def fill(guest: LabGuest) -> None:
     """Makes the files that the scramblers work on."""
     guest.run(f"{FILL} && sync")
 
 
-def clear(guest: Guest) -> None:
+def clear(guest: LabGuest) -> None:
     """Removes the scramblers' files."""
     guest.run(f"rm -rf {_FOLDER}; sync")

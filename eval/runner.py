@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 from underwatch._errors import GuestError
-from underwatch._lab import Guest
+from underwatch._lab import LabGuest
 
 _TIMEOUT = 3600
 
@@ -75,7 +75,7 @@ class Runner:
 
 
 @contextmanager
-def serving(guest: Guest, under: str = "", folder: str = ".") -> Iterator[Runner]:
+def serving(guest: LabGuest, under: str = "", folder: str = ".") -> Iterator[Runner]:
     """Starts a runner in the guest. `under` is a command that runs it, such as strace."""
 
     def check() -> None:

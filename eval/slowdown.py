@@ -15,38 +15,38 @@ from underwatch._eval.framework import Chart, Figure, Harness, Result, Sample, S
 from underwatch._eval.framework.charts import bars
 from underwatch._eval.paired import Estimate, Rounds
 from underwatch._eval.workloads import QUICK_WORKLOADS, WORKLOADS, TimedWorkload
-from underwatch._lab import Guest
+from underwatch._lab import LabGuest
 from underwatch._lab.monitor import Monitor, monitoring
 
 _EACH, _MEAN = 0.058, 0.02
 _WARMING = 20
 
 
-def _queued_seconds(guest: Guest) -> float:
+def _queued_seconds(guest: LabGuest) -> float:
     (vcpu,) = guest.operator("query-cpus-fast")
     return int(Path(f"/proc/{vcpu['thread-id']}/schedstat").read_text().split()[1]) / 1e9
 
 
-def _run(guest: Guest, workloads: Sequence[TimedWorkload]) -> Sample:
+def _run(guest: LabGuest, workloads: Sequence[TimedWorkload]) -> Sample:
     """`queued` is the share of the time in which the vCPU could have run, and had no host core."""
     before = _queued_seconds(guest)
     seconds = {workload.name: workload.seconds(guest) for workload in workloads}
     return seconds | {"queued": (_queued_seconds(guest) - before) / sum(seconds.values())}
 
 
-def _suspended(guest: Guest, workloads: Sequence[TimedWorkload], protect: Monitor) -> Sample:
+def _suspended(guest: LabGuest, workloads: Sequence[TimedWorkload], protect: Monitor) -> Sample:
     with protect.suspended():
         return _run(guest, workloads)
 
 
-def _watched(guest: Guest, workloads: Sequence[TimedWorkload], protect: Monitor) -> Sample:
+def _watched(guest: LabGuest, workloads: Sequence[TimedWorkload], protect: Monitor) -> Sample:
     sample = _run(guest, workloads)
     if protect.events("coverage"):
         raise GuestError("a trap held the guest while `protect` was suspended: measure again")
     return sample
 
 
-def _attached(guest: Guest, workloads: Sequence[TimedWorkload]) -> Sample:
+def _attached(guest: LabGuest, workloads: Sequence[TimedWorkload]) -> Sample:
     with monitoring("protect", "--qmp", guest.qmp):
         return _run(guest, workloads)
 

@@ -15,14 +15,14 @@ from functools import partial
 from underwatch._classifier.corpus.guests import DOCUMENTS
 from underwatch._errors import Error
 from underwatch._eval.framework import Figure, Harness, Result, Sample, Samples
-from underwatch._lab import Guest, Spec
+from underwatch._lab import LabGuest, Spec
 from underwatch._lab.monitor import monitoring
 
 _MILLISECONDS = 20
 _TIMEOUT = 60
 
 
-def _round(guest: Guest, stops: Iterator[float]) -> Sample:
+def _round(guest: LabGuest, stops: Iterator[float]) -> Sample:
     options = "--qmp", guest.qmp, "--on-alarm", "kill", "--escalate", "poll"
     with monitoring("protect", *options) as protect:
         status = guest.run(f"scrambler {DOCUMENTS}", check=False).status

@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager, contextmanager
 
 from underwatch._errors import GuestError
 from underwatch._eval.runner import Runner, serving
-from underwatch._lab import Guest
+from underwatch._lab import LabGuest
 from underwatch._lab.monitor import monitoring
 
 STRACE_LOG = "/dev/shm/strace.log"
@@ -36,7 +36,7 @@ def tracing(*arguments: object) -> Iterator[None]:
 
 
 @contextmanager
-def traced(guest: Guest, mode: str, everything: bool = False) -> Iterator[Runner]:
+def traced(guest: LabGuest, mode: str, everything: bool = False) -> Iterator[Runner]:
     """A runner under `trace`. With `everything`, so are all other processes of the guest."""
     with serving(guest) as runner:
         whom = () if everything else ("--pid", runner.pid(), "-f")
@@ -44,13 +44,13 @@ def traced(guest: Guest, mode: str, everything: bool = False) -> Iterator[Runner
             yield runner
 
 
-def straced(guest: Guest) -> AbstractContextManager[Runner]:
+def straced(guest: LabGuest) -> AbstractContextManager[Runner]:
     """A runner under strace in the guest."""
     return serving(guest, f"strace -f -qq -e signal=none -o {STRACE_LOG}")
 
 
 @contextmanager
-def bpftraced(guest: Guest) -> Iterator[Runner]:
+def bpftraced(guest: LabGuest) -> Iterator[Runner]:
     """A runner under bpftrace in the guest."""
     guest.run(
         "mountpoint -q /sys/kernel/debug || mount -t debugfs none /sys/kernel/debug; "

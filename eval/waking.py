@@ -16,7 +16,7 @@ from underwatch._eval.framework import Figure, Harness, Result, Sample, Samples
 from underwatch._eval.paired import Estimate
 from underwatch._hypervisor.machine import open_guest
 from underwatch._hypervisor.target import Target
-from underwatch._lab import Guest, program
+from underwatch._lab import LabGuest, program
 from underwatch._lab.monitor import monitoring
 
 _PROCESSES = 2
@@ -27,7 +27,7 @@ _RUN_SECONDS = (_PROCESSES + 5) * _APART / 1e6
 _ROUTES = ("write", "mapping")
 
 
-def _share_missed(guest: Guest, route: str, start: int, end: int) -> float:
+def _share_missed(guest: LabGuest, route: str, start: int, end: int) -> float:
     """Of the calls made from `start` to `end` microseconds after each change."""
     job = guest.start(f"waker {route} {_PROCESSES} {start} {end} {_PACE} {_APART}")
     job.expect("ready")
@@ -39,14 +39,14 @@ def _share_missed(guest: Guest, route: str, start: int, end: int) -> float:
     return float(protect.summary["missed"] / (_PROCESSES * len(range(start, end, _PACE))))
 
 
-def _round(guest: Guest, route: str) -> Sample:
+def _round(guest: LabGuest, route: str) -> Sample:
     return {
         "delay": _LONGEST * _share_missed(guest, route, 0, _LONGEST),
         "late": _share_missed(guest, route, _TARGET, _TARGET + 500),
     }
 
 
-def _scan(guest: Guest) -> Sample:
+def _scan(guest: LabGuest) -> Sample:
     memory = open_guest(Target(qmp=guest.qmp))
     guest.run("rm -rf copied; sync; cp -r /home/user/documents copied")
     sample = {}

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from underwatch._eval.paired import timed
-from underwatch._lab import Guest, program
+from underwatch._lab import LabGuest, program
 from underwatch._lab.monitor import monitoring
 
 _TIMEOUT = 600
@@ -21,20 +21,20 @@ class TimedWorkload:
     cleanup: str = ":"
     """After each run, so that the next one finds what this one found."""
 
-    def seconds(self, guest: Guest) -> float:
+    def seconds(self, guest: LabGuest) -> float:
         """Times one run, then cleans up."""
         took = timed(lambda: self._bash(guest, self.run))
         self._bash(guest, f"{self.cleanup}; sync")
         return took
 
-    def calls(self, guest: Guest) -> int:
+    def calls(self, guest: LabGuest) -> int:
         """How many system calls a run makes, by a polled trace."""
         with monitoring("trace", "--qmp", guest.qmp) as trace:
             self._bash(guest, self.run)
         self._bash(guest, f"{self.cleanup}; sync")
         return int(trace.summary["seen"] + trace.summary["missed"])
 
-    def install(self, guest: Guest) -> None:
+    def install(self, guest: LabGuest) -> None:
         """Prepares it and runs it once, which fills the guest's caches and the emulator's."""
         guest.run(f"rm -rf work/{self.name}; mkdir -p work/{self.name}")
         self._bash(guest, self.prepare)
@@ -44,7 +44,7 @@ class TimedWorkload:
         """A line for bash that runs `commands` in the workload's folder."""
         return f"set -e; cd /home/user/work/{self.name}; {commands}"
 
-    def _bash(self, guest: Guest, commands: str) -> None:
+    def _bash(self, guest: LabGuest, commands: str) -> None:
         guest.run(self.line(commands), _TIMEOUT)
 
 

@@ -13,7 +13,7 @@ from typing import IO, Any
 
 import pytest
 
-from underwatch._lab import Guest, Spec, boot
+from underwatch._lab import LabGuest, Spec, boot
 
 os.environ["UNDERWATCH_ACCEL"] = "tcg"
 # The tests start the command about a thousand times, and each start would compile it again.
@@ -142,11 +142,11 @@ def underwatch() -> Iterator[Callable[..., Command]]:
 
 
 @pytest.fixture(scope="session")
-def _booted() -> Iterator[Callable[[Spec], Guest]]:
-    guests: dict[str, Guest] = {}
+def _booted() -> Iterator[Callable[[Spec], LabGuest]]:
+    guests: dict[str, LabGuest] = {}
     with ExitStack() as cleanup:
 
-        def guest_for(spec: Spec) -> Guest:
+        def guest_for(spec: Spec) -> LabGuest:
             if repr(spec) not in guests:
                 guests[repr(spec)] = cleanup.enter_context(boot(spec))
             return guests[repr(spec)]
@@ -155,10 +155,10 @@ def _booted() -> Iterator[Callable[[Spec], Guest]]:
 
 
 @pytest.fixture
-def shared_guest(_booted: Callable[[Spec], Guest]) -> Callable[..., Guest]:
+def shared_guest(_booted: Callable[[Spec], LabGuest]) -> Callable[..., LabGuest]:
     """Takes the fields of `Spec`. Equal requests share one guest, handed over running."""
 
-    def guest_for(**fields: Any) -> Guest:
+    def guest_for(**fields: Any) -> LabGuest:
         guest = _booted(Spec(**fields))
         guest.operator("cont")
         return guest
@@ -167,13 +167,13 @@ def shared_guest(_booted: Callable[[Spec], Guest]) -> Callable[..., Guest]:
 
 
 @pytest.fixture
-def guest(shared_guest: Callable[..., Guest]) -> Guest:
+def guest(shared_guest: Callable[..., LabGuest]) -> LabGuest:
     """The shared guest with Linux 6.1, one vCPU and 400 documents."""
     return shared_guest()
 
 
 @pytest.fixture(params=["6.1", "6.12"])
-def each_kernel(request: pytest.FixtureRequest, shared_guest: Callable[..., Guest]) -> Guest:
+def each_kernel(request: pytest.FixtureRequest, shared_guest: Callable[..., LabGuest]) -> LabGuest:
     """Runs the test on `guest`, and on its like with Linux 6.12."""
     return shared_guest(kernel=request.param)
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from conftest import Command, Event
 
-from underwatch._lab import Guest, Spec, boot, program
+from underwatch._lab import LabGuest, Spec, boot, program
 
 SOURCES = [
     Path(__file__).with_name("file_operations") / name
@@ -45,7 +45,7 @@ def described(events: Sequence[Event]) -> Iterator[str]:
 
 
 def play(
-    guest: Guest,
+    guest: LabGuest,
     underwatch: Start,
     scenarios: str,
     *,
@@ -67,7 +67,7 @@ def play(
 
 @pytest.mark.parametrize("width", ["-m64", "-m32"])
 def test_traps_show_exactly_the_operations_of_every_route(
-    each_kernel: Guest, underwatch: Start, width: str
+    each_kernel: LabGuest, underwatch: Start, width: str
 ) -> None:
     scenarios = "transfers copies names mappings aio ring"
     shown, done = play(each_kernel, underwatch, scenarios, flags=[width])
@@ -86,21 +86,21 @@ def test_a_reflink_is_a_read_and_a_write(underwatch: Start) -> None:
 
 @pytest.mark.parametrize("scenario", ["jail", "container"])
 def test_paths_are_right_under_another_root(
-    each_kernel: Guest, underwatch: Start, scenario: str
+    each_kernel: LabGuest, underwatch: Start, scenario: str
 ) -> None:
     shown, done = play(each_kernel, underwatch, scenario)
     assert shown == done != []
 
 
 def test_a_buffer_that_is_untouched_or_paged_out_is_unreadable_and_not_of_entropy_zero(
-    each_kernel: Guest, underwatch: Start
+    each_kernel: LabGuest, underwatch: Start
 ) -> None:
     shown, done = play(each_kernel, underwatch, "unreadable")
     assert shown == done != []
 
 
 def test_a_ring_that_cannot_be_followed_is_a_blind_spot_once_for_each_reason(
-    each_kernel: Guest, underwatch: Start
+    each_kernel: LabGuest, underwatch: Start
 ) -> None:
     shown, done = play(each_kernel, underwatch, "hidden_ring")
     assert shown == done != []
@@ -110,7 +110,9 @@ def written(operations: Sequence[str]) -> Counter[str]:
     return Counter(line.split()[1] for line in operations if line.startswith("write "))
 
 
-def test_polling_sees_files_written_through_mappings(each_kernel: Guest, underwatch: Start) -> None:
+def test_polling_sees_files_written_through_mappings(
+    each_kernel: LabGuest, underwatch: Start
+) -> None:
     shown, done = play(each_kernel, underwatch, "mappings", mode="poll", rounds=ROUNDS)
     # A poller that loses its core misses calls, so this asks for most files and not for all.
     assert len(written(shown).keys() & written(done).keys()) > ROUNDS // 2
@@ -119,7 +121,7 @@ def test_polling_sees_files_written_through_mappings(each_kernel: Guest, underwa
 
 @pytest.mark.parametrize("scenario", ["aio", "ring"])
 def test_polling_sees_queued_writes_or_reports_a_blind_spot(
-    each_kernel: Guest, underwatch: Start, scenario: str
+    each_kernel: LabGuest, underwatch: Start, scenario: str
 ) -> None:
     shown, done = play(each_kernel, underwatch, scenario, mode="poll", rounds=ROUNDS)
     seen = written(shown).keys() & written(done).keys()

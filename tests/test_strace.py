@@ -19,7 +19,7 @@ from inspection.holders import FILES, holding
 
 from underwatch._eval.accuracy import threads, transcripts
 from underwatch._eval.accuracy.transcripts import Transcript, count, strace_log
-from underwatch._lab import Guest, program
+from underwatch._lab import LabGuest, program
 
 PROGRAMS = {"ps": "ps aux", "netstat": "netstat -anp", "lspci": "lspci -v", **threads.PROGRAMS}
 
@@ -33,7 +33,7 @@ Watch = Callable[..., Transcript]
 
 
 @pytest.fixture
-def guest(shared_guest: Callable[..., Guest]) -> Guest:
+def guest(shared_guest: Callable[..., LabGuest]) -> LabGuest:
     packages = ("strace", "net-tools", "pciutils", "git", "python3-minimal")
     # strace's -yy asks these for the addresses of sockets.
     modules = ("tcp_diag", "udp_diag", "raw_diag", "unix_diag", "netlink_diag")
@@ -43,7 +43,7 @@ def guest(shared_guest: Callable[..., Guest]) -> Guest:
 
 
 @pytest.fixture
-def watch(guest: Guest) -> Watch:
+def watch(guest: LabGuest) -> Watch:
     def run(name: str, mode: str, *, strace: bool) -> Transcript:
         command = PROGRAMS.get(name) or install(guest, name)
         it = transcripts.watch(guest, name, command, mode, strace=strace)
@@ -53,7 +53,7 @@ def watch(guest: Guest) -> Watch:
     return run
 
 
-def install(guest: Guest, exercise: str) -> str:
+def install(guest: LabGuest, exercise: str) -> str:
     source, bits = exercise.split("-")
     built = program(SOURCES / f"{source}.c", flags=[f"-{bits}", "-w"])
     guest.put(f"/tmp/{exercise}", built, 0o755)
@@ -62,7 +62,7 @@ def install(guest: Guest, exercise: str) -> str:
 
 @pytest.mark.parametrize("name", [*PROGRAMS, *EXERCISES])
 def test_traps_give_the_calls_order_arguments_and_results_that_strace_gives(
-    name: str, guest: Guest, watch: Watch
+    name: str, guest: LabGuest, watch: Watch
 ) -> None:
     run = watch(name, "trap", strace=True)
     made = strace_log(guest)

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from underwatch._classifier import corpus
 from underwatch._errors import Error
-from underwatch._lab import Guest, Spec, boot, progress
+from underwatch._lab import LabGuest, Spec, boot, progress
 
 _WORK = (
     "tar -cf /tmp/documents.tar documents",
@@ -77,7 +77,7 @@ def _say(text: str) -> None:
     print(text, flush=True)
 
 
-def _work(guest: Guest, monitor: _ProtectOutput) -> None:
+def _work(guest: LabGuest, monitor: _ProtectOutput) -> None:
     _say("\nReal programs work on the documents.")
     for command in _WORK:
         _say(f"guest$ {command}")
@@ -119,7 +119,7 @@ def _run(folder: Path, *arguments: str) -> None:
         raise Error(f"`{arguments[0]}` failed")
 
 
-def _judge(guest: Guest, out: Path) -> None:
+def _judge(guest: LabGuest, out: Path) -> None:
     def is_back(path: str) -> bool:
         copy = out / path.lstrip("/")
         return copy.is_file() and sha256(copy.read_bytes()).hexdigest() == guest.documents[path]

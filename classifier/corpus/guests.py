@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from underwatch._classifier.corpus.catalogue import Workload
-from underwatch._lab import Guest, Spec, boot, documents, program
+from underwatch._lab import LabGuest, Spec, boot, documents, program
 
 FIXTURES = Path(__file__).resolve().with_name("fixtures")
 GUEST_FIXTURES = "/usr/local/lib/corpus"
@@ -60,7 +60,7 @@ def _spec(packages: str, seed: int, shared_ram: bool, file_system: str | None) -
 @contextmanager
 def guest_for(
     packages: str, seed: int, shared_ram: bool = True, file_system: str | None = None
-) -> Iterator[Guest]:
+) -> Iterator[LabGuest]:
     """Boots a guest whose documents have been set aside, for each run to take a copy."""
     with boot(_spec(packages, seed, shared_ram, file_system)) as guest:
         guest.run(f"mv {DOCUMENTS} {ORIGINALS}")

@@ -11,7 +11,7 @@ from underwatch._classifier.corpus.catalogue import Workload
 from underwatch._classifier.corpus.guests import DOCUMENT_COUNT
 from underwatch._classifier.corpus.record import SETTLE
 from underwatch._classifier.corpus.run import TIMEOUT, WorkloadRun
-from underwatch._lab import Guest
+from underwatch._lab import LabGuest
 from underwatch._lab.load import busy_loops
 from underwatch._lab.monitor import monitoring
 
@@ -80,7 +80,7 @@ class Totals:
 
 
 def protect(
-    guest: Guest, workload: Workload, options: Sequence[object], conditions: Conditions
+    guest: LabGuest, workload: Workload, options: Sequence[object], conditions: Conditions
 ) -> LiveOutcome:
     """Runs a workload until it ends or `protect`, given `options`, pauses the guest."""
     count = DOCUMENT_COUNT if workload.attack else None
@@ -121,7 +121,7 @@ def protect(
     )
 
 
-def halt(guest: Guest, run: WorkloadRun) -> None:
+def halt(guest: LabGuest, run: WorkloadRun) -> None:
     """Resumes a paused guest with a SIGKILL for the run already waiting at its agent.
 
     Whatever the run does before the signal arrives counts as damage, so any error is against us.

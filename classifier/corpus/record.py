@@ -6,14 +6,14 @@ from pathlib import Path
 from underwatch._classifier.corpus import index
 from underwatch._classifier.corpus.catalogue import Workload
 from underwatch._classifier.corpus.run import TIMEOUT, WorkloadRun
-from underwatch._lab import Guest
+from underwatch._lab import LabGuest
 from underwatch._lab.monitor import monitoring
 
 # Long enough for the tracer to see the last exit and to settle what it missed.
 SETTLE = 0.2
 
 
-def record(guest: Guest, workload: Workload, folder: Path) -> index.IndexEntry:
+def record(guest: LabGuest, workload: Workload, folder: Path) -> index.IndexEntry:
     """Adds one run to the recordings in `folder`, if it earns its label."""
     run = WorkloadRun(guest, workload)
     path = index.trace_path(folder, workload.name, run.seed)

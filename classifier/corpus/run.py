@@ -10,7 +10,7 @@ from pathlib import PurePosixPath
 from underwatch._classifier.corpus.catalogue import Workload
 from underwatch._classifier.corpus.guests import DOCUMENTS, FIXTURES, GUEST_FIXTURES, ORIGINALS
 from underwatch._errors import GuestError
-from underwatch._lab import Guest, Result
+from underwatch._lab import LabGuest, Result
 
 TIMEOUT = 900
 _WORK = "/home/user/work"
@@ -35,7 +35,7 @@ class WorkloadRun:
     """
 
     def __init__(
-        self, guest: Guest, workload: Workload, count: int | None = None, dirty: bool = False
+        self, guest: LabGuest, workload: Workload, count: int | None = None, dirty: bool = False
     ) -> None:
         self.workload, self.seed = workload, guest.spec.seed
         self._guest = guest

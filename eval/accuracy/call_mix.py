@@ -11,7 +11,7 @@ from underwatch._eval import programs
 from underwatch._eval.framework import Chart, Harness, Result, Samples, Table
 from underwatch._eval.framework.charts import DIM, SERIES, Canvas, panels
 from underwatch._eval.runner import serving
-from underwatch._lab import Guest
+from underwatch._lab import LabGuest
 from underwatch._lab.monitor import monitoring
 from underwatch._report.digest import digest
 
@@ -22,7 +22,7 @@ _TOP = 10
 _Mixes = Mapping[str, Mapping[str, Any]]
 
 
-def _call_mix(guest: Guest, line: str) -> dict[str, Any]:
+def _call_mix(guest: LabGuest, line: str) -> dict[str, Any]:
     """Polled, since traps would stretch the time between calls."""
     programs.fill(guest)
     with tempfile.TemporaryDirectory() as scratch, serving(guest) as runner:

@@ -9,7 +9,7 @@ from underwatch._eval import qemus
 from underwatch._eval.accuracy import numbered
 from underwatch._eval.framework import Figure, Harness, Result, Sample, Samples
 from underwatch._eval.paired import Estimate, timed
-from underwatch._lab import Guest
+from underwatch._lab import LabGuest
 from underwatch._lab.monitor import monitoring
 
 _STOCK = replace(qemus.STOCK_GUEST, memory_mib=1024, documents=0)
@@ -20,7 +20,7 @@ _GUESTS = {
 }
 
 
-def _seen(guest: Guest, mode: str, count: int) -> Sample:
+def _seen(guest: LabGuest, mode: str, count: int) -> Sample:
     with monitoring("trace", "--qmp", guest.qmp, "--comm", "load", "--mode", mode) as trace:
         guest.run(f"load pwrite {count}", 600)
     numbers = numbered.numbers(trace)
@@ -28,7 +28,7 @@ def _seen(guest: Guest, mode: str, count: int) -> Sample:
     return {"calls": count, "seen": seen, "twice": numbers.total() / count - seen}
 
 
-def _round(guest: Guest, count: int) -> Sample:
+def _round(guest: LabGuest, count: int) -> Sample:
     attaching = timed(lambda: underwatch.attach(qmp=guest.qmp).close())
     return {"attaching": attaching, **_seen(guest, "poll", count)}
 

@@ -11,7 +11,7 @@ from underwatch._eval.framework import Chart, Harness, Result, Sample, Samples, 
 from underwatch._eval.framework.charts import SERIES, Canvas, error_bars
 from underwatch._eval.paired import Estimate
 from underwatch._eval.runner import Runner, serving
-from underwatch._lab import Guest
+from underwatch._lab import LabGuest
 from underwatch._lab.load import busy_loops
 from underwatch._lab.monitor import monitoring
 
@@ -33,7 +33,7 @@ def _lengths(runner: Runner) -> Sample:
     return {name: runner.microseconds(call, count) for name, (call, count) in _CALLS.items()}
 
 
-def _seen(guest: Guest, runners: dict[str, Runner], period: int, scale: float) -> Sample:
+def _seen(guest: LabGuest, runners: dict[str, Runner], period: int, scale: float) -> Sample:
     made: dict[str, range] = {}
     pace = {"_UNDERWATCH_POLL_PERIOD": str(period)} if period else None
     with monitoring("trace", "--qmp", guest.qmp, "--comm", "load", environment=pace) as trace:

@@ -10,7 +10,7 @@ from underwatch._eval import programs, tracers
 from underwatch._eval.framework import Figure, Harness, Result, Sample, Samples, Table
 from underwatch._eval.paired import Estimate
 from underwatch._eval.runner import serving
-from underwatch._lab import Guest
+from underwatch._lab import LabGuest
 from underwatch._lab.monitor import monitoring
 
 _TRAPPED, _POLLED, _ALONE = "trapped, with strace", "polled, with strace", "polled, without strace"
@@ -48,7 +48,7 @@ def _by_program(calls: Iterable[tuple[int, str]], pids: Mapping[int, str]) -> _C
 
 
 def _watch(
-    guest: Guest, lines: Mapping[str, str], mode: str, strace: bool
+    guest: LabGuest, lines: Mapping[str, str], mode: str, strace: bool
 ) -> tuple[_Calls, _Calls]:
     """What underwatch saw, and what strace saw."""
     programs.fill(guest)
@@ -64,7 +64,7 @@ def _watch(
     return _by_program(ours, pids), _by_program(theirs, pids)
 
 
-def _round(guest: Guest, lines: Mapping[str, str]) -> Sample:
+def _round(guest: LabGuest, lines: Mapping[str, str]) -> Sample:
     watch = partial(_watch, guest, lines)
     pairs = {
         _TRAPPED: watch("trap", True),

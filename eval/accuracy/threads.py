@@ -8,7 +8,7 @@ from underwatch._eval.accuracy.sequences import longest_shared
 from underwatch._eval.accuracy.transcripts import Threads, count, strace_log, watch
 from underwatch._eval.framework import Figure, Harness, Result, Sample, Samples
 from underwatch._eval.paired import LEAST_ROUNDS, Estimate
-from underwatch._lab import Guest, Spec
+from underwatch._lab import LabGuest, Spec
 
 _THREADS = """
 import os, sys, threading, time
@@ -50,7 +50,7 @@ PROGRAMS = {
 }
 
 
-def prepare(guest: Guest) -> None:
+def prepare(guest: LabGuest) -> None:
     """Makes the files that the programs need in the guest."""
     if guest.run("test -e /tmp/threads.py", check=False).status:
         guest.run(_PREPARE)
@@ -65,7 +65,7 @@ def _in_order(made: Threads, seen: Threads, key: Callable[[str], str]) -> int:
     )
 
 
-def _round(guest: Guest, name: str, least: int) -> Sample:
+def _round(guest: LabGuest, name: str, least: int) -> Sample:
     totals: Counter[str] = Counter()
     while totals["made"] < least:
         run, made = watch(guest, name, PROGRAMS[name], "poll", strace=True), strace_log(guest)

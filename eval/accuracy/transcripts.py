@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from underwatch._errors import GuestError
 from underwatch._eval.tracers import STRACE_LOG
-from underwatch._lab import Guest
+from underwatch._lab import LabGuest
 from underwatch._lab.monitor import monitoring
 
 # The calls that the kernel counts for each thread, unless the descriptor is bad.
@@ -36,7 +36,7 @@ class Transcript:
         return 0 <= excess <= _READS_IN_EXEC * execs_missed and not self.dropped
 
 
-def watch(guest: Guest, name: str, command: str, mode: str, *, strace: bool) -> Transcript:
+def watch(guest: LabGuest, name: str, command: str, mode: str, *, strace: bool) -> Transcript:
     """The calls of the program `name` and of its children."""
     prefix = f"strace -f -y -qq -e signal=none -o {STRACE_LOG} " if strace else ""
     options = ("--comm", name, "-f", "-y", "--mode", mode)
@@ -54,7 +54,7 @@ def _by_thread(calls: Iterable[tuple[int, str]]) -> Threads:
     return dict(threads)
 
 
-def strace_log(guest: Guest) -> Threads:
+def strace_log(guest: LabGuest) -> Threads:
     """The calls of the last run with strace. A call that it split in two is joined again."""
     calls = []
     begun: dict[str, str] = {}

@@ -32,7 +32,7 @@ from underwatch._eval.framework.charts import SERIES, Canvas, error_bars, panels
 from underwatch._eval.framework.effects import effects
 from underwatch._eval.paired import Rounds
 from underwatch._eval.runner import serving
-from underwatch._lab import Guest, Spec
+from underwatch._lab import LabGuest, Spec
 from underwatch._lab.monitor import monitoring
 
 AFTER = papers.ANTIVIRUS
@@ -68,7 +68,7 @@ def _means(times: str) -> dict[str, float]:
     return {name: nanoseconds[name] / calls[name] / 1000 for name in calls}
 
 
-def _copy(guest: Guest) -> Sample:
+def _copy(guest: LabGuest) -> Sample:
     guest.run("sync; echo 1 > /proc/sys/vm/drop_caches", 600)
     with serving(guest, _AS_USER, _FOLDER) as runner:
         seconds = runner.order("copy 1").seconds
@@ -77,13 +77,13 @@ def _copy(guest: Guest) -> Sample:
     return {_COPY: seconds} | _means(guest.get("/dev/shm/times").decode())
 
 
-def _unscanned(guest: Guest, scanner: clamav.Scanner) -> Sample:
+def _unscanned(guest: LabGuest, scanner: clamav.Scanner) -> Sample:
     if scanner.blocks_marker():
         raise GuestError("ClamAV is scanning when it should not be: measure again")
     return _copy(guest)
 
 
-def _protected(guest: Guest, scanner: clamav.Scanner) -> Sample:
+def _protected(guest: LabGuest, scanner: clamav.Scanner) -> Sample:
     escalation = "auto" if qemus.has_channel() else "poll"
     with monitoring("protect", "--qmp", guest.qmp, "--escalate", escalation) as protect:
         sample = _unscanned(guest, scanner)
@@ -92,7 +92,7 @@ def _protected(guest: Guest, scanner: clamav.Scanner) -> Sample:
     return sample
 
 
-def _scanned(guest: Guest, scanner: clamav.Scanner) -> Sample:
+def _scanned(guest: LabGuest, scanner: clamav.Scanner) -> Sample:
     with scanner.on_access():
         return _copy(guest)
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from underwatch._errors import GuestError
-from underwatch._lab import Guest, Job
+from underwatch._lab import Job, LabGuest
 
 PACKAGES = ("clamav-daemon",)
 
@@ -29,7 +29,7 @@ OnAccessCurlTimeout 600000
 class Scanner:
     """ClamAV on what `user` opens under `folder`. Its daemon waits idly until the guest ends."""
 
-    def __init__(self, guest: Guest, folder: str) -> None:
+    def __init__(self, guest: LabGuest, folder: str) -> None:
         self._guest, self._marker = guest, f"{folder}/marker.txt"
         signatures = (f"Marker.{target}:{target}:*:{_MARKER.hex()}\n" for target in _TARGETS)
         guest.put("/run/clamav/marker.ndb", "".join(signatures))

@@ -7,12 +7,12 @@ from dataclasses import dataclass, field, replace
 from underwatch._classifier.corpus.guests import scrambler
 from underwatch._eval.framework.settings import EvalSettings
 from underwatch._eval.workloads import PACKAGES, TimedWorkload, load
-from underwatch._lab import Guest, Spec, boot
+from underwatch._lab import LabGuest, Spec, boot
 
 
 @dataclass
 class _Shared:
-    guest: Guest
+    guest: LabGuest
     ending: ExitStack
     prepared: dict[str, str] = field(default_factory=dict)
 
@@ -26,7 +26,7 @@ class Guests(ExitStack):
         self._shared: dict[str, _Shared] = {}
 
     @contextmanager
-    def own(self, workloads: Sequence[TimedWorkload], spec: Spec) -> Iterator[Guest]:
+    def own(self, workloads: Sequence[TimedWorkload], spec: Spec) -> Iterator[LabGuest]:
         """A new guest for one use, with the workloads ready, strace, `load` and `scrambler`."""
         chosen = self._settings
         programs = {f"/usr/local/bin/{it.name}": it for it in (load(), scrambler())}
@@ -45,7 +45,7 @@ class Guests(ExitStack):
             yield guest
 
     @contextmanager
-    def shared(self, workloads: Sequence[TimedWorkload], spec: Spec) -> Iterator[Guest]:
+    def shared(self, workloads: Sequence[TimedWorkload], spec: Spec) -> Iterator[LabGuest]:
         """A guest that is paused between uses, and replaced after a use that went wrong."""
         if not (it := self._shared.pop(repr(spec), None)):
             ending = self.enter_context(ExitStack())

@@ -12,7 +12,7 @@ from underwatch._eval.framework.settings import EvalSettings
 from underwatch._eval.framework.store import ExperimentData, Sample
 from underwatch._eval.paired import LEAST_ROUNDS
 from underwatch._eval.workloads import TimedWorkload
-from underwatch._lab import Guest, Spec
+from underwatch._lab import LabGuest, Spec
 
 _T = TypeVar("_T")
 Way = Callable[[], Sample]
@@ -43,7 +43,7 @@ class Harness:
         spec: Spec | None = None,
         *,
         shared: bool = False,
-    ) -> AbstractContextManager[Guest]:
+    ) -> AbstractContextManager[LabGuest]:
         """A guest, always shared if there is no `spec`. Leave a shared one idle, and as it was."""
         if spec and not shared:
             return self._guests.own(workloads, spec)

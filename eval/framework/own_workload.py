@@ -8,7 +8,7 @@ from typing import Self
 
 from underwatch._errors import InputError
 from underwatch._eval.workloads import TimedWorkload
-from underwatch._lab import CommandError, Guest, recipe
+from underwatch._lab import CommandError, LabGuest, recipe
 from underwatch._lab.monitor import monitoring
 
 _SCRIPT = "/usr/local/bin/workload"
@@ -49,7 +49,7 @@ class OwnWorkload(TimedWorkload):
         source = Path(name) if name == first else Path.home() / name
         return {normpath(PurePosixPath(recipe.HOME, name)): source} if source.is_file() else {}
 
-    def install(self, guest: Guest) -> None:
+    def install(self, guest: LabGuest) -> None:
         """Installs it in the guest, and reports a failure as the user's input error."""
         try:
             super().install(guest)
@@ -59,7 +59,7 @@ class OwnWorkload(TimedWorkload):
                 "Add Debian packages with --package, and files of this host with --file"
             ) from error
 
-    def record(self, guest: Guest, trace: Path) -> None:
+    def record(self, guest: LabGuest, trace: Path) -> None:
         """One run, with every call of it and of its descendants."""
         with monitoring(
             "trace", "--qmp", guest.qmp, "--mode=trap", "--comm=workload", "-fo", trace

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Self
 
 from underwatch._errors import InputError
-from underwatch._lab import Guest
+from underwatch._lab import LabGuest
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Pinning:
         """Pins this process, and so every `underwatch` that it starts."""
         os.sched_setaffinity(0, self.monitor)
 
-    def pin_guest(self, guest: Guest) -> None:
+    def pin_guest(self, guest: LabGuest) -> None:
         """Each vCPU gets one core, and QEMU's other threads may use all of the guest's."""
         for thread in Path(f"/proc/{guest.pid}/task").iterdir():
             with suppress(ProcessLookupError):

@@ -9,7 +9,7 @@ from underwatch._eval import programs, qemus, tracers
 from underwatch._eval.framework import Harness, Sample
 from underwatch._eval.latency import ways, xen
 from underwatch._eval.runner import Runner, serving
-from underwatch._lab import Guest, Spec
+from underwatch._lab import LabGuest, Spec
 
 _RUNS, _BATCH = 100, 5
 # A longer workload gains nothing from sharing a tracer's start with its next run.
@@ -40,7 +40,7 @@ class _Batch:
         return sample
 
 
-def _batch(harness: Harness, guest: Guest) -> _Batch:
+def _batch(harness: Harness, guest: LabGuest) -> _Batch:
     if not (own := harness.settings.workload):
         lines = harness.pick(programs.PROGRAMS, programs.QUICK)
         return _Batch(lines, ways.CALLS, harness.pick(_BATCH, 1))
@@ -49,8 +49,8 @@ def _batch(harness: Harness, guest: Guest) -> _Batch:
     return _Batch({own.name: own.name}, (), runs)
 
 
-def _on_qemu(harness: Harness, guest: Guest, stock: Guest | None, batch: _Batch) -> None:
-    def way(where: Guest, count: int, tracer: _Tracer, *how: object) -> partial[Sample]:
+def _on_qemu(harness: Harness, guest: LabGuest, stock: LabGuest | None, batch: _Batch) -> None:
+    def way(where: LabGuest, count: int, tracer: _Tracer, *how: object) -> partial[Sample]:
         fill = partial(programs.fill, where)
         return partial(batch.under, partial(tracer, where, *how), count, fill)
 

@@ -15,7 +15,7 @@ from underwatch._eval.paired import Rounds, timed
 from underwatch._eval.recovery import vaults
 from underwatch._eval.workloads import QUICK_WORKLOADS, WORKLOADS, TimedWorkload
 from underwatch._hypervisor import machine
-from underwatch._lab import Guest
+from underwatch._lab import LabGuest
 
 _TIMEOUT = 600
 _SERIES = "benign work"
@@ -33,7 +33,7 @@ class _Ways:
     """Runs every workload once, with a vault or without."""
 
     def __init__(
-        self, guest: Guest, qmp: machine.Qmp, workloads: Sequence[TimedWorkload], vault: Path
+        self, guest: LabGuest, qmp: machine.Qmp, workloads: Sequence[TimedWorkload], vault: Path
     ) -> None:
         self._guest, self._qmp, self._workloads, self._vault = guest, qmp, workloads, vault
         self._lengths: dict[str, float] = {}

@@ -17,7 +17,7 @@ from underwatch._eval.framework.samples import Missing
 from underwatch._eval.recovery import comparison_process, disks, vaults
 from underwatch._eval.recovery.disks import GB, MB
 from underwatch._hypervisor import machine
-from underwatch._lab import Guest, Spec, tools
+from underwatch._lab import LabGuest, Spec, tools
 
 KINDS = "ext4", "XFS"
 _FULL, _QUICK = (1_000_000, 100_000, 100, 20_000), (1000, 300, 10, 100)
@@ -75,7 +75,7 @@ def make_image(image: Path, kind: str, count: int) -> None:
             tools.run("debugfs", "-wf", "-", image, stdin="\n".join(_ext4_script(count, sources)))
 
 
-def _overwrite(guest: Guest, paths: list[str]) -> None:
+def _overwrite(guest: LabGuest, paths: list[str]) -> None:
     script = """set -e; cd /mnt; new=$(head -c 2000 /dev/urandom | base64)
         mapfile -t paths; for it in "${paths[@]}"; do echo "$new" 1<> $it; done; sync"""
     guest.run(script, _TIMEOUT, stdin="\n".join(paths).encode())
@@ -90,7 +90,7 @@ def _settled(vault: vaults.RunningVault) -> str:
 
 
 def make_history(
-    guest: Guest, folder: Path, sizes: tuple[int, int, int, int]
+    guest: LabGuest, folder: Path, sizes: tuple[int, int, int, int]
 ) -> list[tuple[str, str, list[str]]]:
     """Has the guest change files. For each step: its name, the point after it, and those files."""
     count, crowd, few, many = sizes

@@ -25,7 +25,7 @@ from underwatch._disk.ranges import EVERYTHING
 from underwatch._disk.reader import volumes
 from underwatch._disk.reader.client import Unreadable, is_folder
 from underwatch._disk.volume_diff import ChangedFile, IndexFile, VolumeDiff
-from underwatch._lab import Guest, Spec, boot, data_disk, program
+from underwatch._lab import LabGuest, Spec, boot, data_disk, program
 from underwatch._lab.data_disk import FORMATS, Format
 
 _SIZE = 400 << 20
@@ -81,7 +81,7 @@ class Facts(NamedTuple):
 
 
 class Bench(NamedTuple):
-    guest: Guest
+    guest: LabGuest
     disk: Path
 
     def run(self, script: str) -> bytes:

@@ -19,7 +19,7 @@ from underwatch._disk.volume_diff import IndexFile, VolumeDiff
 from underwatch._hypervisor import mounts
 from underwatch._hypervisor.machine import Machine
 from underwatch._hypervisor.target import Target
-from underwatch._lab import Guest, Spec, boot, data_disk
+from underwatch._lab import LabGuest, Spec, boot, data_disk
 from underwatch._lab.data_disk import FORMATS
 
 # The two FATs have one serial number, and two subvolumes have the same inode numbers.
@@ -40,7 +40,7 @@ _FOLDERS = "top", "home", "home/nested", "fat1", "fat2", "exfat", "ntfs", "thin"
 
 
 @contextmanager
-def _guest(kernel: str, disks: list[Path]) -> Iterator[Guest]:
+def _guest(kernel: str, disks: list[Path]) -> Iterator[LabGuest]:
     extra = []
     for slot, disk in enumerate(disks, 10):
         with disk.open("wb") as file:

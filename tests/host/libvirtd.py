@@ -19,7 +19,7 @@ from xml.sax.saxutils import escape
 from guests import eventually
 
 from underwatch._doctor.libvirt import SHARED_RAM
-from underwatch._lab import Guest, Spec, disk, documents, kernel, qemu, root
+from underwatch._lab import LabGuest, Spec, disk, documents, kernel, qemu, root
 from underwatch._lab.agent import Agent
 
 _NOBODY = pwd.getpwnam("nobody") if os.geteuid() == 0 else None
@@ -243,7 +243,7 @@ class SystemLibvirt(Libvirt):
         return "/run/qemu-tree/bin/qemu-system-x86_64"
 
 
-class Domain(Guest):
+class Domain(LabGuest):
     """A lab guest that libvirt runs."""
 
     def __init__(self, libvirt, name, spec, folder, cleanup):

@@ -8,7 +8,7 @@ from pathlib import Path
 from conftest import Command
 
 from underwatch._classifier.corpus.guests import DOCUMENTS, scrambler
-from underwatch._lab import Guest
+from underwatch._lab import LabGuest
 
 Underwatch = Callable[..., Command]
 KILLED = 128 + signal.SIGKILL
@@ -19,7 +19,7 @@ def with_scrambler() -> Mapping[str, Path]:
     return {"/usr/local/bin/scrambler": scrambler()}
 
 
-def protect(underwatch: Underwatch, guest: Guest, *options: object) -> Command:
+def protect(underwatch: Underwatch, guest: LabGuest, *options: object) -> Command:
     monitor = underwatch("protect", "--qmp", guest.qmp, "--json", *options)
     monitor.expect("ready")
     return monitor
@@ -48,11 +48,11 @@ def digests(folder: Path) -> dict[str, str]:
     }
 
 
-def unrecovered(guest: Guest, damaged: Iterable[str], folder: Path) -> list[str]:
+def unrecovered(guest: LabGuest, damaged: Iterable[str], folder: Path) -> list[str]:
     found = digests(folder)
     return [path for path in damaged if found.get(path) != guest.documents[path]]
 
 
-def has_our_nodes(guest: Guest) -> bool:
+def has_our_nodes(guest: LabGuest) -> bool:
     nodes = guest.operator("query-named-block-nodes", {"flat": True})
     return any("underwatch" in node["node-name"] for node in nodes)

@@ -9,16 +9,16 @@ from pathlib import Path
 
 from underwatch._detectors import evidence, files
 from underwatch._detectors.findings import DAMAGE
-from underwatch._lab import Guest
+from underwatch._lab import LabGuest
 from underwatch._lab.monitor import Monitor, monitoring
-from underwatch._proto.findings_pb2 import Finding, Findings
+from underwatch._proto.findings_pb2 import FileFinding, Findings
 from underwatch._text import escaped
 
 
 class Record:
     """The findings of a vault's only guest, which are read as they change since most pass."""
 
-    def __init__(self, guest: Guest, monitor: Monitor, vault: Path) -> None:
+    def __init__(self, guest: LabGuest, monitor: Monitor, vault: Path) -> None:
         self._guest, self.monitor, self.vault = guest, monitor, vault
         self.activity = "start"
         """What the guest is doing, which is printed with each finding."""
@@ -69,23 +69,24 @@ class Record:
         for state, peak in self.peaks.items():
             count = sum(key[1] == state for key in self.damage)
             print(
-                f"{Finding.State.Name(state)}: {count} findings, which weighed {peak:.1f} at most. "
-                f"An alarm takes {evidence.ALARM_WEIGHT}.",
+                f"{FileFinding.State.Name(state)}: {count} findings, which weighed {peak:.1f} "
+                f"at most. An alarm takes {evidence.ALARM_WEIGHT}.",
                 flush=True,
             )
 
 
-def _described(it: Finding, found: Findings) -> str:
+def _described(it: FileFinding, found: Findings) -> str:
     now = next((other for other in found.files if other.path == it.replacement), it).present
     replacement = f" as {escaped(it.replacement)}" if it.replacement else ""
     return (
-        f"{Finding.State.Name(it.state)} {escaped(it.path)}{replacement}, {it.original.size} bytes "
-        f"at {it.original.point} and now {now.size} ({it.reason}) at {found.point}"
+        f"{FileFinding.State.Name(it.state)} {escaped(it.path)}{replacement}, "
+        f"{it.original.size} bytes at {it.original.point} and now {now.size} "
+        f"({it.reason}) at {found.point}"
     )
 
 
 @contextmanager
-def recorded(guest: Guest, vault: Path, *options: str) -> Iterator[Record]:
+def recorded(guest: LabGuest, vault: Path, *options: str) -> Iterator[Record]:
     """Protects the guest for the block."""
     with monitoring(
         "protect", "--qmp", guest.qmp, "--escalate", "poll", "--vault", vault, *options

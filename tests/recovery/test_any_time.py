@@ -19,7 +19,7 @@ from underwatch._disk import copying
 from underwatch._disk.copying import Clusters
 from underwatch._disk.qcow2.layout import CLUSTER
 from underwatch._disk.stack import Stack
-from underwatch._lab import Guest, Spec, boot, tools
+from underwatch._lab import LabGuest, Spec, boot, tools
 from underwatch._proto.events_pb2 import Alarm
 from underwatch._proto.history_pb2 import Index, Layer
 from underwatch._proto.vault_pb2 import Mount
@@ -250,7 +250,7 @@ find . | sort | xargs getfattr -hd -m - -e hex | cat -v
 def test_a_guest_gets_its_files_back_through_its_own_tar(
     underwatch: Underwatch, tmp_path: Path
 ) -> None:
-    def stream_into(guest: Guest, point: str) -> None:
+    def stream_into(guest: LabGuest, point: str) -> None:
         done = _stream(tmp_path / "vault", "--at", point, "--path", "/srv/kept")
         assert done.returncode == 0, done.stderr
         command = "tar -C / -xp --xattrs --xattrs-include='*' --acls --numeric-owner"

@@ -12,7 +12,7 @@ from underwatch import _core, _events
 from underwatch._config.schema import Settings
 from underwatch._hypervisor.machine import Machine
 from underwatch._hypervisor.target import Target
-from underwatch._lab import Guest
+from underwatch._lab import LabGuest
 from underwatch._lab.agent import Job
 from underwatch._proto import events_pb2 as events
 from underwatch._proto.vault_pb2 import Case
@@ -28,7 +28,7 @@ _OVERWRITE = _REPEAT.format("printf %s $noise 1<> $n")
 class Protected:
     """A watch that is asked for blame as the detector of files would ask it."""
 
-    def __init__(self, guest: Guest, machine: Machine) -> None:
+    def __init__(self, guest: LabGuest, machine: Machine) -> None:
         self.guest, self.evidence, self._jobs = guest, _core.EvidenceStore(), list[Job]()
         self.policy = _core.AlarmPolicy(_core.KnownPrograms())
         self.policy.set("kill", [])
@@ -64,7 +64,7 @@ class Protected:
 
 
 @pytest.fixture
-def protected(attacked: Guest) -> Iterator[Protected]:
+def protected(attacked: LabGuest) -> Iterator[Protected]:
     attacked.run(f"rm -rf {_FOLDER}; mkdir -m 777 {_FOLDER}")
     attacked.run(f"cd {_FOLDER}; seq 999 | tee a b c > d", user="user")
     with (

@@ -23,26 +23,26 @@ from recovery.attacks import (
 from underwatch._classifier.corpus.catalogue import Workload, workloads
 from underwatch._classifier.corpus.guests import DOCUMENT_COUNT, DOCUMENTS, guest_for
 from underwatch._classifier.corpus.run import WorkloadRun
-from underwatch._lab import Guest, Spec, boot
+from underwatch._lab import LabGuest, Spec, boot
 
 pytestmark = pytest.mark.endurance
 _ATTACKS = [workload for workload in workloads() if workload.attack]
 
 
 @pytest.fixture(scope="module")
-def tools_guest() -> Iterator[Guest]:
+def tools_guest() -> Iterator[LabGuest]:
     with guest_for("tools", 1) as guest:
         yield guest
 
 
-def _documents(guest: Guest, folder: str = DOCUMENTS) -> dict[str, str]:
+def _documents(guest: LabGuest, folder: str = DOCUMENTS) -> dict[str, str]:
     listing = guest.run(f"find {folder} -type f -exec sha256sum -z {{}} +", 600).stdout
     return {line[66:]: line[:64] for line in os.fsdecode(listing).split("\0") if line}
 
 
 @pytest.mark.parametrize("workload", _ATTACKS, ids=lambda workload: workload.name)
 def test_each_attack_is_killed_and_undone_back_to_the_last_edit(
-    workload: Workload, tools_guest: Guest, underwatch: Underwatch, tmp_path: Path
+    workload: Workload, tools_guest: LabGuest, underwatch: Underwatch, tmp_path: Path
 ) -> None:
     run = WorkloadRun(tools_guest, workload, DOCUMENT_COUNT)
     vault = tmp_path / "vault"
@@ -64,7 +64,7 @@ def test_each_attack_is_killed_and_undone_back_to_the_last_edit(
     assert damaged and status != 0
 
 
-def _writer(guest: Guest) -> None:
+def _writer(guest: LabGuest) -> None:
     """Writes through to the disk in bursts, and reads back what it wrote."""
     guest.put(
         "churn",

@@ -12,7 +12,7 @@ from guests import eventually
 from recovery.attacks import SCRAMBLE, Underwatch, protect, recover, unrecovered, with_scrambler
 from underwatch._classifier.corpus.guests import DOCUMENTS
 from underwatch._hypervisor import machine as qmp
-from underwatch._lab import Guest, Spec, boot
+from underwatch._lab import LabGuest, Spec, boot
 from underwatch._recovery.guest_vault import GuestVault
 from underwatch._vault import reading
 from underwatch._vault.retention import Limits
@@ -41,7 +41,7 @@ seq -f "pwrite -q %g0k 4k" 60 | xfs_io -f fragments
 
 
 @pytest.fixture(scope="module")
-def server(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Guest]:
+def server(tmp_path_factory: pytest.TempPathFactory) -> Iterator[LabGuest]:
     folder, extra = tmp_path_factory.mktemp("disks"), []
     for slot, kind in enumerate(("raw", "qcow2"), 10):
         subprocess.run(["qemu-img", "create", "-qf", kind, folder / kind, "1G"], check=True)
@@ -65,7 +65,7 @@ def server(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Guest]:
 
 
 def test_files_that_are_only_in_the_journal_are_read_on_every_layout(
-    server: Guest, tmp_path: Path
+    server: LabGuest, tmp_path: Path
 ) -> None:
     expected = {}
     for mount in "abcd":
@@ -95,7 +95,7 @@ def test_files_that_are_only_in_the_journal_are_read_on_every_layout(
 
 
 def test_doctor_says_where_only_whole_images_can_be_had(
-    server: Guest, underwatch: Underwatch
+    server: LabGuest, underwatch: Underwatch
 ) -> None:
     doctor = underwatch("doctor", "--qmp", server.qmp, "--json")
     assert doctor.wait() == 0
@@ -107,7 +107,7 @@ def test_doctor_says_where_only_whole_images_can_be_had(
 
 @pytest.mark.parametrize("mount", ["/mnt/c", "/mnt/d"], ids=["XFS", "ext4"])
 def test_an_attack_through_a_bind_mount_on_lvm_is_undone_though_the_volume_is_wrecked_later(
-    mount: str, server: Guest, underwatch: Underwatch, tmp_path: Path
+    mount: str, server: LabGuest, underwatch: Underwatch, tmp_path: Path
 ) -> None:
     vault, kept = tmp_path / "vault", f"{mount}/kept"
     server.run(f"cp -a {DOCUMENTS} {kept}; mount --bind {kept} {DOCUMENTS}; sync", 300)

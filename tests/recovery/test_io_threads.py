@@ -20,7 +20,7 @@ from recovery.attacks import (
     with_scrambler,
 )
 from underwatch._hypervisor import machine as qmp
-from underwatch._lab import Guest, Spec, boot
+from underwatch._lab import LabGuest, Spec, boot
 from underwatch._recovery.guest_vault import GuestVault
 from underwatch._vault import history
 from underwatch._vault.retention import Limits
@@ -32,7 +32,7 @@ def folder(tmp_path_factory: pytest.TempPathFactory) -> Path:
 
 
 @pytest.fixture(scope="module")
-def busy(folder: Path) -> Iterator[Guest]:
+def busy(folder: Path) -> Iterator[LabGuest]:
     image = folder / "disk"
     subprocess.run(["qemu-img", "create", "-q", image, "16M"], check=True)
     extra = [
@@ -47,7 +47,7 @@ def busy(folder: Path) -> Iterator[Guest]:
         yield guest
 
 
-def test_points_leave_the_guest_running_or_paused_as_it_was(busy: Guest, tmp_path: Path) -> None:
+def test_points_leave_the_guest_running_or_paused_as_it_was(busy: LabGuest, tmp_path: Path) -> None:
     with qmp.connected(busy.qmp) as execute:
         for command in ("cont", "stop", "cont"):
             busy.operator(command)
@@ -58,7 +58,7 @@ def test_points_leave_the_guest_running_or_paused_as_it_was(busy: Guest, tmp_pat
             assert busy.paused == (command == "stop") and not has_our_nodes(busy)
 
 
-def test_no_job_ends_by_itself_where_that_could_abort_qemu(busy: Guest, tmp_path: Path) -> None:
+def test_no_job_ends_by_itself_where_that_could_abort_qemu(busy: LabGuest, tmp_path: Path) -> None:
     """It does if it ends while QEMU moves the disk back to its I/O thread, as at each `cont`."""
     states = []
     with qmp.connected(busy.qmp) as execute:
@@ -81,7 +81,7 @@ def test_no_job_ends_by_itself_where_that_could_abort_qemu(busy: Guest, tmp_path
 
 @pytest.mark.parametrize("way", ["poll", "trap"])
 def test_an_attack_beside_it_is_undone(
-    way: str, busy: Guest, underwatch: Underwatch, tmp_path: Path
+    way: str, busy: LabGuest, underwatch: Underwatch, tmp_path: Path
 ) -> None:
     vault = tmp_path / "vault"
     busy.restore_documents()
@@ -97,7 +97,7 @@ def test_an_attack_beside_it_is_undone(
 
 
 def test_the_guest_is_never_stopped_for_a_point_and_runs_on_if_the_monitor_dies_amid_one(
-    busy: Guest, folder: Path, underwatch: Underwatch, tmp_path: Path
+    busy: LabGuest, folder: Path, underwatch: Underwatch, tmp_path: Path
 ) -> None:
     options = "--escalate", "poll", "--vault", tmp_path / "vault"
     with socket.socket(socket.AF_UNIX) as connection, connection.makefile("rb") as lines:

@@ -9,11 +9,11 @@ from guests import eventually
 import underwatch as api
 from recovery.attacks import KILLED, SCRAMBLE, Underwatch, protect, with_scrambler
 from underwatch._classifier.corpus.guests import DOCUMENTS
-from underwatch._lab import Guest, Spec, boot, program
+from underwatch._lab import LabGuest, Spec, boot, program
 
 
 def test_no_write_gets_through_after_a_trapped_verdict(
-    attacked: Guest, underwatch: Underwatch, tmp_path: Path
+    attacked: LabGuest, underwatch: Underwatch, tmp_path: Path
 ) -> None:
     """The files are taken in order, so their changed bytes show how far the scrambler got."""
     vault, folder, size = tmp_path / "vault", f"{DOCUMENTS}/equal", 32 << 10
@@ -60,7 +60,7 @@ def test_a_kill_needs_no_vault_and_no_shared_ram(underwatch: Underwatch) -> None
 
 @pytest.mark.parametrize("signal_number", [signal.SIGSTOP, signal.SIGKILL])
 def test_a_polled_guest_runs_on_if_the_monitor_fails_while_it_kills(
-    signal_number: int, attacked: Guest, underwatch: Underwatch, tmp_path: Path
+    signal_number: int, attacked: LabGuest, underwatch: Underwatch, tmp_path: Path
 ) -> None:
     """A child with much memory to copy makes the moment long enough to hit. The attack is too slow
     for a hold, so the guest stops only for the kill."""

@@ -9,7 +9,7 @@ import pytest
 from underwatch import _core
 from underwatch._hypervisor.machine import open_guest
 from underwatch._hypervisor.target import Target
-from underwatch._lab import Guest, Spec, boot
+from underwatch._lab import LabGuest, Spec, boot
 
 _FORMAT = """
 set -e
@@ -49,7 +49,7 @@ _DIRTY = (b"in-place", b"deep/large", b"caf\xe9", b"mapped", b"deep/link")
 )
 def server(
     request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFactory
-) -> Iterator[Guest]:
+) -> Iterator[LabGuest]:
     folder, extra = tmp_path_factory.mktemp("disks"), []
     for slot, name in enumerate(("ext4", "xfs", "btrfs"), 10):
         (folder / name).touch()
@@ -70,12 +70,12 @@ def server(
 
 
 @pytest.fixture(scope="module")
-def memory(server: Guest) -> _core.Guest:
+def memory(server: LabGuest) -> _core.Guest:
     return open_guest(Target(qmp=server.qmp))
 
 
 @pytest.fixture(params=["ext4", "xfs"])
-def work(request: pytest.FixtureRequest, server: Guest) -> str:
+def work(request: pytest.FixtureRequest, server: LabGuest) -> str:
     server.run(f"cd /mnt/{request.param}; rm -rf work; {_FILL}")
     return f"/mnt/{request.param}/work"
 
@@ -87,14 +87,14 @@ def _dirty(memory: _core.Guest, folder: str, with_flushed: bool = False) -> dict
     return {path.removeprefix(top): tuple(rest) for path, *rest in files if path.startswith(top)}
 
 
-def _stats(server: Guest, folder: str) -> dict[bytes, tuple[int, int]]:
+def _stats(server: LabGuest, folder: str) -> dict[bytes, tuple[int, int]]:
     listing = server.run(rf"find {folder} -mindepth 1 -printf '%i %s %P\0'").stdout
     rows = (line.split(b" ", 2) for line in listing.split(b"\0") if line)
     return {name: (int(inode), int(size)) for inode, size, name in rows}
 
 
 def test_a_paused_guest_shows_each_change_and_none_is_left_after_sync(
-    server: Guest, memory: _core.Guest, work: str
+    server: LabGuest, memory: _core.Guest, work: str
 ) -> None:
     server.run(f"cd {work}; {_CHANGE}")
     server.operator("stop")
@@ -127,7 +127,7 @@ def test_a_paused_guest_shows_each_change_and_none_is_left_after_sync(
 
 
 def test_a_file_that_was_flushed_for_a_rename_or_a_truncation_is_listed_on_request(
-    server: Guest, memory: _core.Guest, work: str
+    server: LabGuest, memory: _core.Guest, work: str
 ) -> None:
     server.run(f"cd {work}; echo new > temporary; sync -d temporary; mv temporary replaced")
     assert not _dirty(memory, work)
@@ -138,7 +138,7 @@ def test_a_file_that_was_flushed_for_a_rename_or_a_truncation_is_listed_on_reque
 
 
 def test_a_file_stays_listed_while_others_come_and_go(
-    server: Guest, memory: _core.Guest, work: str
+    server: LabGuest, memory: _core.Guest, work: str
 ) -> None:
     server.run(f"cd {work}; for n in {{1..50}}; do echo $n > deep/$n; done")
     job = server.start(f"cd {work}; for n in 1 2 3 4; do tee t{{1..50}} <<< $n; rm t*; done")
@@ -155,7 +155,7 @@ _OVERLAY = "mount -t overlay -o lowerdir=low,upperdir=up,workdir=tmp,volatile no
 @pytest.mark.parametrize("is_contained", [False, True], ids=["host", "container"])
 @pytest.mark.parametrize("kind", ["ext4", "xfs", "btrfs"])
 def test_a_scan_tells_ciphertext_from_text_and_from_a_compressed_file(
-    kind: str, is_contained: bool, server: Guest, memory: _core.Guest
+    kind: str, is_contained: bool, server: LabGuest, memory: _core.Guest
 ) -> None:
     write = "seq 9000 > text; gzip < text > packed; head -c 70000 /dev/urandom > noise"
     work = _CONTAINER.format(_OVERLAY, write) if is_contained else write
@@ -167,7 +167,7 @@ def test_a_scan_tells_ciphertext_from_text_and_from_a_compressed_file(
 
 
 def test_the_written_part_of_a_large_folio_is_read(
-    server: Guest, memory: _core.Guest, work: str
+    server: LabGuest, memory: _core.Guest, work: str
 ) -> None:
     server.run(f"cd {work}; xfs_io -f -c 'truncate 1m' -c 'pwrite -b 1m -S 7 20k 200k' sparse")
     inode, _, handle = _dirty(memory, work)[b"sparse"]

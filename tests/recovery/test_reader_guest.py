@@ -12,7 +12,7 @@ from disk.fuzzing import fuzz
 
 from recovery.test_reader_formats import opened, walk
 from underwatch._disk.reader.client import DiskReader, Entry, Unreadable
-from underwatch._lab import Guest, Spec, boot
+from underwatch._lab import LabGuest, Spec, boot
 
 _FILL = r"""
 set -e
@@ -60,12 +60,12 @@ def _status(it: Entry) -> bytes:
     return b"%d %x %d %d %d %d %d %d %s %s" % (*facts, *rest)
 
 
-def _pairs(guest: Guest, command: str) -> dict[bytes, bytes]:
+def _pairs(guest: LabGuest, command: str) -> dict[bytes, bytes]:
     fields = guest.run(command, 300).stdout.split(b"\0")
     return dict(zip(fields[:-1:2], fields[1::2], strict=True))
 
 
-def _attributes(guest: Guest, mount: str) -> dict[bytes, dict[bytes, bytes]]:
+def _attributes(guest: LabGuest, mount: str) -> dict[bytes, dict[bytes, bytes]]:
     found = {}
     listing = guest.run(f"cd {mount}; getfattr -RPhd -m - -e hex .").stdout
     for section in filter(None, listing.split(b"\n\n")):
@@ -75,7 +75,7 @@ def _attributes(guest: Guest, mount: str) -> dict[bytes, dict[bytes, bytes]]:
     return found
 
 
-def _compare(guest: Guest, mount: str, reader: DiskReader) -> None:
+def _compare(guest: LabGuest, mount: str, reader: DiskReader) -> None:
     name = guest.run(f"blkid -p -s UUID -o value $(findmnt -no SOURCE {mount})").output
     root = reader.root(uuid.UUID(name.strip()).bytes)
     found, find = {b".": root, **dict(walk(reader, root))}, f"cd {mount}; find ."

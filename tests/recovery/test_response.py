@@ -26,18 +26,18 @@ from recovery.attacks import (
 )
 from underwatch._classifier.corpus.guests import DOCUMENTS, scrambler
 from underwatch._errors import GuestError
-from underwatch._lab import Guest, Spec, boot
+from underwatch._lab import LabGuest, Spec, boot
 from underwatch._vault import incidents
 
 
 @pytest.fixture
-def newer_guest() -> Iterator[Guest]:
+def newer_guest() -> Iterator[LabGuest]:
     with boot(Spec(kernel="6.12", files=with_scrambler(), documents=150)) as guest:
         yield guest
 
 
 def test_a_scrambler_is_killed_and_the_incident_gives_everything_back(
-    attacked: Guest, underwatch: Underwatch, tmp_path: Path
+    attacked: LabGuest, underwatch: Underwatch, tmp_path: Path
 ) -> None:
     vault, out = tmp_path / "vault", tmp_path / "out"
     first = min(attacked.documents)
@@ -75,7 +75,7 @@ def test_a_scrambler_is_killed_and_the_incident_gives_everything_back(
 
 
 def test_the_earlier_turns_of_a_loop_come_back_with_the_one_that_is_caught(
-    attacked: Guest, underwatch: Underwatch, tmp_path: Path
+    attacked: LabGuest, underwatch: Underwatch, tmp_path: Path
 ) -> None:
     few = f"{DOCUMENTS}/few"
     attacked.run(f"mkdir {few}; seq 2000 > {few}/first; sync")
@@ -90,7 +90,7 @@ def test_the_earlier_turns_of_a_loop_come_back_with_the_one_that_is_caught(
 
 
 def test_an_edit_survives_a_polled_attack_that_syncs(
-    newer_guest: Guest, underwatch: Underwatch, tmp_path: Path
+    newer_guest: LabGuest, underwatch: Underwatch, tmp_path: Path
 ) -> None:
     guest, vault, out = newer_guest, tmp_path / "vault", tmp_path / "out"
     monitor = protect(
@@ -114,7 +114,7 @@ def test_an_edit_survives_a_polled_attack_that_syncs(
 
 
 def test_a_shell_s_earlier_edits_survive_the_attack_that_it_starts_later(
-    attacked: Guest, underwatch: Underwatch, tmp_path: Path
+    attacked: LabGuest, underwatch: Underwatch, tmp_path: Path
 ) -> None:
     vault, out = tmp_path / "vault", tmp_path / "out"
     first, *_, last = sorted(attacked.documents, key=lambda path: path.encode().split(b"/"))
@@ -133,7 +133,7 @@ def test_a_shell_s_earlier_edits_survive_the_attack_that_it_starts_later(
 
 
 def test_files_that_polling_never_saw_come_back_before_they_reach_the_disk(
-    attacked: Guest, underwatch: Underwatch, tmp_path: Path
+    attacked: LabGuest, underwatch: Underwatch, tmp_path: Path
 ) -> None:
     """The monitor is stopped while the first files go, and the guest is paused soon after."""
     vault, out = tmp_path / "vault", tmp_path / "out"
@@ -158,7 +158,7 @@ def test_files_that_polling_never_saw_come_back_before_they_reach_the_disk(
 
 @pytest.mark.parametrize("decision", ["kill", "resume", "allow"])
 def test_a_paused_guest_waits_for_a_decision(
-    decision: str, attacked: Guest, underwatch: Underwatch, tmp_path: Path
+    decision: str, attacked: LabGuest, underwatch: Underwatch, tmp_path: Path
 ) -> None:
     vault, out = tmp_path / "vault", tmp_path / "out"
     monitor = protect(underwatch, attacked, "--on-alarm", "pause", "--vault", vault)
@@ -177,7 +177,7 @@ def test_a_paused_guest_waits_for_a_decision(
 
 
 def test_a_family_that_outlives_protect_is_not_filed_as_ended(
-    attacked: Guest, underwatch: Underwatch, tmp_path: Path
+    attacked: LabGuest, underwatch: Underwatch, tmp_path: Path
 ) -> None:
     monitor = protect(underwatch, attacked, "--on-alarm", "pause", "--vault", tmp_path / "vault")
     job = attacked.start(f"scrambler --pause 10 {DOCUMENTS}")
@@ -192,7 +192,7 @@ def test_a_family_that_outlives_protect_is_not_filed_as_ended(
 
 
 def test_an_alarm_can_be_allowed_after_its_incident_has_been_put_away(
-    attacked: Guest, underwatch: Underwatch, tmp_path: Path
+    attacked: LabGuest, underwatch: Underwatch, tmp_path: Path
 ) -> None:
     vault = tmp_path / "vault"
     monitor = protect(underwatch, attacked, "--on-alarm", "pause", "--vault", vault)
@@ -229,7 +229,7 @@ def test_damage_with_no_alarm_is_undone_after_a_lift_a_restart_and_a_poweroff(
 
 
 def test_an_incident_outlives_a_monitor_that_is_killed_at_the_alarm(
-    attacked: Guest, underwatch: Underwatch, tmp_path: Path
+    attacked: LabGuest, underwatch: Underwatch, tmp_path: Path
 ) -> None:
     vault, out = tmp_path / "vault", tmp_path / "out"
     monitor = protect(underwatch, attacked, "--on-alarm", "kill", "--vault", vault)

@@ -15,7 +15,7 @@ from recovery.disk_files import DiskFiles, ciphertext, text
 from underwatch._detectors import files, findings
 from underwatch._errors import InputError
 from underwatch._proto.events_pb2 import Alarm
-from underwatch._proto.findings_pb2 import Finding
+from underwatch._proto.findings_pb2 import FileFinding
 from underwatch._proto.vault_pb2 import Case, FreshVersion
 from underwatch._recovery.doubts import Doubt
 from underwatch._recovery.incident_queue import Moment
@@ -351,7 +351,7 @@ def test_files_whose_ciphertext_raised_an_alarm_come_back_though_a_crash_has_los
     investigator = disk.vault._investigator
     in_memory = findings.FindingTable(investigator._detector.findings)
     for name in NAMES[:10]:
-        in_memory.amend(in_memory.by_path[f"/{name}".encode()], state=Finding.STATE_ENCRYPTED)
+        in_memory.amend(in_memory.by_path[f"/{name}".encode()], state=FileFinding.STATE_ENCRYPTED)
     with investigator._turn:
         investigator._raise(Alarm.KIND_ENCRYPTED, in_memory, Moment(0))
     assert {name: it[0] for name, it in disk.point().originals().items()} == DOCUMENTS

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from underwatch._proto.events_pb2 import SCOPE_PROCESS, Alarm
-from underwatch._proto.findings_pb2 import Finding
+from underwatch._proto.findings_pb2 import FileFinding
 from underwatch._text import escaped
 from underwatch._vault.retention import SECOND
 
@@ -18,12 +18,15 @@ MANY_DELETED = 100
 WRITEBACK = 40 * SECOND
 """A file that is being rewritten is empty on the disk until Linux writes it back, within 35 s."""
 _PATHS, _REASONS = 20, 3
-STATES = {Alarm.KIND_ENCRYPTED: Finding.STATE_ENCRYPTED, Alarm.KIND_WIPED: Finding.STATE_WIPED}
+STATES = {
+    Alarm.KIND_ENCRYPTED: FileFinding.STATE_ENCRYPTED,
+    Alarm.KIND_WIPED: FileFinding.STATE_WIPED,
+}
 
 
-def is_confirmed(finding: Finding, clock: int) -> bool:
+def is_confirmed(finding: FileFinding, clock: int) -> bool:
     """Whether damage is more than a passing state of the disk, which is known as of `clock`."""
-    if finding.state != Finding.STATE_WIPED or finding.is_tree:
+    if finding.state != FileFinding.STATE_WIPED or finding.is_tree:
         return True
     # Each time that a file is made anew, its wait for the disk begins again.
     return (
@@ -31,12 +34,12 @@ def is_confirmed(finding: Finding, clock: int) -> bool:
     )
 
 
-def unreported(findings: Iterable[Finding], state: Finding.State) -> list[Finding]:
+def unreported(findings: Iterable[FileFinding], state: FileFinding.State) -> list[FileFinding]:
     """The findings of one state that are in no incident, and are not excused."""
     return [it for it in findings if it.state == state and not (it.incident or it.is_excused)]
 
 
-def is_enough(findings: Iterable[Finding]) -> bool:
+def is_enough(findings: Iterable[FileFinding]) -> bool:
     """Whether this much damage is worth an alarm."""
     return sum(map(_weight, findings)) >= ALARM_WEIGHT
 
@@ -46,13 +49,13 @@ def may_be_enough(sizes: Iterable[int]) -> bool:
     return sum(map(_weight_of_size, sizes)) >= ALARM_WEIGHT
 
 
-def _weight(finding: Finding) -> float:
+def _weight(finding: FileFinding) -> float:
     if finding.is_tree:
         return ALARM_WEIGHT
     if not finding.original.size:
         return 0
     # Emptying one large log is ordinary. Filling it with zeros is not.
-    is_cut = finding.state == Finding.STATE_WIPED
+    is_cut = finding.state == FileFinding.STATE_WIPED
     return _weight_of_size(finding.present.size if is_cut else finding.original.size)
 
 
@@ -65,7 +68,7 @@ def clause(reason: str) -> str:
     return reason[:1].lower() + reason[1:].removesuffix(".")
 
 
-def alarm(kind: Alarm.Kind, findings: Sequence[Finding]) -> Alarm:
+def alarm(kind: Alarm.Kind, findings: Sequence[FileFinding]) -> Alarm:
     """The alarm for some damage. It has no process, and no action has been taken."""
     now, last = time.time(), sorted(findings, key=lambda it: (it.last_clock, it.path))[-_PATHS:]
     reasons = Counter((it.reason, it.is_tree) for it in findings).most_common(_REASONS)
@@ -85,8 +88,8 @@ def alarm(kind: Alarm.Kind, findings: Sequence[Finding]) -> Alarm:
     )
 
 
-def mass_deletion(findings: Iterable[Finding]) -> list[Finding]:
+def mass_deletion(findings: Iterable[FileFinding]) -> list[FileFinding]:
     """The deleted files that nobody has been told of, if they are many."""
-    deleted = unreported(findings, Finding.STATE_DELETED)
+    deleted = unreported(findings, FileFinding.STATE_DELETED)
     deleted = [it for it in deleted if stat.S_ISREG(it.original.mode)]
     return deleted if len(deleted) >= MANY_DELETED else []

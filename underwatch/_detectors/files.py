@@ -21,7 +21,7 @@ from underwatch._disk.reader.client import Entry, Unreadable, is_folder
 from underwatch._disk.tree import MAX_PATH
 from underwatch._errors import Error, InputError, TooNew
 from underwatch._hypervisor.machine import Qmp
-from underwatch._proto.findings_pb2 import Finding, Findings, Pin, Present
+from underwatch._proto.findings_pb2 import FileFinding, Findings, Pin, Present
 from underwatch._proto.history_pb2 import Point
 from underwatch._proto.vault_pb2 import PointCounts
 from underwatch._text import defused, escaped
@@ -56,7 +56,7 @@ def load(guest: Path) -> Findings:
         return Findings()
 
 
-def suspects(guest: Path) -> list[Finding]:
+def suspects(guest: Path) -> list[FileFinding]:
     """The damaged files that are in no incident, since they are too few for an alarm."""
     stored = load(guest)
     found = (it for state in DAMAGE for it in evidence.unreported(stored.files, state))
@@ -207,7 +207,9 @@ class FileDetector:
                     yield it
             elif isinstance(it, BrokenVolume):
                 state = (
-                    Finding.STATE_WIPED if it.now in _NOT_CIPHERTEXT else Finding.STATE_ENCRYPTED
+                    FileFinding.STATE_WIPED
+                    if it.now in _NOT_CIPHERTEXT
+                    else FileFinding.STATE_ENCRYPTED
                 )
                 reason = defused(f"the {it.was} volume on {it.name} no longer opens: {it.now}")
                 findings.add_tree(it.path or b"/", old.id, state, reason, new.clock)
@@ -215,7 +217,7 @@ class FileDetector:
                 self._give_up(old, new, it.reason)
             else:
                 findings.add_tree(
-                    it.path or b"/", old.id, Finding.STATE_UNSETTLED, it.reason, new.clock
+                    it.path or b"/", old.id, FileFinding.STATE_UNSETTLED, it.reason, new.clock
                 )
 
     def with_suspects(self, suspects: DirtyFiles, folders: Iterable[bytes]) -> FindingTable:
@@ -244,7 +246,7 @@ class FileDetector:
         now = self._history.clock()
         self._excused = {it: ends for it, ends in self._excused.items() if now < min(ends)}
         prefixes = tuple(self._excused)
-        for state in (*DAMAGE, Finding.STATE_DELETED):
+        for state in (*DAMAGE, FileFinding.STATE_DELETED):
             for finding in evidence.unreported(findings, state):
                 if (goes_on := finding.path.startswith(prefixes)) or is_allowed(finding.path):
                     findings.amend(finding, is_excused=True)
@@ -273,13 +275,13 @@ class FileDetector:
                 self.findings.by_path.pop(path, None)
             self.save()
 
-    def unreported(self) -> list[Finding]:
+    def unreported(self) -> list[FileFinding]:
         """The encrypted files that are in no incident."""
-        return evidence.unreported(self.findings, Finding.STATE_ENCRYPTED)
+        return evidence.unreported(self.findings, FileFinding.STATE_ENCRYPTED)
 
     def is_wiped(self, clock: int) -> bool:
         """Whether enough files are wiped, if the disks stay as they are until this clock."""
-        wiped = evidence.unreported(self.findings, Finding.STATE_WIPED)
+        wiped = evidence.unreported(self.findings, FileFinding.STATE_WIPED)
         return evidence.is_enough(it for it in wiped if evidence.is_confirmed(it, clock))
 
     def awaits_confirmation(self) -> bool:

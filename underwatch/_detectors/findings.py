@@ -15,18 +15,18 @@ from typing import NamedTuple
 from underwatch import _core
 from underwatch._detectors.evidence import WRITEBACK
 from underwatch._detectors.versions import Data, ReadPath, Versions
-from underwatch._proto.findings_pb2 import Finding, Findings, Present, Range, Version
+from underwatch._proto.findings_pb2 import FileFinding, Findings, Present, Range, Version
 from underwatch._vault.retention import SECOND
 
-DAMAGE = (Finding.STATE_ENCRYPTED, Finding.STATE_WIPED)
-KEEPS_ORIGINAL = (*DAMAGE, Finding.STATE_UNSETTLED, Finding.STATE_DELETED)
+DAMAGE = (FileFinding.STATE_ENCRYPTED, FileFinding.STATE_WIPED)
+KEEPS_ORIGINAL = (*DAMAGE, FileFinding.STATE_UNSETTLED, FileFinding.STATE_DELETED)
 _STATES = {
-    "encrypted": Finding.STATE_ENCRYPTED,
-    "wiped": Finding.STATE_WIPED,
-    "deleted": Finding.STATE_DELETED,
-    "added": Finding.STATE_ADDED,
-    "unwritten": Finding.STATE_UNSETTLED,
-    "unreadable": Finding.STATE_UNSETTLED,
+    "encrypted": FileFinding.STATE_ENCRYPTED,
+    "wiped": FileFinding.STATE_WIPED,
+    "deleted": FileFinding.STATE_DELETED,
+    "added": FileFinding.STATE_ADDED,
+    "unwritten": FileFinding.STATE_UNSETTLED,
+    "unreadable": FileFinding.STATE_UNSETTLED,
 }
 SETTLED_AFTER = 120 * SECOND
 """How long a change is remembered. Linux writes it back within 35 s, and a point follows."""
@@ -56,7 +56,7 @@ def common_folder(paths: Iterable[bytes]) -> bytes:
     return posixpath.commonpath({posixpath.dirname(it) for it in paths})
 
 
-def _is_judged(finding: Finding) -> bool:
+def _is_judged(finding: FileFinding) -> bool:
     """Folders, links and nodes have no content to judge."""
     if finding.HasField("original"):
         return stat.S_ISREG(finding.original.mode) and not finding.is_tree
@@ -66,7 +66,7 @@ def _is_judged(finding: Finding) -> bool:
 class FindingTable:
     """The findings by path. Copies of a table share them, so a judgement replaces one whole."""
 
-    def __init__(self, findings: Iterable[Finding] = ()) -> None:
+    def __init__(self, findings: Iterable[FileFinding] = ()) -> None:
         self.by_path = {it.path: it for it in findings}
         # A message of its own takes five times the memory of one that is part of another.
         self._made = Findings().files
@@ -78,15 +78,15 @@ class FindingTable:
         """How many findings are in memory. One that was replaced is freed only with the rest."""
         return self._inherited + len(self._made)
 
-    def _copy(self, finding: Finding) -> Finding:
+    def _copy(self, finding: FileFinding) -> FileFinding:
         copy = self._made.add()
         copy.CopyFrom(finding)
         return copy
 
-    def __iter__(self) -> Iterator[Finding]:
+    def __iter__(self) -> Iterator[FileFinding]:
         return iter(self.by_path.values())
 
-    def amend(self, finding: Finding, **fields: object) -> None:
+    def amend(self, finding: FileFinding, **fields: object) -> None:
         """Replaces a finding with one that has other values in these fields."""
         self.by_path[finding.path] = amended = self._copy(finding)
         for name, value in fields.items():
@@ -123,7 +123,9 @@ class FindingTable:
                 _conclude(finding, outcome, reason, other, is_doubtful, clock)
         return self._store(fresh)
 
-    def _carried(self, change: Change, versions: Versions, is_paired: bool, clock: int) -> Finding:
+    def _carried(
+        self, change: Change, versions: Versions, is_paired: bool, clock: int
+    ) -> FileFinding:
         """The finding of a changed path, with the version that it is to be compared with."""
         path, old, earlier = change.path, change.old, self.by_path.get(change.path)
         written = change.written
@@ -145,12 +147,15 @@ class FindingTable:
         return finding
 
     def _candidates(
-        self, judged: Sequence[Finding], fresh: dict[bytes, Finding], replaced: Counter[bytes]
-    ) -> list[Finding]:
+        self,
+        judged: Sequence[FileFinding],
+        fresh: dict[bytes, FileFinding],
+        replaced: Counter[bytes],
+    ) -> list[FileFinding]:
         """The files of earlier points that may pair with these. An archive replaces many."""
         wanted = {
-            Finding.STATE_ADDED: any(not it.HasField("present") for it in judged),
-            Finding.STATE_DELETED: any(not it.HasField("original") for it in judged),
+            FileFinding.STATE_ADDED: any(not it.HasField("present") for it in judged),
+            FileFinding.STATE_DELETED: any(not it.HasField("original") for it in judged),
         }
         return [
             self._copy(it)
@@ -159,16 +164,18 @@ class FindingTable:
             if _is_judged(it)
         ]
 
-    def _store(self, fresh: dict[bytes, Finding]) -> int:
-        harmless = {it.replacement for it in fresh.values() if it.state == Finding.STATE_HARMLESS}
+    def _store(self, fresh: dict[bytes, FileFinding]) -> int:
+        harmless = {
+            it.replacement for it in fresh.values() if it.state == FileFinding.STATE_HARMLESS
+        }
         harmless -= {it.replacement for it in fresh.values() if it.state in KEEPS_ORIGINAL}
         damaged = 0
         for path, finding in fresh.items():
             earlier = self.by_path.pop(path, None)
-            if finding.state == Finding.STATE_ADDED and path in harmless:
-                finding.state = Finding.STATE_HARMLESS
+            if finding.state == FileFinding.STATE_ADDED and path in harmless:
+                finding.state = FileFinding.STATE_HARMLESS
             elif finding.HasField("original") and not (_is_judged(finding) or finding.is_tree):
-                finding.state = Finding.STATE_DELETED
+                finding.state = FileFinding.STATE_DELETED
             if finding.HasField("original") or finding.HasField("present"):
                 self.by_path[path] = finding
                 damaged += finding.state in DAMAGE and not (earlier and earlier.state in DAMAGE)
@@ -195,13 +202,13 @@ class FindingTable:
             self.add_tree(folder, first.original.point, state, _TOO_MANY, first.first_clock)
 
     def add_tree(
-        self, path: bytes, point: str, state: Finding.State, reason: str, clock: int
+        self, path: bytes, point: str, state: FileFinding.State, reason: str, clock: int
     ) -> None:
         """Notes damage to all that a point has at and below a path, unless it is known already."""
-        earlier = self.by_path.get(path, Finding())
+        earlier = self.by_path.get(path, FileFinding())
         if not earlier.is_tree or (state in DAMAGE and earlier.state not in DAMAGE):
             point = earlier.original.point if earlier.is_tree else point
-            self.by_path[path] = Finding(
+            self.by_path[path] = FileFinding(
                 path=path,
                 state=state,
                 reason=reason,
@@ -218,10 +225,10 @@ class FindingTable:
         for finding in list(self):
             if finding.state in DAMAGE and not finding.is_excused:
                 age = damage_age
-            elif finding.state == Finding.STATE_ADDED:
+            elif finding.state == FileFinding.STATE_ADDED:
                 age = _ADDED_FOR
             else:
-                age = _DELETED_FOR if finding.state == Finding.STATE_DELETED else SETTLED_AFTER
+                age = _DELETED_FOR if finding.state == FileFinding.STATE_DELETED else SETTLED_AFTER
             is_due = clock - finding.first_clock > age and (
                 not only_doubtful or (finding.is_doubtful and finding.state not in DAMAGE)
             )
@@ -229,7 +236,9 @@ class FindingTable:
                 del self.by_path[finding.path]
 
 
-def _with_guesses_decided(judged: Sequence[Finding], verdicts: list[_Verdict]) -> list[_Verdict]:
+def _with_guesses_decided(
+    judged: Sequence[FileFinding], verdicts: list[_Verdict]
+) -> list[_Verdict]:
     """Keeps a guessed ciphertext only if most of its files went while it was being written.
 
     A server cleans one folder and writes an encrypted backup in another, and by chance their sizes
@@ -251,7 +260,7 @@ def _with_guesses_decided(judged: Sequence[Finding], verdicts: list[_Verdict]) -
     return decided
 
 
-def _may_be_replaced(finding: Finding) -> bool:
+def _may_be_replaced(finding: FileFinding) -> bool:
     """A file that was edited and moved has a good version of its own under its new name."""
     is_suffixed = finding.replacement.startswith(finding.path)
     return finding.state in DAMAGE or (
@@ -259,11 +268,11 @@ def _may_be_replaced(finding: Finding) -> bool:
     )
 
 
-def _goes_on(earlier: Finding, change: Change, versions: Versions, is_paired: bool) -> bool:
+def _goes_on(earlier: FileFinding, change: Change, versions: Versions, is_paired: bool) -> bool:
     """Whether the version that a change replaces is no good one, so that its finding stays."""
     if earlier.state in KEEPS_ORIGINAL:
         return _is_judged(earlier) or not change.new
-    if earlier.state != Finding.STATE_ADDED:
+    if earlier.state != FileFinding.STATE_ADDED:
         return False
     if is_paired or not change.old:
         return True
@@ -272,7 +281,7 @@ def _goes_on(earlier: Finding, change: Change, versions: Versions, is_paired: bo
     return versions.describe(change.path, change.old) not in good
 
 
-def _for_judge(finding: Finding, is_fresh: bool) -> _Judged:
+def _for_judge(finding: FileFinding, is_fresh: bool) -> _Judged:
     old, new = finding.original, finding.present
     written = sorted((it.offset, it.length) for it in finding.written if it.length)
     return (
@@ -285,11 +294,16 @@ def _for_judge(finding: Finding, is_fresh: bool) -> _Judged:
 
 
 def _conclude(
-    finding: Finding, outcome: str, reason: str, other: Finding | None, doubtful: bool, clock: int
+    finding: FileFinding,
+    outcome: str,
+    reason: str,
+    other: FileFinding | None,
+    doubtful: bool,
+    clock: int,
 ) -> None:
     """Turns a verdict into a finding's state. `other` is the file that has its content now."""
     if not finding.HasField("original"):
-        finding.state = Finding.STATE_ADDED
+        finding.state = FileFinding.STATE_ADDED
         return
     now = (finding if finding.HasField("present") else other or finding).present
     _note_lost_edit(finding, now.mtime, outcome == "unwritten", clock)
@@ -298,9 +312,9 @@ def _conclude(
     is_stamped = outcome == "same" and now.mtime not in (0, finding.original.mtime)
     is_moved = other and now.inode == finding.original.inode
     is_changing = other and is_moved and (outcome != "same" or other.path.startswith(finding.path))
-    state = _STATES.get(outcome, Finding.STATE_HARMLESS)
-    if is_doubtful or (state == Finding.STATE_HARMLESS and (is_stamped or is_changing)):
-        state = Finding.STATE_UNSETTLED
+    state = _STATES.get(outcome, FileFinding.STATE_HARMLESS)
+    if is_doubtful or (state == FileFinding.STATE_HARMLESS and (is_stamped or is_changing)):
+        state = FileFinding.STATE_UNSETTLED
     if finding.state in DAMAGE and is_doubtful:
         return
     if state != finding.state:
@@ -309,11 +323,11 @@ def _conclude(
     finding.replacement, finding.last_clock = other.path if other else b"", clock
 
 
-def _note_lost_edit(finding: Finding, mtime: int, is_padded: bool, clock: int) -> None:
+def _note_lost_edit(finding: FileFinding, mtime: int, is_padded: bool, clock: int) -> None:
     """Two stamps mean two changes, and one stamp means one. Their order is not used."""
     if not finding.first_mtime:
         finding.first_mtime = 0 if mtime == finding.original.mtime else mtime
-    elif mtime and finding.state != Finding.STATE_ENCRYPTED:
+    elif mtime and finding.state != FileFinding.STATE_ENCRYPTED:
         is_recent = clock - finding.first_clock < SETTLED_AFTER
         if mtime != finding.first_mtime:
             finding.has_lost_edit |= is_recent

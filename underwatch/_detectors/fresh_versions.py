@@ -9,7 +9,7 @@ from underwatch import _core
 from underwatch._detectors.findings import Change, FindingTable
 from underwatch._detectors.versions import Data, Versions
 from underwatch._disk.reader.client import Unreadable
-from underwatch._proto.findings_pb2 import Finding, Version
+from underwatch._proto.findings_pb2 import FileFinding, Version
 from underwatch._proto.vault_pb2 import FreshVersion
 from underwatch._vault.fresh import FreshRow
 
@@ -29,7 +29,7 @@ class LastGood(NamedTuple):
     mtimes: frozenset[int] = frozenset()
     """Those of the versions that were found."""
 
-    def has(self, finding: Finding) -> bool:
+    def has(self, finding: FileFinding) -> bool:
         """Whether it has the edit of which a point showed only the stamp."""
         is_later = self.version is not None and self.version.mtime >= finding.first_mtime
         return is_later or finding.first_mtime in self.mtimes
@@ -187,7 +187,7 @@ def changes(versions: Versions, findings: FindingTable, point: str) -> Iterator[
     last_names = {_file(it.status): it.status.path for it in rows}
     new_names = {it.present.inode: it.path for it in findings if not it.HasField("original")}
     for status in (it.status for it in rows):
-        finding = findings.by_path.get(status.path, Finding())
+        finding = findings.by_path.get(status.path, FileFinding())
         # A name that the attack has lengthened is still the file's own.
         if finding.original.size or not last_names[_file(status)].startswith(status.path):
             continue

@@ -15,7 +15,7 @@ from underwatch._detectors.findings import Change
 from underwatch._detectors.versions import Data, Versions, overlaid, version_of
 from underwatch._disk.reader.client import Entry, Unreadable, is_folder
 from underwatch._disk.tree import PLACEHOLDER
-from underwatch._proto.findings_pb2 import Finding, Present
+from underwatch._proto.findings_pb2 import FileFinding, Present
 
 _SUBVOLUME_ROOT = 256
 
@@ -37,10 +37,10 @@ class DirtyFiles(NamedTuple):
         by_path = {path: (inode, size, handle) for path, inode, size, handle in files}
         return cls(guest, by_path, is_whole)
 
-    def will_fill(self, finding: Finding) -> bool:
+    def will_fill(self, finding: FileFinding) -> bool:
         """Whether a file that is empty on the disk has data on its way there."""
         _, size, _ = self.by_path.get(finding.replacement or finding.path, (0, 0, 0))
-        return finding.state == Finding.STATE_WIPED and not finding.present.size and size > 0
+        return finding.state == FileFinding.STATE_WIPED and not finding.present.size and size > 0
 
 
 class PageCache:

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing, suppress
 from pathlib import Path
 
-from underwatch._disk.diff import Hints, Pair
+from underwatch._disk.diff import EntryPair, Hints
 from underwatch._disk.ranges import Range
 from underwatch._disk.reader.client import Footprint, is_folder
 
@@ -134,7 +134,7 @@ class BlockIndex:
                         waiting.append(parent)
         return hints
 
-    def note(self, pair: Pair) -> None:
+    def note(self, pair: EntryPair) -> None:
         """Puts a pair's new side in place of its old one."""
         old, new = None if self._is_new else pair.old, pair.new
         is_same_name = old and new and (old.inode, pair.parents[0]) == (new.inode, pair.parents[1])

@@ -32,7 +32,7 @@ class Side(NamedTuple):
     root: Entry
 
 
-class Pair(NamedTuple):
+class EntryPair(NamedTuple):
     """A name in a folder, with what it stands for on each side that has it."""
 
     folder: bytes
@@ -81,14 +81,14 @@ class Walk:
         new: Side | None,
         written: Ranges | None = None,
         hints: Hints | None = None,
-        enters: Callable[[Pair], bool] = lambda _: True,
+        enters: Callable[[EntryPair], bool] = lambda _: True,
     ) -> None:
         self._sides, self._hints, self._written, self._enters = (old, new), hints, written, enters
         self._seen = set[int](), set[int]()
         self.is_whole = True
         """False once a pair was left out that another walk of the same side might give."""
 
-    def __iter__(self) -> Iterator[Pair | Gap]:
+    def __iter__(self) -> Iterator[EntryPair | Gap]:
         old, new = (it.root.number if it else None for it in self._sides)
         stack = [self._batches(b"", (0, 0), iter([[(b"", old, new, True)]]))]
         while stack:
@@ -110,7 +110,7 @@ class Walk:
                         folders.append(pair)
                 stack.append(itertools.chain.from_iterable(map(self._inside, folders)))
 
-    def _inside(self, folder: Pair) -> Iterator[list[Pair] | Gap]:
+    def _inside(self, folder: EntryPair) -> Iterator[list[EntryPair] | Gap]:
         path = folder.path
         was, now = (it if it and is_folder(it.entry) else None for it in (folder.old, folder.new))
         if len(path) > _LONGEST_PATH or path.count(b"/") > MAX_DEPTH:
@@ -157,7 +157,7 @@ class Walk:
 
     def _batches(
         self, path: bytes, parents: tuple[int, int], parts: Iterator[list[_Name] | Gap]
-    ) -> Iterator[list[Pair] | Gap]:
+    ) -> Iterator[list[EntryPair] | Gap]:
         for names in parts:
             if isinstance(names, Gap):
                 yield names
@@ -175,7 +175,7 @@ class Walk:
                 at += len(pairs)
                 yield sorted(pairs, key=lambda it: it.name)
 
-    def _pairs(self, path: bytes, parents: tuple[int, int], names: list[_Name]) -> list[Pair]:
+    def _pairs(self, path: bytes, parents: tuple[int, int], names: list[_Name]) -> list[EntryPair]:
         """Those of the first few names."""
         old_side, new_side = self._sides
         olds = [now or 0 if was is None else was for _, was, now, _ in names]
@@ -188,7 +188,7 @@ class Walk:
                 new_side.reader.expect("footprints", new_side.root.volume, news)
             before, after = _footprints(old_side, olds), _footprints(new_side, news)
         return [
-            Pair(
+            EntryPair(
                 path,
                 name,
                 parents,
@@ -301,7 +301,7 @@ class TreeDiff:
         """
         base = top.rstrip(b"/")
 
-        def enters(pair: Pair) -> bool:
+        def enters(pair: EntryPair) -> bool:
             path, (was, now) = base + pair.path, pair.entries
             if len(path) > MAX_PATH:
                 self.unreadable.append(path)

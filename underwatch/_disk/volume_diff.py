@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from underwatch._disk import block_index, ranges
 from underwatch._disk.block_index import BlockIndex
-from underwatch._disk.diff import Gap, Hints, Pair, Side, Walk, stamp
+from underwatch._disk.diff import EntryPair, Gap, Hints, Side, Walk, stamp
 from underwatch._disk.ranges import Range, Ranges
 from underwatch._disk.reader.client import Entry, Footprint, Unreadable
 
@@ -134,7 +134,7 @@ class VolumeDiff:
             self._step()
             yield part
 
-    def _change(self, pair: Pair) -> ChangedFile | None:
+    def _change(self, pair: EntryPair) -> ChangedFile | None:
         was, now = pair.entries
         if not (now and pair.new):
             return ChangedFile(pair.path, was, None, None)

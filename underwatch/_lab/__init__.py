@@ -11,7 +11,7 @@ when idle and touches only pipes and a virtio port. Protection and tracing make 
 
 from underwatch._lab.agent import CommandError, Job, Result
 from underwatch._lab.compiler import program
-from underwatch._lab.guest import Guest, boot
+from underwatch._lab.guest import LabGuest, boot
 from underwatch._lab.spec import Spec
 
-__all__ = ["CommandError", "Guest", "Job", "Result", "Spec", "boot", "program"]
+__all__ = ["CommandError", "Job", "LabGuest", "Result", "Spec", "boot", "program"]

@@ -22,7 +22,7 @@ _MAX_PAYLOAD = 120 * 1024
 _MAX_OUTPUT = 1 << 30
 _HEALTH_INTERVAL = 0.25
 
-Sink = Callable[[bytes], object]
+OutputCallback = Callable[[bytes], object]
 
 
 class _Kind(IntEnum):
@@ -71,7 +71,12 @@ class Job:
     """A command in the guest, in a session of its own."""
 
     def __init__(
-        self, agent: "Agent", number: int, command: str, stdout: Sink | None, stderr: Sink | None
+        self,
+        agent: "Agent",
+        number: int,
+        command: str,
+        stdout: OutputCallback | None,
+        stderr: OutputCallback | None,
     ) -> None:
         self.command = command
         self._agent, self._number = agent, number
@@ -196,7 +201,13 @@ class Agent:
             self._port.shutdown(socket.SHUT_RDWR)
         self._port.close()
 
-    def start(self, command: str, terminal: bool, stdout: Sink | None, stderr: Sink | None) -> Job:
+    def start(
+        self,
+        command: str,
+        terminal: bool,
+        stdout: OutputCallback | None,
+        stderr: OutputCallback | None,
+    ) -> Job:
         """Starts a command in the guest."""
         line = os.fsencode(command)
         if len(line) > _MAX_PAYLOAD or b"\0" in line:

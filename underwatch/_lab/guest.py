@@ -12,7 +12,7 @@ from typing import Any
 
 from underwatch._errors import GuestError, InputError
 from underwatch._lab import data_disk, disk, documents, qemu, recipe, root, scratch
-from underwatch._lab.agent import Agent, CommandTimeout, Job, Result, Sink
+from underwatch._lab.agent import Agent, CommandTimeout, Job, OutputCallback, Result
 from underwatch._lab.spec import Spec
 from underwatch._text import defused
 
@@ -20,7 +20,7 @@ _BOOT_TIMEOUT = 300
 _TRANSFER_TIMEOUT = 600
 
 
-class Guest:
+class LabGuest:
     """A running lab guest. Commands run in bash, as root unless told otherwise, in /home/user."""
 
     def __init__(self, spec: Spec, folder: Path, cleanup: ExitStack) -> None:
@@ -94,8 +94,8 @@ class Guest:
         *,
         user: str | None = None,
         stdin: bytes | None = b"",
-        stdout: Sink | None = None,
-        stderr: Sink | None = None,
+        stdout: OutputCallback | None = None,
+        stderr: OutputCallback | None = None,
         terminal: bool = False,
     ) -> Job:
         """Starts a command, even in a paused guest. Output goes to the sinks, or the result."""
@@ -211,14 +211,14 @@ def _archive(files: Mapping[str, Path]) -> bytes:
 
 
 @contextmanager
-def boot(spec: Spec) -> Iterator[Guest]:
+def boot(spec: Spec) -> Iterator[LabGuest]:
     """A running guest. It ends with the block, and everything it wrote is thrown away."""
     if spec.qmp:
         qemu.check_socket_is_free(spec.qmp)
     files = _archive(spec.files)
     with ExitStack() as cleanup:
         folder = cleanup.enter_context(scratch.folder())
-        guest = Guest(spec, folder, cleanup)
+        guest = LabGuest(spec, folder, cleanup)
         guest._await_boot(1)
         guest._fill_data_disk()
         if spec.files:

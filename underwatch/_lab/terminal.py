@@ -9,8 +9,8 @@ import tty
 from contextlib import ExitStack, suppress
 
 from underwatch._errors import GuestError
-from underwatch._lab.agent import Job, Sink
-from underwatch._lab.guest import Guest
+from underwatch._lab.agent import Job, OutputCallback
+from underwatch._lab.guest import LabGuest
 
 # A paused guest answers no key, so one key must stay with the host.
 LEAVE_KEY_NAME = "Ctrl-]"
@@ -22,7 +22,7 @@ def has_terminal() -> bool:
     return os.isatty(0) and os.isatty(1)
 
 
-def run(guest: Guest, command: str) -> int:
+def run(guest: LabGuest, command: str) -> int:
     """Runs a command in the guest, and returns its status."""
     terminal = has_terminal()
     job = guest.start(command, stdin=None, stdout=_sink(1), stderr=_sink(2), terminal=terminal)
@@ -42,7 +42,7 @@ def _leave() -> None:
     os.kill(os.getpid(), signal.SIGTERM)
 
 
-def _sink(descriptor: int) -> Sink:
+def _sink(descriptor: int) -> OutputCallback:
     gone = False
 
     def write(data: bytes) -> None:

@@ -14,7 +14,7 @@ from underwatch._events import Event
 from underwatch._hypervisor.machine import Machine
 from underwatch._hypervisor.target import Target
 from underwatch._proto.events_pb2 import Alarm, Notice
-from underwatch._proto.findings_pb2 import Finding
+from underwatch._proto.findings_pb2 import FileFinding
 from underwatch._recovery.guest_vault import GuestVault
 from underwatch._recovery.incident_queue import FOR_GOOD, IncidentQueue, Moment
 from underwatch._recovery.investigator import Investigator, Response
@@ -74,7 +74,7 @@ def settle(guest: Path, notify: Notify) -> bool:
         return not answer.get("is_paused")
     filed = [it.incident for it in incidents.load_all(guest)[0]]
     findings = files.load(guest)
-    is_wiped = evidence.is_enough(evidence.unreported(findings.files, Finding.STATE_WIPED))
+    is_wiped = evidence.is_enough(evidence.unreported(findings.files, FileFinding.STATE_WIPED))
     if is_wiped or not all(map(incidents.is_settled, filed)):
         with storage.claim(guest), _orphaned(guest, notify) as vault:
             vault.start() if vault else _settle_offline(guest, notify, FOR_GOOD)
@@ -82,7 +82,9 @@ def settle(guest: Path, notify: Notify) -> bool:
     with suppress(storage.Older):
         points = history.load(guest).points
         is_behind = findings.point and points and findings.point != points[-1].id
-        if is_behind or (filed and evidence.unreported(findings.files, Finding.STATE_ENCRYPTED)):
+        if is_behind or (
+            filed and evidence.unreported(findings.files, FileFinding.STATE_ENCRYPTED)
+        ):
             with storage.claim(guest):
                 _settle_offline(guest, notify, 0)
     return False

@@ -14,12 +14,12 @@ from underwatch._detectors import evidence
 from underwatch._detectors.findings import DAMAGE, SETTLED_AFTER, FindingTable, common_folder
 from underwatch._detectors.versions import Versions, version_of
 from underwatch._disk.reader.client import Unreadable
-from underwatch._proto.findings_pb2 import Finding, Present
+from underwatch._proto.findings_pb2 import FileFinding, Present
 from underwatch._proto.vault_pb2 import FileChange, Incident
 from underwatch._recovery.doubts import Doubt
 from underwatch._recovery.files import is_within, parents
 
-_HOW = {Finding.STATE_ENCRYPTED: "encrypted", Finding.STATE_WIPED: "wiped"}
+_HOW = {FileFinding.STATE_ENCRYPTED: "encrypted", FileFinding.STATE_WIPED: "wiped"}
 _SAMPLES = 20
 
 
@@ -38,7 +38,7 @@ class AffectedFile:
     """A path whose original is wanted. Either of its sources may be missing."""
 
     path: bytes
-    finding: Finding | None = None
+    finding: FileFinding | None = None
     call: FileChange | None = None
     doubt: Doubt | None = None
 
@@ -74,7 +74,7 @@ class Affected:
         """Of what has taken an encrypted file's place, or 0."""
         if file.finding and file.finding.path in self.suffixed_sizes:
             return self.suffixed_sizes[file.finding.path]
-        if not file.finding or file.finding.state != Finding.STATE_ENCRYPTED:
+        if not file.finding or file.finding.state != FileFinding.STATE_ENCRYPTED:
             return 0
         return self.findings.by_path.get(file.finding.replacement, file.finding).present.size
 
@@ -85,7 +85,7 @@ def select(
     calls: Mapping[bytes, FileChange],
     others: Collection[bytes],
     reach: Reach,
-    is_ciphertext: Callable[[Finding], bool],
+    is_ciphertext: Callable[[FileFinding], bool],
     clock: int,
 ) -> Affected:
     """`others` are the paths that other incidents' families have changed."""
@@ -129,7 +129,7 @@ def add_rest_of_folders(
     """
     findings, since = found.findings, began(incident)
     suspects = (it for it in versions.fresh.latest() if it.status.is_suspect and it.clock >= since)
-    stamped = (it for it in findings if it.state == Finding.STATE_UNSETTLED)
+    stamped = (it for it in findings if it.state == FileFinding.STATE_UNSETTLED)
     reached = [it.path for it in found.files.values() if it.call]
     if reached := [it for it in reached if it.startswith(b"/")]:
         top = common_folder(reached)
@@ -139,15 +139,17 @@ def add_rest_of_folders(
         with suppress(Unreadable):
             for name, entry in versions.tree(point).listing(folder).items():
                 path = posixpath.join(folder, name)
-                finding = findings.by_path.get(path, Finding())
-                if finding.state == Finding.STATE_HARMLESS:
+                finding = findings.by_path.get(path, FileFinding())
+                if finding.state == FileFinding.STATE_HARMLESS:
                     version = version_of(versions.points[point], entry)
-                    finding = Finding(path=path, original=version, present=Present(size=entry.size))
+                    finding = FileFinding(
+                        path=path, original=version, present=Present(size=entry.size)
+                    )
                 if stat.S_ISREG(finding.original.mode) and finding.incident in ("", incident.id):
                     found.files.setdefault(path, AffectedFile(path, finding, None, Doubt.CUT_OFF))
 
 
-def _made(replaced: Iterable[Finding], findings: FindingTable) -> Iterator[bytes]:
+def _made(replaced: Iterable[FileFinding], findings: FindingTable) -> Iterator[bytes]:
     """The new files that have taken the place of these. A sound copy is not the attack's."""
     for old in replaced:
         new = findings.by_path.get(old.replacement)
@@ -161,9 +163,11 @@ def began(incident: Incident) -> int:
     return incident.clock - max(0, incident.time - (incident.case.began or incident.time))
 
 
-def _seen(incident: Incident, path: bytes, it: Finding | None, call: FileChange) -> AffectedFile:
+def _seen(
+    incident: Incident, path: bytes, it: FileFinding | None, call: FileChange
+) -> AffectedFile:
     """A change that looks like an edit is the family's only if it came after the family began."""
-    if it and it.state == Finding.STATE_HARMLESS and it.HasField("present"):
+    if it and it.state == FileFinding.STATE_HARMLESS and it.HasField("present"):
         if it.last_clock < began(incident) or not it.HasField("original"):
             return AffectedFile(path, None, call)
         return AffectedFile(path, it, call, Doubt.UNDAMAGED)
@@ -171,9 +175,9 @@ def _seen(incident: Incident, path: bytes, it: Finding | None, call: FileChange)
 
 
 def _certain(
-    incident: Incident, free: Iterable[Finding], reach: Reach, clock: int
-) -> Iterator[Finding]:
-    state = Finding.STATE_WIPED if incident.kind == "wiped" else Finding.STATE_ENCRYPTED
+    incident: Incident, free: Iterable[FileFinding], reach: Reach, clock: int
+) -> Iterator[FileFinding]:
+    state = FileFinding.STATE_WIPED if incident.kind == "wiped" else FileFinding.STATE_ENCRYPTED
     paths = [it.path for it in incident.originals] if reach is Reach.OWN_FOLDER else []
     folder = common_folder(paths) if paths else None
     for it in free:
@@ -186,22 +190,22 @@ def _certain(
             yield it
 
 
-def _with_its_suffix(incident: Incident, free: Collection[Finding]) -> Iterator[bytes]:
+def _with_its_suffix(incident: Incident, free: Collection[FileFinding]) -> Iterator[bytes]:
     """The files that gave way to one with the attack's suffix, whose data a crash may have lost."""
-    encrypted = (it.replacement for it in free if it.state == Finding.STATE_ENCRYPTED)
+    encrypted = (it.replacement for it in free if it.state == FileFinding.STATE_ENCRYPTED)
     names = [*incident.leftovers[:_SAMPLES], *itertools.islice(encrypted, _SAMPLES)]
     for it in free:
-        is_open = it.state in (Finding.STATE_WIPED, Finding.STATE_UNSETTLED)
+        is_open = it.state in (FileFinding.STATE_WIPED, FileFinding.STATE_UNSETTLED)
         if is_open and it.replacement.startswith(it.path):
             suffix = it.replacement.removeprefix(it.path)
             yield from [it.path] if any(name.endswith(suffix) for name in names) else ()
 
 
-def _alike(damaged: list[Finding], findings: FindingTable) -> list[Finding]:
+def _alike(damaged: list[FileFinding], findings: FindingTable) -> list[FileFinding]:
     """An attack treats its files alike. Where most keep their names or gain a suffix, a file in
     another folder that was paired with an unrelated name was only deleted by someone else."""
 
-    def is_named(it: Finding) -> bool:
+    def is_named(it: FileFinding) -> bool:
         new = findings.by_path.get(it.replacement)
         if new and new.present.inode == it.original.inode:
             # An inode's number is soon given to another file, but hardly to one of the same size.
@@ -216,7 +220,7 @@ def _alike(damaged: list[Finding], findings: FindingTable) -> list[Finding]:
     return [it for it in damaged if it.incident or posixpath.dirname(it.path) in folders]
 
 
-def _mark_lost_edits(found: Affected, damaged: Sequence[Finding]) -> None:
+def _mark_lost_edits(found: Affected, damaged: Sequence[FileFinding]) -> None:
     """A file that a point caught half damaged has two stamps too, but both are the attack's."""
     once = [it for it in damaged if it.first_mtime and not it.has_lost_edit]
     first = min(((it.first_clock, it.first_mtime) for it in once), default=None)
@@ -227,13 +231,16 @@ def _mark_lost_edits(found: Affected, damaged: Sequence[Finding]) -> None:
 
 
 def _add_uncertain(
-    found: Affected, findings: FindingTable, recent: Sequence[Finding], damaged: Sequence[Finding]
+    found: Affected,
+    findings: FindingTable,
+    recent: Sequence[FileFinding],
+    damaged: Sequence[FileFinding],
 ) -> None:
     """Adds what would be no evidence by itself, but happened where and when the damage did."""
     top = common_folder(it.path for it in damaged)
     folders = {posixpath.dirname(it.path) for it in damaged}
     paths = sorted(it.path for it in damaged)
-    deleted = [it for it in recent if it.state == Finding.STATE_DELETED]
+    deleted = [it for it in recent if it.state == FileFinding.STATE_DELETED]
     emptied = {it.path for it in deleted if _holds_any(it.path + b"/", paths)}
     for it in deleted:
         if not emptied.isdisjoint((it.path, *parents(it.path))):
@@ -241,8 +248,8 @@ def _add_uncertain(
         else:
             found.other_deletions += stat.S_ISREG(it.original.mode) and not it.original.fresh
     for it in recent:
-        is_suspect = it.state == Finding.STATE_WIPED or (
-            it.state == Finding.STATE_UNSETTLED and (it.is_doubtful or it.replacement)
+        is_suspect = it.state == FileFinding.STATE_WIPED or (
+            it.state == FileFinding.STATE_UNSETTLED and (it.is_doubtful or it.replacement)
         )
         if is_suspect and (is_within(it.path, top) or (it.is_tree and is_within(top, it.path))):
             is_sure = posixpath.dirname(it.path) in folders and not it.is_tree
@@ -252,12 +259,12 @@ def _add_uncertain(
             found.leftovers.update(_made([it], findings))
 
 
-def _add_mass_wiping(found: Affected, recent: Iterable[Finding], clock: int) -> None:
+def _add_mass_wiping(found: Affected, recent: Iterable[FileFinding], clock: int) -> None:
     """Adds the wiped files, wherever they lie, that would raise an alarm if none were going on.
 
     A crash leaves zeros in the files that an attack was writing anew.
     """
-    wiped = [it for it in recent if it.state == Finding.STATE_WIPED and not it.is_excused]
+    wiped = [it for it in recent if it.state == FileFinding.STATE_WIPED and not it.is_excused]
     if evidence.is_enough(wiped := [it for it in wiped if evidence.is_confirmed(it, clock)]):
         for it in wiped:
             found.files.setdefault(it.path, AffectedFile(it.path, it))
@@ -271,9 +278,9 @@ def _holds_any(prefix: bytes, paths: Sequence[bytes]) -> bool:
 def _add_new_files(
     found: Affected,
     findings: FindingTable,
-    recent: Sequence[Finding],
-    damaged: Sequence[Finding],
-    is_ciphertext: Callable[[Finding], bool],
+    recent: Sequence[FileFinding],
+    damaged: Sequence[FileFinding],
+    is_ciphertext: Callable[[FileFinding], bool],
 ) -> None:
     """Adds the notes that an attack left, and the files that it reached before any point had them.
 
@@ -295,7 +302,7 @@ def _add_new_files(
             path = it.path.removesuffix(suffix)
             if (plain := findings.by_path.get(path)) and plain.HasField("present"):
                 continue
-            if plain and plain.state == Finding.STATE_DELETED:
+            if plain and plain.state == FileFinding.STATE_DELETED:
                 found.suffixed_sizes[path] = it.present.size
             if it.HasField("original"):
                 # A point had its last version, but under the name that the attack had given it.
@@ -310,9 +317,9 @@ def _add_new_files(
     _add_moved(found, [it for it in recent if is_within(it.path, top)], orphans)
 
 
-def _add_moved(found: Affected, recent: Iterable[Finding], orphans: Iterable[int]) -> None:
+def _add_moved(found: Affected, recent: Iterable[FileFinding], orphans: Iterable[int]) -> None:
     """Ciphertext of no known file may be that of one which was just moved, and seems deleted."""
-    deleted = [it for it in recent if it.state == Finding.STATE_DELETED]
+    deleted = [it for it in recent if it.state == FileFinding.STATE_DELETED]
     deleted = [it for it in deleted if it.path not in found.files and it.original.size]
     deleted.sort(key=lambda it: it.original.size)
     for size in orphans:
@@ -322,5 +329,5 @@ def _add_moved(found: Affected, recent: Iterable[Finding], orphans: Iterable[int
                 found.files[it.path] = AffectedFile(it.path, it, None, Doubt.UNDAMAGED)
 
 
-def _as_note(finding: Finding) -> tuple[bytes, int]:
+def _as_note(finding: FileFinding) -> tuple[bytes, int]:
     return posixpath.basename(finding.path), finding.present.size

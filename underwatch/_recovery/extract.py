@@ -13,7 +13,7 @@ from underwatch._detectors.versions import Versions, entry_of, version_of
 from underwatch._disk.diff import stamp
 from underwatch._disk.reader.client import Unreadable
 from underwatch._disk.tree import PLACEHOLDER, FileTree
-from underwatch._proto.findings_pb2 import Finding, Version
+from underwatch._proto.findings_pb2 import FileFinding, Version
 from underwatch._proto.vault_pb2 import FreshVersion, Original
 from underwatch._recovery.affected import Affected, AffectedFile, began
 from underwatch._recovery.doubts import Doubt
@@ -75,7 +75,7 @@ class Extraction:
         self._save()
 
     def _extract(self, file: AffectedFile, ciphertext_size: int) -> None:
-        finding, doubt = file.finding or Finding(), file.doubt
+        finding, doubt = file.finding or FileFinding(), file.doubt
         if kept := self._kept.get(file.path):
             if kept.doubt in ("", Doubt.UNDAMAGED) and finding.state in DAMAGE:
                 # A fresh version has the edit that the points lack.
@@ -119,9 +119,9 @@ class Extraction:
         elif is_new:
             self._leftovers.add(file.path)
 
-    def _was_only_renamed_ciphertext(self, finding: Finding) -> bool:
+    def _was_only_renamed_ciphertext(self, finding: FileFinding) -> bool:
         """A point can first meet a new file when it has been encrypted, and not yet renamed."""
-        is_renamed = finding.state == Finding.STATE_UNSETTLED and finding.replacement
+        is_renamed = finding.state == FileFinding.STATE_UNSETTLED and finding.replacement
         if not is_renamed or finding.is_doubtful or finding.original.fresh:
             return False
         if self._versions.describe(finding.path, finding.original) != "ciphertext":
@@ -161,7 +161,7 @@ class Extraction:
                 return old if stamp(entry_of(old)) != stamp(entry_of(newest)) else None
         return None
 
-    def _keep_tree(self, finding: Finding, doubt: Doubt | None) -> None:
+    def _keep_tree(self, finding: FileFinding, doubt: Doubt | None) -> None:
         """A volume may be of any size, so its files stay in their point."""
         if not any(it.path == finding.path for it in self._incident.trees):
             facts = {"point": finding.original.point, "reason": defused_lines(finding.reason)}

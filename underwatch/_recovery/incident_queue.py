@@ -18,7 +18,7 @@ from underwatch._events import word
 from underwatch._hypervisor import mounts
 from underwatch._hypervisor.machine import Qmp
 from underwatch._proto.events_pb2 import Alarm, VaultReport
-from underwatch._proto.findings_pb2 import Finding
+from underwatch._proto.findings_pb2 import FileFinding
 from underwatch._proto.history_pb2 import Index
 from underwatch._proto.vault_pb2 import Case, Incident
 from underwatch._recovery import affected, containers
@@ -351,10 +351,10 @@ def _affected(
             findings.update(fresh, versions, read, moment.clock)
         # A crash loses the ciphertext that raised the alarm, and leaves the new names and sizes.
         for finding in filter(None, map(findings.by_path.get, alarmed)):
-            if finding.state == Finding.STATE_UNSETTLED:
-                findings.amend(finding, state=Finding.STATE_ENCRYPTED)
+            if finding.state == FileFinding.STATE_UNSETTLED:
+                findings.amend(finding, state=FileFinding.STATE_ENCRYPTED)
 
-    def is_ciphertext(it: Finding) -> bool:
+    def is_ciphertext(it: FileFinding) -> bool:
         return _core.describe(it.path, it.present.size, partial(read, it.path)) == "ciphertext"
 
     facts = view.calls, taken, reach, is_ciphertext, moment.clock

@@ -13,7 +13,7 @@ from underwatch._detectors.findings import FindingTable
 from underwatch._detectors.page_cache import DirtyFiles
 from underwatch._errors import Error
 from underwatch._proto.events_pb2 import Alarm
-from underwatch._proto.findings_pb2 import Finding
+from underwatch._proto.findings_pb2 import FileFinding
 from underwatch._recovery.fresh_keeper import FreshKeeper
 from underwatch._recovery.incident_queue import FOR_GOOD, IncidentQueue, Moment
 
@@ -129,7 +129,7 @@ class Investigator:
             self._raise(Alarm.KIND_ENCRYPTED, findings, Moment(0))
             self._seek_process(findings)
             return any(
-                it.state == Finding.STATE_ENCRYPTED and not it.is_excused
+                it.state == FileFinding.STATE_ENCRYPTED and not it.is_excused
                 for it in findings
                 if (it.replacement or it.path) in suspects.by_path
             )
@@ -187,7 +187,9 @@ class Investigator:
         active = self._incidents.active()
         return not any(kind == Alarm.KIND_WIPED or it.kind != "wiped" for it in active)
 
-    def _damage(self, kind: Alarm.Kind, findings: FindingTable, moment: Moment) -> list[Finding]:
+    def _damage(
+        self, kind: Alarm.Kind, findings: FindingTable, moment: Moment
+    ) -> list[FileFinding]:
         """The damage that calls for an alarm now, if any does."""
         if not self._is_new(kind):
             return []
@@ -198,7 +200,7 @@ class Investigator:
         found = [it for it in found if not (moment.dirty and moment.dirty.will_fill(it))]
         return found if evidence.is_enough(found) else []
 
-    def _blame(self, alarm: Alarm, damage: Sequence[Finding]) -> bool:
+    def _blame(self, alarm: Alarm, damage: Sequence[FileFinding]) -> bool:
         """Adds the process and the action to an alarm, if the process is found."""
         latest = sorted(damage, key=lambda it: it.last_clock)[-_MOST_BLAMED:]
         made = sorted({it.replacement for it in latest} - {b""})
@@ -213,7 +215,7 @@ class Investigator:
         if incident := self._incidents.without_process():
             with self.lock:
                 found = [it for it in findings if it.incident in ("", incident)]
-            if damage := [it for it in found if it.state == Finding.STATE_ENCRYPTED]:
+            if damage := [it for it in found if it.state == FileFinding.STATE_ENCRYPTED]:
                 alarm = evidence.alarm(Alarm.KIND_ENCRYPTED, damage)
                 alarm.id = incident
                 if self._blame(alarm, damage):

@@ -19,7 +19,7 @@ from underwatch._classifier.corpus.run import WorkloadError
 from underwatch._cli import options
 from underwatch._cli.console import warn
 from underwatch._errors import InputError
-from underwatch._lab import Guest
+from underwatch._lab import LabGuest
 
 _T = TypeVar("_T")
 _SEED = click.IntRange(1, 2**31 - 1)
@@ -154,7 +154,7 @@ def _chosen(names: Sequence[str], kind: str | None) -> list[Workload]:
 def _each(
     workloads: Sequence[Workload],
     seeds: Sequence[int],
-    work: Callable[[Guest, Workload], _T],
+    work: Callable[[LabGuest, Workload], _T],
     shared_ram: bool = True,
 ) -> Iterator[_T]:
     """A workload that fails does not keep the others from running, but fails the command."""

@@ -11,7 +11,7 @@ from typing import Any
 import click
 
 from underwatch._cli import options, signals
-from underwatch._lab import Guest, Spec, boot, progress, terminal
+from underwatch._lab import LabGuest, Spec, boot, progress, terminal
 from underwatch._lab.recipe import KERNELS
 from underwatch._lab.spec import MAX_DOCUMENTS, MAX_VCPUS, MIN_MEMORY_MIB
 
@@ -86,7 +86,7 @@ def command(words: tuple[str, ...], private_ram: bool, qmp: Path | None, **field
             time.sleep(0.25)
 
 
-def _announce(guest: Guest, to_stderr: bool) -> None:
+def _announce(guest: LabGuest, to_stderr: bool) -> None:
     click.echo(
         f"Linux {guest.spec.kernel} is running, with {len(guest.documents)} documents in "
         f"/home/user/documents.\nQMP socket: {guest.qmp}\n"

@@ -12,7 +12,7 @@ from underwatch._cli.render import entries
 from underwatch._cli.render.entries import Item
 from underwatch._cli.render.units import count
 from underwatch._detectors.evidence import clause
-from underwatch._proto.findings_pb2 import Finding
+from underwatch._proto.findings_pb2 import FileFinding
 from underwatch._proto.history_pb2 import Point
 from underwatch._proto.vault_pb2 import Original, Tree
 from underwatch._recovery import disks
@@ -123,7 +123,7 @@ def leftover(path: bytes) -> Item:
     return {"type": "leftover", "path": escaped(path)}
 
 
-def suspect(it: Finding) -> Item:
+def suspect(it: FileFinding) -> Item:
     """A file that looks damaged, and is in no incident."""
     facts = {"point": it.original.point, "reason": clause(it.reason)}
     return {"type": "suspect", "path": escaped(it.path), **facts}

@@ -15,7 +15,7 @@ from underwatch import _reader
 from underwatch._disk.ranges import END, Encoded, Placement, Range, Run
 from underwatch._disk.reader import btrfs_items as items
 from underwatch._disk.reader.blocks import Blocks, joined
-from underwatch._disk.reader.btrfs_items import LAST, BTree, Extent, Pointer, Target
+from underwatch._disk.reader.btrfs_items import LAST, BTree, Extent, NameTarget, Pointer
 from underwatch._disk.reader.btrfs_subvolume import Subvolume
 from underwatch._disk.reader.filesystem import (
     ACCESS_ACL,
@@ -193,7 +193,7 @@ class Btrfs(ListedFolders):
             shown=own,
         )
 
-    def _number_of(self, folder: int, name: bytes, target: Target) -> int:
+    def _number_of(self, folder: int, name: bytes, target: NameTarget) -> int:
         number, kind = target
         if kind == items.INODE and number < _STUB:
             return folder & ~_INODE_MASK | number

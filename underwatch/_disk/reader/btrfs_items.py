@@ -20,9 +20,9 @@ _INLINE, _REGULAR = 0, 1
 
 Pointer = tuple[int, int]
 """A block's logical address and its generation."""
-Item = tuple[int, int, int, bytes]
+TreeItem = tuple[int, int, int, bytes]
 """An object's number, a type and an offset, which are the key, and the data."""
-Target = tuple[int, int]
+NameTarget = tuple[int, int]
 """What a name leads to: an inode's number and `INODE`, or a subvolume's and `ROOT`."""
 
 
@@ -54,7 +54,7 @@ class BTree:
 
     def between(
         self, first: tuple[int, int, int], last: tuple[int, int, int], with_previous: bool = False
-    ) -> Iterator[Item]:
+    ) -> Iterator[TreeItem]:
         """The items from one key to another, and if asked the last one before them."""
         page = self._trees.items(self.root, first, last, _PAGE_ITEMS, with_previous)
         yield from page
@@ -62,7 +62,7 @@ class BTree:
             page = self._trees.items(self.root, page[-1][:3], last, _PAGE_ITEMS, False)
             yield from page[1:]
 
-    def of(self, number: int, kind: int, first: int = 0, last: int = LAST) -> Iterator[Item]:
+    def of(self, number: int, kind: int, first: int = 0, last: int = LAST) -> Iterator[TreeItem]:
         """An object's items of one type, between two offsets."""
         return self.between((number, kind, first), (number, kind, last))
 
@@ -73,7 +73,7 @@ def root_of(item: bytes) -> Pointer:
     return address, generation
 
 
-def names(item: bytes) -> Iterator[tuple[bytes, Target, bytes]]:
+def names(item: bytes) -> Iterator[tuple[bytes, NameTarget, bytes]]:
     """The name, target and value of each entry in an item of names or of extended attributes."""
     at = 0
     while at < len(item):

@@ -14,7 +14,7 @@ from collections.abc import Iterable, Iterator
 from underwatch import _reader
 from underwatch._disk.ranges import END, Ranges, joined
 from underwatch._disk.reader import btrfs_items as items
-from underwatch._disk.reader.btrfs_items import INODE, STATUS, BTree, Extent, Item, Target
+from underwatch._disk.reader.btrfs_items import INODE, STATUS, BTree, Extent, NameTarget, TreeItem
 from underwatch._disk.reader.filesystem import require
 
 _MAX_STEPS = 2_000_000
@@ -23,10 +23,10 @@ _MAX_STEPS = 2_000_000
 class Subvolume:
     """A subvolume's inodes by their own numbers."""
 
-    def __init__(self, tree: BTree, log: Iterable[Item] = ()) -> None:
+    def __init__(self, tree: BTree, log: Iterable[TreeItem] = ()) -> None:
         self.tree = tree
-        self._logged: dict[int, list[Item]] = {}
-        self._changed_names: dict[int, dict[bytes, Target | None]] = {}
+        self._logged: dict[int, list[TreeItem]] = {}
+        self._changed_names: dict[int, dict[bytes, NameTarget | None]] = {}
         self._new_links = Counter[int]()
         self._steps = 0
         for number, group in itertools.groupby(log, lambda it: it[0]):
@@ -43,7 +43,7 @@ class Subvolume:
             facts = repr([it.get(number) for it in sources]).encode()
             yield number, int.from_bytes(hashlib.blake2b(facts, digest_size=7).digest())
 
-    def _of_log(self, number: int, *kinds: int) -> list[Item]:
+    def _of_log(self, number: int, *kinds: int) -> list[TreeItem]:
         return [it for it in self._logged.get(number, ()) if it[1] in kinds]
 
     def status(self, number: int) -> tuple[int, ...] | None:
@@ -61,14 +61,14 @@ class Subvolume:
         links = max(0, (old[2] if old else 0) + self._new_links[number])
         return found and (*found[:2], links, *found[3:])
 
-    def target(self, folder: int, name: bytes) -> Target | None:
+    def target(self, folder: int, name: bytes) -> NameTarget | None:
         """What a name in a folder leads to."""
         if name in self._changed_names.get(folder, ()):
             return self._changed_names[folder][name]
         item = self.tree.get(folder, items.NAME, _reader.btrfs_name_hash(name))
         return next((target for it, target, _ in items.names(item or b"") if it == name), None)
 
-    def names(self, folder: int) -> Iterator[tuple[bytes, Target]]:
+    def names(self, folder: int) -> Iterator[tuple[bytes, NameTarget]]:
         """A folder's names, with what each leads to."""
         changed = self._changed_names.get(folder, {})
         yield from ((name, target) for name, target in changed.items() if target)
@@ -145,7 +145,7 @@ class Subvolume:
                 if folder != number and self.status(folder):
                     self._set(folder, name, (number, INODE))
 
-    def _set(self, folder: int, name: bytes, target: Target | None) -> None:
+    def _set(self, folder: int, name: bytes, target: NameTarget | None) -> None:
         self._step()
         if (old := self.target(folder, name)) != target:
             self._changed_names.setdefault(folder, {})[name] = target

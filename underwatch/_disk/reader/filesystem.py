@@ -55,7 +55,7 @@ class Inode(NamedTuple):
         return (self.shown, *self[1:10], self.number) if self.shown else (*self[:10], 0)
 
 
-Footprint = tuple[Inode | None, list[Range], list[Run] | None, list[Encoded]]
+RawFootprint = tuple[Inode | None, list[Range], list[Run] | None, list[Encoded]]
 
 _DAMAGED = b"", Inode(0, 0, 0, 0, 0, 0, 0, 0, 0, 0)
 
@@ -182,7 +182,7 @@ class FileSystem(abc.ABC):
         """The parts of the volume that come from its journal, in order."""
         return (it for it in self._blocks.logged() if it[0] < self._blocks.size)
 
-    def footprint(self, number: int) -> Footprint:
+    def footprint(self, number: int) -> RawFootprint:
         """An inode if it is sound, what was read to learn it and its map, and where its data is.
 
         While none of these bytes change, neither do its status and its content. It has no runs if

@@ -19,8 +19,8 @@ from underwatch._disk.reader import ntfs_records as records
 from underwatch._disk.reader.blocks import Blocks
 from underwatch._disk.reader.filesystem import (
     PARSE_ERRORS,
-    Footprint,
     Inode,
+    RawFootprint,
     Record,
     Unsupported,
     between,
@@ -132,7 +132,7 @@ class Ntfs(ListedFolders):
             for start, end in ranges.pieces([(place, place + length)], _MFT_PIECE):
                 yield start, end, 0, 0, offset + start - place
 
-    def footprint(self, number: int) -> Footprint:
+    def footprint(self, number: int) -> RawFootprint:
         self._files.clear()
         return super().footprint(number)
 
