@@ -60,7 +60,7 @@ class Image:
         number = self.number(file) if isinstance(file, str) else file
         with self.mapped() as disk:
             at = volumes.find({"disk": blocks_of(disk)})[0].files.footprint(number)[1][0][0]
-            record = ntfs_records.mended(disk[at : at + 1024], b"FILE")
+            record = ntfs_records.with_fixups(disk[at : at + 1024], b"FILE")
             start = record[20] if kind else 0
             while kind and record[start] != kind:
                 start += int.from_bytes(record[start + 4 : start + 8], "little")

@@ -119,7 +119,7 @@ def test_mounts_join_volumes_into_one_tree(two: DiskReader) -> None:
 def test_a_volume_with_no_mount_is_a_folder_that_hides_no_real_entry(two: DiskReader) -> None:
     tree = FileTree(0, two, [ext4(1)])
     assert contents(tree).items() >= {b"/vdb": b"real", b"/vdb_/db/table": b"table"}.items()
-    assert tree.is_supported(b"/vdb_/db")
+    assert tree.mount(b"/vdb_/db").kind == b"ext4"
 
 
 def test_a_root_that_cannot_be_read_still_leads_to_the_other_mounts(two: DiskReader) -> None:

@@ -182,7 +182,7 @@ class Walk:
         news = [now or 0 for _, _, now, _ in names]
         if old_side and self._written is not None and self._hints is None:
             after = _footprints(new_side, news)
-            before = _carried_back(old_side, olds, after, self._written)
+            before = _old_footprints(old_side, olds, after, self._written)
         else:
             if new_side and any(news):
                 new_side.reader.expect("footprints", new_side.root.volume, news)
@@ -245,7 +245,7 @@ def _footprints(side: Side | None, inodes: list[int]) -> Sequence[Footprint | No
     return side.reader.footprints(side.root.volume, inodes)
 
 
-def _carried_back(
+def _old_footprints(
     old: Side, inodes: list[int], after: Sequence[Footprint | None], written: Ranges
 ) -> Sequence[Footprint | None]:
     """The old footprints of the first few inodes. One that was not written is the new one."""

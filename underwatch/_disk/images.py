@@ -78,7 +78,7 @@ def served(image: Image, address: Path) -> Iterator[None]:
         ) as server,
     ):
         try:
-            while not _greets(address):
+            while not _is_ready(address):
                 with suppress(subprocess.TimeoutExpired):
                     server.wait(0.01)
                     log.seek(0)
@@ -89,7 +89,7 @@ def served(image: Image, address: Path) -> Iterator[None]:
             server.kill()
 
 
-def _greets(address: Path) -> bool:
+def _is_ready(address: Path) -> bool:
     """qemu-nbd listens before it opens the image, and greets only after."""
     with socket.socket(socket.AF_UNIX) as probe, suppress(OSError):
         probe.connect(str(address))

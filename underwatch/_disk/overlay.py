@@ -29,7 +29,7 @@ class _Part(NamedTuple):
     entry: Entry
 
 
-def without_marks(attributes: Mapping[bytes, bytes]) -> dict[bytes, bytes]:
+def without_overlay_attributes(attributes: Mapping[bytes, bytes]) -> dict[bytes, bytes]:
     """A layer's extended attributes, less those that overlayfs keeps for itself."""
     return {key: it for key, it in attributes.items() if not key.startswith((_TRUSTED, _USER))}
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 
-from underwatch._disk.overlay import Overlay, without_marks
+from underwatch._disk.overlay import Overlay, without_overlay_attributes
 from underwatch._disk.reader.client import DiskReader, Entry, Unreadable, VolumeInfo, is_folder
 from underwatch._proto.vault_pb2 import Mount
 from underwatch._text import escaped
@@ -66,7 +66,11 @@ class FileTree:
     def attributes(self, path: bytes, entry: Entry) -> dict[bytes, bytes]:
         """The extended attributes of the entry at a path."""
         found = self.reader.attributes(entry)
-        return without_marks(found) if found and self._overlay(self.mount(path)) else found
+        return (
+            without_overlay_attributes(found)
+            if found and self._overlay(self.mount(path))
+            else found
+        )
 
     def _overlay(self, mount: Mount | None) -> Overlay | None:
         if not (mount and mount.layers):
@@ -84,11 +88,6 @@ class FileTree:
         inside = path + b"/"
         holders = (it for it in self._mounts if inside.startswith(it + b"/"))
         return self._mounts.get(max(holders, key=len, default=b""))
-
-    def is_supported(self, path: bytes) -> bool:
-        """Whether a path lies in a kind of file system that we read."""
-        mount = self.mount(path)
-        return bool(mount and (mount.kind in _READABLE or mount.layers))
 
     def unreadable_volumes(self) -> list[VolumeInfo]:
         """The volumes that may hold files which this tree cannot show, such as LUKS."""

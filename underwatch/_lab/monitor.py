@@ -66,20 +66,20 @@ class Monitor:
     def cpu_seconds(self) -> float:
         """The CPU time of all its threads and child processes."""
         # What clock_getcpuclockid returns, which Python lacks.
-        return sum(time.clock_gettime(~pid << 3 | 2) for pid in _family(self._pid))
+        return sum(time.clock_gettime(~pid << 3 | 2) for pid in _process_tree(self._pid))
 
     def memory_bytes(self) -> int:
         """The memory resident in it and its child processes, guest RAM aside."""
-        reports = (Path(f"/proc/{pid}/status").read_text() for pid in _family(self._pid))
+        reports = (Path(f"/proc/{pid}/status").read_text() for pid in _process_tree(self._pid))
         lines = (line for report in reports for line in report.splitlines())
         return sum(int(line.split()[1]) << 10 for line in lines if line.startswith(_OWN_MEMORY))
 
 
-def _family(pid: int) -> Iterator[int]:
+def _process_tree(pid: int) -> Iterator[int]:
     yield pid
     for listing in Path(f"/proc/{pid}/task").glob("*/children"):
         for child in listing.read_text().split():
-            yield from _family(int(child))
+            yield from _process_tree(int(child))
 
 
 @contextmanager

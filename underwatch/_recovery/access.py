@@ -35,9 +35,9 @@ def _ask_owner(guest: Path, verb: str, **request: object) -> _control.Message | 
     return _control.ask({"folder": str(guest.resolve()), "verb": verb, **request})
 
 
-def _refuse(void: version1.Void) -> None:
+def _refuse(lost: version1.LostPoint) -> None:
     """A folder of format 1 is not converted if that would lose a point."""
-    raise void
+    raise lost
 
 
 def _publish(notify: Notify, event: Event) -> None:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from underwatch._disk import ranges
-from underwatch._disk.overlay import without_marks
+from underwatch._disk.overlay import without_overlay_attributes
 from underwatch._disk.reader.client import DiskReader, Entry, Unreadable, is_folder
 from underwatch._proto.history_pb2 import Point
 from underwatch._recovery import containers
@@ -71,7 +71,8 @@ def _difference(old: DiskReader, new: DiskReader, file: ChangedFile) -> Differen
     is_same = (
         (was.mode, was.uid, was.gid) == (now.mode, now.uid, now.gid)
         and (is_folder(now) or was.mtime == now.mtime)
-        and without_marks(old.attributes(was)) == without_marks(new.attributes(now))
+        and without_overlay_attributes(old.attributes(was))
+        == without_overlay_attributes(new.attributes(now))
     )
     return None if is_same else Difference.METADATA
 

@@ -3,7 +3,7 @@
 import stat
 from contextlib import suppress
 
-from underwatch._disk.overlay import without_marks
+from underwatch._disk.overlay import without_overlay_attributes
 from underwatch._disk.reader.client import Entry, Unreadable, is_folder
 from underwatch._disk.tree import PLACEHOLDER, FileTree
 from underwatch._proto.vault_pb2 import Incident, Original
@@ -61,7 +61,7 @@ class Metadata:
 
     def _describe(self, original: Original, tree: FileTree, entry: Entry) -> None:
         try:
-            attributes = without_marks(tree.reader.attributes(entry))
+            attributes = without_overlay_attributes(tree.reader.attributes(entry))
             if is_folder(entry) or entry.inode == original.inode:
                 original.links = entry.links
                 original.identity = point_files.identity(tree.reader, entry)

@@ -81,12 +81,12 @@ class Capturer:
         """Builds on each disk's `newest` layer. What is in memory lasts until `cleanup`."""
         # All that can be is done first, since what the guest writes meanwhile goes into memory.
         quick = {it.name: self._job(it, cleanup.enter_context(files.in_memory())) for it in drives}
-        is_fragile = has_iothread_bugs(self._qmp)
+        has_bugs = has_iothread_bugs(self._qmp)
         found, actions, held = Capture(), [], list[tuple[Drive, Layer]]()
         for drive in drives:
             parent, (layer, job) = newest.get(drive.name), quick[drive.name]
             count = marked(drive, parent)
-            if is_large(count) and not is_fragile and (whole := self._snapshot(drive, parent)):
+            if is_large(count) and not has_bugs and (whole := self._snapshot(drive, parent)):
                 held.append((drive, whole))
                 found.layers.append(whole)
                 found.sources[whole.name] = of_snapshot(self._qmp, self._points, whole)
@@ -100,7 +100,7 @@ class Capturer:
             layer.parent = self._parent(drive, parent, is_whole=not since)
             found.layers.append(layer)
             rate = 0 if since else self._throttle.rate
-            start = job.action(drive.node, since, rate, ends_itself=not is_fragile)
+            start = job.action(drive.node, since, rate, ends_itself=not has_bugs)
             actions += [backup.add_bitmap(drive.node, layer.bitmap), start]
         backup.start(self._qmp, actions)
         found.time = time.time_ns()

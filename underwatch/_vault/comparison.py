@@ -158,13 +158,13 @@ class _Comparison:
                     yield from self._files(old, None)
                 else:
                     now = there[0].info.kind if there else MISSING
-                    yield BrokenVolume(old.info.name, _namer(old)(b""), old.info.kind, now)
+                    yield BrokenVolume(old.info.name, _path_mapper(old)(b""), old.info.kind, now)
         for old in (it for it in before if is_closed(it.info) and it.runs and it.disks <= sound):
             there = [it for it in after if it.overlaps(old)]
             if not any(_opens(it) or _header(it) == _header(old) for it in there):
                 now = there[0].info.kind if there else MISSING
                 now += " with another header" * (now == old.info.kind)
-                yield BrokenVolume(old.info.name, _namer(old)(b""), old.info.kind, now)
+                yield BrokenVolume(old.info.name, _path_mapper(old)(b""), old.info.kind, now)
         self._prune({it.index_name() for it in after if _opens(it)})
 
     def _volumes(self, tree: FileTree) -> list[_Volume]:
@@ -206,7 +206,7 @@ class _Comparison:
             if file and file.old != file.new:
                 volume_diff.carry_over(file)
             return
-        path_of = _namer(*filter(None, (new, old)))
+        path_of = _path_mapper(*filter(None, (new, old)))
         try:
             diff = VolumeDiff(old.side() if old else None, new.side() if new else None, self._step)
             for it in diff.changes(written, file):
@@ -262,7 +262,7 @@ def _matched(
     yield from ((None, it) for it in news.values())
 
 
-def _namer(*volumes: _Volume) -> Callable[[bytes], bytes]:
+def _path_mapper(*volumes: _Volume) -> Callable[[bytes], bytes]:
     """Names a path in a volume by the first version whose mounts show it."""
     ways = [it.tree.mounted_paths(it.number) for it in volumes]
     folder = memoized(lambda: volumes[0].tree.folder_of(volumes[0].number))

@@ -52,7 +52,7 @@ class Throttle:
     """Lets one of a guest's disks be read whole at a time, at `rate` bytes a second if not 0."""
 
     def __init__(self, rate: int) -> None:
-        self.rate, self.turn = rate, threading.Lock()
+        self.rate, self.lock = rate, threading.Lock()
 
 
 class BackgroundCopy:
@@ -78,9 +78,9 @@ class BackgroundCopy:
         try:
             with ExitStack() as cleanup:
                 if self._throttle:
-                    while not self._throttle.turn.acquire(timeout=0.05):
+                    while not self._throttle.lock.acquire(timeout=0.05):
                         self._report(0)
-                    cleanup.callback(self._throttle.turn.release)
+                    cleanup.callback(self._throttle.lock.release)
                 began = time.monotonic()
                 try:
                     runs = cleanup.enter_context(closing(self._source(self._report)))

@@ -26,7 +26,7 @@ _RETRY_SECONDS = 10
 # A copy that fails is tried again after this many times its own length, so that it costs little.
 _RETRY_FACTOR = 10
 _SWEEPING_SECONDS, _AFTER_COPY_SECONDS = 10, 0.2
-_OPERATORS_TURN = "QEMU is running a block job or a migration"
+_QEMU_IS_BUSY = "QEMU is running a block job or a migration"
 
 
 @dataclass(frozen=True)
@@ -120,7 +120,7 @@ class PointTaker:
         Its moment has passed on return. What is large is still being copied.
         """
         if drives.is_migrating(self._qmp) or drives.running_jobs(self._qmp):
-            raise Busy(_OPERATORS_TURN)
+            raise Busy(_QEMU_IS_BUSY)
         # A guest that writes faster than we copy must not pile up filters.
         newest = self._newest()
         if any(it.state == Layer.STATE_COPYING for it in self._unstored()) and any(
@@ -141,9 +141,9 @@ class PointTaker:
                 self._damaged.update(it.name for it in disks)
             if isinstance(error, GuestError) and not isinstance(error, Refused):
                 raise
-            if isinstance(error, Busy) or drives.is_overtaken(self._qmp, disks):
+            if isinstance(error, Busy) or drives.has_operator_acted(self._qmp, disks):
                 self._sweep()
-                raise Busy(_OPERATORS_TURN) from error
+                raise Busy(_QEMU_IS_BUSY) from error
             self._fail(error, time.monotonic() - began)
         else:
             self._damaged.clear()

@@ -9,7 +9,7 @@ from pathlib import Path
 from underwatch._errors import InputError
 from underwatch._vault import fresh, history, storage
 
-_FRESH_SECONDS, _OTHERS_FRESH_SECONDS = 1, 10
+_CACHE_SECONDS, _OTHERS_CACHE_SECONDS = 1, 10
 
 
 class VaultFull(InputError):
@@ -52,10 +52,10 @@ class Space:
         if not self.quota and now > self._others_expire:
             others = (it for it in self._guest.parent.glob("*/") if it != self._guest)
             self._others = [_used(it) for it in others if history.points_folder(it).is_dir()]
-            self._others_expire = now + _OTHERS_FRESH_SECONDS
+            self._others_expire = now + _OTHERS_CACHE_SECONDS
         allowed = self.quota or share((free + used + sum(self._others)) // 2, self._others)
         self._limit = min(allowed, used + free)
-        self._room, self._expires = self._limit - used, now + _FRESH_SECONDS
+        self._room, self._expires = self._limit - used, now + _CACHE_SECONDS
 
     def is_short(self) -> bool:
         """Whether less than the last tenth is left."""

@@ -30,7 +30,7 @@ _UNWATCHED = "nobody saw QEMU exit, so the disk may have been written since"
 _UNFLUSHED = "QEMU was killed before it had saved all of the newest restore point"
 
 
-class Void(InputError):
+class LostPoint(InputError):
     """A point no longer has what it lay on."""
 
 
@@ -99,25 +99,25 @@ class Points:
             return DiskSource([*files, self._copy_of_filter(self._qmp, disk)])
         image = Path(os.fsdecode(disk.image))
         if image.is_absolute() and not image.exists():
-            raise Void(f"its image, {image}, is gone")
+            raise LostPoint(f"its image, {image}, is gone")
         is_changed = disk.image_mtime and image.stat().st_mtime_ns != disk.image_mtime
         if is_changed or (self._qmp and _is_in_use(self._qmp, image)):
-            raise Void("its image has been written since its restore points")
+            raise LostPoint("its image has been written since its restore points")
         try:
             served = self._exports.serve(images.of_file(os.fsdecode(disk.image), disk.format))
         except InputError as error:
-            raise Void(str(error)) from error
+            raise LostPoint(str(error)) from error
         return served._replace(files=[*files, self._delta(disk.deltas[-1])])
 
     def _delta(self, delta: Index1.Delta) -> Qcow2File:
         if delta.name not in self._files:
             path = self._path(delta.name)
             if not path.exists() or (delta.sha256 and storage.digest(path) != delta.sha256):
-                raise Void(f"{path} is missing, or its checksum is wrong")
+                raise LostPoint(f"{path} is missing, or its checksum is wrong")
             file = Qcow2File(self._cleanup.enter_context(path.open("rb", 0)).fileno(), None)
             held = CLUSTER * sum(1 for _ in Stack([file]).mapped())
             if delta.broken or held < delta.overwritten:
-                raise Void(f"QEMU could not write all of {path}")
+                raise LostPoint(f"QEMU could not write all of {path}")
             self._files[delta.name] = file
         return self._files[delta.name]
 
@@ -137,7 +137,7 @@ class Points:
                 backup.start(qmp, [job.action(node, None)])
                 self._files[delta] = job.wait()
             except Refused as error:
-                raise (InputError if "No space" in str(error) else Void)(str(error)) from error
+                raise (InputError if "No space" in str(error) else LostPoint)(str(error)) from error
             finally:
                 cleanup.remove_backup(qmp, layer.name)
                 with suppress(Refused):
@@ -151,17 +151,17 @@ def _changes(stack: Stack, earlier: DiskSource) -> Iterator[Clusters]:
         yield Clusters(cluster, cluster + 1, stack.cluster(cluster))
 
 
-def load_upgraded(guest: Path, qmp: Qmp | None, void: Callable[[Void], None]) -> Index:
+def load_upgraded(guest: Path, qmp: Qmp | None, on_lost: Callable[[LostPoint], None]) -> Index:
     """The index of a claimed folder, which is converted first if it is of format 1."""
     try:
         return history.load(guest)
     except storage.Older:
-        _upgrade(guest, qmp, void)
+        _upgrade(guest, qmp, on_lost)
         return history.load(guest)
 
 
-def _upgrade(guest: Path, qmp: Qmp | None, void: Callable[[Void], None]) -> None:
-    """Converts a claimed folder. `void` hears of each point that is left out, and may raise.
+def _upgrade(guest: Path, qmp: Qmp | None, on_lost: Callable[[LostPoint], None]) -> None:
+    """Converts a claimed folder. `on_lost` is given each point that is left out, and may raise.
 
     The old files go only once the new index has taken the old one's place.
     """
@@ -176,8 +176,10 @@ def _upgrade(guest: Path, qmp: Qmp | None, void: Callable[[Void], None]) -> None
                     stored[point.layers[disk]] = ""
                     try:
                         source = old.source(point, disk)
-                    except Void as error:
-                        void(Void(f"the restore point {point.id} of {disk} is void: {error}"))
+                    except LostPoint as error:
+                        on_lost(
+                            LostPoint(f"the restore point {point.id} of {disk} is void: {error}")
+                        )
                         continue
                     layer = _convert(new, disk, source, earlier.get(disk))
                     index.layers.append(layer)

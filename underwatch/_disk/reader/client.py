@@ -29,7 +29,7 @@ _MAX_PAGES, _MAX_SPAN_PAGES = 1000, 20
 _LONGEST_NAME = 2 * 3 * 255 + 1
 _FILE_SYSTEMS = "ext4", "XFS", "Btrfs", "NTFS", "FAT", "exFAT"
 _DONE, _DAMAGED = 0, 1
-_SENSELESS = "the reader gave a senseless answer"
+_MALFORMED = "the reader gave a senseless answer"
 # The allocator would hand back each chunk's memory, and spend most of its time faulting it in.
 _ENVIRONMENT = {"MALLOC_TRIM_THRESHOLD_": str(16 << 20), "MALLOC_MMAP_THRESHOLD_": str(8 << 20)}
 # A bare package stands in for ours, whose engine the reader must not have and would wait for.
@@ -125,7 +125,7 @@ class DiskReader:
 
     def __init__(self, disks: Mapping[str, DiskSource]) -> None:
         self.disks = disks
-        self._twin: DiskReader | None = None
+        self._second_reader: DiskReader | None = None
         self._running = ExitStack()
         self._connection: socket.socket | None = None
         self._starts = 0
@@ -140,8 +140,8 @@ class DiskReader:
 
     def close(self) -> None:
         """Ends the confined process."""
-        if self._twin:
-            self._twin.close()
+        if self._second_reader:
+            self._second_reader.close()
         self._running.close()
         self._connection = self._expected = None
 
@@ -225,7 +225,7 @@ class DiskReader:
         try:
             yield json.loads(self._ask(*request))
         except (ValueError, TypeError, AttributeError, RecursionError) as error:
-            raise Unreadable(_SENSELESS) from error
+            raise Unreadable(_MALFORMED) from error
 
     def volumes(self) -> list[VolumeInfo]:
         """The volumes of all the disks."""
@@ -273,7 +273,7 @@ class DiskReader:
         """The parts of a volume that come from its journal, in order, as `blocks.Logged` says."""
         words = _words(self._ask("logged", volume))
         if words and not 0 <= min(words) <= max(words) < END // 2:
-            raise Unreadable(_SENSELESS)
+            raise Unreadable(_MALFORMED)
         each = iter(words)
         return zip(each, each, each, each, strict=False)
 
@@ -281,7 +281,7 @@ class DiskReader:
         """In order, what decides where a file system's footprints lie."""
         words = _words(self._ask("placements", volume))
         if words and not 0 <= min(words) <= max(words) <= END:
-            raise Unreadable(_SENSELESS)
+            raise Unreadable(_MALFORMED)
         each = iter(words)
         return zip(each, each, each, each, each, strict=False)
 
@@ -301,7 +301,7 @@ class DiskReader:
             end = last + 5 * max(0, words[at + 2])
             places = words[first:end]
             if end > len(words) or (places and not 0 <= min(places) <= max(places) < END):
-                raise Unreadable(_SENSELESS)
+                raise Unreadable(_MALFORMED)
             entry = Entry(volume, *words[at + 3 : first]) if words[at + 4] else None
             reads = [(words[it], words[it + 1]) for it in range(first, middle, 2)]
             runs = [(words[it], words[it + 1], words[it + 2]) for it in range(middle, last, 3)]
@@ -314,7 +314,7 @@ class DiskReader:
             )
             at = end
         if not found:
-            raise Unreadable(_SENSELESS)
+            raise Unreadable(_MALFORMED)
         return found
 
     def records(
@@ -447,8 +447,8 @@ class DiskReader:
         with ThreadPoolExecutor(1) as pool:
             for first in rest:
                 if second := next(rest, None):
-                    self._twin = self._twin or DiskReader(self.disks)
-                    later = pool.submit(self._twin.read, file, *second)
+                    self._second_reader = self._second_reader or DiskReader(self.disks)
+                    later = pool.submit(self._second_reader.read, file, *second)
                 yield first[0], self.read(file, *first)
                 if second:
                     yield second[0], later.result()
@@ -479,7 +479,7 @@ def _number(value: object) -> int:
 
 def _words(data: bytearray) -> "array[int]":
     if len(data) % 8:
-        raise Unreadable(_SENSELESS)
+        raise Unreadable(_MALFORMED)
     return array("q", data)
 
 

@@ -99,7 +99,7 @@ class Ntfs(ListedFolders):
     def _load_table(self) -> None:
         """The records that extend the MFT's own lie in the part that its base record maps."""
         base = MftFile(0, 0)
-        base.add(records.mended(self._stored(_MFT), b"FILE"))
+        base.add(records.with_fixups(self._stored(_MFT), b"FILE"))
         data = base.attributes[DATA, b""]
         data.valid = 0
         self._table = data.decoded(self._cluster)
@@ -155,7 +155,7 @@ class Ntfs(ListedFolders):
         if not any(magic) or (magic == b"FILE" and (base or not flags & records.IN_USE)):
             return MftFile(sequence, 0)
         file = MftFile(sequence, flags | records.IN_USE)
-        file.add(records.mended(data, b"FILE"))
+        file.add(records.with_fixups(data, b"FILE"))
         if listed := file.attributes.get((records.LIST, b"")):
             for other in records.listed_records(self._value(listed)):
                 if other != record:
@@ -163,7 +163,7 @@ class Ntfs(ListedFolders):
                     *_, flags, base = records.HEADER.unpack_from(data)
                     is_its = flags & records.IN_USE and base & records.RECORD_MASK == record
                     require(is_its, "a record that extends a file's")
-                    file.add(records.mended(data, b"FILE"))
+                    file.add(records.with_fixups(data, b"FILE"))
         if len(self._files) == _CACHED_FILES:
             self._files.clear()
         self._files[record] = file
@@ -239,7 +239,7 @@ class Ntfs(ListedFolders):
             shown=number & (1 << _SEQUENCE_SHIFT) - 1,
         )
 
-    def _obstacle(self, inode: Inode) -> str:
+    def _why_unreadable(self, inode: Inode) -> str:
         """Why a file's data attribute does not hold its content, if it does not."""
         file, stream, data = self._data(inode.number)
         if data.flags & _ENCRYPTED:
@@ -267,7 +267,7 @@ class Ntfs(ListedFolders):
     def _is_plain(self, inode: Inode) -> bool:
         data = self._data(inode.number)[2]
         is_compressed = data.flags & _COMPRESSED and data.value is None
-        return not (is_compressed or self._overlay(inode) or self._obstacle(inode))
+        return not (is_compressed or self._overlay(inode) or self._why_unreadable(inode))
 
     def _inline(self, inode: Inode) -> bytes | None:
         return inode.raw or (self._data(inode.number)[2].value if self._is_plain(inode) else None)
@@ -281,7 +281,7 @@ class Ntfs(ListedFolders):
         if self._is_plain(inode):
             return
         file, _, data = self._data(inode.number)
-        if (overlay := self._overlay(inode)) or self._obstacle(inode):
+        if (overlay := self._overlay(inode)) or self._why_unreadable(inode):
             data = overlay or data
             way = zlib.crc32(repr((self._reparse(file), data.value, data.valid)).encode())
             yield 0, inode.size, 0, 0, way
@@ -299,7 +299,7 @@ class Ntfs(ListedFolders):
     def read(self, inode: Inode, offset: int, length: int) -> bytes:
         if inode.raw or self._is_plain(inode):
             return super().read(inode, offset, length)
-        if reason := self._obstacle(inode):
+        if reason := self._why_unreadable(inode):
             raise Unsupported(reason)
         end = offset + max(0, min(length, inode.size - offset))
         if self._overlay(inode):
@@ -345,7 +345,7 @@ class Ntfs(ListedFolders):
         for at in range(min(blocks.size // size, 8 * len(used))):
             if used[at >> 3] >> (at & 7) & 1:
                 try:
-                    block = records.mended(self._part(blocks, at * size, size), b"INDX")
+                    block = records.with_fixups(self._part(blocks, at * size, size), b"INDX")
                     yield from records.index_entries(block, 24)
                 except PARSE_ERRORS:
                     yield DAMAGE

@@ -113,7 +113,7 @@ def _runs(data: bytes) -> Iterator[tuple[int, int | None]]:
         at = end
 
 
-def mended(data: bytes, magic: bytes) -> bytearray:
+def with_fixups(data: bytes, magic: bytes) -> bytearray:
     """A record or a block with the last two bytes of each sector put back.
 
     On the disk those are all one number, by which a write that was torn shows.

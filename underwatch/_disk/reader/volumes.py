@@ -91,7 +91,7 @@ def _partitions(name: str, disk: Blocks, sector: int) -> list[Volume]:
     ]
 
 
-def _evidence(parts: list[Volume]) -> tuple[int, int, int]:
+def _plausibility(parts: list[Volume]) -> tuple[int, int, int]:
     """A table that is read with the right size of sector points at the start of known things."""
     kinds = [part.kind for part in parts if part.kind != "empty"]
     return len(kinds) - kinds.count("unknown"), len(kinds), len(parts)
@@ -101,7 +101,9 @@ def _on_disk(name: str, disk: Blocks) -> list[Volume]:
     whole = Volume(name, name, _kind(disk), disk, 0)
     if whole.kind != "unknown":
         return [whole]
-    return max((_partitions(name, disk, sector) for sector in _SECTORS), key=_evidence) or [whole]
+    return max((_partitions(name, disk, sector) for sector in _SECTORS), key=_plausibility) or [
+        whole
+    ]
 
 
 def _logical_volumes(member: Volume, members: Mapping[str, Blocks]) -> Iterator[Volume]:

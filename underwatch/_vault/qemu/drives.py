@@ -16,7 +16,7 @@ from underwatch._vault.storage import safe_name
 
 _DEVICES = ("virtio-blk-device", "scsi-hd", "ide-hd", "nvme", "nvme-ns")
 _FILTERS = ("copy-before-write", "copy-on-read", "throttle")
-_AWAY = ("inmigrate", "postmigrate", "finish-migrate", "save-vm", "restore-vm")
+_MIGRATION_RUN_STATES = ("inmigrate", "postmigrate", "finish-migrate", "save-vm", "restore-vm")
 _NOT_MIGRATING = ("none", "completed", "failed", "cancelled")
 
 
@@ -120,7 +120,7 @@ def is_sending(qmp: Qmp) -> bool:
 
 def is_migrating(qmp: Qmp) -> bool:
     """Whether the guest is being migrated, saved or restored, or its disks are another QEMU's."""
-    return is_sending(qmp) or qmp("query-status")["status"] in _AWAY
+    return is_sending(qmp) or qmp("query-status")["status"] in _MIGRATION_RUN_STATES
 
 
 def has_iothread_bugs(qmp: Qmp) -> bool:
@@ -137,7 +137,7 @@ def running_jobs(qmp: Qmp) -> list[str]:
     return [job["id"] for job in qmp("query-jobs") if job["status"] != "concluded"]
 
 
-def is_overtaken(qmp: Qmp, disks: Iterable[Drive]) -> bool:
+def has_operator_acted(qmp: Qmp, disks: Iterable[Drive]) -> bool:
     """Whether the operator has begun a job or a migration, or changed one of these disks."""
     if any(not layer_of(it) for it in running_jobs(qmp)) or is_migrating(qmp):
         return True

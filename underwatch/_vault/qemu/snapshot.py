@@ -92,7 +92,7 @@ def take(qmp: Qmp, drive: Drive, layer: str, since: str | None, scratch: Path) -
     }
     qmp("blockdev-add", options)
     # No mirror can begin beneath the filter. One that began earlier would miss the guest's writes.
-    if drives.is_overtaken(qmp, [drive]):
+    if drives.has_operator_acted(qmp, [drive]):
         raise Busy
     qmp("qom-set", {"path": drive.device, "property": "drive", "value": name})
 
