@@ -22,7 +22,8 @@ _WAIT = 5
 """Seconds for which a writer waits for a `copy` to end."""
 # A range of level n is shorter than 16 ** n, so a search need look back only that far.
 _LEVELS = range(2, 17)
-# A row has the turn in which it was written, so that none is deleted in that same turn.
+# `turn` counts the commits. Each row records the turn that wrote it, and only rows of earlier turns
+# are deleted, so the order in which one update adds and removes them does not matter.
 _SCHEMA = f"""
     CREATE TABLE state (format, version, turn);
     INSERT INTO state VALUES ({_FORMAT}, '', 0);
@@ -42,7 +43,7 @@ _ADD_NAME = "REPLACE INTO names VALUES (?, ?, ?, ?)"
 _ADD_RANGE = "REPLACE INTO ranges VALUES (?, ?, ?, ?, ?)"
 
 ERRORS = sqlite3.Error, OSError, OverflowError, TypeError, ValueError
-"""What an index raises if it is damaged, full or in another's hands."""
+"""What an index raises if it is damaged, full or locked by another process."""
 
 
 def remove(path: Path) -> None:
@@ -135,7 +136,7 @@ class BlockIndex:
         return hints
 
     def note(self, pair: EntryPair) -> None:
-        """Puts a pair's new side in place of its old one."""
+        """Replaces the name and the ranges of a pair's old side with those of its new side."""
         old, new = None if self._is_new else pair.old, pair.new
         is_same_name = old and new and (old.inode, pair.parents[0]) == (new.inode, pair.parents[1])
         if old and new and is_same_name and old[2:] == new[2:]:

@@ -35,9 +35,10 @@ def flagged(client: NbdClient, first: int, end: int, flags: int) -> Iterator[tup
 def of_export(
     clients: Sequence[NbdClient], parts: Iterable[tuple[int, int, bool]]
 ) -> Iterator[Clusters]:
-    """Ranges of an export's clusters, each with whether it is known to be zeros and so is not read.
+    """Reads clusters from an NBD export.
 
-    Each client has one read under way, so that the server works while we do.
+    Each of `parts` is a first cluster, an end, and whether the range is known to be zeros, in which
+    case it is not read. Each client has one read under way, so that the server works while we do.
     """
     turns, step = itertools.cycle(clients), nbd.LARGEST_READ // CLUSTER
     pending = deque[tuple[int, int, NbdClient | None]]()

@@ -11,7 +11,7 @@ from underwatch._disk.reader.client import DiskReader, Entry, Footprint, Unreada
 from underwatch._disk.tree import MAX_DEPTH, MAX_PATH
 
 Hints = Mapping[int, Mapping[bytes, int]]
-"""By a folder's inode, those of its old names that lead to a changed inode, with their inodes."""
+"""Maps a folder's inode to the old names in it that lead to a changed inode, and their inodes."""
 
 _LONGEST_PATH = 1 << 16
 _BATCH = 512
@@ -21,7 +21,10 @@ _LARGEST_FOLDER = 2 << 30
 
 
 def stamp(entry: Entry | None) -> tuple[int, ...] | None:
-    """What moves when a file changes. A program can set its mtime, but that moves its ctime."""
+    """The fields of a file's status that show whether it has changed.
+
+    A program can set a file's mtime back, but doing so changes its ctime.
+    """
     return entry and (entry.inode, entry.mode, entry.size, entry.mtime, entry.ctime)
 
 
@@ -86,7 +89,10 @@ class Walk:
         self._sides, self._hints, self._written, self._enters = (old, new), hints, written, enters
         self._seen = set[int](), set[int]()
         self.is_whole = True
-        """False once a pair was left out that another walk of the same side might give."""
+        """Whether the walk can be used to build an index.
+
+        It turns false once a pair is left out that another walk of the same side might give.
+        """
 
     def __iter__(self) -> Iterator[EntryPair | Gap]:
         old, new = (it.root.number if it else None for it in self._sides)
@@ -176,7 +182,7 @@ class Walk:
                 yield sorted(pairs, key=lambda it: it.name)
 
     def _pairs(self, path: bytes, parents: tuple[int, int], names: list[_Name]) -> list[EntryPair]:
-        """Those of the first few names."""
+        """Reads both sides of as many of these names as fit in one answer of the reader."""
         old_side, new_side = self._sides
         olds = [now or 0 if was is None else was for _, was, now, _ in names]
         news = [now or 0 for _, _, now, _ in names]
@@ -248,7 +254,10 @@ def _footprints(side: Side | None, inodes: list[int]) -> Sequence[Footprint | No
 def _old_footprints(
     old: Side, inodes: list[int], after: Sequence[Footprint | None], written: Ranges
 ) -> Sequence[Footprint | None]:
-    """The old footprints of the first few inodes. One that was not written is the new one."""
+    """The old footprints of the first few inodes.
+
+    Where nothing that a new footprint depends on was written, it is reused and not read again.
+    """
     volume, found = old.root.volume, list[Footprint | None]()
     for inode, it in zip(inodes, after, strict=False):
         if not it or it.inode != inode or any(written.overlaps(*read) for read in it.reads):

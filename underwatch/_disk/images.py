@@ -90,7 +90,7 @@ def served(image: Image, address: Path) -> Iterator[None]:
 
 
 def _is_ready(address: Path) -> bool:
-    """qemu-nbd listens before it opens the image, and greets only after."""
+    """Whether qemu-nbd has opened its image. It listens before that, and greets only after."""
     with socket.socket(socket.AF_UNIX) as probe, suppress(OSError):
         probe.connect(str(address))
         return bool(probe.recv(8))

@@ -12,7 +12,7 @@ _MAX_DEPTH = 2048
 
 
 class LayerTree(Protocol):
-    """What holds the layers."""
+    """The file tree in which the folders of the layers lie."""
 
     reader: DiskReader
 

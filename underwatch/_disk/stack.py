@@ -98,7 +98,7 @@ def written(old: DiskSource, old_name: str, new: DiskSource, new_name: str) -> R
 
 
 def _layers(source: DiskSource, name: str) -> list[object]:
-    """What stands for the disk's content at each file, and beneath the last one if that is known.
+    """An identity for the disk's content at each file, and beneath the last, or None if unknown.
 
     A layer shows the same disk whether it is served, stored or merged with those beneath it.
     """

@@ -66,11 +66,9 @@ class FileTree:
     def attributes(self, path: bytes, entry: Entry) -> dict[bytes, bytes]:
         """The extended attributes of the entry at a path."""
         found = self.reader.attributes(entry)
-        return (
-            without_overlay_attributes(found)
-            if found and self._overlay(self.mount(path))
-            else found
-        )
+        if found and self._overlay(self.mount(path)):
+            return without_overlay_attributes(found)
+        return found
 
     def _overlay(self, mount: Mount | None) -> Overlay | None:
         if not (mount and mount.layers):
@@ -178,7 +176,7 @@ class FileTree:
                 seen = set()
 
     def _listing(self, path: bytes, folder: Entry | None) -> dict[bytes, Entry]:
-        """`folder` saves the search from the root, where its entry is known."""
+        """As `listing`. Giving the folder's entry, if it is known, saves a search from the root."""
         ways = self._ways_to_mounts(path)
         try:
             if not folder or folder is PLACEHOLDER:
@@ -239,7 +237,7 @@ class FileTree:
             raise UnsupportedFileSystem(
                 "its file system is encrypted, damaged, or on no disk with restore points"
             )
-        # A twin that is mounted counts even if it is on none of these disks.
+        # A second mounted file system with this UUID makes it ambiguous, on whatever disk it is.
         places, place = list(self._places[mount.uuid].values()), _place(mount)
         if len(found) == 1 and (len(places) == 1 or _has_no_uuid(mount)):
             return found[0]

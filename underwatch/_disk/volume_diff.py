@@ -51,7 +51,10 @@ def carry_over(file: IndexFile) -> None:
 
 
 class VolumeDiff:
-    """One comparison. A side that is None has no files. `step` is called often, and may raise."""
+    """Compares two versions of one volume, of which one may be None and so have no files.
+
+    `step` is called often, and may raise to cancel the comparison.
+    """
 
     def __init__(self, old: Side | None, new: Side | None, step: Callable[[], None]) -> None:
         self._old, self._new, self._step = old, new, step
@@ -229,7 +232,7 @@ def _differing(old: Side, new: Side, chunks: Iterable[Range]) -> Iterator[Range]
 
 
 def _unequal(was: bytearray, now: memoryview, start: int, end: int) -> Iterator[Range]:
-    """In each page, from the first piece that differs to the last."""
+    """For each page that differs, the range from its first differing piece to its last."""
     same = was.startswith
     for page in [at for at in range(start, end, _PAGE) if not same(now[at : at + _PAGE], at)]:
         first, last = page, min(end, page + _PAGE)

@@ -102,7 +102,7 @@ class Archive:
             self._update()
 
     def _require_known(self, names: Sequence[str]) -> None:
-        """apt would take an unknown name for a pattern, and fetch whatever matches it."""
+        """Raises for an unknown name, which apt would take for a pattern and fetch matches of."""
         known = set(self._apt("apt-cache", "pkgnames", "--all-names").split())
         if unknown := [name for name in names if name not in known]:
             raise InputError(f"Debian {self._suite} has no package {', '.join(unknown)}")

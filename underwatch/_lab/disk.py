@@ -30,7 +30,10 @@ def make(tree: Path, image: Path, owner: int) -> None:
 
 
 def _set_owner(image: Path, owner: int) -> None:
-    """mke2fs copies the builder's ids, and hands out inode numbers in order."""
+    """Gives every file in an image to `owner`, since mke2fs copies the builder's ids.
+
+    mke2fs hands out inode numbers in order, so those in use form one range.
+    """
     counts = dict(
         re.findall(r"^(.+): +(\d+)$", tools.run("debugfs", "-R", "stats -h", image), re.M)
     )

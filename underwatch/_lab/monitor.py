@@ -45,7 +45,7 @@ class Monitor:
             return [event for event in map(json.loads, whole) if event["type"] == kind]
 
     def count(self, field: str) -> int:
-        """How many objects have it. Much quicker than `events`."""
+        """How many of the events so far have this field. It is much quicker than `events`."""
         with self._output.open("rb") as lines:
             return sum(f'"{field}":'.encode() in line for line in lines)
 
@@ -56,7 +56,7 @@ class Monitor:
 
     @contextmanager
     def suspended(self) -> Iterator[None]:
-        """Stops it for the block. It keeps what it has learned, and no trap may be set."""
+        """Stops the command with SIGSTOP for the block. Use it only while no trap is set."""
         os.kill(self._pid, signal.SIGSTOP)
         try:
             yield
@@ -93,7 +93,7 @@ def monitoring(
     command = [tools.find("setpriv"), "--pdeathsig", "KILL", sys.executable, "-m", module]
     command += [*map(str, arguments), "--json"]
     folder = Path(tempfile.mkdtemp())
-    # Or it would take the control socket of the host's own service.
+    # A runtime folder of its own keeps it off the control socket of the host's own service.
     env = {**os.environ, "UNDERWATCH_RUNTIME": str(folder), **(environment or {})}
     with (folder / "output").open("wb") as output:
         process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=output, env=env)

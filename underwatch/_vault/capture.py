@@ -41,7 +41,7 @@ class Capture:
     in_memory: dict[str, Qcow2File] = field(default_factory=dict)
     """The data of the small layers, by their names."""
     sources: dict[str, Source] = field(default_factory=dict)
-    """That of the others, which QEMU still holds."""
+    """Where to read the large layers, whose data QEMU still holds."""
 
 
 def marked(drive: Drive, newest: Layer | None) -> int | None:
@@ -78,8 +78,12 @@ class Capturer:
     def capture(
         self, drives: Sequence[Drive], newest: Mapping[str, Layer], cleanup: ExitStack
     ) -> Capture:
-        """Builds on each disk's `newest` layer. What is in memory lasts until `cleanup`."""
-        # All that can be is done first, since what the guest writes meanwhile goes into memory.
+        """Captures these disks at one moment, as new layers on each disk's `newest`.
+
+        The data that is copied into memory lasts until `cleanup` is closed.
+        """
+        # The jobs' targets are made before any snapshot, because what the guest writes between a
+        # snapshot and the transaction has to fit in memory.
         quick = {it.name: self._job(it, cleanup.enter_context(files.in_memory())) for it in drives}
         has_bugs = has_iothread_bugs(self._qmp)
         found, actions, held = Capture(), [], list[tuple[Drive, Layer]]()
@@ -119,14 +123,20 @@ class Capturer:
         return layer, Backup(self._qmp, layer, file)
 
     def _parent(self, drive: Drive, newest: Layer | None, is_whole: bool) -> str:
-        """A whole copy is a new base if there is nothing that it could be compared with."""
+        """The name of the layer that a new one lies on, or nothing if it is a base.
+
+        A copy of a whole disk is a base unless there is a stored layer to compare it with.
+        """
         if newest and is_whole:
             is_stored = history.states(self._points.index)[newest.name] == Layer.STATE_STORED
             return newest.name if is_stored and newest.size <= drive.size else ""
         return newest.name if newest else ""
 
     def _snapshot(self, drive: Drive, parent: Layer | None) -> Layer | None:
-        """None if this QEMU lacks the filter, or the operator has its NBD server."""
+        """Takes a snapshot of a disk, and returns the layer that it will become.
+
+        Returns None if this QEMU lacks the filter, or the operator is using its NBD server.
+        """
         since = parent.bitmap if parent and marked(drive, parent) is not None else None
         layer = _new_layer(drive)
         layer.parent = self._parent(drive, parent, is_whole=not since)

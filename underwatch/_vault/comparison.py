@@ -63,7 +63,7 @@ class _Volume(NamedTuple):
         return any(ours.overlaps(place, place + length) for _, length, place in other.runs)
 
     def version(self, point: Point) -> str:
-        """Layers never change, so theirs and its name stand for its content."""
+        """A key for the volume's content: its name, and its disks' layers, which never change."""
         return json.dumps([self.info.name, sorted(point.layers[it] for it in self.disks)])
 
     def index_name(self) -> str:
@@ -236,7 +236,7 @@ def is_closed(volume: VolumeInfo) -> bool:
 
 
 def _header(volume: _Volume) -> tuple[str, bytes]:
-    """The reason why a file system cannot be read may change, and is no part of this."""
+    """A volume's kind and UUID, without the reason why it cannot be read, which may change."""
     return volume.info.kind.partition(" that ")[0], volume.info.uuid
 
 
@@ -263,7 +263,7 @@ def _matched(
 
 
 def _path_mapper(*volumes: _Volume) -> Callable[[bytes], bytes]:
-    """Names a path in a volume by the first version whose mounts show it."""
+    """Maps a path in a volume to the guest's path, by the first version whose mounts show it."""
     ways = [it.tree.mounted_paths(it.number) for it in volumes]
     folder = memoized(lambda: volumes[0].tree.folder_of(volumes[0].number))
 

@@ -29,7 +29,7 @@ def store(
 ) -> bool:
     """Writes a layer's file. If its parent `is_known`, only what differs is kept.
 
-    Returns whether anything does.
+    Returns whether the layer has any cluster.
     """
 
     def fill(writer: Qcow2Writer) -> None:

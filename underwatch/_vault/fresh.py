@@ -37,7 +37,7 @@ _WAITING_SECONDS = 30
 _PRUNED_AT_ONCE = 200
 _DIGEST = 6
 _FLUSHED = b"\0"
-"""Before a path, which never has a NUL, it says that only the file's inode was dirty."""
+"""A prefix that marks a path of which only the inode was dirty. No real path has a NUL."""
 
 
 class FreshRow(NamedTuple):
@@ -49,7 +49,10 @@ class FreshRow(NamedTuple):
 
 
 class DirtyPaths:
-    """Tells which paths are among some. It has only digests, since a volume may be encrypted."""
+    """The paths that were dirty when a point was taken.
+
+    Only their digests are stored, so that the vault does not reveal names on an encrypted volume.
+    """
 
     def __init__(self, digests: bytes) -> None:
         self._digests = {digests[at : at + _DIGEST] for at in range(0, len(digests), _DIGEST)}
@@ -58,7 +61,7 @@ class DirtyPaths:
         return _digest(path) in self._digests
 
     def has_dirty_pages(self, path: bytes) -> bool:
-        """False also if only its inode was dirty, as it is after a read has set its `atime`."""
+        """Whether a file's data was dirty, and not only its inode, as after a read set `atime`."""
         return path in self and _FLUSHED + path not in self
 
 
@@ -67,12 +70,12 @@ def _digest(path: bytes) -> bytes:
 
 
 def database(guest: Path) -> Path:
-    """Where a guest's folder has them."""
+    """The path of a guest's database of fresh versions."""
     return guest / "fresh/versions"
 
 
 class FreshStore:
-    """One thread's connection. What is missing or damaged reads as nothing."""
+    """One thread's connection to the database. What is missing or damaged reads as nothing."""
 
     def __init__(self, guest: Path) -> None:
         self._path = database(guest)
@@ -161,14 +164,17 @@ class FreshStore:
             connection.execute("INSERT OR REPLACE INTO dirty VALUES (?, ?)", (point, packed))
 
     def dirty(self, point: str) -> DirtyPaths | None:
-        """Those files, if they are known."""
+        """The files that `note_dirty` recorded for a point, or None if it was not called."""
         rows = self._select("SELECT CAST(paths AS BLOB) FROM dirty WHERE point = ?", point)
         return DirtyPaths(rows[0][0] or b"") if rows else None
 
     def prune(
         self, clock: int, is_needed: Callable[[bytes], bool], points: Collection[str]
     ) -> None:
-        """Deletes the versions from before `clock`, but for some paths, and other points."""
+        """Deletes the versions from before `clock`, except those whose path `is_needed`.
+
+        It also deletes the dirty paths of every point that is not among `points`.
+        """
         old = self._select("SELECT id, path FROM versions WHERE clock < ?", clock)
         rows = [(row,) for row, path in old if not is_needed(path)]
         # The thread that stores new versions must not wait for long.

@@ -19,7 +19,7 @@ SUFFIX = ".qcow2"
 MERGING = "merging"
 """The suffix of a merge's result until it is whole. It is not counted against a quota."""
 MAX_LAYERS = 2000
-"""Of one disk at one point. Thinning keeps to about a tenth of this."""
+"""The longest chain of layers that is read. Thinning keeps a chain to about a tenth of this."""
 
 
 def points_folder(guest: Path) -> Path:
@@ -86,7 +86,7 @@ class LayerFiles:
         return files, name
 
     def whole_chain(self, top: str) -> list[Qcow2File]:
-        """The same, for a layer that is stored with all beneath it."""
+        """A layer and those beneath it, newest first. Raises if any of them has no file."""
         files, missing = self.chain(top)
         if missing:
             raise DamagedImage(f"the layer {missing} is missing from the vault")

@@ -19,9 +19,10 @@ class Logger:
 
     @contextmanager
     def catching(self, what: str) -> Iterator[list[str]]:
-        """Logs a failure and goes on, as protection must. A lost guest is the session's to tell.
+        """Publishes a failure of the block as a notice, so that protection goes on.
 
-        The list that it gives has the failure afterwards, if there was one.
+        A repeat of the last failure is not published, nor is the loss of the guest, which the
+        session reports. The list that it gives has the failure afterwards, if there was one.
         """
         failure: list[str] = []
         try:

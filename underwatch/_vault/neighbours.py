@@ -18,7 +18,7 @@ _CHUNK = 1 << 20
 
 
 class Neighbours:
-    """The neighbours of one point at a time, which `points` closes in the end."""
+    """Confirms files against the points before and after theirs. `points` closes what it opens."""
 
     def __init__(self, points: PointReader) -> None:
         self._points = points
@@ -35,7 +35,10 @@ class Neighbours:
         return any(self._has_same(it, reader, path, entry) for it in (*before, *after))
 
     def _keep_open(self, wanted: list[Point], point: Point) -> None:
-        """Each open point is a process. One that another has opened is left to that one."""
+        """Releases the points that this object opened and no longer wants, each a process.
+
+        A point that someone else has opened is left for them to release.
+        """
         for it in [it for it in self._own if it not in wanted]:
             self._own.remove(it)
             if it != point:

@@ -47,7 +47,7 @@ class Stall:
 
 
 class PointTaker:
-    """One guest's points in the making. It serves one thread at a time.
+    """Takes one guest's points, and tracks their copies. Only one thread may use it at a time.
 
     `wake` is called, on another thread, when `advance` has something to do.
     """
@@ -232,7 +232,7 @@ class PointTaker:
         self._is_retrying = False
 
     def _clear_failure(self) -> None:
-        """A failure is over once a later point needs no more than a base that is on its way."""
+        """Clears the failure once a later point was taken, and only bases are still copying."""
         if self._is_retrying and not any(it.layer.parent for it in self.copies.values()):
             self.failure = None
 
@@ -258,7 +258,11 @@ class PointTaker:
         self.failure = self.failure and replace(self.failure, retry_at=0)
 
     def _sweep(self, is_urgent: bool = False, keeps_bitmaps: bool = True) -> None:
-        """A disk needs its newest layer's bitmap, and that of the one beneath any that may fail."""
+        """Removes from QEMU the objects of ours that are no longer needed.
+
+        Each disk keeps its newest layer's bitmap. So does the parent of a layer that is not stored
+        yet, since the next point builds on that parent if the copy fails.
+        """
         unstored, layers = self._unstored(), self._points.index.layers
         needed = {*(it.name for it in self._newest().values()), *(it.parent for it in unstored)}
         bitmaps = [it.bitmap for it in layers if it.name in needed and (keeps_bitmaps or unstored)]
@@ -266,7 +270,7 @@ class PointTaker:
         self._is_swept = cleanup.sweep(self._qmp, self._server, names, bitmaps, is_urgent)
 
     def _sweep_for(self, seconds: float, is_urgent: bool, keeps_bitmaps: bool = True) -> None:
-        """QEMU takes a moment to end a job or an export."""
+        """Repeats `_sweep` for up to `seconds`, since QEMU is slow to end a job or an export."""
         deadline = time.monotonic() + seconds
         while True:
             self._sweep(is_urgent, keeps_bitmaps)
@@ -317,5 +321,5 @@ class PointTaker:
 
 
 def _last_mounts(index: Index) -> Sequence[Mount]:
-    """A guest that is booting has no table of mounts yet."""
+    """The mounts of the last point, for a guest that is booting and has no table of them yet."""
     return index.points[-1].mounts if index.points else ()

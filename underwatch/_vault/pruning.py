@@ -34,7 +34,10 @@ def prune(
     """Thins and expires the points. `step` is called often during a merge, and may raise."""
 
     def surplus(index: Index) -> set[str]:
-        """A point that is not durable may yet be lost, and so cannot stand in for one that is."""
+        """The ids of the points that can go.
+
+        Durable points are thinned apart from the others, which may yet be lost.
+        """
         durable, groups = history.durable(index), defaultdict[bool, list[Point]](list)
         for point in index.points:
             groups[point.id in durable].append(point)
@@ -61,7 +64,10 @@ def prune(
 
 
 def _merge(points: History, run: list[Layer], step: Callable[[], None]) -> None:
-    """The new file has the top layer's name and shows the same disk, so nothing above changes."""
+    """Replaces a run of layers, newest first, with one file.
+
+    That has the top layer's name and shows the same disk, so the layers above need no change.
+    """
     top, beneath = run[0], {it.name for it in run[1:]}
     with closing(history.LayerFiles(points.guest)) as layers:
         files = [it for it in layers.chain(top.name)[0] if it.name in (top.name, *beneath)]

@@ -70,7 +70,7 @@ class PointReader:
             reader.close()
 
     def close(self) -> None:
-        """Ends all of them."""
+        """Ends the processes of all the open points."""
         self.fresh.close()
         while self._readers:
             self._readers.popitem()[1].close()
@@ -96,7 +96,7 @@ class PointReader:
 
 
 class _Layers:
-    """The sources of points in today's format."""
+    """Opens the disks of points in the current format."""
 
     def __init__(self, guest: Path, index: Index, qmp: Qmp | None, cleanup: ExitStack) -> None:
         self._guest, self._cleanup, self._address = guest, cleanup, index.address
@@ -105,7 +105,7 @@ class _Layers:
         self._served = {it.name for it in index.layers if it.state == Layer.STATE_SERVED}
 
     def _execute(self, command: str, arguments: object = None, fds: Sequence[int] = ()) -> Any:
-        """It goes through the `protect` that holds the guest's socket, if one does."""
+        """Runs one QMP command, through the `protect` that holds the guest's socket, if any."""
         with closing(Machine(Target.at(Path(os.fsdecode(self._address))))) as machine:
             return machine.execute(command, arguments, fds)
 

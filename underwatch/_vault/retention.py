@@ -31,8 +31,8 @@ def surplus(
     """The ids of the points that can go.
 
     A point stands for the disks until the next one, so its age is that of the next. Thinning leaves
-    no gap of over a quarter of that age, or of all of it when space is short. Nothing else that a
-    guest does has any say, and so no amount of writing evicts the oldest point or a recent one.
+    no gap of over a quarter of that age, or of all of it when space is short. A guest has no other
+    influence on this, so no amount of writing evicts the oldest point or a recent one.
     """
     dropped, previous = set[str](), None
     for point, following in itertools.pairwise(points):

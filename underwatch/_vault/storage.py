@@ -179,7 +179,7 @@ def save(path: Path, message: Message) -> None:
 
 
 def save_encoded(path: Path, parts: Sequence[bytes]) -> None:
-    """The same for a message that is encoded already."""
+    """Writes an index from the parts of a message that is encoded already."""
     checksum = hashlib.sha256()
     for part in parts:
         checksum.update(part)
@@ -218,5 +218,5 @@ def keep(messages: MutableSequence[_Message], is_kept: Callable[[_Message], bool
 
 
 def compacted(message: _Message) -> _Message:
-    """A copy of a message, which frees the memory of replaced fields only when all of it goes."""
+    """A compact copy of a message. Protobuf keeps replaced fields until the message is freed."""
     return type(message).FromString(message.SerializeToString())

@@ -44,7 +44,7 @@ def _compare(path: Path, sha256: bytes) -> None:
 
 
 def check(guest: Path, progress: Progress = lambda *_: None) -> Iterator[CheckedFile]:
-    """A finding for each index, layer, file of originals and artifact."""
+    """Checks each index, layer, file of originals and artifact, and yields the result of each."""
     yield from _points(guest, progress)
     for index in guest.glob("findings/index"):
         yield _checked(index, partial(storage.load, index, Findings))

@@ -31,7 +31,7 @@ _UNFLUSHED = "QEMU was killed before it had saved all of the newest restore poin
 
 
 class LostPoint(InputError):
-    """A point no longer has what it lay on."""
+    """A point of format 1 cannot be read, since its image or a delta is gone or has changed."""
 
 
 def _is_in_use(qmp: Qmp, image: Path) -> bool:
@@ -78,7 +78,7 @@ class Points:
         return live
 
     def _point(self, delta: Index1.Delta) -> Point:
-        """Each disk had points of its own. The others are taken as they last were by then."""
+        """Makes a point of one disk's delta, with each other disk as it last was by then."""
         point = Point(id=delta.name, time=delta.time)
         for disk in self.index.disks:
             for it in (it for it in disk.deltas if it.time <= delta.time and not it.absorbed):
@@ -146,7 +146,7 @@ class Points:
 
 
 def _changes(stack: Stack, earlier: DiskSource) -> Iterator[Clusters]:
-    """Two points differ only in the deltas that the earlier has above the later."""
+    """The clusters of `stack` that may differ from an earlier point, by that point's deltas."""
     for cluster, _, _ in Stack(earlier.files[: len(earlier.files) - len(stack.files)]).mapped():
         yield Clusters(cluster, cluster + 1, stack.cluster(cluster))
 
@@ -186,7 +186,7 @@ def _upgrade(guest: Path, qmp: Qmp | None, on_lost: Callable[[LostPoint], None])
                     stored[point.layers[disk]], earlier[disk] = layer.name, (layer, source)
                 if stored[point.id]:
                     layers = {disk: stored[it] for disk, it in point.layers.items() if stored[it]}
-                    # The newest has just become the past, and the gaps stay what they were.
+                    # The new clock starts at the newest point, so the others are negative.
                     clock = point.time - old.points[-1].time
                     facts = {"id": point.id, "time": point.time, "doubt": point.doubt}
                     index.points.add(**facts, clock=clock, layers=layers)

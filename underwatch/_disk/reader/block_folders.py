@@ -19,7 +19,7 @@ _LARGEST_FOLDER = 2 << 30
 
 
 class BlockFolders(FileSystem):
-    """A file system in which a folder is a file of such blocks, or lies in its inode."""
+    """A file system, such as ext4 or XFS, whose folders lie in such blocks or in their inodes."""
 
     _folder_block: int
 
@@ -90,7 +90,7 @@ class BlockFolders(FileSystem):
         return self._search(folder, name, self._offsets(folder, 0))
 
     def _search(self, folder: Inode, name: bytes, offsets: Iterable[int]) -> Inode | None:
-        """A name is said to be absent only if no block that could hold it is damaged."""
+        """Looks for a name in some blocks. Raises if it is not found and one of them is damaged."""
         is_sound = True
         for offset in offsets:
             try:

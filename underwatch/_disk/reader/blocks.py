@@ -31,7 +31,7 @@ class Blocks:
 
     @functools.cached_property
     def spans(self) -> Sequence[Span]:
-        """Where it lies, in order. For a thin volume that takes long to learn."""
+        """Where it lies on the disks, in order. Found on first use: a thin volume's are slow."""
         return list(self._find_spans())
 
     def at(self, offset: int, length: int) -> bytes:
@@ -106,7 +106,8 @@ def of_stack(stack: Stack, name: str, faults: set[str]) -> Blocks:
         try:
             return stack.read(offset, length)
         except (ConnectionError, TimeoutError):
-            # An error would be reported as damage, which is not tried again. A crash is.
+            # The NBD server is gone or stalled. An error would be reported as lasting damage,
+            # whereas the client starts a new reader after a crash.
             os._exit(1)
         except OSError:
             faults.add(name)
@@ -116,7 +117,10 @@ def of_stack(stack: Stack, name: str, faults: set[str]) -> Blocks:
 
 
 def _cached(disk: Blocks) -> Blocks:
-    """Inodes are read one by one, and each read would decompress a cluster or ask a server."""
+    """Wraps a disk in a small cache of clusters.
+
+    Inodes are read one by one, and each read would otherwise decompress a cluster or ask a server.
+    """
 
     @functools.lru_cache(_CACHED_CLUSTERS)
     def cluster(number: int) -> bytes:

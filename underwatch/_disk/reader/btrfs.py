@@ -36,7 +36,10 @@ _TOP_LEVEL, _FIRST_FREE, _LOG_TREE, _STUB_SHOWN = 5, 256, LAST - 5, 2
 _INODE_BITS, _SUBVOLUMES = 36, 1 << 24
 _INODE_MASK, _STUB = (1 << _INODE_BITS) - 1, 1 << _INODE_BITS - 1
 _ADDRESSES = END // 2
-"""An inode's footprint is one byte, so far past this as its number says."""
+"""The start of made-up addresses for inodes. An inode's is this plus its number.
+
+Btrfs moves an inode whenever it writes it, so its footprint is that one byte (see `Placement`).
+"""
 _MAX_ROOT_ITEMS, _MAX_LEAVES = 500_000, 300_000
 _LARGEST_LOG, _ITEM_COST = 256 << 20, 200
 _LARGEST_COMPRESSED, _ZSTD, _READ_ONLY = 128 << 10, 3, 0x1
@@ -211,7 +214,7 @@ class Btrfs(ListedFolders):
                 yield DAMAGE
 
     def _note_folder(self, folder: Inode) -> None:
-        """Its names are among its inode's items."""
+        """Adds nothing, since a folder's names are among the items of its inode."""
 
     def records(self, folder: Inode, ranges: Iterable[Range]) -> Iterable[Record]:
         own = folder.number >> _INODE_BITS

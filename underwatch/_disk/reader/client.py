@@ -25,14 +25,15 @@ _SMALL_FILE = 64 << 10
 _MAX_RESTARTS = 5
 _CACHED_ENTRIES = 20_000
 _MAX_PAGES, _MAX_SPAN_PAGES = 1000, 20
-# Of an NTFS stream with its file, each of 255 UTF-16 units.
+# The longest name is NTFS's `file:stream`: twice 255 UTF-16 units, of up to 3 bytes in UTF-8.
 _LONGEST_NAME = 2 * 3 * 255 + 1
 _FILE_SYSTEMS = "ext4", "XFS", "Btrfs", "NTFS", "FAT", "exFAT"
 _DONE, _DAMAGED = 0, 1
 _MALFORMED = "the reader gave a senseless answer"
 # The allocator would hand back each chunk's memory, and spend most of its time faulting it in.
 _ENVIRONMENT = {"MALLOC_TRIM_THRESHOLD_": str(16 << 20), "MALLOC_MMAP_THRESHOLD_": str(8 << 20)}
-# A bare package stands in for ours, whose engine the reader must not have and would wait for.
+# The reader's program. An empty module stands in for the `underwatch` package, whose import would
+# load the engine. That is slow, and the confined process must not have it.
 _MAIN = (
     "import sys, types; sys.modules['underwatch'] = package = types.ModuleType('underwatch'); "
     "package.__path__ = sys.argv[2:]; sys.path.insert(0, sys.argv[2].rpartition('/')[0]); "
@@ -172,7 +173,7 @@ class DiskReader:
         return ours
 
     def _send(self, request: tuple[object, ...]) -> socket.socket:
-        """Leaves the reader at work on this request, and on no other."""
+        """Sends a request, unless `expect` has. The answer to any other one is discarded."""
         if not self._connection and self._starts > _MAX_RESTARTS:
             raise Unreadable("the reader keeps failing on this file system")
         try:
@@ -187,7 +188,10 @@ class DiskReader:
         return connection
 
     def _failure(self, error: OSError) -> Unreadable:
-        """A reader that crashes or hangs costs one answer, and another takes its place."""
+        """Ends a reader that has crashed or hung, and returns the error for its request.
+
+        The next request starts a new reader.
+        """
         self._running.close()
         self._connection, self._expected, self.has_failed = None, None, True
         return Unreadable(f"the reader failed on this file system ({error})")
@@ -221,7 +225,7 @@ class DiskReader:
 
     @contextmanager
     def _rows(self, *request: object) -> Iterator[Any]:
-        """An answer in JSON, whose shape the block may find wrong."""
+        """Gives an answer parsed as JSON. A failure to unpack it in the block is `Unreadable`."""
         try:
             yield json.loads(self._ask(*request))
         except (ValueError, TypeError, AttributeError, RecursionError) as error:
@@ -290,7 +294,7 @@ class DiskReader:
         return self._ask("raw", volume, ranges)
 
     def footprints(self, volume: int, inodes: Sequence[int]) -> list[Footprint]:
-        """Those of the first few of these inodes, and at least one."""
+        """The footprints of as many of these inodes as fit in one answer, and at least one."""
         words, at = _words(self._ask("footprints", volume, inodes)).tolist(), 0
         found = []
         for inode in inodes:

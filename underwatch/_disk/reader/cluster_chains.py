@@ -115,7 +115,7 @@ class ClusterChains(ListedFolders):
         require(chain.size >= size, "a chain of clusters")
 
     def _folder_runs(self, first: int, limit: int) -> Iterator[Run]:
-        """A folder is as long as its chain."""
+        """The runs of a folder, which is as long as its chain of clusters."""
         chain = self._chain(first, limit)
         yield from chain.runs
         require(chain.has_ended, "a folder's chain of clusters")

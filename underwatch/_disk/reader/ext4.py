@@ -260,7 +260,10 @@ class Ext4(BlockFolders):
     def _index_leaves(
         self, folder: Inode, node: bytes, depth: int, wanted: int, seen: set[int]
     ) -> Iterator[int]:
-        """A node is pairs of a hash and a block. Its count stands in place of the first hash."""
+        """The offsets of the blocks beneath a node of the index that may hold the hash `wanted`.
+
+        A node is a list of pairs of a hash and a block, with their count in the first hash's place.
+        """
         count = _number(node, 2, 2)
         require(0 < count <= len(node) // 8, "a folder's index")
         pairs = memoryview(node).cast("I")[: 2 * count]

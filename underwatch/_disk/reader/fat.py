@@ -27,7 +27,7 @@ def _checksum(short: bytes) -> int:
 
 
 def _short_name(entry: bytes) -> bytes:
-    """The volume does not say in which code page it is, so that is the usual one."""
+    """An entry's 8.3 name in UTF-8. A volume does not name its code page, so 437 is assumed."""
     base, extension = entry[:8].rstrip(b" "), entry[8:11].rstrip(b" ")
     base = b"\xe5" + base[1:] if entry[0] == 5 else base
     base = base.lower() if entry[12] & _LOWER_BASE else base
@@ -86,8 +86,9 @@ class Fat(ClusterChains):
             yield from self._chained_runs(first, inode.size, start)
 
     def _names(self, folder: Inode) -> Iterator[Name]:
-        """A long name lies backwards in the entries before the short one that it belongs to.
+        """A folder's long and short names.
 
+        A long name lies backwards in the entries before the short one that it belongs to.
         An entry that begins with 0 should be the last, but some kernels list those after it.
         """
         long, order, checksum = b"", 0, 0

@@ -56,6 +56,7 @@ class Inode(NamedTuple):
 
 
 RawFootprint = tuple[Inode | None, list[Range], list[Run] | None, list[Encoded]]
+"""An inode and the bytes that it depends on, which the client receives as a `client.Footprint`."""
 
 _DAMAGED = b"", Inode(0, 0, 0, 0, 0, 0, 0, 0, 0, 0)
 
@@ -92,7 +93,7 @@ class FileSystem(abc.ABC):
     root: int
     ignores_case = False
     is_unreplayed = False
-    """Whether it was in use, and what its driver would mend at the next mount is not mended."""
+    """Whether it was in use, and the repairs that its next mount would make are not shown."""
     _blocks: Blocks
     _reads: list[Range] | None = None
 

@@ -41,7 +41,10 @@ class _Folder(NamedTuple):
 
 
 class ListedFolders(FileSystem):
-    """A file system with such folders. They have no runs, and depend on all that they list."""
+    """A file system, such as NTFS, Btrfs or FAT, whose folders are listed whole.
+
+    Such a folder has no runs. Its footprint is everything that was read to list it.
+    """
 
     def __init__(self) -> None:
         self._folders: dict[int, _Folder] = {}
@@ -111,7 +114,7 @@ class ListedFolders(FileSystem):
         return None if number is None else self.inode(number)
 
     def _number(self, folder: Inode, name: bytes) -> int | None:
-        """That of the name itself, or else of one that differs only in case, or of an alias."""
+        """The inode number of a name or an alias, or else of one that differs only in case."""
         records, aliases, numbers = self._folder(folder)
         if not numbers:
             for other, number in itertools.chain(aliases, reversed(records)):

@@ -21,7 +21,10 @@ def identity(member: Blocks) -> str:
 
 
 def _text(member: Blocks) -> str:
-    """From the first metadata area, which is a ring. It is listed after the data areas."""
+    """The text of a volume group's metadata, from a physical volume's first metadata area.
+
+    That area is a ring buffer, and the header lists it after the data areas.
+    """
     areas = list(struct.iter_unpack("<QQ", member.at(_SECTOR + 72, 16 * 16)))
     start, size = areas[areas.index((0, 0)) + 1]
     offset, length = struct.unpack("<QQ", member.at(start + 40, 16))

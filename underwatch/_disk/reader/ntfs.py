@@ -97,7 +97,10 @@ class Ntfs(ListedFolders):
         self.is_unreplayed = not self._is_clean()
 
     def _load_table(self) -> None:
-        """The records that extend the MFT's own lie in the part that its base record maps."""
+        """Finds where the MFT lies.
+
+        Its base record maps the first part, which holds any records that map the rest.
+        """
         base = MftFile(0, 0)
         base.add(records.with_fixups(self._stored(_MFT), b"FILE"))
         data = base.attributes[DATA, b""]
@@ -110,7 +113,7 @@ class Ntfs(ListedFolders):
         require(sum(it[1] for it in self._table) <= self._blocks.size, "the size of the MFT")
 
     def _is_clean(self) -> bool:
-        """Windows shows in the log that a volume is mounted, and Linux by a flag."""
+        """Whether it was unmounted. Windows marks a mount in the log, and Linux by a flag."""
         with suppress(*PARSE_ERRORS):
             if self._value(self._file(_VOLUME).attributes[records.VOLUME, b""])[10] & _DIRTY:
                 return False
@@ -170,7 +173,10 @@ class Ntfs(ListedFolders):
         return file
 
     def _existing(self, number: int) -> MftFile | None:
-        """A folder may still name a file that was deleted, or already one that is not written."""
+        """The file that an inode's number refers to, if its record is in use.
+
+        A folder may still name a deleted file, or already name one whose record is not on disk.
+        """
         file = self._file(_record(number))
         return file if file.flags and number >> _SEQUENCE_SHIFT in (0, file.sequence) else None
 
@@ -218,7 +224,10 @@ class Ntfs(ListedFolders):
         return file, name, file.attributes.get((DATA, name), _EMPTY)
 
     def _inode(self, number: int) -> Inode:
-        """Who may read it is not translated, so only its owner may. `raw` is a link's target."""
+        """A file's status, with a link's target in `raw`.
+
+        Windows's permissions are not translated, so the mode lets only the owner read it.
+        """
         file, stream, data = self._data(number)
         standard = file.attributes[records.STANDARD, b""].value or b""
         mtime, ctime, atime, flags = _STANDARD.unpack_from(standard)
@@ -319,7 +328,7 @@ class Ntfs(ListedFolders):
         return data.unit * self._cluster
 
     def _decompressed(self, data: Attribute, start: int, size: int) -> bytes:
-        """A unit that fills all of its clusters is stored as it is."""
+        """The data of one compression unit. One that fills all its clusters is not compressed."""
         runs = between(_from(data.decoded(self._cluster), start), start, start + size)
         stored = b"".join(self._at(place, length) for _, length, place in runs)
         return stored if len(stored) == size else _reader.ntfs_decompress(stored, size)
@@ -351,8 +360,11 @@ class Ntfs(ListedFolders):
                     yield DAMAGE
 
     def _note_folder(self, folder: Inode) -> None:
-        """A name that is left out shows once its record is written, so it depends on that too."""
-        # One that is listed has a footprint of its own.
+        """Adds a folder's index to the footprint, with the records of the names that are hidden.
+
+        A name is hidden while its record is not in use, and appears once that is written. The
+        record of a listed name is left out, since that file has a footprint of its own.
+        """
         for name, number, is_alias in self._names(folder):
             if name and not is_alias and self._reads is not None:
                 count = len(self._reads)

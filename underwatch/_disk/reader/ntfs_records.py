@@ -114,9 +114,9 @@ def _runs(data: bytes) -> Iterator[tuple[int, int | None]]:
 
 
 def with_fixups(data: bytes, magic: bytes) -> bytearray:
-    """A record or a block with the last two bytes of each sector put back.
+    """Applies the fixups of a record or a block, which put back each sector's last two bytes.
 
-    On the disk those are all one number, by which a write that was torn shows.
+    On the disk those bytes all hold one number, so a sector with another shows a torn write.
     """
     block, sectors = bytearray(data), len(data) // _STRIDE
     at, count = struct.unpack_from("<4xHH", data)

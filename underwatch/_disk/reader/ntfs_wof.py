@@ -32,7 +32,10 @@ class _VolumeFile:
 
 
 class WofFiles:
-    """The library opens the volume only when it is needed, so that its failure costs no more."""
+    """Reads the WOF files of one volume.
+
+    The library opens the volume on first use, so a failure of it affects only these files.
+    """
 
     def __init__(self, blocks: Blocks) -> None:
         self._blocks = blocks

@@ -25,7 +25,10 @@ _NO_STATUS = (0,) * 11
 
 
 def _footprints(files: FileSystem, numbers: list[int]) -> bytes:
-    """For the first few inodes: the counts of reads, runs and encoded parts, the status, those."""
+    """Packs the footprints of the first few inodes as 64-bit numbers.
+
+    Each has its counts of reads, runs and encoded parts, then its status, and then the three lists.
+    """
     words: list[int] = []
     for number in numbers:
         inode, reads, runs, encoded = files.footprint(number)
@@ -42,7 +45,7 @@ def _footprints(files: FileSystem, numbers: list[int]) -> bytes:
 
 
 def _placements(files: FileSystem) -> bytes:
-    """In order and each once. If they are too many, any write may have changed any file."""
+    """Packs the placements in order, each once. If they are too many, it gives `ANYWHERE`."""
     found = list(itertools.islice(files.placements(), _MAX_PLACEMENTS + 1))
     if len(found) > _MAX_PLACEMENTS:
         found = [ANYWHERE]
@@ -67,7 +70,7 @@ def _about_volume(files: FileSystem, verb: str, *arguments: Any) -> object:
 
 
 def _about_inode(files: FileSystem, verb: str, number: int, *arguments: Any) -> object:
-    """A name is sent as if it were Latin-1."""
+    """Answers a request about one inode. Names are bytes, which JSON carries as Latin-1."""
     inode = files.inode(number or files.root)
     match verb:
         case "read":

@@ -92,7 +92,7 @@ def _partitions(name: str, disk: Blocks, sector: int) -> list[Volume]:
 
 
 def _plausibility(parts: list[Volume]) -> tuple[int, int, int]:
-    """A table that is read with the right size of sector points at the start of known things."""
+    """Scores a partition table. With the right size of sector, more partitions are recognised."""
     kinds = [part.kind for part in parts if part.kind != "empty"]
     return len(kinds) - kinds.count("unknown"), len(kinds), len(parts)
 

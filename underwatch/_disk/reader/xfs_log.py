@@ -37,7 +37,7 @@ _Place = tuple[int, int, int]
 
 
 class _Log:
-    """A position counts sectors from the first cycle, so it never wraps."""
+    """XFS's circular log. A position counts sectors from the first cycle, so it never wraps."""
 
     def __init__(self, blocks: Blocks) -> None:
         self._blocks, self._length = blocks, blocks.size // _SECTOR
@@ -185,7 +185,10 @@ def _buffer_changes(item: bytes, regions: list[bytes]) -> Iterator[tuple[int, by
 
 
 def _inode_changes(item: bytes, regions: list[bytes], size: int) -> Iterator[tuple[int, bytes]]:
-    """The log has the inode in the guest's byte order, and the disk in big-endian."""
+    """Each changed part of an inode, with its offset there.
+
+    The log has the inode in the guest's byte order, and the disk has it in big-endian.
+    """
     fields, device = struct.unpack_from("<4xI16xI", item)
     core = regions[0]
     is_new = core[4] >= 3

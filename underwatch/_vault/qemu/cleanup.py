@@ -71,7 +71,10 @@ def remove_backup(qmp: Qmp, layer: str) -> None:
 
 
 def _remove_nodes(qmp: Qmp, names: list[str]) -> None:
-    """A filter stays on its device while it is read, or the reader would get newer data."""
+    """Takes our filters off their devices, and deletes as many of these nodes as it can.
+
+    A filter stays on its device while its snapshot is read, or the reader would get newer data.
+    """
     _delete(qmp, (it for it in names if it == Role.SNAPSHOT.of(layer_of(it) or "")))
     # The operator's job may have a filter of its own on top, which QEMU does not list.
     if not drives.running_jobs(qmp):
@@ -91,7 +94,7 @@ def _remove_nodes(qmp: Qmp, names: list[str]) -> None:
 
 
 def _delete(qmp: Qmp, names: Iterable[str]) -> list[str]:
-    """Returns the nodes that could not be deleted."""
+    """Deletes nodes, and returns those that QEMU refused to delete."""
     refused = []
     for name in names:
         try:

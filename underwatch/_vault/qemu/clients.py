@@ -39,7 +39,10 @@ def connected(
 
 @contextmanager
 def _cut_off(connections: Sequence[socket.socket], seconds: float) -> Iterator[threading.Event]:
-    """Shuts connections down if the block takes longer. The event then replaces any error."""
+    """Shuts connections down if the block takes longer than `seconds`.
+
+    The event that it gives is then set, and any `OSError` from the block is suppressed.
+    """
     is_late = threading.Event()
 
     def shut_down() -> None:
