@@ -94,6 +94,25 @@ def test_many_files_are_paired_with_one_archive(documents, home, command, outcom
     assert judged.outcomes(documents) == {outcome: len(documents)}
 
 
+@pytest.mark.parametrize("size", [200, 40_000])
+def test_an_archive_of_one_file_excuses_no_other(documents, tmp_path, size):
+    kept = TEXT[:size].ljust(size)
+    (tmp_path / "kept.txt").write_bytes(kept)
+    archive = subprocess.check_output(["tar", "cz", "kept.txt"], cwd=tmp_path)
+    judged = judge(documents | {"/home/user/kept.txt": kept}, {"/home/user/X.tgz": archive})
+    assert judged.outcomes(documents) == {"deleted": len(documents)}
+
+
+def test_an_archive_of_some_files_hides_no_ciphertext_of_the_others(documents, home):
+    archive = subprocess.check_output(["tar", "cz", "documents"], cwd=home)
+    renamed = {
+        f"{path.rpartition('/')[0]}/{noise(8, path).hex()}": noise(len(data) + 16, path)
+        for path, data in documents.items()
+    }
+    outcomes = judge(documents, renamed | {"/home/user/X.tgz": archive}).outcomes(documents)
+    assert outcomes["encrypted"] > len(documents) * 0.9
+
+
 @pytest.mark.parametrize("size", [3000, 30 << 20])
 def test_a_deletion_beside_an_encrypted_backup_is_a_deletion(documents, size):
     for path in ("/var/backups/all.gpg", "/home/user/download.gpg"):

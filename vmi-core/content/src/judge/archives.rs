@@ -6,6 +6,7 @@ use std::io::Write;
 
 use super::Outcome::{Converted, Encrypted};
 use super::Verdict;
+use super::decode::KEPT;
 use super::format::Format;
 use super::open::Depth;
 use super::pairing::{Pairing, folder, is_hash, name, shortened};
@@ -22,6 +23,8 @@ pub const MIN_FAR: usize = 8;
 /// The most that an archive adds for each member, and once.
 const MEMBER_OVERHEAD: f64 = 1536.0;
 const ARCHIVE_OVERHEAD: f64 = 11_264.0;
+/// An archive may be this many times too small, since its writer may be behind the deletions.
+const MAX_LAG: f64 = 4.0;
 
 /// What a sample shows of a group of files.
 #[derive(Clone, Copy)]
@@ -30,6 +33,13 @@ struct Estimate {
     weak: f64,
     strong: f64,
     is_plain: bool,
+}
+
+/// An archive of which only the first members could be read, and the folder that they come from.
+pub struct PartlyListed {
+    archive: usize,
+    profile: VersionProfile,
+    folder: Vec<u8>,
 }
 
 fn verdict(archive: VersionProfile) -> Verdict {
@@ -46,9 +56,9 @@ fn verdict(archive: VersionProfile) -> Verdict {
 
 impl Pairing<'_> {
     /// Pairs deleted files with an archive that lists them. Tar and zip show the names of their
-    /// members even with a password.
-    pub fn pair_with_listed_archives(&mut self) {
-        let deleted = self.deleted_by_path();
+    /// members even with a password. It returns the archives that may hold more.
+    pub fn pair_with_listed_archives(&mut self) -> Vec<PartlyListed> {
+        let (deleted, mut partly_listed) = (self.deleted_by_path(), Vec::new());
         let mut by_name: HashMap<&[u8], Vec<usize>> = HashMap::new();
         for &index in &deleted {
             by_name.entry(name(&self.changes[index].path)).or_default().push(index);
@@ -69,9 +79,8 @@ impl Pairing<'_> {
                     tops.insert(folder(&self.changes[old].path));
                 }
             }
-            // Only the first members are listed. The others are taken to come from the same folder.
             let is_partial = !version.covers(&(0..version.size))
-                || version.format.is_stream()
+                || (version.format.is_stream() && opened.inner.len() >= KEPT)
                 || opened.members.len() >= super::open::MAX_MEMBERS;
             if is_partial && 2 * found.len() > files.len() {
                 let path = &self.changes[found[0]].path;
@@ -87,12 +96,28 @@ impl Pairing<'_> {
                 let first = opened.members[0].strip_prefix(b"./").unwrap_or(&opened.members[0]);
                 let listed = [&path[..root], folder(first)].concat();
                 let top = if top.starts_with(&listed) && listed.len() > 1 { &listed } else { top };
-                found.extend_from_slice(self.below(&deleted, top));
+                partly_listed.push(PartlyListed { archive, profile, folder: top.to_vec() });
             }
             for old in found {
                 if self.is_missing[old] && self.may_pair(old, archive) {
                     self.record_pair(old, archive, verdict(profile));
                 }
+            }
+        }
+        partly_listed
+    }
+
+    /// Takes a folder's other deleted files to be the members that could not be listed, if the
+    /// archive is large enough. That is a guess, so it comes after every search for ciphertext.
+    pub fn pair_with_unlisted_members(&mut self, archives: Vec<PartlyListed>) {
+        let deleted = self.deleted_by_path();
+        for PartlyListed { archive, profile, folder } in archives {
+            let mut group = self.below(&deleted, &folder).to_vec();
+            group.retain(|&it| self.is_missing[it] && self.may_pair(it, archive));
+            let total: f64 = group.iter().map(|&it| self.size(it, false) as f64).sum();
+            let least = total * self.estimate(&group, total).strong;
+            if self.size(archive, true) as f64 >= least / MAX_LAG {
+                group.into_iter().for_each(|it| self.record_pair(it, archive, verdict(profile)));
             }
         }
     }
@@ -202,8 +227,7 @@ impl Pairing<'_> {
         let (least, packed) =
             (total * estimate.strong, total * estimate.weak * 1.1 + overhead / 8.0);
         let fits = if is_near {
-            // Its writer may be ahead of the deletions, or behind them.
-            size >= least / 4.0 && (size <= total + overhead || is_named || profile.is_locked)
+            size >= least / MAX_LAG && (size <= total + overhead || is_named || profile.is_locked)
         } else {
             (least..=packed).contains(&size) || size >= total
         };

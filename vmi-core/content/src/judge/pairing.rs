@@ -88,11 +88,12 @@ impl<'a> Pairing<'a> {
         self.pair_by_content();
         let inode = |it, is_new| id(it, is_new).map(|it| it.inode);
         self.pair_by(Tie::Content, |it| inode(it, false), |it| Vec::from_iter(inode(it, true)));
-        self.pair_with_listed_archives();
+        let partly_listed = self.pair_with_listed_archives();
         self.pair_within_folders();
         self.pair_with_folders_of_ciphertext();
         self.pair_by_overhead();
         self.pair_with_opaque_archives();
+        self.pair_with_unlisted_members(partly_listed);
         self.verdicts
     }
 
