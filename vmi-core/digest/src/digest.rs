@@ -181,6 +181,7 @@ impl Digest {
         if self.awaits_exec {
             return;
         }
+        self.emulators.iter_mut().for_each(|it| it.observe(op));
         let FileOp { time, process, .. } = *op;
         let pid = self.processes.get(process).map_or(0, |record| record.pid);
         if self.last_call != Some((process, time)) {

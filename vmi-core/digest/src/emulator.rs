@@ -1,7 +1,7 @@
 //! Tells the calls that qemu-user makes for itself from those that it makes for its program.
 
 use rustc_hash::FxHashMap;
-use uw_record::{Call, ProcessKey};
+use uw_record::{Call, FileOp, ProcessKey};
 
 /// The emulator answers these calls itself when its program makes them.
 const NEVER_PASSED_ON: [&str; 6] =
@@ -29,23 +29,33 @@ struct EmulatorState {
 
 /// Follows the emulator in each process that has not ended.
 #[derive(Default)]
-pub struct Emulators(FxHashMap<ProcessKey, EmulatorState>);
+pub struct Emulators {
+    processes: FxHashMap<ProcessKey, EmulatorState>,
+    /// The sample has changed a file with an emulator's name, so that name no longer proves anything.
+    is_replaced: bool,
+}
+
+fn is_emulator_path(path: &[u8]) -> bool {
+    path.starts_with(b"/usr/bin/qemu-") && path.ends_with(b"-static")
+}
 
 impl Emulators {
     /// Says whose a call is. It must be given every call in order, with its text.
     pub fn caller(&mut self, call: &Call, text: &str) -> Caller {
-        let is_emulator = call.origin.as_ref().is_some_and(|origin| {
-            let object: &[u8] = &origin.object;
-            origin.flaw.is_none()
-                && object.starts_with(b"/usr/bin/qemu-")
-                && object.ends_with(b"-static")
-        });
+        let origin = call.origin.as_ref().filter(|it| it.flaw.is_none());
+        let is_emulator = origin.is_some_and(|it| is_emulator_path(&it.object));
         self.follow(call.process, call.tid, call.invocation.ret, text, is_emulator)
+    }
+
+    /// Takes every file operation, so that a sample cannot hide its calls by posing as the emulator.
+    pub fn observe(&mut self, op: &FileOp) {
+        self.is_replaced |= op.kind.changes_files()
+            && (is_emulator_path(&op.path) || is_emulator_path(&op.new_path));
     }
 
     /// Forgets a process that has ended.
     pub fn end(&mut self, process: ProcessKey) {
-        self.0.remove(&process);
+        self.processes.remove(&process);
     }
 
     fn follow(
@@ -58,13 +68,13 @@ impl Emulators {
     ) -> Caller {
         let name = text.split('(').next().unwrap_or_default();
         if name.starts_with("execve") && ret == Some(0) {
-            self.0.insert(process, EmulatorState { is_starting: true, helper: None });
+            self.processes.insert(process, EmulatorState { is_starting: true, helper: None });
             return if is_emulator { Caller::Emulated } else { Caller::Native };
         }
-        if !is_emulator {
+        if !is_emulator || self.is_replaced {
             return Caller::Native;
         }
-        let state = self.0.entry(process).or_default();
+        let state = self.processes.entry(process).or_default();
         let makes_helper = name == "clone3" && state.helper.is_none();
         if makes_helper {
             state.helper = ret;
@@ -85,6 +95,15 @@ impl Emulators {
 mod tests {
     use super::Caller::*;
     use super::*;
+
+    #[test]
+    fn a_sample_that_takes_the_emulators_name_hides_nothing() {
+        let (mut emulators, process) = (Emulators::default(), ProcessKey::default());
+        let (kind, path) = (uw_record::OpKind::Create, b"/usr/bin/qemu-x-static".to_vec());
+        emulators.observe(&FileOp { kind, path, ..Default::default() });
+        emulators.follow(process, 7, Some(0), "execve(\"/usr/bin/qemu-x-static\")", false);
+        assert_eq!(emulators.follow(process, 7, Some(0), "connect(3)", true), Native);
+    }
 
     #[test]
     fn only_the_programs_calls_are_left_between_one_exec_and_the_next() {
