@@ -1,5 +1,7 @@
 //! Assembles the entries and exits of calls, polled or trapped, into events.
 
+use std::time::{Duration, Instant};
+
 use uw_guest::{Identity, IoCounters, Task};
 use uw_record::{Call, CallCounts, CallData, Event, Gap, Source};
 
@@ -10,6 +12,8 @@ use crate::tasks::{FirstSeen, PendingCall, TaskTable, ThreadEntry, ThreadKey, Th
 
 /// What Linux reads of a program and its loader, and counts as the thread's own reads.
 const READS_IN_EXEC: u64 = 5;
+/// Each list of threads has a bound of its own, but a guest chooses how many lists there are.
+const LONGEST_TASK_SCAN: Duration = Duration::from_secs(10);
 
 /// Pairs each entry with its exit, and reports the calls that were missed.
 pub struct CallAssembler<'k> {
@@ -42,7 +46,9 @@ impl<'k> CallAssembler<'k> {
 
     /// Registers every live thread of the guest.
     pub fn scan_tasks(&mut self) {
-        for process in self.tasks.kernel.processes().unwrap_or_default() {
+        let (processes, began) =
+            (self.tasks.kernel.processes().unwrap_or_default(), Instant::now());
+        for process in processes.into_iter().take_while(|_| began.elapsed() < LONGEST_TASK_SCAN) {
             self.register_threads(process);
         }
         self.tasks.sleep_epoch = self.sleep_epoch;

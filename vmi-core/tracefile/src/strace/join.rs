@@ -14,6 +14,8 @@ pub(super) const NO_CALLS: ReadProblem = ReadProblem::Foreign("a file with no sy
 const MAX_PREAMBLE: usize = 1 << 20;
 /// How much may wait in unfinished calls, and behind them.
 const MAX_WAITING: usize = 64 << 20;
+/// strace leaves a thread's id out only while it follows one thread, so few calls are unfinished then.
+const MAX_SEARCHED: usize = 256;
 /// What a waiting entry weighs beyond its text.
 const ENTRY_WEIGHT: usize = 128;
 
@@ -164,7 +166,7 @@ impl LineJoiner {
                     |key: &Option<u32>| self.unfinished.get(key).is_some_and(|call| call.is(name));
                 let key = match tid {
                     Some(_) => [tid, None].into_iter().find(named),
-                    None => self.unfinished.keys().copied().find(named),
+                    None => self.unfinished.keys().copied().take(MAX_SEARCHED).find(named),
                 };
                 if let Some(call) = key.and_then(|key| self.resume(key)) {
                     self.extend(UnfinishedCall { tid: tid.or(call.tid), ..call }, rest);
