@@ -148,8 +148,10 @@ fn ties_by_calls<'a>(
                 if damaged.contains(path) && taken.insert((OpKind::Delete, path)) {
                     ties.entry(process.key).or_default().removed.insert(path);
                 }
-                moved_to
-                    .extend((kind == OpKind::Rename).then_some((path, &logged.op.new_path[..])));
+                if kind == OpKind::Rename {
+                    let next = &logged.op.new_path[..];
+                    moved_to.insert(path, moved_to.get(next).copied().unwrap_or(next));
+                }
             }
             // Its later name does not count, since the attack may have renamed an editor's new file.
             OpKind::Create if made.contains(path) && taken.insert((kind, path)) => {

@@ -134,7 +134,12 @@ fn job(files: Range<u64>, work: impl Fn(&mut Fixture, u64)) -> Fixture {
 
 #[test]
 fn each_route_is_tied_by_several_files_and_not_by_two() {
-    let routes: [fn(&mut Fixture, u64); 4] = [
+    let routes: [fn(&mut Fixture, u64); 5] = [
+        |it, n| {
+            it.write(10, file(n), true);
+            it.rename(10, file(n), format!("/t{n}").into());
+            it.rename(10, format!("/t{n}").into(), copy(n));
+        },
         |it, n| it.write(10, file(n), true),
         |it, n| {
             it.write(10, file(n), true);
