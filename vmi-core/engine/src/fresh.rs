@@ -128,8 +128,9 @@ impl FreshCopier {
         let began = uw_observe::thread_time();
         let mut due = self.due(&guest.kernel);
         let mounts = if due.is_empty() { Ok(Vec::new()) } else { guest.first_mounts() };
-        let mounts = mounts.unwrap_or_default();
         self.overhead = Duration::from_nanos(uw_observe::thread_time() - began);
+        // The guest may be changing its mounts just now. The files wait for the next collection.
+        let Ok(mounts) = mounts else { return Vec::new() };
         self.refill();
         due.sort_unstable_by_key(|(file, _)| file.stamp.size);
         let (mounts, mut found, mut bytes) = (MountTable::new(&mounts), Vec::new(), 0);

@@ -92,10 +92,11 @@ impl Session<'_> {
         let (machine, queue) = (self.machine, self.queue);
         let mut context = Context { observer: &mut observer, driver, machine, queue };
         policy.open(&mut context);
-        let ending = self.watch(kernel, &mut *policy, &mut context).unwrap_or_else(Ending::Failed);
+        let mut records = Vec::new();
+        let ending = self.watch(kernel, &mut *policy, &mut context, &mut records);
+        let ending = ending.unwrap_or_else(Ending::Failed);
         let is_detaching = matches!(ending, Ending::Done);
         policy.close(&mut context, is_detaching);
-        let mut records = Vec::new();
         let counts = observer.close(driver, is_detaching, &mut records);
         policy.publish(&mut records, self.queue);
         self.counters.end_session(counts);
@@ -107,21 +108,21 @@ impl Session<'_> {
         kernel: &Kernel,
         policy: &mut dyn Policy,
         context: &mut Context<'_, '_>,
+        records: &mut Vec<Record>,
     ) -> Result<Ending, uw_driver::Error> {
-        let mut records = Vec::new();
         let (mut checked, mut clocks, mut was_short) = (Instant::now(), [0; 2], false);
         let (mut listed, mut was_starved) = (checked, false);
         while !self.stop.load(Ordering::Relaxed) {
-            context.observer.step(context.driver, &mut records)?;
-            policy.react(&records, context)?;
+            context.observer.step(context.driver, records)?;
+            policy.react(records, context)?;
             context.observer.proceed(context.driver)?;
             if !records.is_empty() {
-                policy.publish(&mut records, self.queue);
+                policy.publish(records, self.queue);
             }
             if !policy.is_urgent()
                 && let Some(command) = self.machine.next_command()
             {
-                run_command(command, context, &mut records);
+                run_command(command, context, records);
                 // Another may be waiting, whose wake-up this one has used.
                 std::thread::current().unpark();
             }

@@ -67,7 +67,11 @@ impl DomainMonitor {
     }
 
     fn set_running(&self, running: bool) -> Result<(), Error> {
-        self.domain.call(self.lease.as_deref(), move |handle| handle.set_running(running))
+        let lease = self.lease.clone();
+        self.domain.call(self.lease.as_deref(), move |handle| {
+            lease.as_deref().map_or(Ok(()), Lease::renew)?;
+            handle.set_running(running)
+        })
     }
 
     fn resume(&self) -> Result<(), Error> {
