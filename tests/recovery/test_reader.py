@@ -117,24 +117,35 @@ def test_a_server_that_has_gone_is_not_taken_for_damage(tmp_path: Path) -> None:
         assert reader.has_failed
 
 
-def test_a_logical_volume_follows_its_segments_and_survives_a_damaged_table() -> None:
-    text = b"""data { extent_size = 2 # sectors
-        physical_volumes { pv0 { id = "ab-cd" pe_start = 8 } }
+def _physical_volume(identity: bytes) -> bytes:
+    """The only member of a group `data`, whose volume `home` has its two extents swapped."""
+    text = b"""data { id = "group-%b" extent_size = 2 # sectors
+        physical_volumes { pv0 { id = "%b" pe_start = 8 } }
         logical_volumes { home { status = ["VISIBLE"]
             segment1 { start_extent = 0 extent_count = 1 stripes = ["pv0", 1] }
             segment2 { start_extent = 1 extent_count = 1 stripes = ["pv0", 0] } } } }"""
-    label = b"LABELONE".ljust(24) + b"LVM2 001" + b"abcd".ljust(40)
+    text %= identity, identity
+    label = b"LABELONE".ljust(24) + b"LVM2 001" + identity.replace(b"-", b"").ljust(40)
     label += struct.pack("<6Q", 4096, 0, 0, 0, 1024, 3072)
     area = (bytes(40) + struct.pack("<QQ", 512, len(text))).ljust(512, b"\0") + text
-    disk = (
-        (bytes(512) + label.ljust(512, b"\0") + area).ljust(4096, b"\0") + b"2" * 1024 + b"1" * 1024
-    )
+    head = bytes(512) + label.ljust(512, b"\0") + area
+    return head.ljust(4096, b"\0") + b"2" * 1024 + b"1" * 1024
+
+
+def test_two_volume_groups_with_one_name_are_both_found() -> None:
+    disks = {it: _blocks(_physical_volume(it.encode() * 32)) for it in "ab"}
+    found = {it.name: it.blocks.size for it in volumes.find(disks)}
+    assert found == {"data/home on a": 2048, "data/home on b": 2048}
+
+
+def test_a_logical_volume_follows_its_segments_and_survives_a_damaged_table() -> None:
+    disk = _physical_volume(b"ab-cd")
     [(_, home)] = lvm.volumes(lvm.groups(_blocks(disk))["data"], {"abcd": _blocks(disk)})
     assert home and home.at(1022, 4) == b"1122"
     rng = random.Random(1)
     for _ in range(1000):
         damaged = bytearray(disk)
-        damaged[rng.randrange(544, 1536 + len(text))] = rng.choice(b'{}[]"-09\0\xff')
+        damaged[rng.randrange(544, disk.rindex(b"}") + 1)] = rng.choice(b'{}[]"-09\0\xff')
         assert len(volumes.find({"disk": _blocks(damaged)})) < 3
 
 

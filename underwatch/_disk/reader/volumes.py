@@ -1,5 +1,6 @@
 """Finds the volumes on a set of disks: partitions, logical volumes, and what each holds."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -106,13 +107,17 @@ def _on_disk(name: str, disk: Blocks) -> list[Volume]:
     ]
 
 
-def _logical_volumes(member: Volume, members: Mapping[str, Blocks]) -> Iterator[Volume]:
+def _logical_volumes(
+    member: Volume, members: Mapping[str, Blocks]
+) -> Iterator[tuple[tuple[str, str], Volume]]:
+    """Each comes with its group's id and its own name, since two groups may have one name."""
     for group_name, group in lvm.groups(member.blocks).items():
         for name, blocks in lvm.volumes(group, members):
             kind = "LVM that is incomplete, or neither linear nor thin"
             with suppress(OSError):
                 kind = _kind(blocks) if blocks else kind
-            yield Volume(member.disk, f"{group_name}/{name}", kind, blocks or member.blocks, -1)
+            volume = Volume(member.disk, f"{group_name}/{name}", kind, blocks or member.blocks, -1)
+            yield (str(group.get("id")), name), volume
 
 
 def _with_devices_joined(volumes: list[Volume]) -> list[Volume]:
@@ -141,12 +146,15 @@ def find(disks: Mapping[str, Blocks]) -> list[Volume]:
             volumes.append(Volume(name, name, "unreadable", disk, 0))
     members = [volume for volume in volumes if volume.kind == "LVM"]
     by_identity = {lvm.identity(member.blocks): member.blocks for member in members}
-    logical: dict[str, Volume] = {}
+    logical: dict[tuple[str, str], Volume] = {}
     for member in members:
         try:
-            logical = {it.name: it for it in _logical_volumes(member, by_identity)} | logical
+            logical = dict(_logical_volumes(member, by_identity)) | logical
         except (OSError, TypeError, AttributeError, RecursionError, *PARSE_ERRORS):
             member.kind = "damaged LVM"
+    namesakes = Counter(it.name for it in logical.values())
+    for volume in (it for it in logical.values() if namesakes[it.name] > 1):
+        volume.name += f" on {volume.disk}"
     volumes = [volume for volume in volumes if volume.kind != "LVM"] + list(logical.values())
     volumes = _with_devices_joined(volumes)
     for volume in volumes:
