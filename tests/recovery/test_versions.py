@@ -452,6 +452,15 @@ def test_a_late_alarm_for_a_closed_incident_keeps_its_originals(disk):
     assert disk.originals() == ORIGINALS and disk.incidents()[0].incident.pid == 7
 
 
+def test_a_connection_follows_the_fresh_versions_into_a_database_that_was_made_anew(tmp_path):
+    with closing(FreshStore(tmp_path)) as keeper, closing(FreshStore(tmp_path)) as other:
+        keeper.add([(FreshVersion(path=b"/a"), b"")], 1)
+        fresh.database(tmp_path).unlink()
+        other.note_dirty("point", [b"/b"])
+        keeper.add([(FreshVersion(path=b"/b"), b"")], 2)
+        assert [it.status.path for it in other.latest()] == [b"/b"]
+
+
 def test_a_file_that_is_damaged_anew_keeps_its_newer_original(disk):
     name, disk = NAMES[0], disk().overwrite(SCRAMBLED).point().wait(60)
     edited = disk.overwrite({name: text("edit")}).point().points()[-1]

@@ -129,7 +129,8 @@ class _Comparison:
     ) -> None:
         self._old, self._new, self._cache, self._step = old, new, cache, step
         self._before, self._after = points.tree(old), points.tree(new)
-        self._overlays = OverlayChanges(self._before, self._after, [*old.mounts, *new.mounts])
+        mounts = [*old.mounts, *new.mounts]
+        self._overlays = OverlayChanges(self._before, self._after, mounts, step)
         self._disks = sorted({*old.layers, *new.layers})
         self._written = memoized(self._written_on)
 

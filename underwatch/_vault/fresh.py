@@ -80,6 +80,7 @@ class FreshStore:
     def __init__(self, guest: Path) -> None:
         self._path = database(guest)
         self._connection: sqlite3.Connection | None = None
+        self._inode = 0
         self._last: tuple[int, tuple[FreshVersion, bytes] | None] = 0, None
 
     def close(self) -> None:
@@ -89,7 +90,11 @@ class FreshStore:
         self._connection, self._last = None, (0, None)
 
     def _connect(self) -> sqlite3.Connection:
+        # Another connection may have found the file damaged, and made a new one.
+        if self._connection and self._inode != self._path.stat().st_ino:
+            self.close()
         if not self._connection:
+            self._inode = self._path.stat().st_ino
             connection = sqlite3.connect(self._path, _WAITING_SECONDS)
             [(version,)] = connection.execute("PRAGMA user_version")
             if version > _VERSION:
@@ -99,14 +104,13 @@ class FreshStore:
         return self._connection
 
     def _select(self, query: str, *values: object) -> list[Any]:
-        with suppress(sqlite3.DatabaseError):
-            return self._connect().execute(query, values).fetchall() if self._path.exists() else []
+        with suppress(sqlite3.DatabaseError, FileNotFoundError):
+            return self._connect().execute(query, values).fetchall()
         return []
 
     @contextmanager
     def _changing(self) -> Iterator[sqlite3.Connection]:
         if not self._path.exists():
-            self.close()
             self._path.parent.mkdir(0o700, exist_ok=True)
             os.close(storage.private(self._path, os.O_CREAT))
         try:

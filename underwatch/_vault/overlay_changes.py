@@ -5,7 +5,7 @@ whiteout there. Each change keeps its path in the upper folder, which is unique 
 where the page cache has the file too.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from underwatch._disk.overlay import Overlay
 from underwatch._disk.reader.client import Unreadable
@@ -17,7 +17,10 @@ from underwatch._proto.vault_pb2 import Mount
 class OverlayChanges:
     """The overlays that either of two points had mounted, if their upper folders remain."""
 
-    def __init__(self, old: FileTree, new: FileTree, mounts: Iterable[Mount]) -> None:
+    def __init__(
+        self, old: FileTree, new: FileTree, mounts: Iterable[Mount], step: Callable[[], None]
+    ) -> None:
+        self._step = step
         self._trees = old.without_overlays, new.without_overlays
         self._layers = {it.layers[0]: it.layers for it in mounts if it.layers}
         self._overlays: dict[bytes, tuple[Overlay, Overlay] | None] = {}
@@ -56,6 +59,7 @@ class OverlayChanges:
         # A folder hides or shows files of the lower layers, of which the upper one has no trace.
         for side, other in (old, new), (new, old):
             for inner, entry in side.below(path):
+                self._step()
                 if not (other.find(inner) or any(it.find(upper + inner) for it in self._trees)):
                     was, now = (entry, None) if side is old else (None, entry)
                     yield ChangedFile(upper + inner, was, now, None)

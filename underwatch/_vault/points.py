@@ -137,8 +137,6 @@ class PointTaker:
         except (Error, OSError) as error:
             for layer in captured.layers:
                 self._points.path(layer.name).unlink(missing_ok=True)
-            if isinstance(error, DamagedImage):
-                self._damaged.update(it.name for it in disks)
             if isinstance(error, GuestError) and not isinstance(error, Refused):
                 raise
             if isinstance(error, Busy) or drives.has_operator_acted(self._qmp, disks):
@@ -158,7 +156,12 @@ class PointTaker:
         unchanged = {it.name for it in captured.layers if it.name in captured.in_memory}
         for layer in captured.layers:
             if (file := captured.in_memory.get(layer.name)) and file.tables:
-                if self._store(layer, copying.of_files(Stack([file]))):
+                try:
+                    differs = self._store(layer, copying.of_files(Stack([file])))
+                except DamagedImage:
+                    self._damaged.add(layer.disk)
+                    raise
+                if differs:
                     unchanged.remove(layer.name)
                 else:
                     self._points.path(layer.name).unlink()
