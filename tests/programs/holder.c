@@ -120,7 +120,7 @@ static void make_files_and_mappings(void) {
     MUST(dup2(MUST(memfd_create("scratch", 0)), 700));
     MUST(mmap(NULL, 4096, both, MAP_SHARED, gone, 4096));
     MUST(mmap(NULL, 4096, both, MAP_SHARED | MAP_ANONYMOUS, -1, 0));
-    MUST(mmap(NULL, 4096, PROT_READ, MAP_SHARED, MUST(open("/etc/passwd", O_RDONLY)), 0));
+    MUST(mmap(NULL, 4096, PROT_READ, MAP_SHARED | MAP_POPULATE, MUST(open("/etc/passwd", O_RDONLY)), 0));
     MUST(mmap(NULL, 1L << 5 * sizeof(long), PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0));
     /* Enough areas for a tree of three levels. */
     char *stripes = (char *)MUST(mmap(NULL, 600 * 4096, both, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
