@@ -112,8 +112,11 @@ def _demonstrate(folder: Path) -> None:
 
 
 def _run(folder: Path, *arguments: str) -> None:
-    _say(f"\nhost$ underwatch {' '.join(arguments)}")
-    done = subprocess.run([sys.executable, "-m", "underwatch", *arguments], cwd=folder)
+    """Runs a command, and shows its last line, which sums up what it did."""
+    _say(f"\nhost$ underwatch {' '.join(arguments)} | tail -n 1")
+    command = [sys.executable, "-m", "underwatch", *arguments]
+    done = subprocess.run(command, cwd=folder, stdout=subprocess.PIPE, text=True)
+    _say(done.stdout.rstrip().rpartition("\n")[2])
     # 4 says that something may be missing, which the hashes then tell.
     if done.returncode not in (0, 4):
         raise Error(f"`{arguments[0]}` failed")

@@ -141,7 +141,7 @@ def notes(stores: Sequence[IncidentStore]) -> Iterator[str]:
         if it.other_deletions:
             yield (
                 f"{count(it.other_deletions, 'other file')} went during the incident {it.id}, with "
-                f"no sign that it was the attack: `underwatch changes --from {it.point}` has them"
+                f"no sign that it was the attack: see `underwatch changes --from {it.point}`"
             )
         if it.is_partial:
             yield (
