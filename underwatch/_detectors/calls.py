@@ -11,7 +11,7 @@ from underwatch._events import Event
 from underwatch._hypervisor.machine import Machine
 from underwatch._proto.events_pb2 import Counters, Hint, Summary
 
-TICK_SECONDS = 0.5
+_TICK_SECONDS = 2
 
 
 class CallDetector:
@@ -55,8 +55,8 @@ class CallDetector:
             threading.Thread(target=learn, name="allowlist", daemon=True).start()
 
     def events(self) -> Iterator[Event | Hint | None]:
-        """Each event until the watch has ended, and None after each half second without one."""
-        while (data := self.watch.next_event(TICK_SECONDS)) is not None:
+        """Each event until the watch has ended, and None after every two seconds without one."""
+        while (data := self.watch.next_event(_TICK_SECONDS)) is not None:
             event = _events.decode(data) if data else None
             if event == Hint(kind=Hint.KIND_PROGRAM_UNKNOWN):
                 self._learn_programs()

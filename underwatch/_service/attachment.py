@@ -8,13 +8,14 @@ from contextlib import suppress
 
 from underwatch import _core, _events
 from underwatch._config.schema import Settings
-from underwatch._detectors.calls import TICK_SECONDS, CallDetector
+from underwatch._detectors.calls import CallDetector
 from underwatch._errors import Error, GuestError, NoKernel, NotRunning, Unwatchable
 from underwatch._events import Event
 from underwatch._hypervisor import eligibility
 from underwatch._hypervisor.machine import Machine
 from underwatch._proto.events_pb2 import MODE_DISK, Counters, Coverage, Hint, Ready, Summary
 
+_CHECKING_SECONDS = 0.5
 _SHORTEST_PAUSE, _LONGEST_PAUSE, _LONGEST_REST = 0.25, 60.0, 600.0
 _EXITED = "QEMU has exited"
 
@@ -85,7 +86,7 @@ class Attachment:
             if told != (news := (self._cause, self._settings.on_alarm == "kill")):
                 told, consequence = news, "; `kill` needs its memory, so alarms are only logged"
                 yield _events.notice(f"no calls are watched: {self.absence}{consequence * news[1]}")
-            if self._stopped.wait(min(TICK_SECONDS, max(0, self._due - time.monotonic()))):
+            if self._stopped.wait(min(_CHECKING_SECONDS, max(0, self._due - time.monotonic()))):
                 return
             if self._has_exited(process):
                 self._error = GuestError(f"the guest was lost: {_EXITED}")

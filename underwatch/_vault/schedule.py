@@ -2,7 +2,8 @@
 
 from collections import deque
 
-_QUICK_CHECK, _BUSY_CHECK, _IDLE_CHECK = 0.25, 1.0, 5.0
+# Each check asks QEMU two things, which through libvirt is the main cost of an idle guest.
+_QUICK_CHECK, _BUSY_CHECK, _IDLE_CHECK = 0.25, 1.0, 10.0
 # Damage takes up to 35 s to reach the disk, and its alarm is to come within 75 s.
 _BUSY_INTERVAL = 30
 _POINTS_A_MINUTE = 6

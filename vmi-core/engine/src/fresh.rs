@@ -23,6 +23,8 @@ const SETTLED: Duration = Duration::from_millis(40);
 const RESTS: u32 = 20;
 /// A file that keeps changing is told of this often.
 const RESTLESS: Duration = Duration::from_secs(5);
+/// A change or the end of the watch cuts this short.
+const LONGEST_WAIT: Duration = Duration::from_secs(5);
 
 const MAX_FILE_BYTES: u64 = 32 << 20;
 const BATCH_BYTES: usize = 2 << 20;
@@ -53,7 +55,8 @@ struct Waiting {
 /// Takes the copies for one watch, through all boots of its guest.
 pub struct FreshCopier {
     control: Arc<PollControl>,
-    changes: Receiver<VirtAddr>,
+    changes: Receiver<Option<VirtAddr>>,
+    has_watch_ended: bool,
     waiting: HashMap<VirtAddr, Waiting>,
     budget: TokenBucket,
     /// By inode, the bytes that its copies have taken beyond `FILE_RATE`.
@@ -75,6 +78,7 @@ impl FreshCopier {
         let mut copier = Self {
             control,
             changes,
+            has_watch_ended: false,
             waiting,
             budget,
             debts,
@@ -88,15 +92,24 @@ impl FreshCopier {
         copier
     }
 
-    /// Waits until `collect` may have something to do, or for `timeout`.
+    /// Waits until `collect` may have something to do, or until the watch ends. Once it has ended,
+    /// this waits for `timeout`.
     pub fn wait(&mut self, timeout: Duration) {
         if self.waiting.is_empty() {
-            self.changes.recv_timeout(timeout).into_iter().for_each(|it| self.add(it));
+            let timeout = if self.has_watch_ended { timeout } else { LONGEST_WAIT };
+            self.changes.recv_timeout(timeout).into_iter().for_each(|it| self.receive(it));
         } else if !self.has_backlog {
             std::thread::sleep(TICK.max(self.overhead * RESTS).min(RESTLESS));
         }
-        while let Ok(inode) = self.changes.try_recv() {
-            self.add(inode);
+        while let Ok(change) = self.changes.try_recv() {
+            self.receive(change);
+        }
+    }
+
+    fn receive(&mut self, change: Option<VirtAddr>) {
+        match change {
+            Some(inode) => self.add(inode),
+            None => self.has_watch_ended = true,
         }
     }
 

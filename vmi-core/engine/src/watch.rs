@@ -114,6 +114,7 @@ impl Watch {
     pub fn finish(&self) -> (CallCounts, WatchResult) {
         self.stop();
         let outcome = lock(&self.outcome).take().map_or(Ok(()), join);
+        self.poll_control().end_changes();
         (self.calls(), outcome)
     }
 }

@@ -19,6 +19,9 @@ use crate::trap::Trapper;
 const LATENCY: Duration = Duration::from_millis(1);
 /// The longest step while the poller sleeps and no trap is set.
 const SLEEP: Duration = Duration::from_millis(100);
+/// The same in an idle guest, where waking up is most of what watching costs. The watchdog takes a
+/// second without a step for a stall.
+const IDLE_SLEEP: Duration = Duration::from_millis(500);
 const SWEEP: Duration = Duration::from_millis(200);
 
 /// The source of one guest's events. Call [`step`](Self::step), act on its events, then call
@@ -40,6 +43,8 @@ pub struct Observer<'k> {
     was_hit: bool,
     /// The guest was halted without traps.
     owes_resume: bool,
+    /// When the guest was last halted. What that was for, such as a kill, is soon checked on.
+    halted: Option<Instant>,
 }
 
 impl<'k> Observer<'k> {
@@ -65,6 +70,7 @@ impl<'k> Observer<'k> {
             swept_epoch: None,
             was_hit: false,
             owes_resume: false,
+            halted: None,
         }
     }
 
@@ -153,7 +159,9 @@ impl<'k> Observer<'k> {
         let sleeps = self.poller.as_ref().is_some_and(Poller::is_asleep)
             && self.trapper.as_ref().is_none_or(Trapper::is_idle);
         if sleeps {
-            std::thread::park_timeout(SLEEP);
+            let is_idle = self.poller.as_ref().is_some_and(Poller::is_guest_idle);
+            let has_halted = self.halted.is_some_and(|it| it.elapsed() < IDLE_SLEEP);
+            std::thread::park_timeout(if is_idle && !has_halted { IDLE_SLEEP } else { SLEEP });
         }
         let wait = if sleeps { Duration::ZERO } else { LATENCY };
         let hit = match &mut self.trapper {
@@ -233,6 +241,7 @@ impl<'k> Observer<'k> {
     /// Holds every vCPU until the next [`proceed`](Self::proceed), which must come within a second.
     pub fn halt(&mut self, driver: &mut dyn Control) -> Result<(), Error> {
         request_yield(YieldReason::Halt);
+        self.halted = Some(Instant::now());
         match &mut self.trapper {
             Some(trapper) if trapper.traps.is_halted() => Ok(()),
             Some(trapper) => {

@@ -31,15 +31,21 @@ pub struct PollControl {
     has_changes: AtomicBool,
     /// Changes that the subscriber had no room for.
     dropped: AtomicU64,
-    subscriber: OnceLock<mpsc::SyncSender<VirtAddr>>,
+    subscriber: OnceLock<mpsc::SyncSender<Option<VirtAddr>>>,
 }
 
 impl PollControl {
-    /// The inodes of the files that change from now on. Only the first caller gets any.
-    pub fn subscribe(&self) -> mpsc::Receiver<VirtAddr> {
+    /// The inodes of the files that change from now on, and `None` after the last. Only the first
+    /// caller gets any.
+    pub fn subscribe(&self) -> mpsc::Receiver<Option<VirtAddr>> {
         let (sender, receiver) = mpsc::sync_channel(WAITING_CHANGES);
         let _ = self.subscriber.set(sender);
         receiver
+    }
+
+    /// Tells the subscriber that no more changes will come.
+    pub fn end_changes(&self) {
+        let _ = self.subscriber.get().map(|it| it.try_send(None));
     }
 
     /// How many scans have found a new file that may be damage.
@@ -82,7 +88,7 @@ impl PollControl {
 
     pub(super) fn note_change(&self, inode: VirtAddr) {
         self.has_changes.store(true, Relaxed);
-        if self.subscriber.get().is_some_and(|it| it.try_send(inode).is_err()) {
+        if self.subscriber.get().is_some_and(|it| it.try_send(Some(inode)).is_err()) {
             self.dropped.fetch_add(1, Relaxed);
         }
     }

@@ -28,6 +28,8 @@ pub struct PollerShared {
     pub stop: AtomicBool,
     /// Rises when the guest poller falls asleep and when it wakes, so it is odd during a sleep.
     pub sleep_epoch: AtomicU32,
+    /// Whether the guest has lately run no process and changed no file.
+    pub is_idle: AtomicBool,
     pub suspicion_until: AtomicU64,
     pub content_until: AtomicU64,
 }
@@ -159,6 +161,8 @@ impl GuestPoller {
                 self.shared.sleep_epoch.fetch_add(1, Release).wrapping_add(1);
             self.owes_unpark = true;
         }
+        let is_idle = !self.is_busy();
+        self.owes_unpark |= self.shared.is_idle.swap(is_idle, Relaxed) && !is_idle;
         // A reader that sleeps through a slice takes no second core from the guest meanwhile.
         let can_wait = awake && self.wake_state.as_ref().is_some_and(WakeState::is_slicing);
         if !can_wait && std::mem::take(&mut self.owes_unpark) {

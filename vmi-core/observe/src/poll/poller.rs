@@ -34,10 +34,16 @@ impl Poller {
     ) -> Self {
         let (sender, receiver) = ring::ring(control.is_some());
         let writer = SampleWriter::new(&kernel, plan, sender);
-        let (stop, sleep_epoch, suspicion_until, content_until) = Default::default();
+        let (stop, sleep_epoch, is_idle, suspicion_until, content_until) = Default::default();
         let reader = std::thread::current();
-        let shared =
-            Arc::new(PollerShared { reader, stop, sleep_epoch, suspicion_until, content_until });
+        let shared = Arc::new(PollerShared {
+            reader,
+            stop,
+            sleep_epoch,
+            is_idle,
+            suspicion_until,
+            content_until,
+        });
         let ((starting, started), (ends, ending)) = (mpsc::channel(), mpsc::channel());
         let load_guard = pool::join(GuestPoller::new(
             kernel,
@@ -60,6 +66,11 @@ impl Poller {
     /// Whether it sleeps. A change, or the end of a slice, unparks the thread that started it.
     pub fn is_asleep(&self) -> bool {
         self.sleep_epoch() % 2 == 1
+    }
+
+    /// Whether the guest is idle. The end of that unparks the thread that started the poller.
+    pub fn is_guest_idle(&self) -> bool {
+        self.shared.is_idle.load(Relaxed)
     }
 
     /// Whether a fault of ours has ended it.
