@@ -73,6 +73,7 @@ class GuestVault:
         self.closed_volumes: str | None = None
         """Those whose files cannot be read, as of this run's first durable point."""
         self._has_point = False
+        self._noted_disks: tuple[float, list[str]] | None = None
         self._take_point: Callable[[], None] = self.points.show_present
         self._filer = futures.ThreadPoolExecutor(1, "vault-filing")
         self._filing: futures.Future[None] | None = None
@@ -93,13 +94,17 @@ class GuestVault:
             thread.start()
 
     def _note_guest(self) -> None:
-        """Its images change with each external snapshot."""
+        """Records the guest's images, which change with each external snapshot."""
+        disks = self.points.disks
+        if self._noted_disks == (seen := (disks.changed_at, list(disks.refusals))):
+            return
         identity = RunningGuest.of(self._qmp).identity
         address, known = os.fsencode(self._address), self._history.index
         if (known.identity, known.address) != (identity, address):
             with self._history.changing(is_optional=True) as index:
                 index.identity.CopyFrom(identity)
                 index.address = address
+        self._noted_disks = seen
 
     def _addresses(self) -> Mapping[str, str]:
         return self.points.disks.addresses
