@@ -6,14 +6,12 @@ QEMU := build/qemu/qemu-system-x86_64
 CARGO = cargo $(1) --manifest-path vmi-core/Cargo.toml
 RUST_SOURCES := $(shell find vmi-core -name target -prune -o -type f \( -name '*.rs' -o -name '*.proto' -o -name 'Cargo.*' \) -print)
 # A poller takes one core and its guest another, so these two sets run with no test beside them.
-POLLING_TESTS := tests/host/test_service.py tests/inspection/test_incident.py \
-	$(patsubst %,tests/test_%.py,adaptive api corpus file_operations protect trace) \
-	$(patsubst %,tests/recovery/test_%.py,blame containers disk_only fresh_versions hold kill \
-		response routes)
-FIELD_TESTS := tests/drivers/test_qemu.py tests/host/test_libvirt.py tests/origin \
-	tests/outputs/test_hosts.py tests/recovery/test_file_systems.py \
-	tests/recovery/test_io_threads.py tests/test_field_faults.py tests/test_field_guests.py \
-	tests/test_strace.py
+POLLING_TESTS := $(patsubst %,tests/test_%.py,api protect trace) \
+	$(patsubst %,tests/recovery/test_%.py,blame disk_only fresh_versions hold response routes)
+FIELD_TESTS := tests/drivers/test_qemu.py tests/host/test_libvirt.py tests/host/test_service.py \
+	tests/inspection/test_incident.py tests/origin tests/outputs/test_hosts.py \
+	$(patsubst %,tests/recovery/test_%.py,containers file_systems io_threads kill) \
+	$(patsubst %,tests/test_%.py,adaptive corpus field_faults field_guests file_operations strace)
 export PATH := $(HOME)/.cargo/bin:$(PATH):/usr/sbin:/sbin
 
 SYSTEM := $(addprefix system-,run test qemu images recording container arm deb)
@@ -59,7 +57,7 @@ test: install system-test ## Runs the main tests.
 	$(BIN)/pytest --numprocesses 2 --dist loadfile $(addprefix --ignore=,$(POLLING_TESTS) $(FIELD_TESTS))
 	$(BIN)/pytest $(POLLING_TESTS)
 
-test-field: install system-test ## Tests faults, unusual guests, libvirt and the agreement with strace.
+test-field: install system-test ## Tests the service, faults, unusual guests, libvirt and the agreement with strace.
 	$(BIN)/pytest $(FIELD_TESTS)
 
 qemu: install system-qemu ## Builds QEMU with the channel in build/qemu/.
