@@ -58,6 +58,17 @@ def test_a_kill_needs_no_vault_and_no_shared_ram(underwatch: Underwatch) -> None
         assert "BUG" not in guest.run("dmesg").output
 
 
+def test_a_kill_reaches_a_descendant_a_hundred_generations_down(attacked, underwatch):
+    monitor = protect(underwatch, attacked, "--on-alarm", "kill")
+    # A kill takes effect when a process wakes, so the last one sleeps only briefly.
+    last = "exec -a last bash -c 'echo; while sleep 0.2; do :; done'"
+    chain = f"down() {{ if (($1)); then (down $(($1 - 1))); else {last}; fi; }}"
+    job = attacked.start(f"{chain}; read < <(down 100 2> /dev/null); exec {SCRAMBLE} --pause 20")
+    monitor.expect("alarm", action="kill")
+    assert job.wait().status == KILLED
+    eventually(lambda: not attacked.run("pgrep -f '^last '", check=False).output)
+
+
 @pytest.mark.parametrize("signal_number", [signal.SIGSTOP, signal.SIGKILL])
 def test_a_polled_guest_runs_on_if_the_monitor_fails_while_it_kills(
     signal_number: int, attacked: LabGuest, underwatch: Underwatch, tmp_path: Path

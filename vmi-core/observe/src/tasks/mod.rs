@@ -1,6 +1,7 @@
 //! The guest's threads and processes, under keys that are never used again.
 
 mod balance;
+mod family;
 mod selection;
 mod thread;
 mod trapped;
@@ -8,15 +9,13 @@ mod trapped;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use uw_guest::{Identity, Kernel, Task, VirtAddr};
+use uw_guest::{Identity, Kernel, Task};
 use uw_record::{Event, Exit, Process, ProcessKey};
 
 use selection::Membership;
 pub use selection::{ProcessSet, Selection};
 pub use thread::{FirstSeen, PendingCall, ThreadEntry, ThreadKey, ThreadSnapshot};
 
-/// How many generations up a family reaches.
-const GENERATIONS: usize = 32;
 /// The next process key. It is global because a stream of events outlasts a reboot, and a task
 /// table does not.
 static NEXT_KEY: AtomicU64 = AtomicU64::new(1);
@@ -26,7 +25,7 @@ static NEXT_KEY: AtomicU64 = AtomicU64::new(1);
 pub struct ProcessEntry {
     pub info: Process,
     start_time: u64,
-    /// Nearest first.
+    /// The nearest, in order, and then those whose families are followed.
     ancestors: Vec<ProcessKey>,
     membership: Membership,
     announced: bool,
@@ -51,6 +50,8 @@ pub struct TaskTable<'k> {
     pub processes: FxHashMap<ProcessKey, ProcessEntry>,
     by_pid: FxHashMap<u32, ProcessKey>,
     trapped: FxHashSet<ProcessSet>,
+    /// The roots of the families that are followed to any depth.
+    followed: FxHashSet<ProcessKey>,
     /// Threads that may have to gain or lose a trap.
     pub trap_changes: Vec<ThreadKey>,
     /// The poller's count of sleeps at the last scan. A thread that is new was born since.
@@ -60,7 +61,7 @@ pub struct TaskTable<'k> {
 impl<'k> TaskTable<'k> {
     /// An empty table.
     pub fn new(kernel: &'k Kernel, selection: Selection) -> Self {
-        let (threads, processes, by_pid, trapped) = Default::default();
+        let (threads, processes, by_pid, trapped, followed) = Default::default();
         Self {
             kernel,
             selection,
@@ -68,6 +69,7 @@ impl<'k> TaskTable<'k> {
             processes,
             by_pid,
             trapped,
+            followed,
             trap_changes: vec![],
             sleep_epoch: 0,
         }
@@ -75,15 +77,6 @@ impl<'k> TaskTable<'k> {
 
     /// Registers the thread if it is new, and notices a new name.
     pub fn thread(&mut self, who: &ThreadSnapshot, events: &mut Vec<Event>) -> ThreadKey {
-        self.thread_within(who, GENERATIONS, events)
-    }
-
-    fn thread_within(
-        &mut self,
-        who: &ThreadSnapshot,
-        depth: usize,
-        events: &mut Vec<Event>,
-    ) -> ThreadKey {
         match self.threads.get_mut(&who.task) {
             Some(thread) if thread.is(&who.identity) => {
                 let before = std::mem::replace(&mut thread.identity, who.identity);
@@ -92,23 +85,28 @@ impl<'k> TaskTable<'k> {
                 }
             }
             _ => {
-                self.remove_thread(who.task, events);
-                let process = self.process(who, depth, events);
-                self.processes.entry(process).and_modify(|entry| entry.threads += 1);
-                self.threads
-                    .insert(who.task, ThreadEntry::new(who.identity, process, self.sleep_epoch));
-                self.reconsider(who.task);
+                for thread in self.new_ancestors(who).iter().rev().chain([who]) {
+                    self.add_thread(thread, events);
+                }
             }
         }
         who.task
     }
 
-    fn process(
-        &mut self,
-        who: &ThreadSnapshot,
-        depth: usize,
-        events: &mut Vec<Event>,
-    ) -> ProcessKey {
+    /// The process of a thread that is registered.
+    fn process_key(&self, who: &ThreadSnapshot) -> Option<ProcessKey> {
+        self.threads.get(&who.task).filter(|it| it.is(&who.identity)).map(|it| it.process)
+    }
+
+    fn add_thread(&mut self, who: &ThreadSnapshot, events: &mut Vec<Event>) {
+        self.remove_thread(who.task, events);
+        let process = self.process(who, events);
+        self.processes.entry(process).and_modify(|entry| entry.threads += 1);
+        self.threads.insert(who.task, ThreadEntry::new(who.identity, process, self.sleep_epoch));
+        self.reconsider(who.task);
+    }
+
+    fn process(&mut self, who: &ThreadSnapshot, events: &mut Vec<Event>) -> ProcessKey {
         let task = self.kernel.task(who.task);
         let pid = who.identity.pid;
         let leader = if who.identity.tid == pid {
@@ -123,17 +121,13 @@ impl<'k> TaskTable<'k> {
             return key;
         }
         let Identity { comm, start_time, .. } = leader.unwrap_or(who.identity);
-        let parent = who.parent.filter(|_| depth > 0);
-        let parent = parent.and_then(|parent| self.parent(parent, depth - 1, events));
-        let parent = parent.and_then(|key| self.processes.get(&key));
+        let parent = self.parent(who).and_then(|key| self.processes.get(&key));
         let key = ProcessKey(NEXT_KEY.fetch_add(1, Ordering::Relaxed));
-        let ancestors =
-            parent.iter().flat_map(|it| [&it.info.key].into_iter().chain(&it.ancestors));
         let mut info = Process { key, pid, comm, ..Default::default() };
         info.parent = parent.map(|parent| parent.info.key);
         info.ppid = parent.map_or(0, |parent| parent.info.pid);
         read_info(task, &mut info);
-        let ancestors = ancestors.take(GENERATIONS).copied().collect();
+        let ancestors = parent.map(|it| self.ancestors_of_child(it)).unwrap_or_default();
         let inherited = parent.map(|it| (it.membership, it.info.comm));
         let membership = self.selection.at_fork(pid, comm, inherited);
         let entry = ProcessEntry { info, start_time, ancestors, membership, ..Default::default() };
@@ -144,21 +138,6 @@ impl<'k> TaskTable<'k> {
             self.announce(key, events);
         }
         key
-    }
-
-    /// The key of the parent process at this address, which is registered if it is new. A parent
-    /// whose first thread has ended is looked up by its PID.
-    fn parent(&mut self, at: VirtAddr, depth: usize, out: &mut Vec<Event>) -> Option<ProcessKey> {
-        let who = ThreadSnapshot::of(self.kernel.task(at))?;
-        let known = self.threads.get(&at).filter(|thread| thread.is(&who.identity));
-        match known.map(|thread| thread.process) {
-            None if who.identity.exiting => self.by_pid.get(&who.identity.pid).copied(),
-            None => {
-                self.thread_within(&who, depth, out);
-                self.threads.get(&at).map(|thread| thread.process)
-            }
-            known => known,
-        }
     }
 
     fn announce(&mut self, key: ProcessKey, events: &mut Vec<Event>) {
@@ -230,8 +209,8 @@ impl<'k> TaskTable<'k> {
         let others = self.kernel.task(key).leader().and_then(|leader| leader.threads());
         let others = others.unwrap_or_default().into_iter().filter_map(ThreadSnapshot::of);
         for who in others.filter(|who| who.identity.pid == pid && !who.identity.exiting) {
-            if self.threads.get(&who.task).is_none_or(|known| !known.is(&who.identity)) {
-                self.thread_within(&who, 0, events);
+            if self.process_key(&who).is_none() {
+                self.add_thread(&who, events);
             }
         }
         if self.processes.get(&process).is_some_and(|entry| entry.threads == 0) {
@@ -268,14 +247,6 @@ impl<'k> TaskTable<'k> {
     /// The call that a thread is in.
     pub fn pending(&self, key: ThreadKey) -> Option<&PendingCall> {
         self.threads.get(&key)?.pending.as_ref()
-    }
-
-    /// The live threads of a process and, if asked, of its descendants.
-    pub fn threads_of(&self, process: ProcessKey, descendants: bool) -> Vec<ThreadKey> {
-        let set =
-            if descendants { ProcessSet::Family(process) } else { ProcessSet::Process(process) };
-        let live = self.threads.iter().filter(|(_, thread)| !thread.has_ended());
-        live.filter(|(_, thread)| self.covers(set, thread.process)).map(|(key, _)| *key).collect()
     }
 }
 
