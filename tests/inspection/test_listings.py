@@ -72,6 +72,17 @@ def test_files_sockets_mappings_and_modules_are_those_of_proc(any_guest):
     ] == proc.modules(guest)
 
 
+def test_a_thread_that_unshares_its_descriptors_hides_none_and_doubles_none(guest):
+    with holding(guest, "exec holder unshare") as job:
+        thread = max(map(int, guest.run(f"ls /proc/{job.pid}/task").output.split()))
+        shown, private = (proc.files(guest, f"/proc/{it}") for it in (job.pid, thread))
+        ours = uw.attach(qmp=guest.qmp)
+        files, sockets = ours.files(pid=job.pid), ours.sockets(pid=job.pid)
+    assert len(private - shown) == 2
+    assert [(it.fd, it.path, it.position) for it in files] == sorted(private)
+    assert "udp" in {it.protocol for it in sockets}
+
+
 def test_a_process_has_its_executable_environment_cgroup_and_container(any_guest):
     guest = any_guest
     deleted = r"cp /usr/local/bin/holder /tmp/x; exec env -i A=$'1\n2' B= /tmp/x hold"

@@ -3,6 +3,7 @@
  *   holder hold     sets up, prints "ready", and waits for input
  *   holder memfd    the same, started again from a memfd
  *   holder orphan   the same, in a second thread that outlives the first
+ *   holder unshare  has a second thread with a table of descriptors of its own
  *   holder calls    makes the calls, and exits
  *   holder churn    forks, starts threads, maps and opens without end
  */
@@ -14,6 +15,7 @@
 #include <net/if.h>
 #include <poll.h>
 #include <pthread.h>
+#include <sched.h>
 #include <stddef.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -154,6 +156,13 @@ static void make_calls(void) {
     close(file);
 }
 
+static void *open_privately(void *it) {
+    MUST(unshare(CLONE_FILES));
+    MUST(open("/etc/passwd", O_RDONLY));
+    MUST(socket(AF_INET, SOCK_DGRAM, 0));
+    return wait_for_input(it);
+}
+
 static void *nothing(void *it) { return it; }
 
 static void churn(void) {
@@ -179,6 +188,9 @@ int main(int count, char **words) {
         return 0;
     } else if (!strcmp(mode, "churn")) {
         churn();
+    } else if (!strcmp(mode, "unshare")) {
+        pthread_create(&thread, NULL, open_privately, "ready");
+        return pthread_join(thread, NULL);
     } else if (!strcmp(mode, "memfd")) {
         int copy = MUST(memfd_create("payload", MFD_CLOEXEC));
         MUST(sendfile(copy, MUST(open("/proc/self/exe", O_RDONLY | O_CLOEXEC)), NULL, 1 << 30));

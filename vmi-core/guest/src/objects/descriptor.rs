@@ -1,5 +1,7 @@
 //! `files_struct` and `fs_struct`: from a descriptor's number to its file.
 
+use std::collections::HashSet;
+
 use uw_record::{CWD, FileKind, OpenFile, ROOT};
 
 use super::PathBuffer;
@@ -9,8 +11,8 @@ use crate::{ReadError, Task};
 const O_ACCMODE: u64 = 3;
 const FMODE_READ_AND_WRITE: u64 = 3;
 const O_APPEND: u32 = 0o2000;
-/// Linux's own default for the most descriptors that a process may have.
-const MAX_DESCRIPTORS: u32 = 1 << 20;
+/// For all the tables of a process. It is twice what Linux allows one by default.
+const MAX_DESCRIPTORS: u32 = 2 << 20;
 
 /// A regular file that a process has open for writing.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -35,16 +37,25 @@ pub struct OpenDescriptor {
 }
 
 impl<'a> Task<'a> {
-    /// Each descriptor that is open, with the address of its `struct file`.
-    fn files(&self) -> Result<impl Iterator<Item = (i32, u64)> + use<>, ReadError> {
-        let (slots, count) = self.slots()?;
-        if count > MAX_DESCRIPTORS {
-            return Err(ReadError::TooLarge(self.address()));
+    /// Each descriptor that is open, with a thread that has it and the address of its `struct file`.
+    ///
+    /// A thread can unshare its table. What it still has in common with another is given once.
+    fn files(&self) -> Result<Vec<(Self, i32, u64)>, ReadError> {
+        let others = self.threads().unwrap_or_default().into_iter();
+        let others = others.filter_map(|thread| Some((thread, thread.slots().ok()?)));
+        let (mut tables, mut files, mut room) = (HashSet::new(), Vec::new(), MAX_DESCRIPTORS);
+        for (thread, (slots, count)) in [(*self, self.slots()?)].into_iter().chain(others) {
+            if tables.insert(slots) {
+                room = room.checked_sub(count).ok_or(ReadError::TooLarge(self.address()))?;
+                let mut table = vec![0; count as usize * 8];
+                self.kernel.memory.read(slots, &mut table)?;
+                let open = |fd| u64_at(&table, fd as usize * 8).filter(|&it| it != 0);
+                files.extend((0..count as i32).filter_map(|fd| Some((thread, fd, open(fd)?))));
+            }
         }
-        let mut table = vec![0; count as usize * 8];
-        self.kernel.memory.read(slots, &mut table)?;
-        let file = move |fd| Some((fd, u64_at(&table, fd as usize * 8).filter(|&it| it != 0)?));
-        Ok((0..count as i32).filter_map(file))
+        files.sort_by_key(|&(_, fd, file)| (fd, file));
+        files.dedup_by_key(|&mut (_, fd, file)| (fd, file));
+        Ok(files)
     }
 
     /// What `read` makes of each descriptor and its file. One that is closed meanwhile is left out,
@@ -53,10 +64,9 @@ impl<'a> Task<'a> {
         &self,
         mut read: F,
     ) -> Result<impl Iterator<Item = T> + use<'a, T, F>, ReadError> {
-        let task = *self;
-        let checked =
-            move |(fd, file)| Some(read(fd, file)).filter(|_| task.file(fd) == Some(file));
-        Ok(self.files()?.filter_map(checked))
+        Ok(self.files()?.into_iter().filter_map(move |(thread, fd, file)| {
+            Some(read(fd, file)).filter(|_| thread.file(fd) == Some(file))
+        }))
     }
 
     /// The process's descriptors, one at a time.
@@ -81,7 +91,7 @@ impl<'a> Task<'a> {
     /// The regular files that the process has open for writing, one at a time.
     pub fn writable_files(&self) -> Result<impl Iterator<Item = WritableFile>, ReadError> {
         let (kernel, mut path) = (self.kernel, PathBuffer::new());
-        Ok(self.files()?.filter_map(move |(_, file)| {
+        Ok(self.files()?.into_iter().filter_map(move |(_, _, file)| {
             let flags = kernel.memory.field(file, kernel.layout.file.flags).ok()?;
             let open = (flags & O_ACCMODE != 0).then(|| kernel.open_file(file, &mut path))?.ok()?;
             (open.kind == FileKind::Regular).then(|| WritableFile {
