@@ -7,6 +7,8 @@ use uw_guest::{Identity, Kernel, Mount, MountTable, WritableFile};
 use uw_observe::SeenWriter;
 use uw_record::Comm;
 
+use crate::listing::retried;
+
 const MAX_TIME: Duration = Duration::from_secs(10);
 const MAX_HOLDER_BYTES: usize = 16 << 20;
 
@@ -26,7 +28,8 @@ pub trait GuestFiles {
     /// The suspect files that are still as a process was seen to leave them, each with its PID.
     fn last_writers(&self) -> Vec<(u32, Vec<u8>)>;
 
-    /// Who has these paths open for writing. It is `None` if not every process was looked at.
+    /// Who has these paths open for writing. It is `None` if not every process was looked at. One
+    /// whose descriptors cannot be read is taken to hold them all, which spares it the blame.
     fn holders(&self, paths: &HashSet<&[u8]>) -> Option<Vec<Holder>>;
 }
 
@@ -77,10 +80,16 @@ impl GuestFiles for LiveFiles<'_> {
             let Ok(identity @ Identity { kernel_thread: false, .. }) = task.identity() else {
                 continue;
             };
-            // A process's first thread may end before the rest.
-            let live = || task.threads().ok()?.into_iter().find(|it| it.writable_files().is_ok());
-            let Some(task) = (if identity.exiting { live() } else { Some(task) }) else { continue };
-            for file in task.writable_files().into_iter().flatten() {
+            let task = task.live_thread();
+            let found = retried(|| task.writable_files());
+            let is_living = |now: Identity| now.pid == identity.pid && !now.exiting;
+            let is_unknown = found.is_err() && task.identity().is_ok_and(is_living);
+            let assumed = paths.iter().take_while(|_| is_unknown).map(|path| WritableFile {
+                path: path.to_vec(),
+                created: false,
+                appends: false,
+            });
+            for file in found.into_iter().flatten().chain(assumed) {
                 if self.is_late() || bytes > MAX_HOLDER_BYTES {
                     return None;
                 } else if paths.contains(&file.path[..]) {
