@@ -1,11 +1,12 @@
 //! `mount` and `super_block`: the file systems that a process sees.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use super::list;
 use crate::{BlockDevice, Kernel, ReadError, Task, VirtAddr};
 
-const MAX_MOUNTS: usize = 4096;
+/// The memory for one namespace's mounts, which is enough for some 50,000.
+const MAX_BYTES: usize = 16 << 20;
 /// How many mounts of one file are tried for one that no other covers.
 const MAX_COVERED: usize = 16;
 const MAX_PATH: usize = 4096;
@@ -64,22 +65,30 @@ impl<'a> MountTable<'a> {
 
 impl Task<'_> {
     /// The mounts of the thread's namespace, without any that cannot be read or that lie beneath
-    /// a folder which another covers. Of those with one path, the last hides the others.
+    /// a folder which another covers. Of those with one path, the last hides the others. A
+    /// namespace with too many is refused, since a part of its mounts would give wrong paths.
     pub fn mounts(&self) -> Result<Vec<Mount>, ReadError> {
         let (kernel, at) = (self.kernel, self.kernel.layout.mount_tree?);
         let first = kernel.memory.follow(self.address, [at.namespaces, at.namespace, at.root])?;
         let (mut waiting, mut mounts) = (vec![(first, Vec::new())], Vec::new());
-        // Mounts that cannot be read count against the limit too, or a cycle of them would never
-        // end.
-        let mut room = MAX_MOUNTS - 1;
+        let (mut seen, mut room) = (HashSet::from([first]), MAX_BYTES);
+        let mut spend = |bytes| {
+            room = room.checked_sub(bytes).ok_or(ReadError::TooLarge(self.address()))?;
+            Ok::<_, ReadError>(())
+        };
         while let Some((address, path)) = waiting.pop() {
-            let Ok(mount) = kernel.mount(address, path) else { continue };
+            let mount = kernel.mount(address, path);
+            // A path that cannot be read may have cost as much time as the longest that can.
+            spend(mount.as_ref().map_or(MAX_PATH, |it| it.root.len()))?;
+            let Ok(mount) = mount else { continue };
             let head = address.wrapping_add(at.children);
             let mut children = Vec::new();
-            for child in list::unchecked(&kernel.memory, head, at.sibling, list::NEXT).take(room) {
-                room -= 1;
+            let listed = list::unchecked(&kernel.memory, head, at.sibling, list::NEXT);
+            for child in listed.take_while(|it| seen.insert(*it)) {
                 let mountpoint = kernel.memory.field(child, kernel.layout.mount.mountpoint);
                 let below = mountpoint.and_then(|dentry| kernel.path_below(mount.dentry, dentry));
+                let length = below.as_ref().map_or(MAX_PATH, |it| mount.path.len() + it.len());
+                spend(size_of::<Mount>() + length)?;
                 children.extend(below.map(|below| (child, below)));
             }
             drop_covered(&mut children);

@@ -5,6 +5,7 @@
 //! mount and holds its own index. Those indexes confirm the layout.
 
 use std::collections::HashSet;
+use std::time::{Duration, Instant};
 
 use crate::{Kernel, Mount, MountTable};
 
@@ -12,6 +13,8 @@ const KIND: &[u8] = b"overlay";
 /// Linux allows 500 below the upper one.
 const MAX_LAYERS: u32 = 501;
 const MAX_NAMESPACES: usize = 256;
+/// For the mounts of all the namespaces together.
+const MAX_TIME: Duration = Duration::from_secs(10);
 const LAYER_SIZES: [u64; 2] = [32, 40];
 const LAYER_INDEX: u64 = 24;
 
@@ -36,7 +39,9 @@ impl Kernel {
         });
         let key = |it: &Mount| (it.superblock, it.path.clone());
         let mut known: HashSet<_> = outer.iter().map(key).collect();
-        let mounts = tasks.take(MAX_NAMESPACES).flat_map(|it| it.mounts().unwrap_or_default());
+        let began = Instant::now();
+        let tasks = tasks.take(MAX_NAMESPACES).take_while(|_| began.elapsed() < MAX_TIME);
+        let mounts = tasks.flat_map(|it| it.mounts().unwrap_or_default());
         let new = mounts.filter(|it| it.kind == KIND && known.insert(key(it)));
         let mut found: Vec<_> = new.take(MAX_NAMESPACES).collect();
         self.add_layers(&mut found, outer);

@@ -54,6 +54,18 @@ fn a_mount_beneath_a_covered_folder_is_left_out() {
 }
 
 #[test]
+fn thousands_of_mounts_hide_none_that_lies_deeper() {
+    with_process(|guest, kernel, _| {
+        let home = guest.file_system(EXT4, Some(guest.create(guest.top, "home/")));
+        guest.file_system(EXT4, Some(guest.create(home, "ann/")));
+        (0..4200)
+            .fold(guest.create(guest.top, "a/"), |below, _| guest.bind(home.dentry, Some(below)));
+        let mounts = kernel.first_process().unwrap().mounts().unwrap();
+        assert_eq!((mounts.len(), &mounts.last().unwrap().path[..]), (4203, &b"/home/ann"[..]));
+    });
+}
+
+#[test]
 fn a_mount_has_its_block_device_unless_the_parents_of_that_form_a_cycle() {
     with_process(|guest, kernel, address| {
         let path = "pci0000:00/0000:00:04.0/virtio1/block/vda/vda1";
