@@ -56,6 +56,14 @@ def test_setting_the_clock_and_a_reboot_by_the_call_alone_are_findings(tmp_path,
     assert done.findings["clock"][0].startswith("clock_settime(CLOCK_REALTIME")
 
 
+def test_stepping_the_clock_with_adjtimex_is_a_finding_and_reading_it_is_none(tmp_path):
+    steps = """perl -e 'syscall 159, $it = pack "I x68 q x128", $_, 3600 for 0, 0x100'"""
+    done = sandbox(tmp_path, script(tmp_path, steps))
+    assert done.outcome == (5, "suspicious")
+    [stepped] = done.findings["clock"]
+    assert stepped.startswith("adjtimex({modes=ADJ_SETOFFSET, ...})")
+
+
 def test_a_daemon_is_followed_past_its_parent_until_the_timeout(tmp_path):
     daemon = "setsid sh -c 'sleep 0.1; echo late > /tmp/late; exec sleep infinity' &"
     done = sandbox(tmp_path, script(tmp_path, daemon), "--timeout", 6)

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 
 use crate::constants::event::TIMERFD;
-use crate::constants::process::{CLOCK, ITIMER, TIMER};
+use crate::constants::process::{ADJUSTMENT, CLOCK, ITIMER, TIMER};
 use crate::data::{Data, Size};
 use crate::errors::{EINTR, ERESTART_RESTARTBLOCK};
 use crate::numerals::lazy;
@@ -19,8 +19,8 @@ calls! { CALLS:
     settimeofday(In(&TIMEVAL), In(&ZONE));
     clock_gettime | clock_gettime64 | clock_getres | clock_getres_time64(CLOCK_ID, Out(&TIMESPEC));
     clock_settime | clock_settime64(CLOCK_ID, In(&TIMESPEC));
-    adjtimex(Pointer);
-    clock_adjtime | clock_adjtime64(CLOCK_ID, Pointer);
+    adjtimex(In(&TIMEX));
+    clock_adjtime | clock_adjtime64(CLOCK_ID, In(&TIMEX));
     nanosleep(In(&TIMESPEC), Memory(remaining));
     clock_nanosleep | clock_nanosleep_time64(
         CLOCK_ID, Flags(&TIMER), In(&TIMESPEC), Memory(remaining));
@@ -62,6 +62,11 @@ const SECONDS: Shape =
 const ZONE: Shape = Shape {
     size: Size::Bytes(8),
     show: |p, d| put!(p, "{{tz_minuteswest={}, tz_dsttime={}}}", d.i32(0), d.i32(4)),
+};
+/// Of a `struct timex`, only the field that says what is to be set.
+const TIMEX: Shape = Shape {
+    size: Size::Bytes(4),
+    show: |p, d| put!(p, "{{modes={}, ...}}", ADJUSTMENT.flags(d.u32(0))),
 };
 const ITIMERSPEC: Shape = Shape {
     size: Size::Times(4),
