@@ -19,6 +19,7 @@ from recovery.histories import Vault, rows
 from recovery.test_tree import MIB, debugfs, ext4, make, partitioned
 from underwatch._disk import diff, ranges
 from underwatch._disk.ranges import Ranges
+from underwatch._disk.reader import client
 from underwatch._lab import tools
 from underwatch._proto.vault_pb2 import Mount
 from underwatch._vault import comparison, pruning, reading
@@ -108,6 +109,13 @@ def test_a_moved_folder_gives_each_descendant_and_no_written_data(
     assert len(added) == 21 and all(it.written == [] for it in added)
     [found] = vault.checked(third, edited(vault, image, 13), vault.cache)
     assert found.path == b"/folder4/moved/13" and vault.steps < 10
+
+
+def test_a_volume_in_too_many_pieces_to_be_mapped_is_compared_whole(vault, image, monkeypatch):
+    points = [edited(vault, image, it) for it in range(3)]
+    vault.between(points[0], points[1], vault.cache)
+    monkeypatch.setattr(client, "_MAX_SPAN_PAGES", 0)
+    assert summary(vault.between(points[1], points[2], vault.cache)) == {b"/folder2/2": "changed"}
 
 
 def test_merged_layers_and_a_new_base_keep_the_index_in_use(vault: Vault, image: Path) -> None:

@@ -54,11 +54,15 @@ class _Volume(NamedTuple):
     info: VolumeInfo
     disks: frozenset[str]
     runs: list[Run]
+    is_mapped: bool = True
+    """False if its place on the disks is not known, so that any write may have been to it."""
 
     def side(self) -> Side:
         return Side(self.tree.reader, self.tree.reader.root_of(self.number))
 
     def overlaps(self, other: "_Volume") -> bool:
+        if not (self.is_mapped and other.is_mapped):
+            return self.info.name == other.info.name
         ours = Ranges(sorted((place, place + length) for _, length, place in self.runs))
         return any(ours.overlaps(place, place + length) for _, length, place in other.runs)
 
@@ -169,12 +173,16 @@ class _Comparison:
         self._prune({it.index_name() for it in after if _opens(it)})
 
     def _volumes(self, tree: FileTree) -> list[_Volume]:
-        found = []
-        for number, info in enumerate(tree.reader.volumes()):
+        return [self._volume(tree, *it) for it in enumerate(tree.reader.volumes())]
+
+    def _volume(self, tree: FileTree, number: int, info: VolumeInfo) -> _Volume:
+        try:
             spans = tree.reader.spans(number)
-            runs = [(at, size, self._address(disk, place)) for (at, size, place), disk in spans]
-            found.append(_Volume(tree, number, info, frozenset(disk for _, disk in spans), runs))
-        return found
+        except Unreadable:
+            nowhere = [(0, info.size, -1 - number)]
+            return _Volume(tree, number, info, frozenset(tree.reader.disks), nowhere, False)
+        runs = [(at, size, self._address(disk, place)) for (at, size, place), disk in spans]
+        return _Volume(tree, number, info, frozenset(disk for _, disk in spans), runs)
 
     def _address(self, disk: str, offset: int) -> int:
         return self._disks.index(disk) << _DISK_BITS | min(offset, (1 << _DISK_BITS) - 1)
@@ -188,6 +196,8 @@ class _Comparison:
 
     def _written_in(self, old: _Volume, new: _Volume) -> Ranges:
         """The bytes of a volume that lie in written clusters, or elsewhere than they did."""
+        if not (old.is_mapped and new.is_mapped):
+            return Ranges([(0, max(old.info.size, new.info.size))])
         on_disks = Ranges(
             (self._address(disk, start), self._address(disk, end))
             for disk in sorted(old.disks & new.disks)
