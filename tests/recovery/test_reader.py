@@ -138,6 +138,14 @@ def test_two_volume_groups_with_one_name_are_both_found() -> None:
     assert found == {"data/home on a": 2048, "data/home on b": 2048}
 
 
+def test_logical_volumes_past_the_limit_are_left_out_and_it_says_so(monkeypatch):
+    monkeypatch.setattr(volumes, "_MAX_LOGICAL", 2)
+    disks = {it: _blocks(_physical_volume(it.encode() * 32)) for it in "abc"}
+    found = {it.name: it.kind for it in volumes.find(disks)}
+    assert list(found) == ["c", "data/home on a", "data/home on b"]
+    assert found["c"] == "LVM that is not read past 2 logical volumes"
+
+
 def test_a_logical_volume_follows_its_segments_and_survives_a_damaged_table() -> None:
     disk = _physical_volume(b"ab-cd")
     [(_, home)] = lvm.volumes(lvm.groups(_blocks(disk))["data"], {"abcd": _blocks(disk)})

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import islice
 
 from underwatch._disk.reader import btrfs, luks, lvm, partitions
 from underwatch._disk.reader.blocks import Blocks
@@ -15,6 +16,7 @@ from underwatch._disk.reader.ntfs import Ntfs
 from underwatch._disk.reader.xfs import Xfs
 
 _SECTORS = 512, 4096
+_MAX_LOGICAL = 1000
 _FILE_SYSTEMS: dict[str, tuple[Callable[[Blocks], FileSystem], Callable[[Blocks], bytes]]] = {
     "ext4": (Ext4, lambda it: it.at(1128, 16)),
     "XFS": (Xfs, lambda it: it.at(32, 16)),
@@ -149,9 +151,13 @@ def find(disks: Mapping[str, Blocks]) -> list[Volume]:
     logical: dict[tuple[str, str], Volume] = {}
     for member in members:
         try:
-            logical = dict(_logical_volumes(member, by_identity)) | logical
+            found = islice(_logical_volumes(member, by_identity), _MAX_LOGICAL + 1)
+            logical |= {key: volume for key, volume in found if key not in logical}
         except (OSError, TypeError, AttributeError, RecursionError, *PARSE_ERRORS):
             member.kind = "damaged LVM"
+        if len(logical) > _MAX_LOGICAL:
+            member.kind = f"LVM that is not read past {_MAX_LOGICAL:,} logical volumes"
+            logical = dict(list(logical.items())[:_MAX_LOGICAL])
     namesakes = Counter(it.name for it in logical.values())
     for volume in (it for it in logical.values() if namesakes[it.name] > 1):
         volume.name += f" on {volume.disk}"
