@@ -94,6 +94,27 @@ def test_many_files_are_paired_with_one_archive(documents, home, command, outcom
     assert judged.outcomes(documents) == {outcome: len(documents)}
 
 
+def test_an_unfinished_encrypted_7z_is_known_whatever_its_ciphertext_starts_with(documents):
+    rest = noise(sum(map(len, documents.values())) * 9 // 10)
+    for first in range(256):
+        growing = b"7z\xbc\xaf\x27\x1c\0\4" + bytes(24) + bytes([first, 0x80]) + rest
+        judged = judge(documents, {"/home/user/X": growing})
+        assert judged.outcomes(documents) == {"encrypted": len(documents)}, first
+
+
+@pytest.mark.parametrize("size", [60_000, 300_000])
+def test_an_unfinished_plain_7z_may_start_with_a_file_that_does_not_compress(tmp_path, size):
+    files = {"a": noise(size)} | {f"b{n}.txt": TEXT[n * 50 :] for n in range(20)}
+    for name, data in files.items():
+        (tmp_path / name).write_bytes(data)
+    subprocess.check_output(["7z", "a", "-mx1", "-m0=lzma2", "X.7z", "."], cwd=tmp_path)
+    data = (tmp_path / "X.7z").read_bytes()
+    assert data[32] == 1
+    old = {f"{TOP}/{name}": it for name, it in files.items()}
+    judged = judge(old, {"/home/user/X": data[:8] + bytes(24) + data[32:-1000]})
+    assert "encrypted" not in judged.outcomes(old)
+
+
 @pytest.mark.parametrize("size", [200, 40_000])
 def test_an_archive_of_one_file_excuses_no_other(documents, tmp_path, size):
     kept = TEXT[:size].ljust(size)

@@ -139,6 +139,16 @@ fn run(
     Ok(End::Limit)
 }
 
+/// Whether an LZMA2 stream starts with a stored chunk that no other chunk follows. A decoder copies
+/// such a chunk whatever it holds, so it takes in one ciphertext of 256, for up to 64 KiB.
+pub fn fails_after_stored_chunk(stream: &[u8]) -> bool {
+    let [1, high, low, rest @ ..] = stream else { return false };
+    let length = usize::from(u16::from_be_bytes([*high, *low])) + 1;
+    let Some(next) = rest.get(length..length + 7) else { return false };
+    // The end, a stored chunk, or a compressed one, whose data starts with a zero.
+    !matches!(next, [0..=2, ..] | [0xc0..=0xff, .., 0])
+}
+
 /// Decodes one zstd frame. The decoder holds back a window of output until its frame ends, so to
 /// stop early it is given an empty last block.
 fn zstd(input: &mut DecoderInput, out: &mut Decoded, budget: &mut DecodeBudget) -> io::Result<End> {

@@ -244,6 +244,10 @@ impl FormatChecker<'_> {
             return Some(OpenState::Locked);
         }
         let stream = self.head.get(32..).filter(|it| it.len() >= noise::MIN_LENGTH)?;
+        let is_noise = || PieceClass::of(&stream[..stream.len().min(512)]).is_noise();
+        if decode::fails_after_stored_chunk(stream) && is_noise() {
+            return Some(OpenState::Locked);
+        }
         let codec = if stream[0] == 0 { Codec::RawLzma } else { Codec::RawLzma2 };
         let decoded = decode(codec, stream, &mut self.budget);
         // LZMA has no mark at its end here, and so fails in the header that follows it.
@@ -251,9 +255,7 @@ impl FormatChecker<'_> {
         Some(if opens || Format::of(stream) != Format::Unknown {
             self.opened.inner = decoded.head;
             OpenState::Begun
-        } else if decoded.end != End::Limit
-            && PieceClass::of(&stream[..stream.len().min(512)]).is_noise()
-        {
+        } else if decoded.end != End::Limit && is_noise() {
             OpenState::Locked
         } else {
             OpenState::Unchecked
