@@ -14,20 +14,29 @@ def listed(underwatch, *target):
     return {it["pid"]: it for it in command.events("process")}
 
 
+def lasting(name):
+    return name != "ps" and not name.startswith("kworker")
+
+
+def own_listing(guest):
+    lines = guest.run("ps -eo pid=,ppid=,uid=,comm=").output.splitlines()
+    rows = [line.strip().split(maxsplit=3) for line in lines]
+    # /proc adds to the 15 bytes that are a kernel thread's name.
+    return {(int(p), int(pp), int(u), c[:15].strip()) for p, pp, u, c in rows if lasting(c)}
+
+
 @pytest.mark.parametrize("kernel", ["6.1", "6.12", "5.10"])
 def test_ps_agrees_with_the_guests_own(underwatch, shared_guest, kernel):
     guest = shared_guest(**with_calls(kernel=kernel))
     job = guest.start("sleep 600", user="user")
     eventually(lambda: "sleep" in guest.run(f"cat /proc/{job.pid}/comm").output)
-    lines = guest.run("ps -eo pid=,ppid=,uid=,comm=").output.splitlines()
-    ours = listed(underwatch, "--qmp", guest.qmp)
+    # Kernel threads such as ext4lazyinit end by themselves, so the guest lists before and after.
+    for _ in range(5):
+        theirs = own_listing(guest)
+        ours = listed(underwatch, "--qmp", guest.qmp)
+        if own_listing(guest) == theirs:
+            break
     job.kill()
-    rows = [line.split(maxsplit=3) for line in lines]
-    # Workers come and go, and /proc adds to the 15 bytes that are a kernel thread's name.
-    lasting = lambda name: name != "ps" and not name.startswith("kworker")  # noqa: E731
-    theirs = {
-        (int(p), int(pp), int(u), c[:15].strip()) for p, pp, u, c in rows if lasting(c.strip())
-    }
     fields = [(it["pid"], it["ppid"], it["uid"], it["comm"]) for it in ours.values()]
     assert {row for row in fields if lasting(row[3])} == theirs
     assert (ours[job.pid]["uid"], ours[job.pid]["argv"]) == (1000, ["sleep", "600"])
