@@ -145,6 +145,21 @@ def test_wiping_is_told_apart_from_files_that_are_being_rewritten(disk):
     assert disk.originals() == {name: (data, "") for name, data in edits.items()}
 
 
+@pytest.mark.parametrize("passing_size", [0, 100])
+def test_a_rewrite_in_doubt_is_no_wipe_though_a_point_saw_it_begin(disk, passing_size):
+    disk = disk().resize(dict.fromkeys(NAMES, passing_size)).point().wait(5)
+    disk.resize(dict.fromkeys(NAMES, 8000)).overwrite({it: DOCUMENTS[it][:8000] for it in NAMES})
+    assert not disk.point().wait(60).alarms()
+
+
+def test_a_wipe_that_has_lasted_still_counts_after_a_rewrite_in_doubt(disk):
+    early, late = NAMES[:7], NAMES[7:]
+    disk = disk().resize(dict.fromkeys(early, 0)).point().wait(300)
+    disk.resize(dict.fromkeys(early, 8000)).overwrite({it: DOCUMENTS[it][:8000] for it in early})
+    [alarm] = disk.point().resize(dict.fromkeys(late, 0)).point().wait(41).alarms()
+    assert (alarm.kind, alarm.files) == (Alarm.KIND_WIPED, 14)
+
+
 def test_files_that_are_made_anew_again_and_again_are_not_wiped(disk):
     disk = disk()
     for _ in range(3):

@@ -131,6 +131,8 @@ class FindingTable:
         written = change.written
         if earlier and _goes_on(earlier, change, versions, is_paired):
             finding = self._copy(earlier)
+            if change.new and _may_be_passing(earlier, clock):
+                finding.state = FileFinding.STATE_UNSETTLED
             before = [(it.offset, it.length) for it in earlier.written]
             written = [*before, *written] if before and written is not None else None
         else:
@@ -266,6 +268,12 @@ def _may_be_replaced(finding: FileFinding) -> bool:
     return finding.state in DAMAGE or (
         finding.state in KEEPS_ORIGINAL and (is_suffixed or finding.is_doubtful)
     )
+
+
+def _may_be_passing(finding: FileFinding, clock: int) -> bool:
+    """A file that is being rewritten looks wiped at first, so what it holds soon after decides."""
+    is_recent = clock - finding.last_clock < SETTLED_AFTER
+    return finding.state == FileFinding.STATE_WIPED and is_recent and not finding.incident
 
 
 def _goes_on(earlier: FileFinding, change: Change, versions: Versions, is_paired: bool) -> bool:
