@@ -12,6 +12,8 @@ from guests import eventually
 from libvirtd import VirshError
 from service import Service
 
+from underwatch._vault import history
+
 pytestmark = pytest.mark.libvirt
 SETTINGS = '[libvirt]\nuri = "{}"\n[defaults]\nvault = "{}"\ncopy_rate = "{}"\n'
 DATA = "virtio-disk2"
@@ -80,11 +82,14 @@ class Protection:
         disks.remove_bitmaps(db)
         self.service.run("lift", "db", "--minutes", "0")
         eventually(lambda: sum("-then-" in it for it in disks.our_nodes(db)) == 3)
+        eventually(history.server_address(self.guest).exists)
         write(db)
 
     def finish_copy(self, db):
+        """QEMU's NBD server is the last thing that a copy gives back."""
         assert self.service.reload(self._settings("1G"))["ok"]
-        eventually(lambda: not disks.our_nodes(db), 120)
+        server = history.server_address(self.guest)
+        eventually(lambda: not disks.our_nodes(db) and not server.exists(), 120)
 
     def assert_goes_on(self, db):
         """The point that is taken as the service stops is the disks as they are."""
