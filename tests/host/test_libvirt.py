@@ -115,6 +115,7 @@ def test_stock_traps_warn_and_their_death_leaves_the_domain_running_with_its_lea
     job = web.start("while :; do echo > /dev/null; done")
     trace = underwatch("trace", "--domain", "web", "--mode", "trap", "--pid", job.pid, "--json")
     assert trace.expect("syscall")["trapped"]
+    trace.expect_text("disk leases")
     assert "disk leases" in trace.stderr
     assert web.libvirt.leases() < leases
     trace.stop(signal.SIGKILL)
