@@ -86,10 +86,12 @@ class Protection:
         write(db)
 
     def finish_copy(self, db):
-        """QEMU's NBD server is the last thing that a copy gives back."""
         assert self.service.reload(self._settings("1G"))["ok"]
-        server = history.server_address(self.guest)
-        eventually(lambda: not disks.our_nodes(db) and not server.exists(), 120)
+        eventually(lambda: self.has_copy_ended(db), 120)
+
+    def has_copy_ended(self, db):
+        """QEMU's NBD server is the last thing that a copy gives back."""
+        return not disks.our_nodes(db) and not history.server_address(self.guest).exists()
 
     def assert_goes_on(self, db):
         """The point that is taken as the service stops is the disks as they are."""
@@ -122,7 +124,7 @@ def protect(underwatch, db, tmp_path, monkeypatch):
             protection = Protection(underwatch, host, tmp_path / "vault", monkeypatch)
             first = protection.service.expect("point", 120)["id"]
             checks.callback(disks.assert_point_is, protection.guest, first, before)
-            eventually(lambda: not disks.our_nodes(db))
+            eventually(lambda: protection.has_copy_ended(db))
             db.virsh("resume")
             return protection
 
