@@ -80,7 +80,7 @@ def _damage(vault: Vault, images: dict[str, Path], rounds: int) -> None:
         for disk, copy in copies.items():
             subprocess.run(["cp", "--sparse=always", images[disk], copy], check=True)
             with copy.open("r+b") as file, mmap.mmap(file.fileno(), 0) as data:
-                for start, length in draws.sample(places, 20 << seed % 5):
+                for start, length in draws.choices(places, k=20 << seed % 5):
                     for _ in range(4):
                         at = (start + draws.randrange(min(length, 200))) % len(data)
                         data[at] = draws.choice([0, 1, 2, 0x41, 0x80, 0xFF, draws.randrange(256)])
