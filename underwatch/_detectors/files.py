@@ -33,7 +33,7 @@ from underwatch._vault.history import History
 from underwatch._vault.logging import Logger
 from underwatch._vault.retention import SECOND
 
-_BATCH, _SAVED_AT_ONCE = 50_000, 1000
+_BATCH = 50_000
 _ATTEMPTS = 12
 _TIMELINE = 500
 _FRESH_FOR = 300 * SECOND
@@ -96,18 +96,18 @@ class FileDetector:
         head = Findings(
             point=self.point, clock=self._clock, timeline=self.timeline, pins=self._pins
         )
-        # Messages that follow one another read as one, and a copy of all at once would be large.
-        parts, rest = [head.SerializeToString()], iter(self.findings)
-        while some := list(itertools.islice(rest, _SAVED_AT_ONCE)):
-            parts.append(Findings(files=some).SerializeToString())
         if self.findings.held() > 2 * len(self.findings.by_path):
-            self.findings = FindingTable(Findings.FromString(b"".join(parts)).files)
+            self.findings = FindingTable(Findings.FromString(b"".join(self._encoded())).files)
         needed = self._needed()
         self.pinned |= needed
         with suppress(OSError):
             self._folder.mkdir(0o700, exist_ok=True)
+            parts = itertools.chain([head.SerializeToString()], self._encoded())
             storage.save_encoded(self._folder / "index", parts)
         self.pinned = needed
+
+    def _encoded(self) -> Iterator[bytes]:
+        return storage.encoded_list(Findings, "files", self.findings)
 
     def _remaining(self) -> Sequence[Point]:
         """The last point that was compared, or what stands for it, and all that came later."""

@@ -68,7 +68,9 @@ class Extraction:
         del incident.losses[:], incident.leftovers[:]
         for path in sorted(self._losses.keys() - self._kept.keys()):
             incident.losses.add(path=path, reason=defused_lines(self._losses[path]))
-        incident.leftovers.extend(sorted(self._leftovers - self._kept.keys() - self._losses.keys()))
+        incident.leftovers.extend(
+            it for it in sorted(self._leftovers) if it not in self._kept and it not in self._losses
+        )
         incident.other_deletions = max(incident.other_deletions, affected.other_deletions)
         # What may work another time must not be given up, or the points would go.
         incident.extracted = not (self._is_short_of_room or self._versions.has_failed)
@@ -227,7 +229,7 @@ class Extraction:
         with suppress(Unreadable):
             tree = self._versions.tree(stored.point if stored else self._newest)
             self._metadata.add(original, tree, entry_of(stored) if stored else None)
-        self._kept[original.path] = kept = self._incident.originals.add()
+        self._kept[file.path] = kept = self._incident.originals.add()
         kept.CopyFrom(original)
         if time.monotonic() - self._saved > _CHECKPOINT_SECONDS:
             self._incident.extracted = False

@@ -14,12 +14,13 @@ added, replaced whole or deleted, and reading needs no absolute path, so a copy 
 
 import fcntl
 import hashlib
+import itertools
 import os
 import re
 import stat
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, MutableSequence, Sequence
+from collections.abc import Callable, Iterable, Iterator, MutableSequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO, TypeVar
@@ -32,6 +33,7 @@ _MAGIC = b"UWVAULT\0"
 _VERSION = 2
 _HEAD = 44
 _LARGEST_INDEX = 512 << 20
+_ENCODED_AT_ONCE = 1000
 LOCK = "lock"
 _MARK = ".underwatch-vault"
 _Message = TypeVar("_Message", bound=Message)
@@ -175,16 +177,37 @@ def creating(path: Path) -> Iterator[BinaryIO]:
 
 def save(path: Path, message: Message) -> None:
     """Writes an index, with the format's version and a checksum."""
-    save_encoded(path, [message.SerializeToString()])
+    save_encoded(path, _encoded(message))
 
 
-def save_encoded(path: Path, parts: Sequence[bytes]) -> None:
+def _encoded(message: Message) -> Iterator[bytes]:
+    for field, value in message.ListFields():
+        if isinstance(value, MutableSequence):
+            yield from encoded_list(type(message), field.name, value)
+        else:
+            yield type(message)(**{field.name: value}).SerializeToString()
+
+
+def encoded_list(kind: type[Message], field: str, values: Iterable[object]) -> Iterator[bytes]:
+    """Encodes a repeated field as several messages, which read as one when they are joined.
+
+    Protobuf takes four times a message's size to encode it, and a list may be very long.
+    """
+    rest = iter(values)
+    while some := list(itertools.islice(rest, _ENCODED_AT_ONCE)):
+        yield kind(**{field: some}).SerializeToString()
+
+
+def save_encoded(path: Path, parts: Iterable[bytes]) -> None:
     """Writes an index from the parts of a message that is encoded already."""
     checksum = hashlib.sha256()
-    for part in parts:
-        checksum.update(part)
     with replacing(path) as file:
-        file.writelines([_MAGIC, _VERSION.to_bytes(4, "little"), checksum.digest(), *parts])
+        file.seek(_HEAD)
+        for part in parts:
+            checksum.update(part)
+            file.write(part)
+        file.seek(0)
+        file.writelines([_MAGIC, _VERSION.to_bytes(4, "little"), checksum.digest()])
 
 
 def load(path: Path, kind: type[_Message], oldest: int = 1) -> _Message:
@@ -219,4 +242,4 @@ def keep(messages: MutableSequence[_Message], is_kept: Callable[[_Message], bool
 
 def compacted(message: _Message) -> _Message:
     """A compact copy of a message. Protobuf keeps replaced fields until the message is freed."""
-    return type(message).FromString(message.SerializeToString())
+    return type(message).FromString(b"".join(_encoded(message)))
