@@ -65,6 +65,28 @@ def test_they_do_on_a_busy_host_whose_guest_shares_no_ram(kernel, attacked, unde
         _saved_and_attacked(guest, underwatch, tmp_path, "")
 
 
+@pytest.mark.parametrize("route", ["--route copy", pytest.param("", marks=pytest.mark.endurance)])
+def test_an_edit_comes_back_though_a_point_shows_the_file_after_its_name_has_gone(
+    route, attacked, underwatch, tmp_path
+):
+    """The guest commits no journal, and a direct write to another file brings about each point."""
+    vault, out = tmp_path / "vault", tmp_path / "out"
+    poke = "head -c 4k /dev/urandom | dd of=~/poke bs=4k oflag=direct conv=notrunc status=none"
+    attacked.run(f"{poke}; sync; mount -o remount,commit=600 /home")
+    monitor = protect(underwatch, attacked, "--escalate", "poll", "--vault", vault)
+    monitor.expect("point")
+    try:
+        attacked.run(f"find {DOCUMENTS} -name '*.txt' -print0 | xargs -0 truncate -s +7; sleep 1")
+        before = hashes(attacked)
+        unseen(monitor, attacked, f"{SCRAMBLE} {route}; {poke}")
+        monitor.expect("alarm")
+        monitor.expect("point")
+    finally:
+        attacked.run("sync; mount -o remount,commit=5 /home")
+    recover(underwatch, vault, "--to", out, status=0)
+    assert digests(out) == before and monitor.stop() == 0
+
+
 def test_an_attack_that_was_never_seen_has_its_alarm_before_it_reaches_the_disk(
     attacked, underwatch, tmp_path
 ):

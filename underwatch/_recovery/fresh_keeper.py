@@ -2,8 +2,8 @@
 
 import posixpath
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 
 from underwatch import _core
 from underwatch._detectors.evidence import WRITEBACK
@@ -12,6 +12,7 @@ from underwatch._errors import Error
 from underwatch._hypervisor import mounts
 from underwatch._hypervisor.machine import Qmp
 from underwatch._proto.vault_pb2 import FreshVersion, Mount
+from underwatch._recovery.dirty_recorder import DirtyRecorder
 from underwatch._vault import reading
 from underwatch._vault.fresh import FreshStore
 from underwatch._vault.history import History
@@ -47,6 +48,7 @@ class FreshKeeper:
     ) -> None:
         self._history, self._qmp, self._space, self._log = history, qmp, space, log
         self._memory, self._disks, self._on_suspect = memory, disks, on_suspect
+        self.recorder = DirtyRecorder(history, self.dirty_files)
         self._lock = threading.Lock()
         self._suspects: dict[bytes, tuple[int, tuple[int, int, int]]] = {}
         """By path and oldest first: when each was found, and its inode, size and handle."""
@@ -78,6 +80,8 @@ class FreshKeeper:
             if not self._is_in_points((version := FreshVersion.FromString(encoded)).mount):
                 continue
             self._note_suspect(version, handle)
+            if not version.is_suspect:
+                self.recorder.note_saved(version.path, version.inode, handle)
             if len(data) + _ROW_BYTES > room:
                 lost, data, version.is_copied = lost + 1, b"", False
                 del version.runs[:]
@@ -151,22 +155,3 @@ class FreshKeeper:
         with suppress(Error):
             return DirtyFiles.of(guest, with_flushed) if (guest := self._memory()) else None
         return None
-
-    def _dirty_paths(self) -> tuple[set[bytes], set[bytes]] | None:
-        """All dirty files, and those that may have dirty pages. None if some are not known."""
-        if not ((listed := self.dirty_files()) and listed.is_whole):
-            return None
-        unwritten = self.dirty_files(with_flushed=False) if listed.by_path else None
-        unwritten = unwritten if unwritten and unwritten.is_whole else listed
-        return {*listed.by_path, *unwritten.by_path}, set(unwritten.by_path)
-
-    @contextmanager
-    def recording_dirty_files(self) -> Iterator[None]:
-        """Records which files were dirty at a point that is taken meanwhile."""
-        known, before = {it.id for it in self._history.index.points}, self._dirty_paths()
-        yield
-        new = [it for it in self._history.index.points[-1:] if it.id not in known]
-        if new and before and (after := self._dirty_paths()):
-            paths, unwritten = before[0] | after[0], before[1] | after[1]
-            with suppress(Error, OSError), closing(FreshStore(self._history.guest)) as store:
-                store.note_dirty(new[0].id, paths, paths - unwritten)

@@ -59,7 +59,7 @@ class GuestVault:
         self._space = Space(folder, limits.space)
         parts = self._history, qmp, self._space, self._log, memory
         self._keeper = FreshKeeper(*parts, self._addresses, self._wake_work.set)
-        how = self._log, mounts, self._has_extracted_all, self._keeper.recording_dirty_files
+        how = self._log, mounts, self._has_extracted_all, self._keeper.recorder.recording
         self.points = PointScheduler(qmp, self._history, self._space, limits.rate, *how)
         self._incidents = IncidentQueue(self._history, qmp, self._log, evidence, self._addresses)
         response = response or Response(self._announce)
