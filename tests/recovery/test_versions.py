@@ -22,6 +22,7 @@ from underwatch._recovery.incident_queue import Moment
 from underwatch._recovery.investigator import Response
 from underwatch._vault import fresh, pruning, reading
 from underwatch._vault.fresh import FreshStore
+from underwatch._vault.qemu import drives
 from underwatch._vault.retention import DAY
 
 NAMES = [f"docs/{number}.txt" for number in range(14)]
@@ -165,6 +166,22 @@ def test_files_that_are_made_anew_again_and_again_are_not_wiped(disk):
     for _ in range(3):
         disk.resize(dict.fromkeys(NAMES, 0)).point().wait(25)
     assert not disk.alarms() and disk.wait(25).alarms()
+
+
+@pytest.mark.parametrize("obstacle", ["taken", "compared"])
+def test_a_rewrite_is_no_wipe_while_no_later_point_can_be(obstacle, disk, monkeypatch):
+    disk = disk().resize(dict.fromkeys(NAMES, 0)).point()
+    with disk.between_points():
+        if obstacle == "taken":
+            monkeypatch.setattr(drives, "is_migrating", lambda _: True)
+        else:
+            monkeypatch.setattr(files.FileDetector, "compare_next", lambda *_: False)
+    disk.resize(dict.fromkeys(NAMES, 12_000)).overwrite(DOCUMENTS)
+    with disk.between_points():
+        disk.qemu.io("disk", f"write -s {disk.draft} 0 {disk.draft.stat().st_size}")
+    assert not disk.wait(41).alarms()
+    monkeypatch.undo()
+    assert not disk.point().wait(41).alarms()
 
 
 def test_compressing_raises_nothing_and_mass_deletion_pins_its_point(disk):

@@ -79,8 +79,8 @@ class FileDetector:
         except InputError as error:
             log.notice(f"{error}, so earlier damage no longer counts towards an alarm")
             stored = Findings()
-        self.point, self._clock = stored.point or first, stored.clock
-        """The last point that was compared."""
+        self.point, self.clock = stored.point or first, stored.clock
+        """The last point that was compared, and its clock."""
         self.findings, self.timeline = FindingTable(stored.files), list(stored.timeline)
         self._pins, self._failures = list(stored.pins), 0
         self._excused: dict[bytes, tuple[int, int]] = {}
@@ -93,9 +93,7 @@ class FileDetector:
 
     def save(self) -> None:
         """Stores the findings. On a full disk they last until the next start, which finds them."""
-        head = Findings(
-            point=self.point, clock=self._clock, timeline=self.timeline, pins=self._pins
-        )
+        head = Findings(point=self.point, clock=self.clock, timeline=self.timeline, pins=self._pins)
         if self.findings.held() > 2 * len(self.findings.by_path):
             self.findings = FindingTable(Findings.FromString(b"".join(self._encoded())).files)
         needed = self._needed()
@@ -113,7 +111,7 @@ class FileDetector:
         """The last point that was compared, or what stands for it, and all that came later."""
         points = self._history.index.points
         known = [at for at, it in enumerate(points) if it.id == self.point]
-        earlier = [at for at, it in enumerate(points) if it.clock <= self._clock]
+        earlier = [at for at, it in enumerate(points) if it.clock <= self.clock]
         return points[max(known or earlier, default=0) :]
 
     def compare_next(self, damage_age: int, is_urgent: bool, step: Callable[[], None]) -> bool:
@@ -154,7 +152,7 @@ class FileDetector:
         self._log.notice(f"not all of the restore point {new.id} was searched for damage: {why}")
 
     def _advance(self, point: Point, changed: int, damaged: int) -> None:
-        self.point, self._clock = point.id, point.clock
+        self.point, self.clock = point.id, point.clock
         counts = PointCounts(point=point.id, time=point.time, changed=changed, damaged=damaged)
         self.timeline.append(counts)
         if len(self.timeline) > _TIMELINE:
@@ -238,7 +236,7 @@ class FileDetector:
             needed = {it.path for it in self.findings if it.state in KEEPS_ORIGINAL}
             points, dirty = {it.id for it in self._history.index.points}, store.dirty(self.point)
             store.prune(
-                self._clock - _FRESH_FOR, lambda it: it in needed or it in (dirty or ()), points
+                self.clock - _FRESH_FOR, lambda it: it in needed or it in (dirty or ()), points
             )
 
     def excuse(self, findings: FindingTable, is_allowed: Callable[[bytes], bool]) -> None:
@@ -290,7 +288,7 @@ class FileDetector:
 
     def notice_deletions(self) -> None:
         """Pins the point from before a mass deletion, and says so."""
-        is_due = not self._pins or self._clock - self._pins[-1].clock > _PIN_INTERVAL
+        is_due = not self._pins or self.clock - self._pins[-1].clock > _PIN_INTERVAL
         if not (deleted := evidence.mass_deletion(self.findings)):
             return
         for finding in deleted:
@@ -298,7 +296,7 @@ class FileDetector:
         if is_due and len(self._pins) < _MOST_PINS:
             point = min(deleted, key=lambda it: it.last_clock).original.point
             folder = escaped(common_folder(it.path for it in deleted))
-            self._pins.append(Pin(point=point, clock=self._clock))
+            self._pins.append(Pin(point=point, clock=self.clock))
             self._log.notice(
                 f"{len(deleted)} files were deleted in {folder}, and the restore point {point} "
                 f"from before is kept: `underwatch recover --at {point} --path PATH` has them"

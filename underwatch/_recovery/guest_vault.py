@@ -188,9 +188,13 @@ class GuestVault:
         clock = self._history.clock()
         dirty, is_paused = self._keeper.dirty_files(), self.is_paused()
         if self.points.is_lifted:
-            clock = next((it.clock for it in self._history.index.points[-1:]), 0)
+            clock = self._newest_clock()
         self._take_point()
-        return Moment(clock, dirty, is_running=True, is_paused=is_paused)
+        shown_at = clock if self.points.is_behind else self._newest_clock()
+        return Moment(clock, dirty, is_running=True, is_paused=is_paused, shown_at=shown_at)
+
+    def _newest_clock(self) -> int:
+        return next((it.clock for it in self._history.index.points[-1:]), 0)
 
     def is_paused(self) -> bool:
         """Whether QEMU says that the guest is not running, and so writes nothing."""

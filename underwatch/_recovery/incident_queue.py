@@ -65,6 +65,8 @@ class Moment:
     is_running: bool = False
     """False if its QEMU is gone or cannot be reached."""
     is_paused: bool = False
+    shown_at: int = 0
+    """Only a point of this clock or a later one has the disks as they were then."""
 
 
 @dataclass

@@ -154,7 +154,8 @@ class Investigator:
             has_compared = True
             self._review(Moment(0))
         if moment:
-            self._review(moment)
+            # Files that an earlier point found empty may have been written back since.
+            self._review(moment if self._detector.clock >= moment.shown_at else Moment(0))
         if has_compared and not self._incidents.unsettled():
             self._detector.prune_fresh_versions()
         if has_compared or moment:

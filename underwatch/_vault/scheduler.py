@@ -78,6 +78,11 @@ class PointScheduler:
         """Whether the last point did not fit."""
         return bool((failure := self._taker.failure) and failure.is_full)
 
+    @property
+    def is_behind(self) -> bool:
+        """Whether the last point had to wait or failed, so that the disks have later changes."""
+        return bool(self._busy or self._taker.failure)
+
     def idle_after(self) -> int | None:
         """How often a point has been begun, or None while QEMU holds more of ours than bitmaps."""
         return self._begun if self._taker.is_settled else None
