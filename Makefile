@@ -12,6 +12,8 @@ FIELD_TESTS := tests/drivers/test_qemu.py tests/host/test_libvirt.py tests/host/
 	tests/inspection/test_incident.py tests/origin tests/outputs/test_hosts.py \
 	$(patsubst %,tests/recovery/test_%.py,containers file_systems io_threads kill) \
 	$(patsubst %,tests/test_%.py,adaptive corpus field_faults field_guests file_operations strace)
+# Each test of a corpus makes a vault of 400 MB, and all of them would fill a disk.
+FREEING := -o tmp_path_retention_policy=failed
 export PATH := $(HOME)/.cargo/bin:$(PATH):/usr/sbin:/sbin
 
 SYSTEM := $(addprefix system-,run test qemu images recording container arm deb)
@@ -116,10 +118,10 @@ test-sandbox: install system-test system-images ## Runs the labelled samples, ev
 
 test-disks: install system-test system-arm ## Runs the corpus under --disk-only, the long suite of the readers, and an arm64 guest.
 	$(BIN)/pytest -m 'disks or endurance' tests/disk
-	$(BIN)/pytest -s -m disks tests/recovery
+	$(BIN)/pytest $(FREEING) -s -m disks tests/recovery
 
 test-recovery: install ## Undoes every attack of the corpus and 200 random histories, with crashes.
-	$(BIN)/pytest -m endurance tests/recovery tests/vault tests/host/test_allow_rule.py
+	$(BIN)/pytest $(FREEING) -m endurance tests/recovery tests/vault tests/host/test_allow_rule.py
 
 # The host's QEMU, which is 7.2 on Debian 12, and then two newer ones.
 test-qemus: install system-test ## Runs the vault's tests, and the main commands on four kernels, on three QEMUs.
