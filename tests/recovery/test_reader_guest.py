@@ -146,3 +146,28 @@ def test_the_reader_agrees_with_the_kernel(
                 reader.listing(reader.find(root, b"secret"))
             with pytest.raises(Unreadable, match="fscrypt"):
                 reader.read(reader.find(root, b"linked"), 0, 6)
+
+
+@pytest.mark.endurance
+@pytest.mark.parametrize("kernel", ["6.1", "6.12"])
+def test_no_inode_in_xfs_s_log_is_replayed_over_the_file_that_took_its_block(kernel, tmp_path):
+    subprocess.run(["truncate", "-s", "320M", disk := tmp_path / "disk"], check=True)
+    subprocess.run(["mkfs.xfs", "-q", disk], check=True)
+    extra = ["-drive", f"if=none,id=data,format=raw,cache=unsafe,file={disk}"]
+    extra += ["-device", "virtio-blk-pci,drive=data,addr=10"]
+    with boot(
+        Spec(kernel=kernel, modules=("crc32c_generic", "xfs"), documents=0, extra=extra)
+    ) as guest:
+        guest.run(
+            "set -e; mkdir -p /mnt; mount /dev/vdc /mnt; cd /mnt; "
+            "for n in {1..8}; do mkdir $n; touch $n/{1..300}; done; sync; "
+            "rm {1..8}/*; sleep 1; sync; "
+            "for n in {1..8}; do head -c 480k /dev/zero | split -b 32k - $n/; done; sync",
+            300,
+        )
+        guest.operator("stop")
+        with opened(disk) as reader:
+            files = [it for _, it in walk(reader, reader.root_of(0)) if stat.S_ISREG(it.mode)]
+            assert len(files) == 120
+            assert not [it.inode for it in files if b"".join(reader.chunks(it)) != bytes(32768)]
+        guest.operator("cont")

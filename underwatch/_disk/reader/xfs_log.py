@@ -12,6 +12,7 @@ import struct
 import zlib
 from array import array
 from collections.abc import Iterator
+from typing import TypeAlias
 
 from underwatch._disk.reader.blocks import Blocks, Logged, Replayed, put
 from underwatch._disk.reader.filesystem import require
@@ -34,6 +35,7 @@ _BIG_TIMES = 0x8
 
 _Place = tuple[int, int, int]
 """Where an operation is: its record's distance from the tail, and its index and offset there."""
+_Pages: TypeAlias = "dict[int, array[int]]"
 
 
 class _Log:
@@ -126,37 +128,45 @@ class _Transaction:
         return whole
 
 
+def _is_inode(item: bytes) -> bool:
+    return int.from_bytes(item[:2], "little") == _INODE
+
+
 def _target(item: bytes, inode_size: int) -> tuple[int, int]:
     """The offset and length of what an item changes in the volume."""
-    kind = int.from_bytes(item[:2], "little")
-    if kind == _BUFFER:
+    if int.from_bytes(item[:2], "little") == _BUFFER:
         sectors, first = struct.unpack_from("<6xHQ", item)
         return first * _SECTOR, min(sectors * _SECTOR, _LONGEST_REGION)
-    if kind == _INODE:
+    if _is_inode(item):
         sector, within = struct.unpack_from("<40xQ4xI", item)
         return sector * _SECTOR + within, inode_size
     return 0, 0
 
 
-def _index(log: _Log, inode_size: int) -> "dict[int, array[int]]":
+def _index(log: _Log, inode_size: int) -> _Pages:
     """For each page of the volume, the committed items that change it, in order.
 
     Each is its place, and then a checksum of its bytes and of where in the log they lie.
+
+    A transaction's inodes come before its buffers. The log may have an inode after the item that
+    frees its block, and it must not be written over the file that has that block by now.
     """
-    committed: dict[int, array[int]] = {}
-    begun: dict[int, tuple[_Transaction, dict[int, array[int]]]] = {}
+    committed: _Pages = {}
+    begun: dict[int, tuple[_Transaction, _Pages, _Pages]] = {}
     for place, name, flags, part in log.operations((0, 0, 0)):
         if flags & _START:
-            begun[name] = _Transaction(), {}
+            begun[name] = _Transaction(), {}, {}
         elif name in begun:
-            transaction, pages = begun[name]
+            transaction, inodes, buffers = begun[name]
             if item := transaction.add(place, flags, part):
                 offset, length = _target(item[1][0], inode_size)
                 facts = *item[0], zlib.crc32(b"".join(item[1]), log.position(item[0]))
+                pages = inodes if _is_inode(item[1][0]) else buffers
                 for page in range(offset // _PAGE, -(-(offset + length) // _PAGE)):
                     pages.setdefault(page, array("I")).extend(facts)
             if flags & _COMMIT:
-                for page, places in begun.pop(name)[1].items():
+                del begun[name]
+                for page, places in (*inodes.items(), *buffers.items()):
                     committed.setdefault(page, array("I")).extend(places)
     return committed
 
@@ -234,7 +244,7 @@ def replayed(volume: Blocks) -> Blocks:
         for facts in zip(places, places, places, places, strict=True):
             item, *regions = _item_at(log, facts[:3])
             offset, size = _target(item, inode_size)
-            if int.from_bytes(item[:2], "little") == _INODE:
+            if _is_inode(item):
                 changes = list(_inode_changes(item, regions, size))
             elif item[4] & _CANCELLED:
                 # The buffer was freed, and its blocks may hold a file's data by now.
