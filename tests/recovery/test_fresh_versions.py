@@ -1,13 +1,14 @@
 """What a real guest saved a moment before an attack comes back, with no trap and no point."""
 
 import time
+from pathlib import Path
 
 import pytest
 
 from recovery.attacks import SCRAMBLE, digests, protect, recover
 from recovery.test_routes import hashes, unseen
 from underwatch._classifier.corpus.guests import DOCUMENTS
-from underwatch._lab import Spec, boot
+from underwatch._lab import Spec, boot, program
 from underwatch._lab.load import busy_loops
 from underwatch._vault import fresh
 
@@ -83,6 +84,22 @@ def test_an_edit_comes_back_though_a_point_shows_the_file_after_its_name_has_gon
         monitor.expect("point")
     finally:
         attacked.run("sync; mount -o remount,commit=5 /home")
+    recover(underwatch, vault, "--to", out, status=0)
+    assert digests(out) == before and monitor.stop() == 0
+
+
+@pytest.mark.endurance
+def test_a_file_that_was_made_without_a_name_is_copied_once_it_has_one(
+    attacked, underwatch, tmp_path
+):
+    vault, out = tmp_path / "vault", tmp_path / "out"
+    attacked.put("/usr/local/bin/save_unnamed", program(Path(__file__).with_name("save_unnamed.c")))
+    monitor = protect(underwatch, attacked, "--escalate", "poll", "--vault", vault)
+    monitor.expect("point")
+    attacked.run(f"cd {DOCUMENTS}; for n in {{1..10}}; do seq $n 900 | save_unnamed $n.txt; done")
+    before = hashes(attacked)
+    attacked.run(f"sleep 1; {SCRAMBLE}", 300)
+    monitor.expect("alarm")
     recover(underwatch, vault, "--to", out, status=0)
     assert digests(out) == before and monitor.stop() == 0
 

@@ -204,7 +204,8 @@ impl Guest {
     pub fn scan_dirty_files(&self) -> Vec<(u64, bool)> {
         let kernel = &*self.kernel;
         let files = |mut walk: DirtyWalk| std::iter::from_fn(move || walk.step(kernel)).flatten();
-        let files = kernel.dirty_walks(None).flat_map(files).filter(|it| !kernel.was_only_read(it));
+        let files = kernel.dirty_walks(None).flat_map(files);
+        let files = files.filter(|it| it.has_name && !kernel.was_only_read(it));
         files.map(|it| (it.stamp.number, uw_observe::may_be_damage(kernel, &it))).collect()
     }
 

@@ -29,6 +29,8 @@ pub struct ScannedFile {
     pub stamp: FileStamp,
     /// Whether it is on one of the lists of dirty files.
     pub is_listed: bool,
+    /// False if it is deleted, or was made with `O_TMPFILE` and may get a name yet.
+    pub has_name: bool,
     pub mtime: u64,
     atime: u64,
     pages: u64,
@@ -85,6 +87,11 @@ impl Kernel {
 
     /// Reads an inode, if it seems to be that of a regular file with a name. *Hot.*
     pub fn scan_file(&self, address: VirtAddr) -> Option<ScannedFile> {
+        self.scan_inode(address).filter(|it| it.has_name)
+    }
+
+    /// The same for one that may have no name.
+    pub fn scan_inode(&self, address: VirtAddr) -> Option<ScannedFile> {
         self.listed_inode(address.0)?.file
     }
 
@@ -109,10 +116,11 @@ impl Kernel {
         ];
         let [mode, number, size, links, times @ .., pages, next, dirtied_when] =
             self.memory.fields(address, offsets).ok()?;
-        let file = (mode & S_IFMT == S_IFREG && links as u32 > 0).then(|| ScannedFile {
+        let file = (mode & S_IFMT == S_IFREG).then(|| ScannedFile {
             address: VirtAddr(address),
             stamp: FileStamp { number, size, ctime: nanoseconds(times[0], times[1]) },
             is_listed: next != address.wrapping_add(link),
+            has_name: links as u32 > 0,
             mtime: nanoseconds(times[4], times[5]),
             atime: nanoseconds(times[2], times[3]),
             pages,
@@ -157,7 +165,7 @@ impl Kernel {
 }
 
 impl DirtyWalk {
-    /// Takes one step. The outer `None` is the walk's end, and the inner an inode of no interest.
+    /// Takes one step. The outer `None` is the walk's end, and the inner no regular file.
     pub fn step(&mut self, kernel: &Kernel) -> Option<Option<ScannedFile>> {
         if self.link == self.head || self.steps == MAX_STEPS {
             return None;

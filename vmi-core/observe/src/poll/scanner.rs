@@ -2,7 +2,8 @@
 //!
 //! A file is found at the head of a list of dirty files, or as one that a running thread is at
 //! work on, which covers tmpfs. One that is written again keeps its place in its list, so all are
-//! also read in turn until they have been written back.
+//! also read in turn until they have been written back. That includes a file with no name, since
+//! it keeps its place when it gets one, as each that overlayfs copies up does.
 
 use std::collections::VecDeque;
 use std::collections::hash_map::Entry;
@@ -271,7 +272,7 @@ impl Scanner {
 
     fn take_turn(&mut self, scan: &mut Scan<'_>) {
         let Some(address) = self.turns.pop_front() else { return };
-        let file = scan.kernel.scan_file(address);
+        let file = scan.kernel.scan_inode(address);
         file.iter().for_each(|file| self.note(file, scan));
         let is_changing = self.files.get(&address).is_some_and(|it| it.is_changing);
         if file.is_some_and(|it| it.is_listed || is_changing) {
@@ -293,12 +294,16 @@ impl Scanner {
             self.turns.pop_front().map(|oldest| self.files.remove(&oldest));
         }
         let followed = match self.files.entry(file.address) {
-            Entry::Occupied(known) if known.get().stamp == file.stamp => return false,
+            Entry::Occupied(known) if known.get().stamp == file.stamp || !file.has_name => {
+                return false;
+            }
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(room) => {
                 self.turns.push_back(file.address);
                 let followed = room.insert(FollowedFile::default());
-                if scan.kernel.was_only_read(file) {
+                if !file.has_name {
+                    return false;
+                } else if scan.kernel.was_only_read(file) {
                     followed.stamp = file.stamp;
                     return false;
                 }
