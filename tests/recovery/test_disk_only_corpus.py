@@ -9,7 +9,7 @@ from recovery.false_findings import recorded
 from underwatch._classifier.corpus.catalogue import select, workloads
 from underwatch._classifier.corpus.guests import DOCUMENTS, batches, guest_for
 from underwatch._classifier.corpus.run import TIMEOUT, WorkloadRun
-from underwatch._detectors.evidence import WRITEBACK
+from underwatch._detectors.evidence import LONGEST_EMPTY
 from underwatch._lab import data_disk
 from underwatch._vault.retention import SECOND
 
@@ -79,7 +79,7 @@ def test_no_benign_workload_raises_an_alarm(kind, history, tmp_path):
                 record.catch_up()
                 guest.run(f"cd /; test -d {DOCUMENTS} && umount -l /home/user")
             # Wiped files raise their alarm only once they have stayed so.
-            time.sleep(WRITEBACK / SECOND)
+            time.sleep(LONGEST_EMPTY / SECOND)
             record.catch_up()
             record.report()
     assert not record.monitor.events("alarm")

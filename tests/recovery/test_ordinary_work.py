@@ -13,7 +13,7 @@ from recovery.false_findings import recorded
 from underwatch._classifier.corpus.catalogue import workloads
 from underwatch._classifier.corpus.guests import DOCUMENTS, batches, guest_for
 from underwatch._classifier.corpus.run import TIMEOUT, WorkloadError, WorkloadRun
-from underwatch._detectors.evidence import WRITEBACK
+from underwatch._detectors.evidence import LONGEST_EMPTY
 from underwatch._lab import Spec, apt, boot, cache, kernel, program, recipe
 from underwatch._vault.retention import SECOND
 
@@ -81,7 +81,7 @@ def test_an_hour_of_a_server_s_work_raises_no_alarm(underwatch, tmp_path):
                     print(failure, flush=True)
                     failures.append(record.activity)
             guest.run("sync", 600)
-            time.sleep(WRITEBACK / SECOND)
+            time.sleep(LONGEST_EMPTY / SECOND)
             recover(underwatch, record.vault, "--list", status=0)
             record.report()
             false_alarms = record.monitor.events("alarm")
@@ -124,7 +124,7 @@ def test_the_benign_corpus_raises_no_alarm(packages, tmp_path):
             except WorkloadError as error:
                 print(error, flush=True)
                 failures.append(workload.name)
-        time.sleep(WRITEBACK / SECOND)
+        time.sleep(LONGEST_EMPTY / SECOND)
         record.catch_up()
         record.report()
     assert not record.monitor.events("alarm") and not failures

@@ -235,3 +235,23 @@ def test_an_attack_a_moment_after_ready_comes_back_on_a_busy_host(
             load.kill()
     recover(underwatch, vault, "--to", out)
     assert not unrecovered(attacked, attacked.damaged(), out)
+
+
+@endurance
+@pytest.mark.parametrize("options", [[], ["--disk-only"]], ids=["memory", "disks alone"])
+def test_files_that_xfs_shows_empty_for_a_minute_are_not_wiped(options, underwatch, tmp_path):
+    """Its log is committed every 30 s from the mount, so it just misses their writeback."""
+    subprocess.run(["truncate", "-s", "320M", disk := tmp_path / "disk"], check=True)
+    subprocess.run(["mkfs.xfs", "-q", disk], check=True)
+    extra = ["-drive", f"if=none,id=data,format=raw,cache=unsafe,file={disk}"]
+    extra += ["-device", "virtio-blk-pci,drive=data,addr=10"]
+    with boot(Spec(modules=("crc32c_generic", "xfs"), documents=0, extra=extra)) as guest:
+        guest.run("mkdir -p /mnt; mount /dev/vdc /mnt")
+        mounted = time.monotonic()
+        guest.run("cd /mnt; for n in {1..20}; do seq $n 3000 > $n; done; sync")
+        monitor = protect(underwatch, guest, "--vault", tmp_path / "vault", *options)
+        monitor.expect("point")
+        time.sleep(34 - (time.monotonic() - mounted) % 30)
+        guest.run("cd /mnt; for n in {1..20}; do rm $n; seq $n 4000 > $n; done; date > a; sync a")
+        time.sleep(90)
+        assert monitor.stop() == 0 and not monitor.events("alarm")

@@ -138,10 +138,11 @@ def test_a_few_large_files_are_enough(disk):
 def test_wiping_is_told_apart_from_files_that_are_being_rewritten(disk):
     disk = disk().resize(dict.fromkeys(NAMES, 0)).point().wait(30)
     edits = {it: text(f"new {it}") for it in NAMES}
-    disk.resize(dict.fromkeys(NAMES, 12_000)).overwrite(edits).point().wait(60)
+    disk.resize(dict.fromkeys(NAMES, 12_000)).overwrite(edits).point().wait(71)
     assert not disk.alarms()
     disk.overwrite(dict.fromkeys(NAMES[:7], bytes(12_000))).resize(dict.fromkeys(NAMES[7:], 0))
-    [alarm] = disk.point().wait(41).alarms()
+    assert not disk.point().wait(65).alarms()
+    [alarm] = disk.wait(6).alarms()
     assert (alarm.kind, alarm.files) == (Alarm.KIND_WIPED, 14)
     assert disk.originals() == {name: (data, "") for name, data in edits.items()}
 
@@ -150,22 +151,22 @@ def test_wiping_is_told_apart_from_files_that_are_being_rewritten(disk):
 def test_a_rewrite_in_doubt_is_no_wipe_though_a_point_saw_it_begin(disk, passing_size):
     disk = disk().resize(dict.fromkeys(NAMES, passing_size)).point().wait(5)
     disk.resize(dict.fromkeys(NAMES, 8000)).overwrite({it: DOCUMENTS[it][:8000] for it in NAMES})
-    assert not disk.point().wait(60).alarms()
+    assert not disk.point().wait(71).alarms()
 
 
 def test_a_wipe_that_has_lasted_still_counts_after_a_rewrite_in_doubt(disk):
     early, late = NAMES[:7], NAMES[7:]
     disk = disk().resize(dict.fromkeys(early, 0)).point().wait(300)
     disk.resize(dict.fromkeys(early, 8000)).overwrite({it: DOCUMENTS[it][:8000] for it in early})
-    [alarm] = disk.point().resize(dict.fromkeys(late, 0)).point().wait(41).alarms()
+    [alarm] = disk.point().resize(dict.fromkeys(late, 0)).point().wait(71).alarms()
     assert (alarm.kind, alarm.files) == (Alarm.KIND_WIPED, 14)
 
 
 def test_files_that_are_made_anew_again_and_again_are_not_wiped(disk):
     disk = disk()
-    for _ in range(3):
+    for _ in range(4):
         disk.resize(dict.fromkeys(NAMES, 0)).point().wait(25)
-    assert not disk.alarms() and disk.wait(25).alarms()
+    assert not disk.alarms() and disk.wait(50).alarms()
 
 
 @pytest.mark.parametrize("obstacle", ["taken", "compared"])
@@ -179,9 +180,9 @@ def test_a_rewrite_is_no_wipe_while_no_later_point_can_be(obstacle, disk, monkey
     disk.resize(dict.fromkeys(NAMES, 12_000)).overwrite(DOCUMENTS)
     with disk.between_points():
         disk.qemu.io("disk", f"write -s {disk.draft} 0 {disk.draft.stat().st_size}")
-    assert not disk.wait(41).alarms()
+    assert not disk.wait(71).alarms()
     monkeypatch.undo()
-    assert not disk.point().wait(41).alarms()
+    assert not disk.point().wait(71).alarms()
 
 
 def test_compressing_raises_nothing_and_mass_deletion_pins_its_point(disk):

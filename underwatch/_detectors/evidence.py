@@ -4,7 +4,7 @@ import secrets
 import stat
 import time
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from underwatch._proto.events_pb2 import SCOPE_PROCESS, Alarm
 from underwatch._proto.findings_pb2 import FileFinding
@@ -17,6 +17,8 @@ _LARGE = 8 << 20
 MANY_DELETED = 100
 WRITEBACK = 40 * SECOND
 """A file that is being rewritten is empty on the disk until Linux writes it back, within 35 s."""
+LONGEST_EMPTY = WRITEBACK + 30 * SECOND
+"""XFS and Btrfs can take half a minute more to commit the size of a file that was written back."""
 _PATHS, _REASONS = 20, 3
 STATES = {
     Alarm.KIND_ENCRYPTED: FileFinding.STATE_ENCRYPTED,
@@ -32,6 +34,26 @@ def is_confirmed(finding: FileFinding, clock: int) -> bool:
     return (
         clock - (finding.first_clock if finding.present.size else finding.last_clock) >= WRITEBACK
     )
+
+
+def without_refilled(
+    findings: Sequence[FileFinding],
+    clock: int,
+    sizes: Callable[[Iterable[bytes]], Mapping[bytes, int]],
+) -> list[FileFinding]:
+    """Leaves out the files that are empty on the disk as of `clock`, but may not be in the guest.
+
+    `sizes` gives those that the guest's memory shows. Only time can tell of the others.
+    """
+    wiped = (it for it in findings if it.state == FileFinding.STATE_WIPED and not it.is_tree)
+    emptied = {it.path: it.replacement or it.path for it in wiped if not it.present.size}
+    known = sizes(emptied.values())
+
+    def may_have_data(finding: FileFinding) -> bool:
+        size = known.get(emptied[finding.path])
+        return clock - finding.last_clock < LONGEST_EMPTY if size is None else size > 0
+
+    return [it for it in findings if not (it.path in emptied and may_have_data(it))]
 
 
 def unreported(findings: Iterable[FileFinding], state: FileFinding.State) -> list[FileFinding]:

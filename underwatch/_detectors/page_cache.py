@@ -4,6 +4,7 @@ Linux takes half a minute to write a change to the disk, and a paused guest neve
 an incident be complete at once.
 """
 
+import functools
 import posixpath
 import stat
 from collections.abc import Iterable, Iterator
@@ -15,7 +16,7 @@ from underwatch._detectors.findings import Change
 from underwatch._detectors.versions import Data, Versions, overlaid, version_of
 from underwatch._disk.reader.client import Entry, Unreadable, is_folder
 from underwatch._disk.tree import PLACEHOLDER
-from underwatch._proto.findings_pb2 import FileFinding, Present
+from underwatch._proto.findings_pb2 import Present
 
 _SUBVOLUME_ROOT = 256
 
@@ -37,10 +38,15 @@ class DirtyFiles(NamedTuple):
         by_path = {path: (inode, size, handle) for path, inode, size, handle in files}
         return cls(guest, by_path, is_whole)
 
-    def will_fill(self, finding: FileFinding) -> bool:
-        """Whether a file that is empty on the disk has data on its way there."""
-        _, size, _ = self.by_path.get(finding.replacement or finding.path, (0, 0, 0))
-        return finding.state == FileFinding.STATE_WIPED and not finding.present.size and size > 0
+    def sizes(self, paths: Iterable[bytes]) -> dict[bytes, int]:
+        """The present size of each of these files that is dirty, or whose name is cached."""
+        cached_names, found = functools.cache(self.guest.cached_names), {}
+        for path in paths:
+            folder, name = posixpath.split(path)
+            facts = self.by_path.get(path) or (cached_names(folder) or {}).get(name, (0, 0))
+            if facts[0]:
+                found[path] = facts[1]
+        return found
 
 
 class PageCache:

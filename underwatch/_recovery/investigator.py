@@ -198,7 +198,8 @@ class Investigator:
             self._detector.excuse(findings, self._response.allowed())
             found = evidence.unreported(findings, evidence.STATES[kind])
         found = [it for it in found if evidence.is_confirmed(it, moment.clock)]
-        found = [it for it in found if not (moment.dirty and moment.dirty.will_fill(it))]
+        sizes = moment.dirty.sizes if moment.dirty else lambda _: {}
+        found = evidence.without_refilled(found, moment.clock, sizes)
         return found if evidence.is_enough(found) else []
 
     def _blame(self, alarm: Alarm, damage: Sequence[FileFinding]) -> bool:
