@@ -295,7 +295,7 @@ def lab(tmp_path, monkeypatch):
 
 @pytest.mark.timeout(7200)
 @pytest.mark.parametrize(
-    "seeds", [range(4), pytest.param(range(5300, 5500), marks=pytest.mark.endurance)], ids=str
+    "seeds", [range(4), pytest.param(range(6000, 6200), marks=pytest.mark.endurance)], ids=str
 )
 def test_no_file_is_wrong_or_missing_without_being_named(lab, seeds):
     counts, faults = Counter(), []
