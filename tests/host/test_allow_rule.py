@@ -98,6 +98,13 @@ def test_a_cron_job_is_known_by_its_script():
         script_of("/usr/bin/find", b"/srv/dumps")
 
 
+def test_a_lock_that_the_job_has_made_does_not_widen_its_folder():
+    it = incident(paths=[b"/srv/dumps/1.sql", b"/root/.gnupg/lock"])
+    it.case.changes.add(path=b"/srv/dumps/1.sql", how="deleted", existed=True)
+    it.case.changes.add(path=b"/root/.gnupg/lock", how="truncated")
+    assert rule_for(it)[0]["folder"] == "/srv/dumps"
+
+
 def test_only_the_part_for_the_alarms_own_detector_is_needed():
     assert rule_for(incident(None, source="files")) == ({"folder": "/srv/dumps"}, "")
     rule, warning = rule_for(incident(cgroup=CRON, source="files"))

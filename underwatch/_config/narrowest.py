@@ -66,6 +66,9 @@ def rule_for(incident: Incident, warn: Callable[[str], None]) -> Rule:
 
 def _folder_rule(incident: Incident) -> Rule:
     paths = [it.path for it in incident.originals] + [it.path for it in incident.losses]
+    # A restore point can catch a job's own lock or temporary file, which may lie anywhere.
+    own = {it.path for it in incident.case.changes if not it.existed}
+    paths = [it for it in paths if it not in own] or paths
     paths += [it.path.rstrip(b"/") + b"/" for it in incident.trees]
     if not paths or not all(path.startswith(b"/") for path in paths):
         raise TooWide("the paths of the damaged files are not known")

@@ -82,9 +82,9 @@ def allow(
     cron, sshd and logins are shared, and `systemd-run --wait --unit=NAME COMMAND` gives a job its
     own. For a cgroup that is new at each run, the rule names the one above it.
 
-    The rule's folder is the deepest that holds every damaged file, and is left out if that is /,
-    /home, /var or the like. An alarm with no process gives a rule with only a folder. A path that
-    has * or is not printable UTF-8 cannot be in a rule.
+    The rule's folder is the deepest that holds every damaged file that the job did not make
+    itself, and is left out if that is /, /home, /var or the like. An alarm with no process gives a
+    rule with only a folder. A path that has * or is not printable UTF-8 cannot be in a rule.
     """
     if config and not rule:
         raise click.UsageError("--config needs --rule")
