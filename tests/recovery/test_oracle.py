@@ -22,7 +22,7 @@ from recovery.disk_files import text
 from underwatch import _core
 from underwatch._classifier.corpus.guests import DOCUMENTS
 from underwatch._config.schema import Settings
-from underwatch._detectors import files
+from underwatch._detectors import evidence, files
 from underwatch._detectors.calls import CallDetector
 from underwatch._hypervisor import mounts
 from underwatch._hypervisor.machine import Machine
@@ -215,7 +215,7 @@ class History:
         self.ends_in_crash = self.rng.random() < 0.1
         self.crash() if self.ends_in_crash else self.do("sync")
         self.point()
-        self.lab.wait(41)
+        self.lab.wait(evidence.LONGEST_EMPTY // SECOND + 1)
         self.lab.point()
         self.lab.vault.settle()
         return self.outcomes(self.present())
