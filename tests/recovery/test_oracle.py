@@ -8,7 +8,6 @@ quarter of the histories the guest's memory cannot be read, so an edit that no p
 import io
 import random
 import shlex
-import subprocess
 import tarfile
 import time
 from collections import Counter
@@ -19,6 +18,7 @@ import pytest
 
 from recovery.attacks import with_scrambler
 from recovery.disk_files import text
+from recovery.xfs_disk import xfs_disk
 from underwatch import _core
 from underwatch._classifier.corpus.guests import DOCUMENTS
 from underwatch._config.schema import Settings
@@ -261,10 +261,7 @@ _ENDINGS = "", ".scrambled"
 
 @pytest.fixture
 def lab(tmp_path, monkeypatch):
-    subprocess.run(["truncate", "-s", "320M", tmp_path / "xfs"], check=True)
-    subprocess.run(["mkfs.xfs", "-q", tmp_path / "xfs"], check=True)
-    extra = ["-drive", f"if=none,id=xfs,format=raw,cache=unsafe,file={tmp_path / 'xfs'}"]
-    extra += ["-device", "virtio-blk-pci,drive=xfs,addr=10"]
+    extra = xfs_disk(tmp_path / "xfs")
     spec = Spec(modules=("xfs",), files=with_scrambler(), documents=0, extra=extra)
     with boot(spec) as guest, closing(Machine(Target(qmp=guest.qmp))) as machine:
         # Only the scanner is wanted of the watch. Its calls and its alarms go nowhere.

@@ -11,6 +11,7 @@ import pytest
 from disk.fuzzing import fuzz
 
 from recovery.test_reader_formats import opened, walk
+from recovery.xfs_disk import xfs_disk
 from underwatch._disk.reader.client import DiskReader, Entry, Unreadable
 from underwatch._lab import LabGuest, Spec, boot
 
@@ -151,10 +152,7 @@ def test_the_reader_agrees_with_the_kernel(
 @pytest.mark.endurance
 @pytest.mark.parametrize("kernel", ["6.1", "6.12"])
 def test_no_inode_in_xfs_s_log_is_replayed_over_the_file_that_took_its_block(kernel, tmp_path):
-    subprocess.run(["truncate", "-s", "320M", disk := tmp_path / "disk"], check=True)
-    subprocess.run(["mkfs.xfs", "-q", disk], check=True)
-    extra = ["-drive", f"if=none,id=data,format=raw,cache=unsafe,file={disk}"]
-    extra += ["-device", "virtio-blk-pci,drive=data,addr=10"]
+    extra = xfs_disk(disk := tmp_path / "disk")
     with boot(
         Spec(kernel=kernel, modules=("crc32c_generic", "xfs"), documents=0, extra=extra)
     ) as guest:

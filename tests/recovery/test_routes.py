@@ -15,6 +15,7 @@ from recovery.attacks import (
     unrecovered,
     with_scrambler,
 )
+from recovery.xfs_disk import xfs_disk
 from underwatch._classifier.corpus.catalogue import workloads
 from underwatch._classifier.corpus.guests import DOCUMENTS, guest_for
 from underwatch._classifier.corpus.run import WorkloadRun
@@ -241,10 +242,7 @@ def test_an_attack_a_moment_after_ready_comes_back_on_a_busy_host(
 @pytest.mark.parametrize("options", [[], ["--disk-only"]], ids=["memory", "disks alone"])
 def test_files_that_xfs_shows_empty_for_a_minute_are_not_wiped(options, underwatch, tmp_path):
     """Its log is committed every 30 s from the mount, so it just misses their writeback."""
-    subprocess.run(["truncate", "-s", "320M", disk := tmp_path / "disk"], check=True)
-    subprocess.run(["mkfs.xfs", "-q", disk], check=True)
-    extra = ["-drive", f"if=none,id=data,format=raw,cache=unsafe,file={disk}"]
-    extra += ["-device", "virtio-blk-pci,drive=data,addr=10"]
+    extra = xfs_disk(tmp_path / "disk")
     with boot(Spec(modules=("crc32c_generic", "xfs"), documents=0, extra=extra)) as guest:
         guest.run("mkdir -p /mnt; mount /dev/vdc /mnt")
         mounted = time.monotonic()
