@@ -227,15 +227,14 @@ impl Scanner {
         }
     }
 
-    /// A thread that was about to write a file during the last scan may have left it by now.
+    /// A thread that was about to write a file during the last scan may have done so by now. That
+    /// scan may have found the new stamp already, with the old data.
     fn read_again(&mut self, earlier: &SeenWriter, scan: &mut Scan<'_>) {
         let Some(file) = scan.kernel.scan_file(earlier.file.address) else { return };
-        let Some(writer) = earlier.after_rewrite(scan.kernel, &file) else {
-            return self.note(&file, scan);
-        };
-        self.follow(&file, scan);
-        if self.judge(&file, scan) {
-            scan.control.note_writer(writer);
+        let has_changed = self.follow(&file, scan) || earlier.has_new_start(scan.kernel, &file);
+        if has_changed && self.judge(&file, scan) {
+            let writer = earlier.after_rewrite(scan.kernel, &file);
+            writer.into_iter().for_each(|it| scan.control.note_writer(it));
         }
     }
 

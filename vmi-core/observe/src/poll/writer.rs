@@ -25,6 +25,11 @@ impl SeenWriter {
         Some(Self { pid: process.pid, start_time: process.start_time, file, head, seen })
     }
 
+    /// Whether the page cache has other bytes at the file's start `now`.
+    pub(super) fn has_new_start(&self, kernel: &Kernel, now: &ScannedFile) -> bool {
+        kernel.peek(now, 0, HEAD) != self.head
+    }
+
     /// The file as it is `now`, if the process has replaced its start and closed it.
     ///
     /// To have written is not enough, for one can append to what another has encrypted. A start
