@@ -1,5 +1,6 @@
 """Asks the confined reader for files. Its answers are as untrusted as the guest's disk."""
 
+import itertools
 import json
 import socket
 import stat
@@ -8,7 +9,6 @@ import subprocess
 import sys
 from array import array
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -149,6 +149,8 @@ class DiskReader:
     def _start(self) -> socket.socket:
         self._starts += 1
         ours, theirs = socket.socketpair()
+        # With room for a whole chunk, the two processes need not take turns while it is sent.
+        theirs.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _CHUNK)
         self._running.enter_context(ours)
         with theirs, ExitStack() as inherited:
             disks, descriptors = [], [theirs.fileno()]
@@ -199,7 +201,7 @@ class DiskReader:
     def expect(self, *request: object) -> None:
         """Starts on the next call, by its name and arguments, so that two readers work at once.
 
-        It may be `volumes`, `logged`, `placements`, `raw` or `footprints`.
+        It may be `volumes`, `logged`, `placements`, `raw`, `footprints` or `read`.
         """
         with suppress(Unreadable):
             if request != ("volumes",) or self._volumes is None:
@@ -445,17 +447,24 @@ class DiskReader:
     ) -> Iterator[tuple[int, bytearray]]:
         """The offset and the data of each range. A second process reads every other one.
 
-        Decompressing is most of the work, and a confined process cannot start a thread.
+        Decompressing is most of the work, and a confined process cannot start a thread. Each
+        process is given its next range before the caller gets the last, so that neither waits.
         """
-        rest = iter(ranges)
-        with ThreadPoolExecutor(1) as pool:
-            for first in rest:
-                if second := next(rest, None):
-                    self._second_reader = self._second_reader or DiskReader(self.disks)
-                    later = pool.submit(self._second_reader.read, file, *second)
-                yield first[0], self.read(file, *first)
-                if second:
-                    yield second[0], later.result()
+        parts, ahead = itertools.tee(zip(ranges, self._alternating(), strict=False))
+
+        def begin(count: int) -> None:
+            for part, reader in itertools.islice(ahead, count if file.size > _SMALL_FILE else 0):
+                reader.expect("read", file.volume, file.number, *part)
+
+        begin(2)
+        for (offset, length), reader in parts:
+            data = reader.read(file, offset, length)
+            begin(1)
+            yield offset, data
+
+    def _alternating(self) -> Iterator["DiskReader"]:
+        self._second_reader = self._second_reader or DiskReader(self.disks)
+        return itertools.cycle((self, self._second_reader))
 
     def chunks(self, file: Entry) -> Iterator[bytearray]:
         """All of a file's data."""
