@@ -2,7 +2,6 @@
 
 import struct
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from underwatch._disk.ranges import Run
 from underwatch._disk.reader.filesystem import require
@@ -23,20 +22,28 @@ _LIST_ENTRY = struct.Struct("<4xH10xQ")
 _INDEX_ENTRY = struct.Struct("<QHHH")
 
 
-@dataclass(slots=True)
 class Attribute:
     """An attribute, whose value lies in its record or else in runs of clusters."""
 
-    flags: int
-    value: bytes | None
-    size: int
-    valid: int
-    """How much of it was written. The rest reads as zeros, whatever its clusters hold."""
-    unit: int
-    """How many clusters are compressed together."""
-    lists: list[tuple[int, bytes]]
-    """Each list of its runs as it is stored, with the cluster of the value at which that begins."""
-    runs: list[Run] | None = None
+    __slots__ = "flags", "lists", "runs", "size", "unit", "valid", "value"
+
+    def __init__(
+        self,
+        flags: int,
+        value: bytes | None,
+        size: int,
+        valid: int,
+        unit: int,
+        lists: list[tuple[int, bytes]],
+    ) -> None:
+        self.flags, self.value, self.size = flags, value, size
+        self.valid = valid
+        """How much of it was written. The rest reads as zeros, whatever its clusters hold."""
+        self.unit = unit
+        """How many clusters are compressed together."""
+        self.lists = lists
+        """Each list of its runs as it is stored, with the cluster at which that begins."""
+        self.runs: list[Run] | None = None
 
     def decoded(self, cluster: int) -> list[Run]:
         """Its runs in bytes, without the holes."""

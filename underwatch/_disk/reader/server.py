@@ -1,4 +1,7 @@
-"""The confined process. Each request is a line of JSON, and each answer a length and bytes."""
+"""The confined process. Each request is a line of JSON, and each answer a length and bytes.
+
+Each comparison starts two, so they import little: `dataclasses` alone would add 1.4 MB to each.
+"""
 
 import itertools
 import json

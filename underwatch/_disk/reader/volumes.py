@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from itertools import islice
 
 from underwatch._disk.reader import btrfs, luks, lvm, partitions
@@ -48,17 +47,13 @@ _SIGNATURES = [
 ]
 
 
-@dataclass
 class Volume:
     """A whole disk, a partition or a logical volume, with its bytes."""
 
-    disk: str
-    name: str
-    kind: str
-    blocks: Blocks
-    start: int
-    uuid: bytes = b""
-    files: FileSystem | None = None
+    def __init__(self, disk: str, name: str, kind: str, blocks: Blocks, start: int) -> None:
+        self.disk, self.name, self.kind, self.blocks, self.start = disk, name, kind, blocks, start
+        self.uuid = b""
+        self.files: FileSystem | None = None
 
     def open(self) -> None:
         """Opens its file system if that is one that we read, or says in `kind` why it cannot."""
