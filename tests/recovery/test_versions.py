@@ -517,6 +517,17 @@ def test_a_dismissal_frees_the_point_and_excuses_no_other_folder(disk):
     assert clean.id not in disk.vault._incidents.pinned(None)
 
 
+@pytest.mark.parametrize(("is_seen", "rest", "alarms"), [(1, 0, 0), (0, 0, 1), (1, 121, 1)])
+def test_a_dismissal_follows_its_family_to_other_folders_for_a_while(disk, is_seen, rest, alarms):
+    family, more = _Family(), {f"srv/{it}": text(it) for it in range(12)}
+    disk = disk(more, evidence=family)
+    disk.vault.file(Alarm(id="1", time=time.time(), pid=2, action="ACTION_PAUSE"), 10)
+    disk.overwrite(SCRAMBLED).point().vault.decided("1", "allow")
+    family.seen.changes.add(path=b"/srv/0" if is_seen else b"/var/0", how="overwritten")
+    disk.wait(rest).overwrite({it: ciphertext(it) for it in more}).point()
+    assert len(disk.alarms()) == alarms
+
+
 def test_a_slow_family_s_first_file_comes_back_though_it_is_too_short_to_judge(disk):
     family = _Family()
     disk = disk({"docs/pin": b"pin 12345678"}, evidence=family).point()

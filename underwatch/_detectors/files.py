@@ -10,7 +10,6 @@ from underwatch._detectors import evidence, windows
 from underwatch._detectors.findings import (
     DAMAGE,
     KEEPS_ORIGINAL,
-    SETTLED_AFTER,
     Change,
     FindingTable,
     common_folder,
@@ -37,7 +36,6 @@ _BATCH = 50_000
 _ATTEMPTS = 12
 _TIMELINE = 500
 _FRESH_FOR = 300 * SECOND
-_LONGEST_EXCUSE = 3600 * SECOND
 # A reader keeps a base's snapshot in QEMU, where it is in an operator's way.
 _BASE_HEAD_START = 10 * SECOND
 _PIN_INTERVAL, _MOST_PINS = 600 * SECOND, 100
@@ -83,7 +81,6 @@ class FileDetector:
         """The last point that was compared, and its clock."""
         self.findings, self.timeline = FindingTable(stored.files), list(stored.timeline)
         self._pins, self._failures = list(stored.pins), 0
-        self._excused: dict[bytes, tuple[int, int]] = {}
         self.pinned = self._needed()
         """The points that must not be pruned."""
 
@@ -238,24 +235,6 @@ class FileDetector:
             store.prune(
                 self.clock - _FRESH_FOR, lambda it: it in needed or it in (dirty or ()), points
             )
-
-    def excuse(self, findings: FindingTable, is_allowed: Callable[[bytes], bool]) -> None:
-        """Keeps what was damaged or deleted at allowed paths from being evidence."""
-        now = self._history.clock()
-        self._excused = {it: ends for it, ends in self._excused.items() if now < min(ends)}
-        prefixes = tuple(self._excused)
-        for state in (*DAMAGE, FileFinding.STATE_DELETED):
-            for finding in evidence.unreported(findings, state):
-                if (goes_on := finding.path.startswith(prefixes)) or is_allowed(finding.path):
-                    findings.amend(finding, is_excused=True)
-                if goes_on and state in DAMAGE:
-                    renewed = now + SETTLED_AFTER
-                    self._excused = {it: (renewed, end) for it, (_, end) in self._excused.items()}
-
-    def excuse_for_now(self, folders: Iterable[bytes]) -> None:
-        """Has `excuse` cover these too, until the damage there has stopped, or for an hour."""
-        ends = self._history.clock() + SETTLED_AFTER, self._history.clock() + _LONGEST_EXCUSE
-        self._excused |= {it + b"/": ends for it in folders}
 
     def claim(self, paths: Iterable[bytes], incident: str) -> None:
         """Notes that an incident has the originals of these paths."""

@@ -92,6 +92,11 @@ class FindingTable:
         for name, value in fields.items():
             setattr(amended, name, value)
 
+    def excusable(self) -> list[FileFinding]:
+        """The damage and the deletions that still count as evidence."""
+        states = (*DAMAGE, FileFinding.STATE_DELETED)
+        return [it for it in self if it.state in states and not (it.incident or it.is_excused)]
+
     def update(
         self, changes: Iterable[Change], versions: Versions, read_new: ReadPath, clock: int
     ) -> int:

@@ -1,6 +1,5 @@
 """A guest's open incidents: each is filed at its alarm, and extracted until its attack is over."""
 
-import posixpath
 import shutil
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -11,7 +10,7 @@ from typing import Protocol
 from underwatch import _core
 from underwatch._detectors import fresh_versions
 from underwatch._detectors.files import FileDetector
-from underwatch._detectors.findings import DAMAGE, FindingTable, common_folder
+from underwatch._detectors.findings import DAMAGE, FindingTable
 from underwatch._detectors.page_cache import DirtyFiles, PageCache
 from underwatch._detectors.versions import Versions
 from underwatch._events import word
@@ -23,6 +22,7 @@ from underwatch._proto.history_pb2 import Index
 from underwatch._proto.vault_pb2 import Case, Incident
 from underwatch._recovery import affected, containers
 from underwatch._recovery.affected import Affected, Reach
+from underwatch._recovery.dismissals import Dismissals
 from underwatch._recovery.extract import Extraction
 from underwatch._recovery.family_view import FamilyView
 from underwatch._vault import incidents, reading, storage
@@ -105,6 +105,7 @@ class IncidentQueue:
             if not incidents.is_settled(store.incident):
                 self._open[store.incident.id] = _Entry(store)
         self.detector = FileDetector(history, qmp, log, self._first_point())
+        self.dismissals = Dismissals(history.clock, self._changed_by, self._close)
 
     def _first_point(self) -> str:
         """The newest, unless an incident of format 1 still needs what came before it."""
@@ -176,12 +177,18 @@ class IncidentQueue:
     def _entry(self, incident: str) -> _Entry:
         return self._open.get(incident) or _Entry(incidents.load(self._folder, incident))
 
+    def _case(self, id: str) -> Case | None:
+        if not (encoded := self._evidence and id and self._evidence.case(id)):
+            return None
+        case = Case.FromString(encoded)
+        mounts.name_disks(case.mounts, self._disks())
+        return case
+
     def _refresh(self, entry: _Entry) -> bool:
         """Fetches the newest case, and says whether its family is still alive."""
-        if not (encoded := self._evidence and entry.case and self._evidence.case(entry.case)):
+        if not (case := self._case(entry.case)):
             return False
-        incident, case = entry.store.incident, Case.FromString(encoded)
-        mounts.name_disks(case.mounts, self._disks())
+        incident = entry.store.incident
         if case.ended and not incident.case.ended:
             incident.active_at = self._history.clock()
         incident.case.CopyFrom(case)
@@ -238,7 +245,8 @@ class IncidentQueue:
             ends = incident.active_at + QUIET
             entry.due = min(entry.due, ends) if ends > self._history.clock() else entry.due
         elif incident.extracted and not is_alive:
-            self._close(incident.id)
+            self._open.pop(incident.id, None)
+            self._close(entry.case)
 
     def _copy_originals(self, entry: _Entry, moment: Moment, reach: Reach) -> None:
         incident, detector, shown = entry.store.incident, self.detector, time.monotonic()
@@ -285,9 +293,9 @@ class IncidentQueue:
                 entry.artifacts.pop()
                 entry.store.save()
 
-    def _close(self, incident: str) -> None:
-        if (entry := self._open.pop(incident, None)) and self._evidence and entry.case:
-            self._evidence.close(entry.case)
+    def _close(self, case: str) -> None:
+        if self._evidence and case:
+            self._evidence.close(case)
 
     def decided(self, incident: str, decision: str) -> None:
         """Records a person's decision. Nothing more is gathered for a family that is allowed."""
@@ -307,10 +315,13 @@ class IncidentQueue:
 
     def _forgive(self, incident: Incident) -> None:
         """Closes an incident whose work may go on, and must not raise the next alarm."""
-        if incident.id in self._open and (paths := [it.path for it in incident.originals]):
-            folders = {common_folder(paths)} - {b"/"} or set(map(posixpath.dirname, paths))
-            self.detector.excuse_for_now(folders - {b"/"})
-        self._close(incident.id)
+        if entry := self._open.pop(incident.id, None):
+            self.dismissals.add([it.path for it in incident.originals], entry.case)
+
+    def _changed_by(self, case: str) -> Collection[bytes]:
+        newest = self._history.index.points[-1:]
+        seen = self._case(case)
+        return FamilyView(seen, newest[0].mounts if newest else ()).calls if seen else ()
 
     def delete(self, incident: str) -> None:
         """Deletes an incident, and gathers no more for it."""

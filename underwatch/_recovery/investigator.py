@@ -195,7 +195,11 @@ class Investigator:
         if not self._is_new(kind):
             return []
         with self.lock:
-            self._detector.excuse(findings, self._response.allowed())
+            self._incidents.dismissals.excuse(findings)
+            is_allowed = self._response.allowed()
+            for finding in findings.excusable():
+                if is_allowed(finding.path):
+                    findings.amend(finding, is_excused=True)
             found = evidence.unreported(findings, evidence.STATES[kind])
         found = [it for it in found if evidence.is_confirmed(it, moment.clock)]
         sizes = moment.dirty.sizes if moment.dirty else lambda _: {}
