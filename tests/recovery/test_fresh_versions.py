@@ -89,6 +89,29 @@ def test_an_edit_comes_back_though_a_point_shows_the_file_after_its_name_has_gon
 
 
 @pytest.mark.endurance
+def test_a_new_file_that_a_point_shows_empty_comes_back_before_its_deletion_is_on_the_disk(
+    attacked, underwatch, tmp_path
+):
+    vault, out, folder = tmp_path / "vault", tmp_path / "out", f"{DOCUMENTS}/fresh"
+    attacked.run("sync; mount -o remount,commit=600 /home")
+    monitor = protect(underwatch, attacked, "--escalate", "poll", "--vault", vault)
+    monitor.expect("point")
+    try:
+        attacked.run(
+            f"mkdir {folder}; for n in {{1..20}}; do seq $n 900 > {folder}/$n.txt; done; "
+            f"sleep 1; sync {folder}"
+        )
+        monitor.expect("point")
+        before = hashes(attacked)
+        unseen(monitor, attacked, f"{SCRAMBLE} --route copy")
+        monitor.expect("alarm")
+        recover(underwatch, vault, "--to", out, status=0)
+    finally:
+        attacked.run("sync; mount -o remount,commit=5 /home")
+    assert digests(out) == before and monitor.stop() == 0
+
+
+@pytest.mark.endurance
 def test_a_file_that_was_made_without_a_name_is_copied_once_it_has_one(
     attacked, underwatch, tmp_path
 ):

@@ -447,6 +447,16 @@ def test_a_name_that_the_family_gave_unseen_is_left_behind_and_not_lost(disk):
     assert disk.originals() == ORIGINALS and not store.incident.losses
 
 
+def test_a_file_that_the_family_renamed_comes_back_under_its_first_name_alone(disk):
+    family, (old, new) = _Family(), ("docs/letter", "docs/renamed")
+    disk = disk({old: text("letter")}, evidence=family)
+    family.seen.changes.add(path=b"/docs/letter", how="renamed", moved_to=b"/docs/renamed")
+    family.seen.changes.add(path=b"/docs/renamed", how="replaced")
+    disk.vault.file(Alarm(id="1", time=time.time(), pid=2, action="ACTION_LOG"), 10)
+    disk.rename({old: new}).point().overwrite({new: text("edit")}).point()
+    assert disk.originals() == {old: (text("letter"), "")}
+
+
 def test_a_file_whose_ciphertext_a_crash_has_emptied_comes_back_from_another_folder(disk):
     disk = disk({"srv/last": text("last")}).overwrite(SCRAMBLED).resize({"srv/last": 0})
     disk.rename({it: f"{it}.x" for it in (*NAMES, "srv/last")}).point()

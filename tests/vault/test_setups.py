@@ -111,6 +111,16 @@ def test_the_operator_s_own_nbd_server_is_left_alone(host):
     host.qemu.qmp("block-export-add", {"type": "nbd", "id": "theirs", "node-name": "a-node"})
 
 
+def test_a_new_vault_gets_the_nbd_server_from_one_that_was_too_small(host):
+    host.add("a").power_on().write("a", 0, 8 * MIB)
+    host.protect(space=MIB).unprotect()
+    assert host.qemu.qmp("query-block-exports")
+    host.root = host.folder / "larger"
+    host.protect().settle().unprotect().check(1)
+    address = {"type": "unix", "data": {"path": str(host.folder / "nbd")}}
+    assert host.qemu.qmp("nbd-server-start", {"addr": address}) == {}
+
+
 def test_encrypted_shared_and_passed_through_disks_are_left_alone_and_named(host):
     secret = "--object", "secret,id=key,data=lab"
     create = "qemu-img", "create", "-qf", "luks", *secret, "-o", "key-secret=key,iter-time=10"

@@ -181,8 +181,13 @@ def _is_good(
     return outcome in _HARMLESS if is_known else None
 
 
-def changes(versions: Versions, findings: FindingTable, point: str) -> Iterator[Change]:
-    """The files whose data no point has had, and that are no longer as their last good version."""
+def changes(
+    versions: Versions, findings: FindingTable, point: str, removed: Collection[bytes]
+) -> Iterator[Change]:
+    """The files whose data no point has had, and that are no longer as their last good version.
+
+    `removed` are the paths that the point still has, and that the guest's memory shows to be gone.
+    """
     rows = versions.fresh.latest()
     last_names = {_file(it.status): it.status.path for it in rows}
     new_names = {it.present.inode: it.path for it in findings if not it.HasField("original")}
@@ -199,7 +204,8 @@ def changes(versions: Versions, findings: FindingTable, point: str) -> Iterator[
             if now:
                 is_changed = now.size != status.size or now.mtime not in (0, status.mtime)
             else:
-                is_changed = is_renamed or not versions.find(point, status.path)
+                is_gone = is_renamed or status.path in removed
+                is_changed = is_gone or not versions.find(point, status.path)
             if is_changed or (now and status.is_suspect):
                 good = last_good(versions, [status.path], None).version
                 if good and stat.S_ISREG(good.mode):

@@ -45,6 +45,7 @@ class Extraction:
         self._kept = {original.path: original for original in store.incident.originals}
         self._losses = {it.path: it.reason for it in store.incident.losses}
         self._leftovers = set(store.incident.leftovers)
+        self._earlier_names: dict[bytes, bytes] = {}
         self._saved = time.monotonic()
         self._is_short_of_room = False
 
@@ -53,6 +54,7 @@ class Extraction:
         incident = self._incident
         self._leftovers |= affected.leftovers
         files = sorted(affected.files.values(), key=_place)
+        self._earlier_names = {it.call.moved_to: it.path for it in files if it.call}
         for done, file in enumerate(files):
             progress(done, len(files))
             try:
@@ -104,6 +106,8 @@ class Extraction:
             if version and not file.finding and (earlier := self._before_family(file, version)):
                 version, doubt = earlier, Doubt.UNDAMAGED
         self._losses.pop(file.path, None)
+        if version and finding.state not in DAMAGE and self._is_kept_as_earlier(file, version):
+            return self._leftovers.add(file.path)
         stored = None if version and version.fresh else version
         last = self._last_good(file, stored, ciphertext_size)
         if any(it.mtime != finding.present.mtime for it in last.passed):
@@ -120,6 +124,11 @@ class Extraction:
             self._losses[file.path] = _NO_COPY
         elif is_new:
             self._leftovers.add(file.path)
+
+    def _is_kept_as_earlier(self, file: AffectedFile, version: Version) -> bool:
+        """Whether it is a file that the family has renamed, and is kept under its earlier name."""
+        earlier = file.call and self._kept.get(self._earlier_names.get(file.call.path, b""))
+        return bool(earlier and earlier.inode == version.inode)
 
     def _was_only_renamed_ciphertext(self, finding: FileFinding) -> bool:
         """A point can first meet a new file when it has been encrypted, and not yet renamed."""

@@ -10,7 +10,7 @@ from typing import Protocol
 from underwatch import _core
 from underwatch._detectors import fresh_versions
 from underwatch._detectors.files import FileDetector
-from underwatch._detectors.findings import DAMAGE, FindingTable
+from underwatch._detectors.findings import DAMAGE, Change, FindingTable
 from underwatch._detectors.page_cache import DirtyFiles, PageCache
 from underwatch._detectors.versions import Versions
 from underwatch._events import word
@@ -353,12 +353,13 @@ def _affected(
     view = FamilyView(incident.case, table)
     taken = {path for case in others for path in FamilyView(case, table).calls}
     if newest and (reach is Reach.ALL or view.calls):
-        findings = FindingTable(findings)
+        findings, unwritten = FindingTable(findings), list[Change]()
         if moment.dirty:
             cache = PageCache(moment.dirty, versions, newest.id)
-            visited = map(view.usual_path, incident.case.visited)
-            findings.update(cache.changes(visited), versions, read := cache.read, moment.clock)
-        if fresh := list(fresh_versions.changes(versions, findings, newest.id)):
+            unwritten = cache.changes(map(view.usual_path, incident.case.visited))
+            findings.update(unwritten, versions, read := cache.read, moment.clock)
+        removed = {it.path for it in unwritten if not it.new}
+        if fresh := list(fresh_versions.changes(versions, findings, newest.id, removed)):
             for change in fresh:
                 findings.by_path.pop(change.path, None)
             findings.update(fresh, versions, read, moment.clock)

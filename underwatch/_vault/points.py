@@ -96,6 +96,7 @@ class PointTaker:
     def adopt(self) -> None:
         """Takes up the copies that an earlier run left in QEMU, and clears away all the rest."""
         self._points.remove_strays()
+        snapshot.stop_stray_server(self._qmp, self._server)
         holders = {name: it for it in drives.query(self._qmp) for name in it.filters}
         for layer in self._unstored():
             drive = holders.get(Role.FILTER.of(layer.name))

@@ -46,13 +46,21 @@ def is_listening(qmp: Qmp, address: Path) -> bool:
         return False
 
 
+def stop_stray_server(qmp: Qmp, address: Path) -> None:
+    """Stops a server that we started at another address, as for another vault.
+
+    Only its exports tell it from the operator's, so this must come before they are removed.
+    """
+    exports = [it["id"] for it in qmp("query-block-exports")]
+    if exports and all(map(layer_of, exports)) and not is_listening(qmp, address):
+        qmp("nbd-server-stop")
+
+
 def start_server(qmp: Qmp, address: Path) -> None:
     """Starts QEMU's one NBD server, unless we have. It is refused if the operator has."""
     if is_listening(qmp, address):
         return
-    exports = [it["id"] for it in qmp("query-block-exports")]
-    if exports and all(map(layer_of, exports)):
-        qmp("nbd-server-stop")
+    stop_stray_server(qmp, address)
     address.unlink(missing_ok=True)
     with socket.create_server(str(address), family=socket.AF_UNIX) as listener:
         qmp("getfd", {"fdname": _LISTENER}, [listener.fileno()])
