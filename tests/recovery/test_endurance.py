@@ -145,8 +145,8 @@ def test_a_full_vault_loses_no_original_and_never_harms_the_guest(
         guest.run(f"yes no | head -c 64M > /dev/shm/x; {flood}")
         assert not os.statvfs(vault).f_bavail
         damaged = guest.damaged()
-        recover(underwatch, vault, "--to", tmp_path / "out")
-        assert damaged and not unrecovered(guest, damaged, tmp_path / "out")
+        printed = monitor.stdout + recover(underwatch, vault, "--to", tmp_path / "out").stdout
+        assert damaged and not unrecovered(guest, damaged, tmp_path / "out"), printed
         monitor = protect(underwatch, guest, "--vault", vault)
         assert monitor.expect("disk")["problem"]
         (small_disk / "filler").unlink()
