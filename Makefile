@@ -120,7 +120,7 @@ test-disks: install system-test system-arm ## Runs the corpus under --disk-only,
 	$(BIN)/pytest -m 'disks or endurance' tests/disk
 	$(BIN)/pytest $(FREEING) -s -m disks tests/recovery
 
-test-recovery: install ## Undoes every attack of the corpus and 200 random histories, with crashes.
+test-recovery: install ## Undoes every attack of the corpus and 200 random histories, with crashes. It needs two free cores.
 	$(BIN)/pytest $(FREEING) -m endurance tests/recovery tests/vault tests/host/test_allow_rule.py
 
 # The host's QEMU, which is 7.2 on Debian 12, and then two newer ones.
