@@ -450,8 +450,8 @@ def test_a_name_that_the_family_gave_unseen_is_left_behind_and_not_lost(disk):
 def test_a_file_that_the_family_renamed_comes_back_under_its_first_name_alone(disk):
     family, (old, new) = _Family(), ("docs/letter", "docs/renamed")
     disk = disk({old: text("letter")}, evidence=family)
-    family.seen.changes.add(path=b"/docs/letter", how="renamed", moved_to=b"/docs/renamed")
-    family.seen.changes.add(path=b"/docs/renamed", how="replaced")
+    family.seen.changes.add(path=b"/docs/letter", how="overwritten", existed=True)
+    family.seen.changes.add(path=b"/docs/renamed", how="replaced", moved_from=b"/docs/letter")
     disk.vault.file(Alarm(id="1", time=time.time(), pid=2, action="ACTION_LOG"), 10)
     disk.rename({old: new}).point().overwrite({new: text("edit")}).point()
     assert disk.originals() == {old: (text("letter"), "")}

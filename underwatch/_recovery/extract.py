@@ -45,7 +45,7 @@ class Extraction:
         self._kept = {original.path: original for original in store.incident.originals}
         self._losses = {it.path: it.reason for it in store.incident.losses}
         self._leftovers = set(store.incident.leftovers)
-        self._earlier_names: dict[bytes, bytes] = {}
+        self._paths_of_calls: dict[bytes, bytes] = {}
         self._saved = time.monotonic()
         self._is_short_of_room = False
 
@@ -54,7 +54,7 @@ class Extraction:
         incident = self._incident
         self._leftovers |= affected.leftovers
         files = sorted(affected.files.values(), key=_place)
-        self._earlier_names = {it.call.moved_to: it.path for it in files if it.call}
+        self._paths_of_calls = {it.call.path: it.path for it in files if it.call}
         for done, file in enumerate(files):
             progress(done, len(files))
             try:
@@ -127,7 +127,7 @@ class Extraction:
 
     def _is_kept_as_earlier(self, file: AffectedFile, version: Version) -> bool:
         """Whether it is a file that the family has renamed, and is kept under its earlier name."""
-        earlier = file.call and self._kept.get(self._earlier_names.get(file.call.path, b""))
+        earlier = file.call and self._kept.get(self._paths_of_calls.get(file.call.moved_from, b""))
         return bool(earlier and earlier.inode == version.inode)
 
     def _was_only_renamed_ciphertext(self, finding: FileFinding) -> bool:
@@ -277,6 +277,10 @@ class Extraction:
         return _PROGRAMS - sum(it.size for it in artifacts if it.name.startswith("program-"))
 
 
-def _place(file: AffectedFile) -> tuple[str, int]:
-    """In this order each point is opened once, and its disk is read roughly in one direction."""
-    return (file.finding.original.point, file.finding.original.inode) if file.finding else ("", 0)
+def _place(file: AffectedFile) -> tuple[bool, str, int]:
+    """In this order each point is opened once, and its disk is read roughly in one direction.
+
+    The targets of renames come last, since one may be kept already under its earlier name.
+    """
+    original = (file.finding or FileFinding()).original
+    return bool(file.call and file.call.moved_from), original.point, original.inode

@@ -23,9 +23,9 @@ const PARTLY_DECODED: &str = "ptrace swapon quotactl quotactl_fd keyctl add_key 
     kexec_load kexec_file_load fanotify_init landlock_add_rule restart_syscall \
     landlock_create_ruleset";
 
-struct Stage(TempDir);
+struct Workspace(TempDir);
 
-impl Stage {
+impl Workspace {
     fn new() -> Self {
         Self(TempDir::new().unwrap())
     }
@@ -127,10 +127,10 @@ fn calls_that_really_run_read_as_in_strace_in_both_abis() {
     let mut differences = Vec::new();
     for bits in BITS {
         for source in ["files.c", "processes.c", "sockets.c"] {
-            let stage = Stage::new();
-            let program = stage.compile(source, bits);
+            let workspace = Workspace::new();
+            let program = workspace.compile(source, bits);
             for style in [PATHS, Style { string_limit: 2, paths: false }] {
-                differences.extend(stage.differences(style, &[&program]));
+                differences.extend(workspace.differences(style, &[&program]));
             }
         }
     }
@@ -145,15 +145,17 @@ fn everyday_programs_read_as_in_strace() {
         &["git", "hash-object", "/usr/share/common-licenses/Apache-2.0"],
         &["/usr/bin/python3", "-B", "-c", "import asyncio; asyncio.run(asyncio.sleep(0))"],
     ];
-    assert_none(programs.iter().flat_map(|words| Stage::new().differences(PATHS, words)).collect());
+    assert_none(
+        programs.iter().flat_map(|words| Workspace::new().differences(PATHS, words)).collect(),
+    );
 }
 
 #[test]
 fn every_call_of_both_tables_has_the_name_and_the_arguments_that_strace_gives_it() {
     for bits in BITS {
-        let stage = Stage::new();
-        let program = stage.compile("refused.c", bits);
-        let mut differences = stage.differences(Style::default(), &[&program]);
+        let workspace = Workspace::new();
+        let program = workspace.compile("refused.c", bits);
+        let mut differences = workspace.differences(Style::default(), &[&program]);
         differences.retain(|(theirs, ours)| {
             let partly = PARTLY_DECODED.split(' ').any(|known| known == name(theirs));
             !partly || name(theirs) != name(ours)
@@ -165,11 +167,11 @@ fn every_call_of_both_tables_has_the_name_and_the_arguments_that_strace_gives_it
 #[test]
 fn arguments_are_counted_as_strace_counts_them() {
     for bits in BITS {
-        let stage = Stage::new();
-        let program = stage.compile("refused.c", bits);
-        let raw = stage.strace(&["-e", "raw=all"], &[&program]);
+        let workspace = Workspace::new();
+        let program = workspace.compile("refused.c", bits);
+        let raw = workspace.strace(&["-e", "raw=all"], &[&program]);
         let mut differences = Vec::new();
-        for (theirs, call) in raw.iter().zip(stage.trace(Style::default(), &[&program])) {
+        for (theirs, call) in raw.iter().zip(workspace.trace(Style::default(), &[&program])) {
             let (abi, number) = (call.invocation.abi, call.invocation.number);
             let count = if theirs.contains("()") { 0 } else { theirs.matches(", ").count() + 1 };
             let ours = uw_calls::argument_count(abi, number);
@@ -184,9 +186,9 @@ fn arguments_are_counted_as_strace_counts_them() {
 #[test]
 fn a_filter_picks_the_calls_that_it_picks_in_strace() {
     for bits in BITS {
-        let stage = Stage::new();
-        let program = stage.compile("refused.c", bits);
-        let calls = stage.trace(Style::default(), &[&program]);
+        let workspace = Workspace::new();
+        let program = workspace.compile("refused.c", bits);
+        let calls = workspace.trace(Style::default(), &[&program]);
         // strace shows a call without a name whatever the filter, and classes a socketcall or ipc whose
         // arguments cannot be read apart from the call that it stands for.
         let compared =
@@ -202,7 +204,7 @@ fn a_filter_picks_the_calls_that_it_picks_in_strace() {
             let filter = Filter::parse(&[expression]).unwrap();
             let kept = calls.iter().filter(|call| filter.matches(&call.invocation));
             let ours: Vec<_> = kept.map(|c| line(c, Style::default())).filter_map(named).collect();
-            let theirs = stage.strace(&["-e", expression], &[&program]);
+            let theirs = workspace.strace(&["-e", expression], &[&program]);
             let theirs: Vec<_> = theirs.into_iter().filter_map(named).collect();
             let first = theirs.iter().zip(&ours).find(|(theirs, ours)| theirs != ours);
             assert_eq!((first, theirs.len()), (None, ours.len()), "{expression}");

@@ -10,7 +10,7 @@ const LIMIT: usize = 24 << 20;
 
 /// `noise` is what each of `processes` does and then lives on. Between them a slow scrambler
 /// overwrites 16 files.
-fn is_bounded_and_alert(processes: u32, noise: impl Fn(&mut Scenario, u32)) {
+fn assert_bounded_and_alert(processes: u32, noise: impl Fn(&mut Scenario, u32)) {
     let mut detector = Detector::new(Model::new(plain_model()).unwrap());
     let (mut scenario, mut blamed) = (Scenario::new(), Vec::new());
     let peak = peak_of(|| {
@@ -34,7 +34,7 @@ fn is_bounded_and_alert(processes: u32, noise: impl Fn(&mut Scenario, u32)) {
 
 #[test]
 fn many_processes_that_each_read_thousands_of_files() {
-    is_bounded_and_alert(64, |scenario, pid| {
+    assert_bounded_and_alert(64, |scenario, pid| {
         (0..3600).for_each(|number| scenario.op(pid, OpKind::Read, &document(number)).size = 1);
     });
 }
@@ -42,7 +42,7 @@ fn many_processes_that_each_read_thousands_of_files() {
 #[test]
 fn many_processes_that_each_delete_files_with_the_longest_names() {
     let folder = "/folder".repeat(570);
-    is_bounded_and_alert(512, |scenario, pid| {
+    assert_bounded_and_alert(512, |scenario, pid| {
         (0..32)
             .for_each(|number| _ = scenario.op(pid, OpKind::Delete, &format!("{folder}/{number}")));
     });
@@ -50,5 +50,5 @@ fn many_processes_that_each_delete_files_with_the_longest_names() {
 
 #[test]
 fn tens_of_thousands_of_processes_that_each_delete_a_file() {
-    is_bounded_and_alert(32_000, |scenario, pid| scenario.delete(pid, pid));
+    assert_bounded_and_alert(32_000, |scenario, pid| scenario.delete(pid, pid));
 }

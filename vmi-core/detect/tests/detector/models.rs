@@ -54,8 +54,8 @@ fn tree(model: &mut wire::Model) -> &mut wire::Tree {
 
 #[test]
 fn a_model_that_breaks_a_rule_is_refused_with_that_rule() {
-    type Spoil = fn(&mut wire::Model);
-    let cases: [(&str, Spoil); 8] = [
+    type Damage = fn(&mut wire::Model);
+    let cases: [(&str, Damage); 8] = [
         ("no feature \"pid\"", |model| model.features[0] = "pid".into()),
         ("starts in a stage", |model| model.start = 5),
         ("thresholds", |model| model.stages[1].up = f32::NAN),
@@ -65,9 +65,9 @@ fn a_model_that_breaks_a_rule_is_refused_with_that_rule() {
         ("not listed", |model| tree(model).feature[0] = 99),
         ("write_entropy, which its levels do not give", |model| tree(model).feature[0] = 11),
     ];
-    for (rule, spoil) in cases {
+    for (rule, damage) in cases {
         let mut model = plain_model();
-        spoil(&mut model);
+        damage(&mut model);
         let message = Model::new(model).unwrap_err().to_string();
         assert!(message.contains(rule), "{message}");
     }

@@ -5,7 +5,7 @@ use crate::scenario::Payload::*;
 use crate::scenario::*;
 
 #[track_caller]
-fn is_stopped(scenario: &Scenario) {
+fn assert_stopped(scenario: &Scenario) {
     for model in [plain_model(), shipped_model().wire().clone()] {
         let (_, alarms) = scenario.verdicts_of(model);
         assert_eq!(alarms.iter().map(|alarm| alarm.pid).collect::<Vec<_>>(), [SCRIPT]);
@@ -14,7 +14,7 @@ fn is_stopped(scenario: &Scenario) {
 }
 
 #[track_caller]
-fn is_never_trapped(scenario: &Scenario) {
+fn assert_never_trapped(scenario: &Scenario) {
     for model in [plain_model(), shipped_model().wire().clone()] {
         let (stages, alarms) = scenario.verdicts_of(model);
         assert_eq!(alarms, []);
@@ -24,25 +24,25 @@ fn is_never_trapped(scenario: &Scenario) {
 
 #[test]
 fn overwriting_in_place_is_stopped_whatever_the_file_was() {
-    is_stopped(&for_each_document(|s, n| s.overwrite(SCRIPT, n, Text, Random)));
-    is_stopped(&for_each_document(|s, n| s.overwrite(SCRIPT, n, JPEG, Random)));
+    assert_stopped(&for_each_document(|s, n| s.overwrite(SCRIPT, n, Text, Random)));
+    assert_stopped(&for_each_document(|s, n| s.overwrite(SCRIPT, n, JPEG, Random)));
 }
 
 #[test]
 fn copying_and_deleting_is_stopped_also_behind_a_header_of_its_own() {
     for output in [Random, Behind(b"Salted__"), Behind(b"PK\x03\x04\x14\0\x01\0")] {
-        is_stopped(&for_each_document(|s, n| s.replace(SCRIPT, n, Text, output)));
+        assert_stopped(&for_each_document(|s, n| s.replace(SCRIPT, n, Text, output)));
     }
 }
 
 #[test]
 fn writing_after_the_original_is_gone_is_stopped() {
-    is_stopped(&for_each_document(|s, n| {
+    assert_stopped(&for_each_document(|s, n| {
         s.read(SCRIPT, &document(n), Text);
         s.op(SCRIPT, Write, &document(n)).truncates = true;
         s.fill(SCRIPT, &document(n), Random);
     }));
-    is_stopped(&for_each_document(|s, n| {
+    assert_stopped(&for_each_document(|s, n| {
         s.read(SCRIPT, &document(n), Text);
         s.delete(SCRIPT, n);
         s.create(SCRIPT, &format!("/loot/{n}"), Random);
@@ -51,7 +51,7 @@ fn writing_after_the_original_is_gone_is_stopped() {
 
 #[test]
 fn renaming_over_the_original_is_stopped() {
-    is_stopped(&for_each_document(|s, n| {
+    assert_stopped(&for_each_document(|s, n| {
         s.read(SCRIPT, &document(n), Text);
         s.create(SCRIPT, "/tmp/draft", Random);
         s.op(SCRIPT, Rename, "/tmp/draft").new_path = document(n).into();
@@ -72,13 +72,13 @@ fn archive_and_delete(files: u32, data: Payload) -> Scenario {
 
 #[test]
 fn one_archive_then_deleting_is_stopped_only_if_the_archive_needs_a_key() {
-    is_stopped(&archive_and_delete(100, Random));
-    is_never_trapped(&archive_and_delete(100, XZ));
+    assert_stopped(&archive_and_delete(100, Random));
+    assert_never_trapped(&archive_and_delete(100, XZ));
 }
 
 #[test]
 fn an_archive_of_more_files_than_are_remembered_is_stopped_as_soon() {
-    is_stopped(&archive_and_delete(4000, Random));
+    assert_stopped(&archive_and_delete(4000, Random));
 }
 
 #[test]
@@ -88,7 +88,7 @@ fn one_huge_image_is_stopped_part_of_the_way_through() {
         s.transfer(SCRIPT, Read, "/disk.img", at, Text);
         s.transfer(SCRIPT, Write, "/disk.img", at, Random);
     });
-    is_stopped(&scenario);
+    assert_stopped(&scenario);
     assert_eq!(scenario.verdicts().1[0].files, 1);
 }
 
@@ -106,18 +106,18 @@ fn compressing_first_and_encrypting_afterwards_is_stopped() {
 #[test]
 fn compressing_decrypting_editing_and_changing_keys_are_left_alone() {
     for (from, to) in [(Text, XZ), (JPEG, XZ), (Random, JPEG), (Text, Text), (Random, Random)] {
-        is_never_trapped(&for_each_document(|s, n| s.replace(SCRIPT, n, from, to)));
+        assert_never_trapped(&for_each_document(|s, n| s.replace(SCRIPT, n, from, to)));
     }
 }
 
 #[test]
 fn encrypted_backups_that_keep_the_originals_are_left_alone() {
-    is_never_trapped(&for_each_document(|s, n| s.copy(SCRIPT, n, Text, Random)));
+    assert_never_trapped(&for_each_document(|s, n| s.copy(SCRIPT, n, Text, Random)));
 }
 
 #[test]
 fn encrypting_and_deleting_its_own_scratch_files_is_left_alone() {
-    is_never_trapped(&for_each_document(|s, n| {
+    assert_never_trapped(&for_each_document(|s, n| {
         s.create(SCRIPT, &document(n), Text);
         s.replace(SCRIPT, n, Text, Random);
     }));
@@ -125,7 +125,7 @@ fn encrypting_and_deleting_its_own_scratch_files_is_left_alone() {
 
 #[test]
 fn a_database_that_stores_random_blobs_is_left_alone() {
-    is_never_trapped(&for_each_document(|s, n| {
+    assert_never_trapped(&for_each_document(|s, n| {
         s.transfer(SCRIPT, Read, "/base", (SIZE, 1 << 30), Text);
         s.transfer(SCRIPT, Write, "/base", (u64::from(n + 1) << 20, 1 << 30), Random);
     }));
@@ -145,7 +145,7 @@ fn torn(scenario: &mut Scenario, from: &str, to: &str, source: Source) {
 #[test]
 fn a_buffer_that_was_encrypted_before_polling_copied_it_hides_nothing() {
     for (from, to) in [("/#", "/#"), ("/#", "/#.locked"), ("/#.pdf", "/loot/#")] {
-        is_stopped(&for_each_document(|s, n| {
+        assert_stopped(&for_each_document(|s, n| {
             let [from, to] = [from, to].map(|name| name.replace('#', &n.to_string()));
             torn(s, &from, &to, Source::Polled);
         }));
@@ -155,7 +155,7 @@ fn a_buffer_that_was_encrypted_before_polling_copied_it_hides_nothing() {
 #[test]
 fn moving_ciphertext_is_left_alone() {
     for (to, source) in [("/other/#.age", Source::Polled), ("/#.age.old", Source::Trapped)] {
-        is_never_trapped(&for_each_document(|s, n| {
+        assert_never_trapped(&for_each_document(|s, n| {
             torn(s, &format!("/{n}.age"), &to.replace('#', &n.to_string()), source);
         }));
     }
@@ -163,7 +163,7 @@ fn moving_ciphertext_is_left_alone() {
 
 #[test]
 fn wiping_the_original_afterwards_hides_nothing() {
-    is_stopped(&for_each_document(|s, n| {
+    assert_stopped(&for_each_document(|s, n| {
         let output = format!("{}.new", document(n));
         s.op(SCRIPT, Create, &output);
         s.read(SCRIPT, &document(n), Text);
@@ -200,10 +200,10 @@ fn a_7z_archive_is_judged_by_its_first_stream_and_not_by_a_full_buffer() {
             s.delete(SCRIPT, n);
         })
     };
-    is_stopped(&archive(32, Behind(b"\x77")));
-    is_never_trapped(&archive(32, Behind(b"\xe0\x0f\xff\x03\x00\x5d\x00")));
-    is_never_trapped(&archive(32, Behind(b"\x01")));
-    is_never_trapped(&archive(SIZE, Random));
+    assert_stopped(&archive(32, Behind(b"\x77")));
+    assert_never_trapped(&archive(32, Behind(b"\xe0\x0f\xff\x03\x00\x5d\x00")));
+    assert_never_trapped(&archive(32, Behind(b"\x01")));
+    assert_never_trapped(&archive(SIZE, Random));
 }
 
 #[test]
@@ -219,9 +219,9 @@ fn a_7z_archive_whose_start_was_missed_is_no_evidence() {
         scenario
     };
     // One in sixteen archives with no password ends in what could be whole blocks of a cipher.
-    is_never_trapped(&archive(&[(2_097_184, 659_008)]));
-    is_never_trapped(&archive(&[(49_195, 49_162), (98_368, 49_168)]));
-    is_never_trapped(&archive(&[(65_568, 65_536), (131_104, 4321)]));
+    assert_never_trapped(&archive(&[(2_097_184, 659_008)]));
+    assert_never_trapped(&archive(&[(49_195, 49_162), (98_368, 49_168)]));
+    assert_never_trapped(&archive(&[(65_568, 65_536), (131_104, 4321)]));
 }
 
 #[test]

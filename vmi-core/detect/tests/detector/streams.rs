@@ -120,7 +120,7 @@ fn short_processes_leave_nothing_behind() {
 }
 
 #[test]
-fn nor_does_a_chain_in_which_each_starts_the_next_and_ends() {
+fn a_chain_in_which_each_starts_the_next_and_ends_leaves_nothing_behind() {
     let mut last = SCRIPT;
     let next = |scenario: &mut Scenario| {
         let pid = scenario.start(last, false);

@@ -73,8 +73,8 @@ impl AllowedFolders {
         (self.checked, self.has_family) = Default::default();
     }
 
-    /// Records the folders of an operation. The root is left out, since a folder here excuses
-    /// everything beneath it.
+    /// Records the folders of an operation. The root is left out, since it would excuse the damage
+    /// to whole volumes that are mounted there.
     fn add(&mut self, op: &FileOp, time: Instant) {
         for path in [&op.path, &op.new_path] {
             let folder = &path[..path.iter().rposition(|&byte| byte == b'/').unwrap_or(0)];

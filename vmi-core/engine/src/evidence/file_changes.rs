@@ -50,6 +50,7 @@ impl FileChange {
             // Polling may have missed the call that made the file.
             existed: read.is_some() || (size > 0 && !from_start),
             size: signed(size),
+            moved_from: if how == Replaced { op.path.clone() } else { Vec::new() },
             ..Default::default()
         };
         Self { message, how }

@@ -21,7 +21,7 @@ const MEMORY_CAP: usize = 256 << 20;
 const TIMEOUT: Duration = Duration::from_secs(120);
 
 /// Runs seeded rounds. A round says whether its damage was noticed; some must be, and some not, or
-/// the fuzzing reaches nothing. `UNDERWATCH_FUZZ_SCALE=100` runs a hundred times as many.
+/// the fuzzing reaches nothing.
 fn fuzz<R: FnMut(&mut Rng) -> bool>(rounds: u64, prepare: impl FnOnce() -> R + Send + 'static) {
     let scale = std::env::var("UNDERWATCH_FUZZ_SCALE").map_or(1, |text| text.parse().unwrap());
     let (sender, outcomes) = mpsc::channel();

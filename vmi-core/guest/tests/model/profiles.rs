@@ -97,7 +97,7 @@ fn a_file_that_is_no_profile_gets_one_short_message_with_the_cause() {
     let (mut narrow, mut nameless) = (isf.clone(), isf.clone());
     narrow["base_types"]["pointer"]["size"] = 4.into();
     nameless["symbols"]["linux_banner"] = json!({"address": 1});
-    let (text, shouting) = (isf.to_string(), json!({"symbols": "\x1b[2J".repeat(9999)}));
+    let (text, hostile) = (isf.to_string(), json!({"symbols": "\x1b[2J".repeat(9999)}));
     for (bytes, cause) in [
         (Vec::new(), "EOF"),
         (b"{}".to_vec(), "missing field"),
@@ -105,7 +105,7 @@ fn a_file_that_is_no_profile_gets_one_short_message_with_the_cause() {
         (xz(text.as_bytes())[..500].to_vec(), "xz"),
         (narrow.to_string().into(), "64 bits"),
         (nameless.to_string().into(), "linux_banner"),
-        (shouting.to_string().into(), "invalid type"),
+        (hostile.to_string().into(), "invalid type"),
         (format!("{{\"x\":{}", "[".repeat(1 << 20)).into(), "EOF"),
     ] {
         let message = load(&bytes).unwrap_err().to_string();

@@ -297,6 +297,6 @@ fn what_is_not_a_log_or_is_past_the_limits_is_refused() {
     assert!(error(b"Dear diary (again)\n".into()).contains("no system calls"));
     assert!(error(b"\x08\x01\x12\0\0\0".into()).contains("binary"));
     assert!(error([&b"sync() = 0\n"[..], &vec![b'x'; 33 << 20]].concat()).contains("line 2"));
-    let crowd: String = (2..20_000).map(|tid| format!("1 fork() = {tid}\n")).collect();
-    assert!(error(crowd.into()).contains("threads at once"));
+    let forks: String = (2..20_000).map(|tid| format!("1 fork() = {tid}\n")).collect();
+    assert!(error(forks.into()).contains("threads at once"));
 }

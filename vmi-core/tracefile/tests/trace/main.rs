@@ -38,8 +38,8 @@ fn every_kind_of_event_comes_back_as_it_was_written() {
     assert!(matches!(read(&written(&version_1())), (events, None) if events == version_1()));
 }
 
-/// As far as they can be read.
-fn lent_without_data(bytes: &[u8]) -> Vec<Event> {
+/// The events without the data of their calls, as far as they can be read.
+fn read_without_data(bytes: &[u8]) -> Vec<Event> {
     let reader = Reader::new(Cursor::new(bytes.to_vec()), Path::new("t")).unwrap();
     let mut reader = reader.without_call_data();
     std::iter::from_fn(|| reader.next_ref().ok()?.cloned()).collect()
@@ -55,9 +55,9 @@ fn bare(mut events: Vec<Event>) -> Vec<Event> {
 }
 
 #[test]
-fn events_that_are_lent_without_call_data_lack_nothing_else() {
+fn events_that_are_read_without_call_data_lack_nothing_else() {
     let events = [version_1(), origins(), version_1()].concat();
-    assert_eq!(lent_without_data(&written(&events)), bare(events));
+    assert_eq!(read_without_data(&written(&events)), bare(events));
 }
 
 #[test]
@@ -212,7 +212,7 @@ proptest! {
             let named = matches!(problem, None | Some(ReadProblem::Corrupt { .. } | ReadProblem::CutOff { .. }));
             prop_assert!(named);
             // The quick way with calls agrees with the generated code wherever that gets through.
-            prop_assert!(bare(lent_without_data(&with_block(&forged))).starts_with(&bare(got)));
+            prop_assert!(bare(read_without_data(&with_block(&forged))).starts_with(&bare(got)));
         }
     }
 }
