@@ -104,7 +104,7 @@ class Capturer:
             layer.parent = self._parent(drive, parent, is_whole=not since)
             found.layers.append(layer)
             rate = 0 if since else self._throttle.rate
-            start = job.action(drive.node, since, rate, ends_itself=not has_bugs)
+            start = job.action(drive.node, since, rate)
             actions += [backup.add_bitmap(drive.node, layer.bitmap), start]
         backup.start(self._qmp, actions)
         found.time = time.time_ns()

@@ -34,13 +34,12 @@ class Backup:
         target = files.qcow2_node(qmp, file, layer.size, self._id)
         qmp("blockdev-add", {"node-name": self._id, **target})
 
-    def action(
-        self, node: str, bitmap: str | None, rate: int = 0, ends_itself: bool = True
-    ) -> dict[str, Any]:
+    def action(self, node: str, bitmap: str | None, rate: int = 0) -> dict[str, Any]:
         """The action of a transaction that starts the job.
 
         It copies what the bitmap marks or else everything, at so many bytes a second if not 0.
-        Unless it `ends_itself`, its filter stays until `wait` takes it out.
+        Its filter stays until `wait` takes it out. Left to itself, QEMU may do that while it stops
+        or resumes the guest, as it does at each trap, and then aborts or hangs the disk for good.
         """
         marked = {"sync": "bitmap", "bitmap": bitmap, "bitmap-mode": "never"}
         data = {
@@ -48,7 +47,7 @@ class Backup:
             "device": node,
             "target": self._id,
             "filter-node-name": self._filter,
-            "auto-finalize": ends_itself,
+            "auto-finalize": False,
             "auto-dismiss": False,
             "speed": rate,
             **(marked if bitmap else {"sync": "full"}),

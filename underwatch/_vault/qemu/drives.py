@@ -126,8 +126,7 @@ def is_migrating(qmp: Qmp) -> bool:
 def has_iothread_bugs(qmp: Qmp) -> bool:
     """Whether this QEMU can abort by failing to take an I/O thread's lock, which 9.0 removed.
 
-    It does when an NBD client leaves, when a node is added above a request in flight, and when a
-    job ends by itself just as the guest is resumed.
+    It does when an NBD client leaves, and when a node is added above a request in flight.
     """
     return qmp("query-version")["qemu"]["major"] < 9 and bool(qmp("query-iothreads"))
 
