@@ -1,33 +1,12 @@
 //! Whatever a guest puts in its registers and its memory, decoding stays harmless.
 
-use std::alloc::{GlobalAlloc, Layout, System};
-use std::cell::Cell;
+#[path = "../../guest/tests/model/allocations.rs"]
+mod allocations;
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use uw_calls::{Filter, Style, fetch, is_complete, render, trim};
 use uw_record::{Abi, Call, CallData, Fetch, FileKind, Invocation, Item, OpenFile, Phase};
-
-thread_local!(static ALLOCATIONS: Cell<usize> = const { Cell::new(0) });
-
-struct Counting;
-
-// SAFETY: every request goes to the system's allocator unchanged.
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
-        // SAFETY: the caller's promises are passed on.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
-        // SAFETY: the caller's promises are passed on.
-        unsafe { System.dealloc(pointer, layout) }
-    }
-}
-
-#[global_allocator]
-static ALLOCATOR: Counting = Counting;
 
 /// A process whose memory starts at address zero, so that small numbers are pointers too.
 struct Process<'a> {
@@ -65,12 +44,14 @@ impl Fetch for Process<'_> {
 fn observe(invocation: Invocation, memory: &[u8], style: Style) -> (Call, bool) {
     let mut call =
         Call { invocation, data: CallData::with_capacity(16 << 10), ..Default::default() };
-    let (before, mut whole) = (ALLOCATIONS.get(), true);
-    for phase in [Phase::Entry, Phase::Exit] {
-        let mut process = Process { memory, phase, data: &mut call.data };
-        whole &= fetch(&invocation, phase, style, &mut process);
-    }
-    assert_eq!(ALLOCATIONS.get(), before, "fetching allocated for {invocation:?}");
+    let mut whole = true;
+    let allocated = allocations::allocations_of(|| {
+        for phase in [Phase::Entry, Phase::Exit] {
+            let mut process = Process { memory, phase, data: &mut call.data };
+            whole &= fetch(&invocation, phase, style, &mut process);
+        }
+    });
+    assert_eq!(allocated.count, 0, "fetching allocated for {invocation:?}");
     (call, whole)
 }
 

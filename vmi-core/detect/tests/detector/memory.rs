@@ -3,7 +3,7 @@
 use uw_detect::{Detector, Model, Verdict};
 use uw_record::OpKind;
 
-use crate::allocations::peak_of;
+use crate::allocations::allocations_of;
 use crate::scenario::*;
 
 const LIMIT: usize = 24 << 20;
@@ -13,7 +13,7 @@ const LIMIT: usize = 24 << 20;
 fn assert_bounded_and_alert(processes: u32, noise: impl Fn(&mut Scenario, u32)) {
     let mut detector = Detector::new(Model::new(plain_model()).unwrap());
     let (mut scenario, mut blamed) = (Scenario::new(), Vec::new());
-    let peak = peak_of(|| {
+    let allocated = allocations_of(|| {
         for number in 0..processes {
             if number % (processes / 16) == 0 {
                 scenario.overwrite(SCRIPT, number, Payload::Text, Payload::Random);
@@ -28,7 +28,7 @@ fn assert_bounded_and_alert(processes: u32, noise: impl Fn(&mut Scenario, u32)) 
             }));
         }
     });
-    assert!(peak < LIMIT, "{peak} bytes");
+    assert!(allocated.peak < LIMIT, "{} bytes", allocated.peak);
     assert_eq!(blamed, [SCRIPT]);
 }
 

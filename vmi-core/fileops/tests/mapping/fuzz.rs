@@ -3,7 +3,7 @@ use proptest::test_runner::RngSeed;
 use uw_fileops::{Mapper, counted, is_relevant, resolve};
 use uw_record::*;
 
-use crate::allocations::peak_of;
+use crate::allocations::allocations_of;
 use crate::process::*;
 
 /// Mostly values that mean something to [`Caller::new`], and the extremes.
@@ -66,11 +66,11 @@ proptest! {
     #[test]
     fn fetching_never_allocates(invocation in invocation(), caller in caller()) {
         let mut data = CallData::with_capacity(1 << 17);
-        let peak = peak_of(|| {
+        let allocated = allocations_of(|| {
             caller.fetch(&Invocation { ret: None, ..invocation }, Phase::Entry, &mut data);
             caller.fetch(&invocation, Phase::Exit, &mut data);
         });
-        prop_assert_eq!(peak, 0);
+        prop_assert_eq!(allocated.count, 0);
     }
 
     #[test]

@@ -4,6 +4,7 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 
 thread_local! {
+    static COUNT: Cell<usize> = const { Cell::new(0) };
     static HELD: Cell<isize> = const { Cell::new(0) };
     static PEAK: Cell<isize> = const { Cell::new(0) };
 }
@@ -13,6 +14,7 @@ struct Counting;
 // SAFETY: every request is passed on to the system's allocator unchanged.
 unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        COUNT.set(COUNT.get() + 1);
         HELD.set(HELD.get() + layout.size() as isize);
         PEAK.set(PEAK.get().max(HELD.get()));
         // SAFETY: the caller's promises about `layout` hold for this call too.
@@ -29,10 +31,18 @@ unsafe impl GlobalAlloc for Counting {
 #[global_allocator]
 static ALLOCATOR: Counting = Counting;
 
-/// The most bytes that `work` held at one time.
-pub fn peak_of(work: impl FnOnce()) -> usize {
+/// What some work has allocated. Some crates' tests read only one of the two.
+#[allow(dead_code)]
+pub struct Allocations {
+    pub count: usize,
+    /// The most bytes that it held at one time.
+    pub peak: usize,
+}
+
+pub fn allocations_of(work: impl FnOnce()) -> Allocations {
+    COUNT.set(0);
     HELD.set(0);
     PEAK.set(0);
     work();
-    PEAK.get() as usize
+    Allocations { count: COUNT.get(), peak: PEAK.get() as usize }
 }

@@ -1,7 +1,7 @@
 use uw_guest::{Fetcher, IoCounters, Kernel, Scratch, VirtAddr};
 use uw_record::{CWD, CallData, Fetch, FileKind, Phase};
 
-use crate::allocations::peak_of;
+use crate::allocations::allocations_of;
 use crate::synthetic::{Area, Build, Guest, SHARED, both_generations, fetch};
 
 fn with_bytes(address: u64, bytes: &[u8]) -> (Guest, Kernel) {
@@ -76,7 +76,7 @@ fn nothing_on_the_hot_path_allocates_however_little_room_there_is() {
         let (task, mut scratch) = (kernel.task(VirtAddr(guest.init)), Scratch::new());
         for room in 0..1200 {
             let mut data = CallData::with_capacity(room);
-            let allocated = peak_of(|| {
+            let allocated = allocations_of(|| {
                 assert!(kernel.is_intact() && task.identity().is_ok() && task.registers().is_ok());
                 assert!(task.parent().is_ok() && task.io().is_ok());
                 assert!(IoCounters::at(&kernel, task.io_address().unwrap()).is_ok());
@@ -89,7 +89,7 @@ fn nothing_on_the_hot_path_allocates_however_little_room_there_is() {
                 fetcher.string(0x1000, 4096);
                 fetcher.memory(0x1000, 4096);
             });
-            assert_eq!(allocated, 0, "with {room} bytes of room");
+            assert_eq!(allocated.count, 0, "with {room} bytes of room");
         }
     }
 }

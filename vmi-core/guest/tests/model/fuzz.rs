@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use uw_guest::{Fetcher, IoCounters, Kernel, ProfileFormat, Scratch, Socket, VirtAddr};
 use uw_record::{CWD, CallData, Fetch, Phase, ROOT};
 
-use crate::allocations::peak_of;
+use crate::allocations::allocations_of;
 use crate::synthetic::kallsyms::FORMATS;
 use crate::synthetic::machine::{PAGE, PRESENT, WRITABLE};
 use crate::synthetic::{Area, Build, EXT4, Guest, SHARED, both_generations};
@@ -29,7 +29,7 @@ fn fuzz<R: FnMut(&mut Rng) -> bool>(rounds: u64, prepare: impl FnOnce() -> R + S
         let mut round = prepare();
         for seed in 0..rounds * scale {
             let mut noticed = false;
-            let peak = peak_of(|| noticed = round(&mut Rng::with_seed(seed)));
+            let peak = allocations_of(|| noticed = round(&mut Rng::with_seed(seed))).peak;
             sender.send((noticed, peak)).unwrap();
         }
     });
