@@ -75,8 +75,7 @@ def test_no_job_ends_by_itself_where_that_could_abort_qemu(busy: LabGuest, tmp_p
         vault = GuestVault(tmp_path, noting, busy.qmp, Limits(rate=0), lambda _: None)
         vault.start()
         vault.close(qemu_has_exited=False)
-        is_old = execute("query-version")["qemu"]["major"] < 9
-    assert set(states) == ({"pending"} if is_old else set()) and not has_our_nodes(busy)
+    assert set(states) == {"pending"} and not has_our_nodes(busy)
 
 
 @pytest.mark.parametrize("way", ["poll", "trap"])

@@ -115,8 +115,8 @@ class Capturer:
             if sum(os.fstat(it.file.fileno()).st_size for _, it in quick.values()) > _MARGIN:
                 raise Refused("the guest wrote too much in the instant before the point")
 
-        backup.finalize(self._qmp, [job for _, job in quick.values()], check_memory)
-        found.in_memory = {layer.name: job.wait() for layer, job in quick.values()}
+        ended = backup.finalize(self._qmp, [job for _, job in quick.values()], check_memory)
+        found.in_memory = {layer.name: job.close(ended) for layer, job in quick.values()}
         return found
 
     def _job(self, drive: Drive, file: BinaryIO) -> tuple[Layer, Backup]:

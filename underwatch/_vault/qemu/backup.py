@@ -5,7 +5,7 @@ the copy does. So a job on a guest's disk writes only to memory, or to space tha
 """
 
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, BinaryIO
 
 from underwatch._disk.qcow2.layout import CLUSTER
@@ -59,8 +59,12 @@ class Backup:
         self._qmp("block-job-set-speed", {"device": self.id, "speed": rate})
 
     def wait(self, progress: Callable[[float], None] = lambda _: None) -> Qcow2File:
-        """Waits for the job, and has QEMU close the file. `progress` gets the part that is done."""
-        job = finalize(self._qmp, [self], progress).get(self.id)
+        """Waits for the job, and closes it. `progress` gets the part that is done."""
+        return self.close(finalize(self._qmp, [self], progress))
+
+    def close(self, jobs: Mapping[str, Any]) -> Qcow2File:
+        """Has QEMU close the file of a job that has ended. `jobs` is what `finalize` gave."""
+        job = jobs.get(self.id)
         if not job or "error" in job:
             raise Refused(f"QEMU's copy failed: {job['error'] if job else 'it was cancelled'}")
         self._qmp("job-dismiss", {"id": self.id})
