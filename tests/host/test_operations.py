@@ -3,7 +3,7 @@
 import os
 import shlex
 import subprocess
-from contextlib import ExitStack
+from contextlib import ExitStack, closing, contextmanager
 
 import disks
 import libvirtd
@@ -12,7 +12,11 @@ from guests import eventually
 from libvirtd import VirshError
 from service import Service
 
+from underwatch._hypervisor.machine import Machine
+from underwatch._hypervisor.target import Target
+from underwatch._recovery.guest_vault import GuestVault
 from underwatch._vault import history
+from underwatch._vault.retention import Limits
 
 pytestmark = pytest.mark.libvirt
 SETTINGS = '[libvirt]\nuri = "{}"\n[defaults]\nvault = "{}"\ncopy_rate = "{}"\n'
@@ -236,20 +240,8 @@ _ALWAYS_WORK = snapshot_revert, snapshot_outside, backup_push, detach_disk
 _MAY_BE_REFUSED = snapshot_inside, blockcommit, blockcopy, blockresize, backup_pull, managedsave
 
 
-@pytest.mark.parametrize("operation", [*_ALWAYS_WORK, *_MAY_BE_REFUSED, snapshot_delete])
-def test_between_points_an_operation_works_and_the_history_goes_on(db, protect, operation):
-    _PREPARATIONS.get(operation, write)(db)
-    protection = protect(db.libvirt)
-    write(db)
-    operation(db)
-    protection.assert_goes_on(db)
-
-
-@pytest.mark.parametrize("operation", [*_ALWAYS_WORK, *_MAY_BE_REFUSED])
-def test_during_a_copy_an_operation_works_or_fails_aloud(db, protect, operation):
-    _PREPARATIONS.get(operation, write)(db)
-    protection = protect(db.libvirt)
-    protection.start_copy(db)
+def is_refused(db, operation):
+    """Runs an operation. If it fails, it must be one that may, and must have changed nothing."""
     before = disks.images(db), internal_snapshots(db), db.virsh("snapshot-list")
     try:
         operation(db)
@@ -257,6 +249,68 @@ def test_during_a_copy_an_operation_works_or_fails_aloud(db, protect, operation)
         print(f"{operation.__name__} is refused: {refusal}")
         assert operation in _MAY_BE_REFUSED
         assert (disks.images(db), internal_snapshots(db), db.virsh("snapshot-list")) == before
+        return True
+    return False
+
+
+@contextmanager
+def never_quiet(db):
+    """Keeps the guest writing, which puts the next point off for half a minute."""
+    block = "dd if=/dev/zero of=block bs=4k count=1 oflag=direct conv=notrunc"
+    db.run(f"touch /dev/shm/on; (while [ -e /dev/shm/on ]; do {block}; done) &> /dev/null &")
+    try:
+        yield
+    finally:
+        db.run("rm -f /dev/shm/on")
+
+
+@pytest.mark.parametrize("operation", [*_ALWAYS_WORK, *_MAY_BE_REFUSED, snapshot_delete])
+def test_between_points_an_operation_works_and_the_history_goes_on(db, protect, operation):
+    _PREPARATIONS.get(operation, write)(db)
+    protection = protect(db.libvirt)
+    with never_quiet(db):
+        write(db)
+        operation(db)
+    protection.assert_goes_on(db)
+
+
+@pytest.mark.parametrize("operation", [snapshot_outside, backup_push, *_MAY_BE_REFUSED[:-1]])
+def test_amid_a_small_point_an_operation_works_or_fails_aloud(db, operation, tmp_path):
+    """It comes while the filters are in. The other operations end QEMU, or wait for the point."""
+    _PREPARATIONS.get(operation, write)(db)
+    due, refusals = [], []
+
+    def interrupted(command, *rest):
+        if command == "job-finalize" and due:
+            refusals.append(is_refused(db, due.pop()))
+        return machine.execute_when_free(command, *rest)
+
+    with closing(Machine(Target(domain=db.name, uri=db.libvirt.uri))) as machine:
+        (folder := tmp_path / "vault").mkdir()
+        vault = GuestVault(folder, interrupted, machine.address, Limits(rate=0), print)
+        vault.start()
+        try:
+            eventually(lambda: vault.points.idle_after() is not None)
+            with vault.points._lock:
+                write(db)
+                due.append(operation)
+                vault.points.take()
+                if refusals == [True]:
+                    operation(db)
+            write(db)
+            db.virsh("suspend")
+        finally:
+            vault.close(qemu_has_exited=False)
+    assert refusals and not disks.our_nodes(db)
+    disks.assert_point_is(folder, disks.points(folder)[-1], disks.images(db))
+
+
+@pytest.mark.parametrize("operation", [*_ALWAYS_WORK, *_MAY_BE_REFUSED])
+def test_during_a_copy_an_operation_works_or_fails_aloud(db, protect, operation):
+    _PREPARATIONS.get(operation, write)(db)
+    protection = protect(db.libvirt)
+    protection.start_copy(db)
+    if is_refused(db, operation):
         write(db)
         protection.finish_copy(db)
         operation(db)
