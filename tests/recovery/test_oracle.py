@@ -32,6 +32,7 @@ from underwatch._lab.agent import CommandTimeout
 from underwatch._recovery.guest_vault import GuestVault
 from underwatch._recovery.selection import select
 from underwatch._vault import incidents
+from underwatch._vault.fresh import FreshStore
 from underwatch._vault.retention import SECOND, Limits
 
 XFS = f"{DOCUMENTS}/xfs"
@@ -220,6 +221,13 @@ class History:
         self.lab.vault.settle()
         return self.outcomes(self.present())
 
+    def copies(self, names):
+        """The name and the size of each copy that was taken of a file in the guest's memory."""
+        paths = [f"{name}{end}".encode() for name in names for end in (*_ENDINGS, "~")]
+        with closing(FreshStore(self.lab.vault.folder)) as store:
+            rows = sorted(row for it in paths for row in store.of(it))
+        return [(it.status.path, it.status.size, it.status.is_copied) for it in rows]
+
     def outcomes(self, present):
         stores = incidents.load_all(self.lab.vault.folder)[0]
         chosen, suspects = select(stores), files.suspects(self.lab.vault.folder)
@@ -234,6 +242,9 @@ class History:
                 continue
             if found := next((back[it] for it in reversed(names) if it in back), None):
                 data, is_marked = b"".join(found[0].read(found[1])), bool(found[1].doubt)
+                if data != file.versions[-1]:
+                    sizes = len(data), [len(it) for it in file.versions]
+                    self.log.append(f"{names} came back as {sizes}, {self.copies(names)}")
                 if data == file.versions[-1]:
                     yield file, "right but marked" if is_marked else "right"
                 elif data == file.before_crash:

@@ -17,6 +17,7 @@ from underwatch._errors import InputError
 from underwatch._proto.events_pb2 import Alarm
 from underwatch._proto.findings_pb2 import FileFinding
 from underwatch._proto.vault_pb2 import Case, FreshVersion
+from underwatch._recovery.dismissals import Dismissals
 from underwatch._recovery.doubts import Doubt
 from underwatch._recovery.incident_queue import Moment
 from underwatch._recovery.investigator import Response
@@ -28,6 +29,7 @@ from underwatch._vault.retention import DAY
 NAMES = [f"docs/{number}.txt" for number in range(14)]
 DOCUMENTS = {name: text(name) for name in NAMES}
 SCRAMBLED = {name: ciphertext(name) for name in NAMES}
+LATER = text("later")[:-100] + DOCUMENTS[NAMES[0]][-100:]
 ORIGINALS = {name: (data, "") for name, data in DOCUMENTS.items()}
 
 
@@ -104,10 +106,21 @@ def test_the_last_version_comes_back_and_never_one_that_the_file_did_not_hold(di
     disk.overwrite(SCRAMBLED | {appended: ciphertext(0, 12_020)}).stamp(NAMES).point()
     assert disk.originals() == ORIGINALS | {
         appended: (DOCUMENTS[appended], Doubt.OUTDATED),
-        edited: (text("edit"), ""),
+        edited: (text("edit"), Doubt.CUT_SHORT),
         unsaved: (DOCUMENTS[unsaved], Doubt.OUTDATED),
-        torn: (text(torn)[:11_000] + b"edited".ljust(1000), ""),
+        torn: (text(torn)[:11_000] + b"edited".ljust(1000), Doubt.CUT_SHORT),
     }
+
+
+@pytest.mark.parametrize(
+    ("length", "seconds", "doubt"),
+    [(12_000, 10, Doubt.CUT_SHORT), (12_000, 71, ""), (500, 10, "")],
+)
+def test_a_late_edit_that_reaches_a_file_s_end_may_lack_its_new_size(disk, length, seconds, doubt):
+    edited = text("edit")[:length] + DOCUMENTS[NAMES[0]][length:]
+    disk = disk().overwrite({NAMES[0]: edited}).stamp(NAMES[:1]).point().wait(seconds)
+    disk.overwrite(SCRAMBLED).stamp(NAMES).point()
+    assert disk.originals() == ORIGINALS | {NAMES[0]: (edited, doubt)}
 
 
 def test_padding_in_the_first_point_is_marked(disk):
@@ -229,7 +242,7 @@ def test_more_damage_than_can_be_listed_comes_from_its_point(
 
 
 def test_a_folder_that_is_allowed_raises_no_alarm(disk):
-    disk = disk(response=Response(pytest.fail, allowed=lambda: lambda path: b"docs" in path))
+    disk = disk(response=Response(pytest.fail, allowed=lambda: lambda it: b"docs" in it.path))
     assert not disk.overwrite(SCRAMBLED).point().incidents()
 
 
@@ -329,18 +342,18 @@ def test_a_fresh_version_from_before_the_guest_s_clock_was_set_back_is_not_taken
     name, disk = NAMES[0], disk()
     _copy(disk, name, text("earlier"), ctime=2**62)
     _copy(disk, name, text("then"), ctime=1)
-    disk.overwrite({name: text("later")}).stamp([name]).point()
-    assert disk.overwrite(SCRAMBLED).point().originals()[name] == (text("later"), "")
+    disk.overwrite({name: LATER}).stamp([name]).point()
+    assert disk.overwrite(SCRAMBLED).point().originals()[name] == (LATER, "")
 
 
 def test_a_fresh_version_is_outdated_once_a_point_has_found_its_file_clean(disk):
     name, disk = NAMES[0], disk()
     _copy(disk, name, text("earlier"), ctime=2**62)
-    disk.overwrite({name: text("later")}).stamp([name]).point()
+    disk.overwrite({name: LATER}).stamp([name]).point()
     with closing(FreshStore(disk.guest)) as store:
         store.note_dirty(disk.points()[-1].id, [])
     disk.create({"other": b"x"}).point()
-    assert disk.overwrite(SCRAMBLED).point().originals()[name] == (text("later"), "")
+    assert disk.overwrite(SCRAMBLED).point().originals()[name] == (LATER, "")
 
 
 @pytest.mark.parametrize("dirty", ["nothing", "inode", "pages"])
@@ -416,9 +429,9 @@ def test_a_point_s_version_wins_over_an_earlier_fresh_one_which_is_pruned_in_tim
     name, disk = NAMES[0], disk()
     _copy(disk, name, text("earlier"))
     _copy(disk, "docs/passing", text("passing"))
-    disk.overwrite({name: text("later")}).stamp([name]).point().wait(200)
+    disk.overwrite({name: LATER}).stamp([name]).point().wait(200)
     disk.overwrite(SCRAMBLED).point()
-    assert disk.originals() == ORIGINALS | {name: (text("later"), "")}
+    assert disk.originals() == ORIGINALS | {name: (LATER, "")}
     disk.wait(200).create({"other": b"x"}).point()
     with closing(FreshStore(disk.guest)) as store:
         assert not store.latest()
@@ -536,6 +549,16 @@ def test_a_dismissal_follows_its_family_to_other_folders_for_a_while(disk, is_se
     family.seen.changes.add(path=b"/srv/0" if is_seen else b"/var/0", how="overwritten")
     disk.wait(rest).overwrite({it: ciphertext(it) for it in more}).point()
     assert len(disk.alarms()) == alarms
+
+
+@pytest.mark.parametrize("volume", [b"/data", b"/mnt/data"])
+def test_a_dismissal_excuses_no_volume_beside_which_its_family_works(volume):
+    dismissals = Dismissals(lambda: 0, lambda _: [volume + b".log"], print)
+    dismissals.add([b"/docs/a"], "1")
+    table = findings.FindingTable()
+    table.add_tree(volume, "point", FileFinding.STATE_ENCRYPTED, "it no longer opens", 0)
+    dismissals.excuse(table)
+    assert not table.by_path[volume].is_excused
 
 
 def test_a_slow_family_s_first_file_comes_back_though_it_is_too_short_to_judge(disk):

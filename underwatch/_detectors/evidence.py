@@ -56,9 +56,14 @@ def without_refilled(
     return [it for it in findings if not (it.path in emptied and may_have_data(it))]
 
 
-def unreported(findings: Iterable[FileFinding], state: FileFinding.State) -> list[FileFinding]:
-    """The findings of one state that are in no incident, and are not excused."""
-    return [it for it in findings if it.state == state and not (it.incident or it.is_excused)]
+def unreported(findings: Iterable[FileFinding], *states: FileFinding.State) -> list[FileFinding]:
+    """The findings of these states that are in no incident, and are not excused."""
+    return [it for it in findings if it.state in states and not (it.incident or it.is_excused)]
+
+
+def excusable(findings: Iterable[FileFinding]) -> list[FileFinding]:
+    """The damage and the deletions that still count as evidence."""
+    return unreported(findings, *STATES.values(), FileFinding.STATE_DELETED)
 
 
 def is_enough(findings: Iterable[FileFinding]) -> bool:

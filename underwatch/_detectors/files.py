@@ -57,7 +57,7 @@ def load(guest: Path) -> Findings:
 def suspects(guest: Path) -> list[FileFinding]:
     """The damaged files that are in no incident, since they are too few for an alarm."""
     stored = load(guest)
-    found = (it for state in DAMAGE for it in evidence.unreported(stored.files, state))
+    found = evidence.unreported(stored.files, *DAMAGE)
     return [it for it in found if evidence.is_confirmed(it, stored.clock) or it.present.size]
 
 

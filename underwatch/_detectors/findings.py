@@ -9,11 +9,11 @@ import heapq
 import posixpath
 import stat
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from underwatch import _core
-from underwatch._detectors.evidence import WRITEBACK
+from underwatch._detectors.evidence import LONGEST_EMPTY, WRITEBACK
 from underwatch._detectors.versions import Data, ReadPath, Versions
 from underwatch._proto.findings_pb2 import FileFinding, Findings, Present, Range, Version
 from underwatch._vault.retention import SECOND
@@ -33,6 +33,8 @@ SETTLED_AFTER = 120 * SECOND
 _DELETED_FOR, _ADDED_FOR = 600 * SECOND, 3600 * SECOND
 # A guest chooses how many files it changes, and findings are held in memory.
 _MOST_UNDAMAGED, _MOST_DAMAGED, _MOST_RANGES = 50_000, 100_000, 1000
+_END = 16
+"""If so many last bytes of a file are as they were, an edit did not reach its end."""
 _TOO_MANY = "more files were damaged there than can be listed"
 
 
@@ -54,6 +56,11 @@ class Change(NamedTuple):
 def common_folder(paths: Iterable[bytes]) -> bytes:
     """The deepest folder that holds all these paths."""
     return posixpath.commonpath({posixpath.dirname(it) for it in paths})
+
+
+def is_in(finding: FileFinding, folders: Container[bytes]) -> bool:
+    """Whether it lies right in one of these folders. A volume that is mounted there does not."""
+    return not finding.is_tree and posixpath.dirname(finding.path) in folders
 
 
 def _is_judged(finding: FileFinding) -> bool:
@@ -92,11 +99,6 @@ class FindingTable:
         for name, value in fields.items():
             setattr(amended, name, value)
 
-    def excusable(self) -> list[FileFinding]:
-        """The damage and the deletions that still count as evidence."""
-        states = (*DAMAGE, FileFinding.STATE_DELETED)
-        return [it for it in self if it.state in states and not (it.incident or it.is_excused)]
-
     def update(
         self, changes: Iterable[Change], versions: Versions, read_new: ReadPath, clock: int
     ) -> int:
@@ -126,6 +128,8 @@ class FindingTable:
                 finding = fresh.setdefault(finding.path, finding)
                 other = None if partner is None else judged[partner]
                 _conclude(finding, outcome, reason, other, is_doubtful, clock)
+                if finding.state == FileFinding.STATE_HARMLESS:
+                    finding.may_be_cut_short = _may_be_cut_short(finding, versions, read_new)
         return self._store(fresh)
 
     def _carried(
@@ -142,6 +146,8 @@ class FindingTable:
             written = [*before, *written] if before and written is not None else None
         else:
             finding = self._made.add(path=path, original=old, first_clock=clock)
+            if earlier and clock - earlier.last_clock < LONGEST_EMPTY:
+                finding.may_be_cut_short = earlier.may_be_cut_short
         finding.last_clock = clock
         finding.ClearField("present")
         finding.ClearField("written")
@@ -279,6 +285,15 @@ def _may_be_passing(finding: FileFinding, clock: int) -> bool:
     """A file that is being rewritten looks wiped at first, so what it holds soon after decides."""
     is_recent = clock - finding.last_clock < SETTLED_AFTER
     return finding.state == FileFinding.STATE_WIPED and is_recent and not finding.incident
+
+
+def _may_be_cut_short(finding: FileFinding, versions: Versions, read_new: ReadPath) -> bool:
+    """An edit that runs past a file's end can reach the disk before the file's new size does."""
+    old, new = finding.original, finding.present
+    if not old.size or (old.inode, old.size) != (new.inode, new.size):
+        return False
+    end = max(0, old.size - _END), min(old.size, _END)
+    return finding.may_be_cut_short or versions.read(old, *end) != read_new(finding.path, *end)
 
 
 def _goes_on(earlier: FileFinding, change: Change, versions: Versions, is_paired: bool) -> bool:

@@ -4,7 +4,8 @@ import posixpath
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
-from underwatch._detectors.findings import DAMAGE, SETTLED_AFTER, FindingTable, common_folder
+from underwatch._detectors import evidence
+from underwatch._detectors.findings import DAMAGE, SETTLED_AFTER, FindingTable, common_folder, is_in
 from underwatch._proto.findings_pb2 import FileFinding
 from underwatch._vault.retention import SECOND
 
@@ -50,16 +51,14 @@ class Dismissals:
             if now - dismissal.damaged_at >= SETTLED_AFTER or now - dismissal.began >= _LONGEST:
                 self._current.remove(dismissal)
                 self._close(dismissal.case)
-            elif found := findings.excusable():
+            elif found := evidence.excusable(findings):
                 for finding in self._covered(dismissal, found):
                     findings.amend(finding, is_excused=True)
                     if finding.state in DAMAGE:
                         dismissal.damaged_at = now
 
     def _covered(self, dismissal: _Dismissal, found: list[FileFinding]) -> list[FileFinding]:
-        used = set(map(posixpath.dirname, self._changed(dismissal.case)))
-        return [
-            it
-            for it in found
-            if it.path.startswith(dismissal.prefixes) or posixpath.dirname(it.path) in used
-        ]
+        inside = [it for it in found if it.path.startswith(dismissal.prefixes)]
+        outside = [it for it in found if not it.path.startswith(dismissal.prefixes)]
+        used = set(map(posixpath.dirname, self._changed(dismissal.case) if outside else ()))
+        return inside + [it for it in outside if is_in(it, used)]

@@ -206,12 +206,18 @@ class Extraction:
             raise Unreadable("its data had not reached the disk")
         if stat.S_ISREG(entry.mode) and self._may_be_unwritten(file.path, version):
             doubt = Doubt.UNWRITTEN
+        elif not doubt and file.finding and self._may_be_cut_short(file.finding):
+            doubt = Doubt.CUT_SHORT
         elif stat.S_ISREG(entry.mode) and not doubt:
             is_sure = self._versions.neighbours.confirm(point, (file.finding or file).path, entry)
             doubt = None if is_sure else Doubt.UNCONFIRMED
         original = Original(as_of=point.time, **{it: getattr(entry, it) for it in _STATUS})
         original.doubt = doubt or point.doubt
         self._keep(file, original, self._versions.chunks(version), version)
+
+    def _may_be_cut_short(self, finding: FileFinding) -> bool:
+        point = finding.original.point
+        return finding.may_be_cut_short and not self._versions.was_clean(point, finding.path)
 
     def _may_be_unwritten(self, path: bytes, version: Version) -> bool:
         """A guest's first points have no earlier version to show a file's padding up."""

@@ -31,7 +31,7 @@ class Response:
 
     announce: Callable[[Alarm], None]
     blame: Blame = lambda *_: None
-    allowed: Callable[[], Callable[[bytes], bool]] = lambda: lambda _: False
+    allowed: Callable[[], Callable[[FileFinding], bool]] = lambda: lambda _: False
     """Gives a test for the paths that allow rules cover just now."""
     release: Callable[[bool], None] = lambda _: None
     """Lets a guest run on that the engine has held for a comparison, given if that found damage."""
@@ -197,8 +197,8 @@ class Investigator:
         with self.lock:
             self._incidents.dismissals.excuse(findings)
             is_allowed = self._response.allowed()
-            for finding in findings.excusable():
-                if is_allowed(finding.path):
+            for finding in evidence.excusable(findings):
+                if is_allowed(finding):
                     findings.amend(finding, is_excused=True)
             found = evidence.unreported(findings, evidence.STATES[kind])
         found = [it for it in found if evidence.is_confirmed(it, moment.clock)]

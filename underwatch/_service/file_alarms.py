@@ -1,14 +1,15 @@
 """What a session does about the alarms of the detector of files."""
 
 import os
-import posixpath
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from underwatch._config.schema import Settings
+from underwatch._detectors.findings import is_in
 from underwatch._errors import Error
 from underwatch._hypervisor.machine import Machine
 from underwatch._proto.events_pb2 import ACTION_PAUSE, Alarm
+from underwatch._proto.findings_pb2 import FileFinding
 from underwatch._recovery.files import is_within
 from underwatch._recovery.investigator import Response
 from underwatch._service.attachment import Attachment
@@ -30,12 +31,10 @@ def response(
                 return Alarm.FromString(encoded)
         return None
 
-    def allowed() -> Callable[[bytes], bool]:
+    def allowed() -> Callable[[FileFinding], bool]:
         named = [os.fsencode(it.folder) for it in settings().allow if it.folder]
         used = set(calls.watch.allowed_folders() if (calls := attachment.detector) else ())
-        return lambda path: (
-            posixpath.dirname(path) in used or any(is_within(path, it) for it in named)
-        )
+        return lambda found: is_in(found, used) or any(is_within(found.path, it) for it in named)
 
     def announce(alarm: Alarm) -> None:
         is_open = alarm.kind == Alarm.KIND_ENCRYPTED and not alarm.HasField("pid")
