@@ -7,10 +7,10 @@ CARGO = cargo $(1) --manifest-path vmi-core/Cargo.toml
 RUST_SOURCES := $(shell find vmi-core -name target -prune -o -type f \( -name '*.rs' -o -name '*.proto' -o -name 'Cargo.*' \) -print)
 # A poller takes one core and its guest another, so these two sets run with no test beside them.
 POLLING_TESTS := $(patsubst %,tests/test_%.py,api protect trace) \
-	$(patsubst %,tests/recovery/test_%.py,blame disk_only fresh_versions hold response routes)
+	$(patsubst %,tests/recovery/test_%.py,blame fresh_versions hold response routes)
 FIELD_TESTS := tests/drivers/test_qemu.py tests/host/test_libvirt.py tests/host/test_service.py \
 	tests/inspection/test_incident.py tests/origin tests/outputs/test_hosts.py \
-	$(patsubst %,tests/recovery/test_%.py,containers file_systems io_threads kill) \
+	$(patsubst %,tests/recovery/test_%.py,containers disk_only file_systems io_threads kill) \
 	$(patsubst %,tests/test_%.py,adaptive corpus field_faults field_guests file_operations strace)
 # Each test of a corpus makes a vault of 400 MB, and all of them would fill a disk.
 FREEING := -o tmp_path_retention_policy=failed
