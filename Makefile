@@ -124,7 +124,7 @@ test-recovery: install ## Undoes every attack of the corpus and 200 random histo
 	$(BIN)/pytest $(FREEING) -m endurance tests/recovery tests/vault tests/host/test_allow_rule.py
 
 # The host's QEMU, which is 7.2 on Debian 12, and then two newer ones.
-test-qemus: install system-test ## Runs the vault's tests, and the main commands on four kernels, on three QEMUs.
+test-qemus: install system-test ## Runs the vault's tests, and the main commands on four kernels, on three QEMUs. It needs two free cores.
 	$(BIN)/pytest -s tests/vault tests/matrix
 	for version in 10.0 11.1; do \
 		folder=$$($(BIN)/python tests/qemus.py $$version) && \
