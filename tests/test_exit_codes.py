@@ -28,6 +28,8 @@ def test_an_interrupt_is_no_alarm(underwatch, tmp_path):
     os.mkfifo(tmp_path / "config")
     command = underwatch("protect", "--config", tmp_path / "config", "--check")
     with (tmp_path / "config").open("w"):
+        # Python handles a signal that comes just before a read only once that read returns.
+        eventually(lambda: "(sleeping)" in Path(f"/proc/{command.process.pid}/status").read_text())
         assert (command.stop(), command.stderr) == (130, "")
 
 
