@@ -26,6 +26,7 @@ from underwatch._disk.reader import volumes
 from underwatch._disk.reader.client import Unreadable, is_folder
 from underwatch._disk.volume_diff import ChangedFile, IndexFile, VolumeDiff
 from underwatch._lab import LabGuest, Spec, boot, data_disk, program
+from underwatch._lab.agent import CommandTimeout
 from underwatch._lab.data_disk import FORMATS, Format
 
 _SIZE = 400 << 20
@@ -85,7 +86,12 @@ class Bench(NamedTuple):
     disk: Path
 
     def run(self, script: str) -> bytes:
-        return self.guest.run(data_disk.command(script, folder="/mnt"), 300).stdout
+        try:
+            return self.guest.run(data_disk.command(script, folder="/mnt"), 300).stdout
+        except CommandTimeout as error:
+            # A kernel that hangs on an image from a crash says why only on its console.
+            error.add_note(self.guest.console.read_text(errors="replace")[-4000:])
+            raise
 
     def release(self) -> None:
         self.guest.run(f"cd /; {_RELEASE}", 300)
