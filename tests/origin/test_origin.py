@@ -1,5 +1,6 @@
 import re
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,7 @@ from guests import named, traced
 import underwatch as api
 from underwatch._classifier.corpus.guests import FIXTURES
 from underwatch._lab import program
+from underwatch._lab.monitor import monitoring
 
 HERE = Path(__file__).parent
 LIBC = "/usr/lib/x86_64-linux-gnu/libc.so.6"
@@ -45,6 +47,9 @@ def files(tmp_path_factory):
         for name in ("strays", "ordinary"):
             command = [*compiler, "-O2", "-pthread", HERE / f"{name}.c", "-o", top / build / name]
             subprocess.run(command, check=True)
+    for level in ("O0", "O2"):
+        command = ["gcc", f"-{level}", HERE / "alternating.c", "-o", top / f"alternating-{level}"]
+        subprocess.run(command, check=True)
     scrambler = program([FIXTURES / "scrambler.c", HERE / "stray_close.c"], ["-Wl,--wrap=close"])
     return {"/opt": top, "/usr/local/bin/scrambler": scrambler}
 
@@ -118,6 +123,24 @@ def test_static_go_musl_and_32_bit_programs_are_normal(underwatch, guest, mode):
     if mode == "trap":
         assert [call for call in calls if "origin" not in call and call["name"] != "execve"] == []
         assert len(named(calls, "restart_syscall")) == len(BUILDS)
+
+
+def test_a_stack_is_not_judged_against_the_next_program(shared_guest, files):
+    """Both programs have libc at one address, and a stalled poller wakes to find the other."""
+    # Without shared RAM, the poller spends most of its time amid the copies of a call.
+    guest = shared_guest(files=files, shared_ram=False)
+    arguments = ["--qmp", guest.qmp, "--mode", "poll", "--origin", "-y"]
+    with monitoring("trace", *arguments) as trace:
+        job = guest.start("exec setarch -R timeout 8 /opt/alternating-O0 /opt/alternating-O2")
+        deadline = time.monotonic() + 8
+        while time.monotonic() < deadline:
+            with trace.suspended():
+                time.sleep(0.02)
+            time.sleep(0.001)
+        assert job.wait(60).status == 124
+    calls = trace.events("syscall")
+    assert [call["origin"]["reason"] for call in calls if flags([call])] == []
+    assert any("origin" in call for call in calls)
 
 
 def test_text_and_the_table_of_counts_show_origins(underwatch, guest):

@@ -37,8 +37,8 @@ pub struct CallEntry {
 /// Copies a call's stack, code and mapping.
 pub struct Copier {
     method: Method,
-    /// The call that is being copied, between `begin` and `finish`.
-    entry: Option<CallEntry>,
+    /// The call that is being copied and its address space, between `begin` and `finish`.
+    entry: Option<(CallEntry, u64)>,
     stack: [u8; STACK],
     stacked: usize,
     scratch: Scratch,
@@ -56,7 +56,7 @@ impl Copier {
     /// Copies the stack, which the process changes as soon as the call returns. It is kept only
     /// if `in_progress` says, both before and after, that the call has not.
     pub fn begin(&mut self, task: Task<'_>, entry: CallEntry, in_progress: impl Fn() -> bool) {
-        (self.entry, self.stacked) = (Some(entry), 0);
+        (self.entry, self.stacked) = (task.space_id().ok().map(|space_id| (entry, space_id)), 0);
         let wanted = match self.method {
             Method::Caller => STACK,
             _ if entry.wide => return,
@@ -72,9 +72,10 @@ impl Copier {
     }
 
     /// Copies the code and the mapping of the call that was begun. Unlike the stack, they stay as
-    /// they are until the process changes its mappings.
+    /// they are until the process changes its mappings. Gives nothing if the task has another
+    /// address space by now, since another program can have the same stub at the same address.
     pub fn finish(&mut self, task: Task<'_>) -> Option<&[u8]> {
-        let CallEntry { invocation, ip, wide } = self.entry.take()?;
+        let (CallEntry { invocation, ip, wide }, space_id) = self.entry.take()?;
         let space = task.user_space().ok()?;
         let stack = &self.stack[..self.stacked];
         let mut site = CallSite { address: ip, wide, stack, ..CallSite::default() };
@@ -93,7 +94,8 @@ impl Copier {
         site.area = task.area(site.address.wrapping_sub(1), &mut self.scratch).ok()?;
         site.area.offset = site.area.offset.wrapping_add(1);
         // Otherwise the program has been replaced since, or the registers are of two calls.
-        if !site.area.executable || !(gated || site.code.ends_with(&invocation.abi.opcode())) {
+        let is_call = gated || site.code.ends_with(&invocation.abi.opcode());
+        if site.area.space != space_id || !site.area.executable || !is_call {
             return None;
         }
         self.encoded.clear();
