@@ -1,6 +1,6 @@
 //! What is known of one file: where it came from, what was read from it and what was written.
 
-use uw_content::{ContentClass, HeadClass};
+use uw_content::{Analysis, ContentClass, HeadClass};
 use uw_record::Source;
 
 use super::analysed::AnalysedOp;
@@ -12,6 +12,8 @@ use super::written::{WriteClass, WrittenBytes};
 
 /// The density of ciphertext with a short header before it.
 const CIPHERTEXT: f32 = 0.98;
+/// The length of a tar header, which is mostly zeros.
+const TAR_HEADER: u16 = 512;
 
 /// Whether a file holds original data, or what became of that.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -95,7 +97,7 @@ impl FileState {
             if rewrite.copied && self.head == HeadClass::Random && analysed.op.offset == Some(0) {
                 self.head = HeadClass::Foreign;
             }
-            if rewrite.brotli {
+            if rewrite.brotli || self.begins_tar(analysed, data) {
                 self.head = HeadClass::Keyless;
             }
             let comparable = analysed.op.offset == Some(0) || rewrite.over.is_some();
@@ -115,6 +117,16 @@ impl FileState {
         let end = analysed.op.offset.unwrap_or(self.size).saturating_add(analysed.op.size);
         self.size = end.max(analysed.op.file_size.unwrap_or(self.size));
         class
+    }
+
+    /// Whether a write starts a tar archive, whose members are as dense as their files. Its magic
+    /// number lies past the bytes that a sample keeps, so its name stands in.
+    fn begins_tar(&self, analysed: &AnalysedOp, data: &Analysis) -> bool {
+        analysed.op.offset == Some(0)
+            && self.provenance != Provenance::Overwritten
+            && analysed.op.path.ends_with(b".tar")
+            && data.sampled >= TAR_HEADER
+            && data.class != ContentClass::Random
     }
 
     fn classify(&self, analysed: &AnalysedOp, rewrite: Rewrite) -> WriteClass {

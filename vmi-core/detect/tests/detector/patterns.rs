@@ -207,6 +207,32 @@ fn a_7z_archive_is_judged_by_its_first_stream_and_not_by_a_full_buffer() {
 }
 
 #[test]
+fn an_archive_that_stores_its_members_is_no_evidence_however_dense_they_are() {
+    let archive = |name: &str, header: &[u8], first| {
+        let mut scenario = for_each_document(|s, n| s.read(SCRIPT, &document(n), Text));
+        let start = header.len() as u64;
+        scenario.op(SCRIPT, Create, name);
+        if start > 0 {
+            let write = scenario.op(SCRIPT, Write, name);
+            (write.size, write.offset, write.file_size) = (start, Some(0), Some(0));
+            write.content = Content::of(header);
+        }
+        for (block, data) in (0..100).zip([first].into_iter().chain(std::iter::repeat(Random))) {
+            let offset = start + block * SIZE;
+            scenario.transfer(SCRIPT, Write, name, (offset, offset), data);
+        }
+        (0..100).for_each(|number| scenario.delete(SCRIPT, number));
+        scenario
+    };
+    let seven_zip = [&b"7z\xbc\xaf\x27\x1c"[..], &[0; 26]].concat();
+    assert_never_trapped(&archive("/all.7z", &seven_zip, Text));
+    assert_stopped(&archive("/all.7z", &seven_zip, Behind(b"\x77")));
+    assert_never_trapped(&archive("/all.tar", &[], Behind(&[b' '; 400])));
+    assert_stopped(&archive("/all.tar", &[], Random));
+    assert_stopped(&archive("/all.tar", b"Salted__12345678", Random));
+}
+
+#[test]
 fn a_7z_archive_whose_start_was_missed_is_no_evidence() {
     let archive = |writes: &[(u64, u64)]| {
         let mut scenario = for_each_document(|s, n| s.read(SCRIPT, &document(n), Text));
