@@ -75,13 +75,12 @@ impl HeadClass {
             (_, _, Some(0)) | (_, Signature::Keyed, _) | (Self::Unseen, Signature::Keyless, _) => {
                 Self::of(data)
             }
-            // An LZMA stream starts with 0, and an LZMA2 stream that stores its input with 1.
-            (Self::Container, _, Some(CONTAINER_HEADER)) if data.head[0] <= 1 => Self::Keyless,
-            (Self::Container, _, Some(CONTAINER_HEADER)) if data.class == ContentClass::Random => {
-                Self::of(data)
+            // A password leaves nothing but random bytes. So may an LZMA stream, which starts with
+            // 0, and an LZMA2 stream that stores its input, which starts with 1.
+            (Self::Container, _, Some(CONTAINER_HEADER)) => {
+                let encrypted = data.class == ContentClass::Random && data.head[0] > 1;
+                if encrypted { Self::of(data) } else { Self::Keyless }
             }
-            // A password leaves nothing but random bytes, so this is a member stored as it was.
-            (Self::Container, _, Some(CONTAINER_HEADER)) => Self::Keyless,
             // Only the short header at the end can follow a part of a cipher's block.
             (Self::Container, _, Some(at)) if at % CIPHER_BLOCK != 0 && data.sampled >= 256 => {
                 Self::Keyless

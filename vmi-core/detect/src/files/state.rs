@@ -123,18 +123,22 @@ impl FileState {
     /// number lies past the bytes that a sample keeps, so its name stands in.
     fn begins_tar(&self, analysed: &AnalysedOp, data: &Analysis) -> bool {
         analysed.op.offset == Some(0)
-            && self.provenance != Provenance::Overwritten
-            && analysed.op.path.ends_with(b".tar")
+            && self.is_named_for_its_content()
+            && names::extension(&analysed.op.path) == b"tar"
             && data.sampled >= TAR_HEADER
             && data.class != ContentClass::Random
+            && data.density < CIPHERTEXT
+    }
+
+    /// Whether its name was chosen for what is being written, and not for what it held before.
+    fn is_named_for_its_content(&self) -> bool {
+        self.provenance != Provenance::Overwritten && !self.emptied
     }
 
     fn classify(&self, analysed: &AnalysedOp, rewrite: Rewrite) -> WriteClass {
         let class = analysed.data.map_or(ContentClass::Short, |data| data.class);
-        let named_keyless = || {
-            let new = self.provenance != Provenance::Overwritten && !self.emptied;
-            new && names::promise_no_key(&analysed.op.path)
-        };
+        let named_keyless =
+            || self.is_named_for_its_content() && names::promise_no_key(&analysed.op.path);
         match (self.head, class) {
             (HeadClass::Keyless, _) => WriteClass::Readable,
             (HeadClass::Random, _) => WriteClass::Random,

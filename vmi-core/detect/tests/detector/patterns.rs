@@ -186,16 +186,27 @@ fn deleting_while_the_archive_is_still_in_a_buffer_is_stopped() {
     assert!(scenario.verdicts().1[0].files <= 25);
 }
 
+/// Creates a file, and writes its header with a call of its own.
+fn create_with_header(scenario: &mut Scenario, name: &str, header: &[u8]) {
+    scenario.op(SCRIPT, Create, name);
+    if !header.is_empty() {
+        let write = scenario.op(SCRIPT, Write, name);
+        (write.size, write.offset, write.file_size) = (header.len() as u64, Some(0), Some(0));
+        write.content = Content::of(header);
+    }
+}
+
+fn seven_zip_header() -> Vec<u8> {
+    [&b"7z\xbc\xaf\x27\x1c"[..], &[0; 26]].concat()
+}
+
 #[test]
 fn a_7z_archive_is_judged_by_its_first_stream_and_not_by_a_full_buffer() {
     let archive = |offset, stream| {
         for_each_document(|s, n| {
             let name = format!("{}.7z", document(n));
             s.read(SCRIPT, &document(n), Text);
-            s.op(SCRIPT, Create, &name);
-            let header = s.op(SCRIPT, Write, &name);
-            (header.size, header.offset, header.file_size) = (32, Some(0), Some(0));
-            header.content = Content::of(&[&b"7z\xbc\xaf\x27\x1c"[..], &[0; 26]].concat());
+            create_with_header(s, &name, &seven_zip_header());
             s.transfer(SCRIPT, Write, &name, (offset, offset), stream);
             s.delete(SCRIPT, n);
         })
@@ -210,26 +221,31 @@ fn a_7z_archive_is_judged_by_its_first_stream_and_not_by_a_full_buffer() {
 fn an_archive_that_stores_its_members_is_no_evidence_however_dense_they_are() {
     let archive = |name: &str, header: &[u8], first| {
         let mut scenario = for_each_document(|s, n| s.read(SCRIPT, &document(n), Text));
-        let start = header.len() as u64;
-        scenario.op(SCRIPT, Create, name);
-        if start > 0 {
-            let write = scenario.op(SCRIPT, Write, name);
-            (write.size, write.offset, write.file_size) = (start, Some(0), Some(0));
-            write.content = Content::of(header);
-        }
+        create_with_header(&mut scenario, name, header);
         for (block, data) in (0..100).zip([first].into_iter().chain(std::iter::repeat(Random))) {
-            let offset = start + block * SIZE;
+            let offset = header.len() as u64 + block * SIZE;
             scenario.transfer(SCRIPT, Write, name, (offset, offset), data);
         }
         (0..100).for_each(|number| scenario.delete(SCRIPT, number));
         scenario
     };
-    let seven_zip = [&b"7z\xbc\xaf\x27\x1c"[..], &[0; 26]].concat();
+    let seven_zip = seven_zip_header();
     assert_never_trapped(&archive("/all.7z", &seven_zip, Text));
     assert_stopped(&archive("/all.7z", &seven_zip, Behind(b"\x77")));
     assert_never_trapped(&archive("/all.tar", &[], Behind(&[b' '; 400])));
     assert_stopped(&archive("/all.tar", &[], Random));
     assert_stopped(&archive("/all.tar", b"Salted__12345678", Random));
+    assert_stopped(&archive("/all.tar", &[], Behind(&[b' '; 100])));
+}
+
+#[test]
+fn the_name_of_a_tar_archive_does_not_vouch_for_what_replaces_its_content() {
+    assert_stopped(&for_each_document(|s, n| {
+        let name = format!("{}.tar", document(n));
+        s.read(SCRIPT, &name, Text);
+        s.op(SCRIPT, Write, &name).truncates = true;
+        s.fill(SCRIPT, &name, Behind(&[b' '; 400]));
+    }));
 }
 
 #[test]
