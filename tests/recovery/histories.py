@@ -8,6 +8,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
 
+import zstandard
+
 from underwatch._disk import copying
 from underwatch._disk.copying import Clusters
 from underwatch._disk.diff import stamp
@@ -35,6 +37,18 @@ def _clusters(image: Path) -> Iterator[Clusters]:
                 data = os.pread(file.fileno(), CLUSTER, first * CLUSTER)
                 yield Clusters(first, first + 1, data.ljust(CLUSTER, b"\0"))
             at = first + 1
+
+
+def damage_first_cluster(layer: Path) -> None:
+    """Flips a bit of the checksum that ends the cluster's zstd frame.
+
+    Some other bits of a frame are unused, and flipping one of those changes no data.
+    """
+    data = bytearray(layer.read_bytes())
+    decoder = zstandard.ZstdDecompressor().decompressobj()
+    decoder.decompress(data[data.index(zstandard.FRAME_HEADER) :])
+    data[-len(decoder.unused_data) - 1] ^= 1
+    layer.write_bytes(data)
 
 
 class Vault:

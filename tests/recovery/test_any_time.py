@@ -14,6 +14,7 @@ import pytest
 
 from recovery import samples
 from recovery.attacks import Underwatch, protect, recover
+from recovery.histories import damage_first_cluster
 from recovery.samples import described, unpack
 from underwatch._disk import copying
 from underwatch._disk.copying import Clusters
@@ -179,9 +180,7 @@ def test_a_damaged_layer_is_named_and_gives_no_wrong_file(
     assert sound.wait() == 0 and sound.events("verified")[0]["files"] == 5
     copy = shutil.copytree(vault, tmp_path / "vault")
     layer = copy / "web/points/thirdvda.qcow2"
-    data = bytearray(layer.read_bytes())
-    data[data.index(b"\x28\xb5\x2f\xfd") + 20] ^= 1
-    layer.write_bytes(data)
+    damage_first_cluster(layer)
     command = underwatch("verify", "--vault", copy, "--json")
     assert command.wait() == 2 and [it["path"] for it in command.events("damaged")] == [str(layer)]
     recover(underwatch, copy, "--at", "third", "--to", tmp_path / "out", status=4)

@@ -15,7 +15,7 @@ import pytest
 from vault.qemus import Host
 
 from recovery.attacks import Underwatch
-from recovery.histories import Vault, rows
+from recovery.histories import Vault, damage_first_cluster, rows
 from recovery.test_tree import MIB, debugfs, ext4, make, partitioned
 from underwatch._disk import diff, ranges
 from underwatch._disk.ranges import Ranges
@@ -280,11 +280,10 @@ def test_a_volume_is_broken_formatted_moved_or_lost_in_the_vault(
     last = vault.take({"vda": disk})
     assert vault.between(first, last, None) == [broken._replace(now="unknown")]
     layer = vault.history.path(last.layers["vda"])
-    data = bytearray(layer.read_bytes())
-    data[data.index(b"\x28\xb5\x2f\xfd") + 20] ^= 1
-    for damaged in data, b"":
-        layer.write_bytes(damaged)
-        assert summary(vault.between(first, last, None)) == {b"/": "Uncompared"}
+    damage_first_cluster(layer)
+    assert summary(vault.between(first, last, None)) == {b"/": "Uncompared"}
+    layer.write_bytes(b"")
+    assert summary(vault.between(first, last, None)) == {b"/": "Uncompared"}
 
 
 @pytest.mark.parametrize(
